@@ -18,7 +18,7 @@ from moto.server import ThreadedMotoServer
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.job import prepared
-from infer_cli.batch.spec import Job
+from infer_cli.batch.spec import BatchSpec
 from infer_cli.jobs import transfer
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.shards import Sizing
@@ -44,7 +44,9 @@ def rows_a_second(account: Account, workers: int) -> float:
     with ExitStack() as held:
         source = Path(held.enter_context(tempfile.TemporaryDirectory()), "in.csv")
         source.write_text("text\n" + "".join(f"row {n}\n" for n in range(rows)))
-        job = Job(input=str(source), output=str(source.with_name("out.csv")), prompt="{{ text }}")
+        job = BatchSpec(
+            input=str(source), output=str(source.with_name("out.csv")), prompt="{{ text }}"
+        )
         with prepared(job, Reporter()) as work:
             sizing = Sizing(SECONDS / SLOTS, workers, SLOTS)
             transfer.upload(work, JobFolder(Bucket(account), name), sizing, "m", None, {})

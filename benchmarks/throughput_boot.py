@@ -13,8 +13,8 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from infer_cli.agent.download import download
-from infer_cli.agent.hub import HubFile
+from infer_cli.hub.download import download
+from infer_cli.hub.repos import HubFile
 
 SIZE, BYTES_A_SECOND, BLOCK = 256 << 20, 20_000_000, 1 << 18
 _CONTENT = bytes(range(256)) * (BLOCK // 256)

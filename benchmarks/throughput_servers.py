@@ -16,20 +16,20 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from infer_cli import Options, make_plan
-from infer_cli.agent import ollama
-from infer_cli.batch.direct import client_for
 from infer_cli.batch.job import prepared
 from infer_cli.batch.priming import prime
 from infer_cli.batch.runner import SPARE_REQUESTS
-from infer_cli.batch.spec import Job
-from infer_cli.client import CHAT, Endpoint
-from infer_cli.deployment import problem_reaching
+from infer_cli.batch.spec import BatchSpec
+from infer_cli.deployment.base import problem_reaching
 from infer_cli.engines import llamacpp
+from infer_cli.http.client import CHAT, Endpoint
+from infer_cli.http.direct import client_for
 from infer_cli.local import deployment, native, prebuilt
 from infer_cli.local.model_file import model_file
 from infer_cli.naming import PLAIN_PORT
 from infer_cli.reporting import Reporter
-from infer_cli.userdata.render import host_files
+from infer_cli.runtime.ollama import api
+from infer_cli.userdata.files import host_files
 from infer_cli.userdata.units import ENGINE_PORT
 
 MODEL, OUTPUT_TOKENS = "smollm2-135m", 32
@@ -128,15 +128,15 @@ class Rivals:
         with _serving(
             command, Endpoint(f"{root}/v1", "", None), HOME=str(self._folder), **settings
         ):
-            ollama.create(root, MODEL, ollama.link(store, self.model), None)
-            ollama.load(root, MODEL)
+            api.create(root, MODEL, api.link(store, self.model), None)
+            api.load(root, MODEL)
             return self._batch(
                 "Ollama", "--endpoint", f"{root}/v1", "--concurrency", str(self._callers)
             )
 
     def _in_process(self, endpoint: Endpoint) -> float:
         """The command has no way to pin a certificate for a plain URL."""
-        job = Job(input=str(self._work), output=str(self._new_output()))
+        job = BatchSpec(input=str(self._work), output=str(self._new_output()))
         ready = partial(prime, [endpoint], self._plan.serving.parallel)
         with prepared(job, Reporter()) as batch, closing(client_for(endpoint)) as client:
             batch.unfinished_for(MODEL)

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.cli import completion, flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.provision import Provisioner
 from infer_cli.cli.usage import Command
 from infer_cli.errors import BadInput
-from infer_cli.registry import Registry
 
 if TYPE_CHECKING:
-    from infer_cli.cli.batch_targets import Target
+    from infer_cli.api.targets import Target
 
 
 def _refuse_unused(given: dict[str, Any], used: str, choice: str) -> None:
@@ -25,7 +25,7 @@ def _refuse_unused(given: dict[str, Any], used: str, choice: str) -> None:
 def _target(
     console: Console, registry: Registry, given: dict[str, Any], arguments: dict[str, Any]
 ) -> "Target":
-    from infer_cli.cli import batch_targets as targets
+    from infer_cli.api import targets
 
     url, keep, down, yes = (arguments.pop(key) for key in ("endpoint", "keep", "down", "yes"))
     if keep and down:
@@ -133,12 +133,12 @@ def batch(
     \b
       infer-cli batch in.csv -o out.csv --prompt 'Sum up: {{ text }}' --model r1-distill-70b
     """
+    from infer_cli.api.targets import ModelTarget
     from infer_cli.batch.job import prepared
-    from infer_cli.batch.spec import Job
+    from infer_cli.batch.spec import BatchSpec
     from infer_cli.cli import batch_forecast as forecast
     from infer_cli.cli import batch_run
     from infer_cli.cli.batch_engines import Needs
-    from infer_cli.cli.batch_targets import ModelTarget
 
     given, output = flags.take_given(arguments), arguments["output"]
     _check_mode(
@@ -150,7 +150,7 @@ def batch(
     with ExitStack() as held:
         if output is None:
             arguments["output"] = f"{held.enter_context(TemporaryDirectory())}/unwritten.jsonl"
-        target, job = _target(console, registry, given, arguments), Job(**arguments)
+        target, job = _target(console, registry, given, arguments), BatchSpec(**arguments)
         work = held.enter_context(
             prepared(job, console, batch_run.store_for(registry, job.input, job.output))
         )

@@ -5,9 +5,9 @@ from contextlib import closing, suppress
 from typing import NamedTuple
 
 from infer_cli.catalog.models import models
-from infer_cli.client import Client, Endpoint, NoReply
 from infer_cli.engines import llamacpp, ollama, vllm
 from infer_cli.errors import BadInput
+from infer_cli.http.client import Client, Endpoint, NoReply
 from infer_cli.planning.plan import Plan, Serving
 
 EMBEDDING_FLAGS = {"--embedding", "--embeddings"}

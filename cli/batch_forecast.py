@@ -6,15 +6,16 @@ from typing import Any
 
 from infer_cli.batch.job import Batch
 from infer_cli.batch.workload import Workload
-from infer_cli.cli import ranking_views, views
+from infer_cli.cli import ranking_views
 from infer_cli.cli.choosing import Chooser, own
 from infer_cli.cli.console import Console
 from infer_cli.cli.provision import Provisioner
 from infer_cli.cli.site import Site, has_login
+from infer_cli.cli.views import deployments
 from infer_cli.errors import BadInput
-from infer_cli.planning.figures import Job
+from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.fit import DEFAULT_CONTEXT
-from infer_cli.planning.ranking import Option
+from infer_cli.planning.ranking import Candidate
 
 # For want of a trial.
 ANSWER_TOKENS, REASONING_TOKENS = 150, 600
@@ -35,17 +36,17 @@ def tell_of_job(provisioner: Provisioner, work: Batch, deadline: int | None) -> 
     most = provisioner.options.context or min(DEFAULT_CONTEXT, weights.shape.max_context)
 
     @cache
-    def job_for(model_id: str) -> Job:
+    def job_for(model_id: str) -> WorkloadEstimate:
         load = work.workload(model_id)
         written = reply_tokens(work, load, bool(weights.reasoning))
         longest = min(load.longest_input_tokens + written, most)
         read = min(load.input_tokens, most)
-        return Job(load.rows, read, min(written, most - read), deadline, longest)
+        return WorkloadEstimate(load.rows, read, min(written, most - read), deadline, longest)
 
     provisioner.job_for = job_for
 
 
-def planned(provisioner: Provisioner) -> Option:
+def planned(provisioner: Provisioner) -> Candidate:
     """Makes the choices that depend on the job. Raises if no fleet could meet its deadline."""
     provisioner.settle()
     options, plan = provisioner.options, provisioner.plan
@@ -62,7 +63,7 @@ def planned(provisioner: Provisioner) -> Option:
         raise BadInput(f"{plan.instance_type} cannot do it. {ranked.rejected[0].reason}")
     option = ranked.options[0]
     hosts = option.forecast.hosts if option.forecast else 1
-    if hosts > plan.aws.terms.hosts:
+    if hosts > plan.aws.limits.hosts:
         if options.hosts:
             raise BadInput(
                 f"The deadline needs about {hosts} hosts, not {options.hosts}.",
@@ -113,5 +114,5 @@ def show(console: Console, provisioner: Provisioner, work: Batch, as_json: bool)
         ranked._replace(rejected=[]), site.prices, False, own(ranked, plan)
     )
     forecast = f"Estimated: {ranking_views.forecast_text(option)}."
-    text = f"{views.plan_text(plan, where)}\n\n{load}\n{forecast}\n\n{table}"
-    return console.result(text, {**data, **views.plan_json(plan)}, as_json)
+    text = f"{deployments.plan_text(plan, where)}\n\n{load}\n{forecast}\n\n{table}"
+    return console.result(text, {**data, **deployments.plan_json(plan)}, as_json)

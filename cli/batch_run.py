@@ -5,7 +5,9 @@ from contextlib import ExitStack, closing
 
 import click
 
-from infer_cli.batch.direct import client_for
+from infer_cli.api.keep_alive import KeepAlive
+from infer_cli.api.registry import Registry
+from infer_cli.api.targets import Target, released
 from infer_cli.batch.job import Batch
 from infer_cli.batch.pool import Pool
 from infer_cli.batch.priming import prime
@@ -13,12 +15,10 @@ from infer_cli.batch.store import Store, is_remote
 from infer_cli.cli import batch_engines as engines
 from infer_cli.cli import batch_summary as summary
 from infer_cli.cli.batch_engines import Needs
-from infer_cli.cli.batch_minder import Minder
-from infer_cli.cli.batch_targets import Target, released
 from infer_cli.cli.console import Console
 from infer_cli.cli.provision import Provisioner
 from infer_cli.errors import InferError
-from infer_cli.registry import Registry
+from infer_cli.http.direct import client_for
 
 EXIT_FAILED_ROWS = 3
 
@@ -49,7 +49,9 @@ def run_rows(work: Batch, target: Target, concurrency: int | None, console: Cons
         pool = Pool(endpoint, deployment.endpoints) if deployment and is_fleet else None
         client = held.enter_context(closing(pool or client_for(endpoint)))
         check = (
-            held.enter_context(closing(Minder(deployment, console))).check if deployment else None
+            held.enter_context(closing(KeepAlive(deployment, console))).check
+            if deployment
+            else None
         )
         work.run(
             client,

@@ -8,19 +8,19 @@ from typing import Any
 
 import click
 
-from infer_cli import remembered
+from infer_cli.api.registry import Registry
 from infer_cli.bench import report, suites
 from infer_cli.bench.load import Load
-from infer_cli.bench.prompts import Shape
-from infer_cli.bench.runs import Case, Run, Served, cases_for
+from infer_cli.bench.prompts import RequestShape
+from infer_cli.bench.runs import BenchSubject, Case, Run, cases_for
 from infer_cli.cli import bench_targets, bench_views, flags, usage
 from infer_cli.cli.bench_shapes import check_fits, lengths, shape_from
 from infer_cli.cli.bench_targets import Target
 from infer_cli.cli.console import Console
-from infer_cli.client import Client
 from infer_cli.engines import llamacpp
 from infer_cli.errors import BadInput, InferError
-from infer_cli.registry import Registry
+from infer_cli.http.client import Client
+from infer_cli.planning import results_store
 from infer_cli.tune.space import thread_counts
 from infer_cli.tune.trials import Trials
 
@@ -63,7 +63,7 @@ def _targets(
     ]
 
 
-def _run(load: Load, served: Served, case: Case, console: Console) -> Run:
+def _run(load: Load, served: BenchSubject, case: Case, console: Console) -> Run:
     with console.progress(f"{served.name}, {bench_views.label(case)}") as advance:
         outcome = load.run(
             case.shape,
@@ -155,7 +155,7 @@ def bench(
       infer-cli bench --suite graviton
       infer-cli bench --name cpu --name gpu --concurrency 1,4,16 --report bench.html
     """
-    if suite and any(given[key] for key in Shape._fields):
+    if suite and any(given[key] for key in RequestShape._fields):
         raise click.UsageError("A suite has its own numbers of tokens. Give it or them, not both.")
     shapes = suites.shapes(suite) if suite else [(None, shape_from(given))]
     if page:
@@ -180,7 +180,7 @@ def bench(
             for run in measuring:
                 runs.append(run)
                 if target.plain and (found := run.measurement()):
-                    remembered.add_measurements([found], console)
+                    results_store.add_measurements([found], console)
     finally:  # finished runs have been paid for
         if runs:
             compared = suites.compare(suite, runs) if suite else []

@@ -4,12 +4,12 @@ from typing import Any
 
 import click
 
-from infer_cli.bench.prompts import Shape
+from infer_cli.bench.prompts import RequestShape
 from infer_cli.cli.flags import Command
 from infer_cli.errors import BadInput
 
 MOST_TOKENS = 1_000_000
-USUAL = Shape(200, 100)
+USUAL = RequestShape(200, 100)
 _FLAGS = {
     "--input-tokens": (1, f"In each prompt [{USUAL.input_tokens} beyond those shared]."),
     "--output-tokens": (1, f"In each reply, with reasoning [{USUAL.output_tokens}]."),
@@ -23,12 +23,12 @@ def lengths(command: Command) -> Command:
     return command
 
 
-def shape_from(given: dict[str, Any]) -> Shape:
+def shape_from(given: dict[str, Any]) -> RequestShape:
     shared = given["shared_tokens"] or 0
     read = given["input_tokens"] or USUAL.input_tokens + shared
     if shared >= read:
         raise click.UsageError("--shared-tokens is a part of --input-tokens, so it must be fewer.")
-    return Shape(read, given["output_tokens"] or USUAL.output_tokens, shared)
+    return RequestShape(read, given["output_tokens"] or USUAL.output_tokens, shared)
 
 
 def check_fits(name: str, tokens: float, context: int | None) -> None:

@@ -4,23 +4,23 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 
-from infer_cli.bench.runs import Served
+from infer_cli.api.registry import Registry
+from infer_cli.api.targets import UrlTarget
+from infer_cli.bench.runs import BenchSubject
 from infer_cli.cli.batch_engines import engine_at
-from infer_cli.cli.batch_targets import UrlTarget
 from infer_cli.cli.console import Console
 from infer_cli.cli.provision import open_way
 from infer_cli.cli.site import Site
-from infer_cli.client import Client, Endpoint, NoReply
-from infer_cli.deployment import Deployment, Status
+from infer_cli.deployment.base import Deployment, Status
+from infer_cli.deployment.restartable import Restartable
 from infer_cli.errors import BadInput, InferError
+from infer_cli.http.client import Client, Endpoint, NoReply
 from infer_cli.local.deployment import LocalDeployment
 from infer_cli.planning.plan import Serving
-from infer_cli.registry import Registry
-from infer_cli.restartable import Restartable
 
 
 class Target(NamedTuple):
-    served: Served
+    served: BenchSubject
     endpoints: list[Endpoint]
     deployment: Deployment | None = None
     plain: bool = False
@@ -38,7 +38,7 @@ def at_url(url: str, model: str | None, console: Console) -> Target:
             raise BadInput("--endpoint needs --model, to name the model that the server has.", has)
         model = listed[0]
     named = Endpoint(endpoint.base_url, endpoint.key, model)
-    return Target(Served(endpoint.base_url, model, engine_at(endpoint)), [named])
+    return Target(BenchSubject(endpoint.base_url, model, engine_at(endpoint)), [named])
 
 
 def ready(deployment: Deployment, console: Console, yes: bool) -> tuple[Status, Serving]:
@@ -73,7 +73,7 @@ def of_deployment(
     endpoints, hosts = deployment.endpoints()
     types = {str(host.instance_type) for host in status.hosts if host.stage == "ready"}
     purchase, price = _price(status, registry)
-    served = Served(
+    served = BenchSubject(
         name=status.name,
         model=serving.model,
         engine=serving.engine,

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from infer_cli.bench.report import Table
+from infer_cli.bench.report import ReportTable
 from infer_cli.bench.runs import Case, Run
 from infer_cli.bench.suites import Comparison
 from infer_cli.cli.tables import table
@@ -57,7 +57,7 @@ def _row(run: Run, several: bool) -> dict[str, object]:
     }
 
 
-def _measured(runs: Sequence[Run]) -> Table:
+def _measured(runs: Sequence[Run]) -> ReportTable:
     everyone = list(dict.fromkeys(run.served for run in runs))
     # Side by side, so that the same work is compared.
     shapes = list(dict.fromkeys(run.case.shape for run in runs))
@@ -72,10 +72,12 @@ def _measured(runs: Sequence[Run]) -> Table:
     ]
     if "$/M OUT" in columns:
         notes.append("Each cost is the whole bill for that time, prompts included.")
-    return Table("Measured", columns, [[row[name] for name in columns] for row in rows], notes)
+    return ReportTable(
+        "Measured", columns, [[row[name] for name in columns] for row in rows], notes
+    )
 
 
-def _beside(compared: Sequence[Comparison]) -> Table:
+def _beside(compared: Sequence[Comparison]) -> ReportTable:
     rows: list[list[object]] = [
         [
             *(one.deployment, one.figure, _number(one.measured), figure(one.published)),
@@ -97,14 +99,14 @@ def _beside(compared: Sequence[Comparison]) -> Table:
         "PUBLISHED FOR",
         "OURS DIFFERS IN",
     ]
-    return Table("Beside the published figures, one request at a time", columns, rows, notes)
+    return ReportTable("Beside the published figures, one request at a time", columns, rows, notes)
 
 
-def tables(runs: Sequence[Run], compared: Sequence[Comparison]) -> list[Table]:
+def tables(runs: Sequence[Run], compared: Sequence[Comparison]) -> list[ReportTable]:
     return [_measured(runs), *([_beside(compared)] if compared else [])]
 
 
-def text(found: Sequence[Table]) -> str:
+def text(found: Sequence[ReportTable]) -> str:
     return "\n\n".join(
         "\n".join([f"{one.title}:", table([one.columns, *one.rows]), "", *one.notes])
         for one in found

@@ -2,6 +2,7 @@
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.aws.bucket import Bucket, usd_per_month
 from infer_cli.cli import flags
 from infer_cli.cli.console import Console
@@ -9,7 +10,6 @@ from infer_cli.cli.tables import table
 from infer_cli.cli.usage import Command
 from infer_cli.errors import BadInput
 from infer_cli.naming import WEIGHTS_PREFIX
-from infer_cli.registry import Registry
 from infer_cli.reporting import size, suggestion
 
 

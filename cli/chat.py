@@ -8,12 +8,12 @@ from contextlib import closing
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
-from infer_cli.client import CHAT, Client, Json, NoReply
 from infer_cli.errors import BadInput, InferError
-from infer_cli.registry import Registry
+from infer_cli.http.client import CHAT, Client, Json, NoReply
 
 
 def _turns(console: Console, message: str | None) -> Iterator[str]:

@@ -2,16 +2,16 @@
 
 import textwrap
 
+from infer_cli.api.registry import Registry
 from infer_cli.aws import findings
 from infer_cli.aws.findings import Finding
 from infer_cli.catalog.hosts import DEFAULT_REGION
 from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.site import Site
+from infer_cli.config.options import Options
 from infer_cli.errors import BadInput, InferError, NoAccount
-from infer_cli.planning.options import Options
 from infer_cli.planning.plan import Plan
-from infer_cli.registry import Registry
 
 
 def text(finding: Finding) -> str:

@@ -8,12 +8,12 @@ from infer_cli.catalog.hosts import InstanceType
 from infer_cli.catalog.models import Model, models
 from infer_cli.catalog.prices import Prices
 from infer_cli.cli.ranking_views import flags_for, forecast_text
+from infer_cli.config.options import Options, parse_lifetime
 from infer_cli.errors import BadInput
 from infer_cli.planning import ranking
 from infer_cli.planning.measured import Measurement
-from infer_cli.planning.options import Options, parse_lifetime
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.ranking import JobFor, Option, Ranking
+from infer_cli.planning.ranking import Candidate, JobFor, Ranking
 from infer_cli.planning.weights import answers_id
 from infer_cli.reporting import dollars
 
@@ -21,7 +21,7 @@ FAR_MORE = 2
 ALTERNATIVES = 3
 
 
-def _priced(options: Iterable[Option]) -> str:
+def _priced(options: Iterable[Candidate]) -> str:
     return "".join(
         f"\n  {flags_for(option)}: {dollars(option.usd_per_hour)} an hour, about "
         f"{dollars(option.usd_per_million(option.rates.full_load).value)} a million output tokens"
@@ -35,7 +35,7 @@ def _smallest(model: Model) -> int:
     )
 
 
-def own(ranked: Ranking, plan: Plan) -> Option | None:
+def own(ranked: Ranking, plan: Plan) -> Candidate | None:
     planned = (plan.instance_type, plan.serving.engine, plan.serving.quant)
     return next(
         (o for o in ranked.options if (o.instance.name, o.engine, o.choice.quant) == planned), None
@@ -98,18 +98,18 @@ class Chooser:
             return []
         mine = own(ranked, plan)
         lines = [f"Estimated: {forecast_text(mine)}."] if mine and mine.forecast else []
-        if lines and plan.aws.terms.lifetime and not plan.aws.terms.budget:
+        if lines and plan.aws.limits.lifetime and not plan.aws.limits.budget:
             lines.append("A batch extends its lifetime while rows finish. Only --budget caps it.")
         within = [o for o in ranked.options if o is mine or self.launchable(o.instance)]
         hint = dearer_default(ranked._replace(options=within), plan)
         return [*lines, hint] if hint and not options.instance_type else lines
 
-    def _others(self, options: Options, leaving: str | None) -> list[Option]:
+    def _others(self, options: Options, leaving: str | None) -> list[Candidate]:
         """The best on each of a few other instance types."""
         opened = replace(options, host=None, instance_type=None, engine=None, quant=None)
         if options.engine_arg or options.weights:  # these belong to one engine or file
             opened = replace(opened, engine=options.engine, quant=options.quant)
-        best: dict[str, Option] = {}
+        best: dict[str, Candidate] = {}
         for option in self.ranked(opened).options:
             if option.instance.name != leaving:
                 best.setdefault(option.instance.name.partition(".")[0], option)

@@ -16,7 +16,7 @@ from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Advance, Reporter
 
 if TYPE_CHECKING:
-    from infer_cli.deployment import Deployment
+    from infer_cli.deployment.base import Deployment
 
 LOG_EVERY_SECONDS = 10
 

@@ -11,14 +11,14 @@ from infer_cli.batch.store import is_remote
 from infer_cli.cli import batch_forecast, job_views
 from infer_cli.cli.console import Console
 from infer_cli.cli.provision import Provisioner
-from infer_cli.deployment import LIVE
+from infer_cli.config.options import fingerprint
+from infer_cli.deployment.base import LIVE
 from infer_cli.errors import BadInput, InferError
 from infer_cli.jobs import transfer
 from infer_cli.jobs.bundle import bundle
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.progress import deployment_name, progress
 from infer_cli.jobs.shards import Sizing
-from infer_cli.planning.options import fingerprint
 
 
 class _Taken(Exception):
@@ -59,7 +59,7 @@ def check_model(provisioner: Provisioner, folder: JobFolder, manifest: Manifest)
 def _submit(provisioner: Provisioner, folder: JobFolder, work: Batch, output: str | None) -> None:
     each = batch_forecast.planned(provisioner).rates.request_seconds
     plan = provisioner.plan
-    sizing = Sizing(each.value if each else 1, plan.aws.terms.hosts, plan.serving.parallel)
+    sizing = Sizing(each.value if each else 1, plan.aws.limits.hosts, plan.serving.parallel)
     # Resuming must give the same answers, whatever a later release would choose.
     options = vars(provisioner.options) | {
         "engine": plan.serving.engine,

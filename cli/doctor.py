@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.aws import findings
 from infer_cli.aws.findings import Finding
 from infer_cli.catalog.hosts import DEFAULT_REGION
@@ -12,10 +13,9 @@ from infer_cli.cli import checkup, flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.site import Site
 from infer_cli.cli.usage import Command
+from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
-from infer_cli.planning.options import Options
 from infer_cli.planning.planner import plan_on_aws
-from infer_cli.registry import Registry
 
 
 def _findings(registry: Registry, options: Options, skipped: tuple[str, ...]) -> list[Finding]:

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
-from infer_cli.deployment import Deployment, Remnant, SomethingLeft
+from infer_cli.deployment.base import Deployment, LeftoverResource, SomethingLeft
 from infer_cli.errors import BadInput, InferError
-from infer_cli.registry import Registry
 from infer_cli.reporting import dollars
 
 
@@ -17,8 +17,8 @@ from infer_cli.reporting import dollars
 class _Outcome:
     removed: list[str] = field(default_factory=list)
     costs: list[float | None] = field(default_factory=list)
-    left: list[Remnant] = field(default_factory=list)
-    kept: list[Remnant] = field(default_factory=list)
+    left: list[LeftoverResource] = field(default_factory=list)
+    kept: list[LeftoverResource] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
     def failed(self, name: str, error: InferError) -> None:

@@ -8,10 +8,10 @@ import sys
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
-from infer_cli.registry import Registry
 
 
 def usual_shell() -> str:

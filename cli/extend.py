@@ -7,17 +7,18 @@ from typing import Any
 
 import click
 
-from infer_cli.agent.limits import BUDGET, LIFETIME
+from infer_cli.api.registry import Registry
 from infer_cli.aws.deployment import on_aws
 from infer_cli.aws.meter import Meter
-from infer_cli.cli import flags, views
+from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
+from infer_cli.cli.views import deployments
+from infer_cli.config.options import parse_lifetime
 from infer_cli.errors import BadInput
-from infer_cli.planning.options import parse_lifetime
 from infer_cli.planning.spending import parse_budget, parse_idle
-from infer_cli.registry import Registry
 from infer_cli.reporting import moment
+from infer_cli.runtime.limits import BUDGET, LIFETIME
 
 
 def _lifetime(meter: Meter, by: int | None, ttl: int | None, now: float) -> int | None:
@@ -81,4 +82,4 @@ def extend(
     elif "budget" in changes and after.stop_at != after.deadlines.get(BUDGET):
         console.note("Its lifetime ends first: --by adds to it.")
     console.watched.append(deployment)
-    console.result(*views.status_views(deployment.status()), as_json)
+    console.result(*deployments.status_views(deployment.status()), as_json)

@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.cli import completion
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import SharedOption
+from infer_cli.config.options import AWS_ONLY, Options, parse_lifetime
 from infer_cli.planning.checks import flag
-from infer_cli.planning.options import AWS_ONLY, Options, parse_lifetime
-from infer_cli.registry import Registry
 
 Command = Callable[..., None]
 Decorator = Callable[[Command], Command]

@@ -8,23 +8,23 @@ from typing import Any
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.aws.account import Unreachable
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.job import collecting
-from infer_cli.batch.output import Shape
+from infer_cli.batch.output import OutputLayout
 from infer_cli.cli import batch_summary, completion, detach, flags, job_views
 from infer_cli.cli.batch_run import EXIT_FAILED_ROWS, store_for
 from infer_cli.cli.console import Console
 from infer_cli.cli.provision import Provisioner
 from infer_cli.cli.usage import Command
+from infer_cli.config.options import Options
 from infer_cli.errors import BadInput, InferError
 from infer_cli.jobs import transfer
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.progress import Progress, deployment_name, progress
 from infer_cli.naming import JOBS_PREFIX
 from infer_cli.planning.checks import JOB_NAME
-from infer_cli.planning.options import Options
-from infer_cli.registry import Registry
 from infer_cli.reporting import dollars, duration, suggestion
 
 POLL_SECONDS = 15
@@ -131,7 +131,7 @@ def results(
     folder, manifest = _job(registry, job)
     if not (output := output or manifest.output):
         raise click.UsageError("Give --output: the job was submitted without one.")
-    shape = Shape("", manifest.header, [], manifest.for_excel)
+    shape = OutputLayout("", manifest.header, [], manifest.for_excel)
     with collecting(
         output, shape, manifest.schema, sum(manifest.sizes), console, store_for(registry, output)
     ) as work:

@@ -14,19 +14,20 @@ from typing import Any
 import click
 
 from infer_cli import paths
+from infer_cli.api.registry import Registry
+from infer_cli.api.targets import NamedTarget
 from infer_cli.batch.job import prepared
-from infer_cli.batch.spec import Job
-from infer_cli.cli import batch_run, batch_summary, flags, views
+from infer_cli.batch.spec import BatchSpec
+from infer_cli.cli import batch_run, batch_summary, flags
 from infer_cli.cli.batch_engines import Needs
-from infer_cli.cli.batch_targets import NamedTarget
 from infer_cli.cli.console import Console, NoConsent
 from infer_cli.cli.live_report import Report
 from infer_cli.cli.provision import LIVE_CHECK_PREFIX, Provisioner, open_way
 from infer_cli.cli.usage import Command
-from infer_cli.deployment import Deployment, SomethingLeft, problem_reaching
+from infer_cli.cli.views import deployments
+from infer_cli.config.options import Options
+from infer_cli.deployment.base import Deployment, SomethingLeft, problem_reaching
 from infer_cli.errors import BadInput, InferError
-from infer_cli.planning.options import Options
-from infer_cli.registry import Registry
 
 # Four vCPUs, of the five that a new account may run.
 OPTIONS = Options(model="smollm2-135m", instance_type="c8g.xlarge", budget=1, ttl="1h", idle="15m")
@@ -44,7 +45,7 @@ def _boot(deployment: Deployment, console: Console, report: Report) -> None:
     deployment.wait(console)
     report.private[deployment.endpoint().key] = "<key>"
     status = open_way(deployment, console, (), yes=True)
-    report.facts["host"] = views.status_json(status, time.time())
+    report.facts["host"] = deployments.status_json(status, time.time())
     if status.state != "ready":
         raise InferError(status.detail or f"{status.name} is {status.state}.")
 
@@ -60,7 +61,9 @@ def _batch(deployment: Deployment, console: Console, report: Report) -> None:
         source, output = Path(folder, "in.csv"), Path(folder, "out.csv")
         source.write_text("\n".join(["order", *ORDERS]), encoding="utf-8")
         settings: dict[str, Any] = {"prompt": PROMPT, "temperature": 0, "max_tokens": 64}
-        job = Job(input=str(source), output=str(output), schema=json.dumps(SCHEMA), **settings)
+        job = BatchSpec(
+            input=str(source), output=str(output), schema=json.dumps(SCHEMA), **settings
+        )
         with prepared(job, console) as work:
             target = NamedTarget(deployment, console, yes=True, down=False)
             served = target.identify(Needs())
@@ -81,7 +84,7 @@ def _exercise(provisioner: Provisioner, report: Report) -> None:
     with report.step("create"):
         report.facts["region"] = provisioner.aws.account.region
         report.private[provisioner.site.preflight.caller["Account"]] = "<account>"
-        report.facts["plan"] = views.plan_json(provisioner.priced(provisioner.site))
+        report.facts["plan"] = deployments.plan_json(provisioner.priced(provisioner.site))
         deployment = provisioner.start(provisioner.plan.name, replace_live=False)
     with report.step("boot"):
         _boot(deployment, console, report)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli import paths
+from infer_cli.api.redaction import redact, secrets_in
 from infer_cli.cli.tables import table
 from infer_cli.errors import InferError
-from infer_cli.redaction import redact, secrets_in
 from infer_cli.reporting import duration, moment
 
 FORMAT = 1

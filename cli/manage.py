@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.catalog.hosts import DEFAULT_REGION
-from infer_cli.cli import flags, views
+from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
-from infer_cli.deployment import Status
+from infer_cli.cli.views import deployments
+from infer_cli.config.options import parse_network
+from infer_cli.deployment.base import Status
 from infer_cli.errors import InferError
-from infer_cli.planning.options import parse_network
-from infer_cli.registry import Registry
 
 
 def _everywhere(registry: Registry) -> tuple[list[Status], dict[str, InferError]]:
@@ -41,8 +42,8 @@ def ls(console: Console, registry: Registry, all_regions: bool, as_json: bool) -
     if not statuses and not unread:
         console.note(f"There is no deployment {where}.")
     now = time.time()
-    data = [views.status_json(found, now) for found in statuses]
-    console.result(views.list_text(statuses, now) if statuses else "", data, as_json)
+    data = [deployments.status_json(found, now) for found in statuses]
+    console.result(deployments.list_text(statuses, now) if statuses else "", data, as_json)
     for found in statuses:
         if found.state == "expired":
             console.note(f"{found.name}: {found.detail}")
@@ -59,7 +60,7 @@ def ls(console: Console, registry: Registry, all_regions: bool, as_json: bool) -
 @flags.where
 def status(console: Console, registry: Registry, name: str | None, as_json: bool) -> None:
     """Show a deployment's stage, health, cost and time left."""
-    console.result(*views.status_views(registry.pick(name).status()), as_json)
+    console.result(*deployments.status_views(registry.pick(name).status()), as_json)
 
 
 @click.command(cls=Command)

@@ -5,21 +5,21 @@ from typing import Any
 
 import click
 
-from infer_cli import remembered
+from infer_cli.api.registry import Registry
 from infer_cli.catalog.models import models as catalog
-from infer_cli.cli import choosing, flags, ranking_views, views
+from infer_cli.cli import choosing, flags, ranking_views
 from infer_cli.cli.console import Console
 from infer_cli.cli.site import Site, has_login
 from infer_cli.cli.tables import table
 from infer_cli.cli.usage import Command
+from infer_cli.cli.views import deployments
+from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
-from infer_cli.planning import checks, ranking
-from infer_cli.planning.figures import Job
+from infer_cli.planning import checks, ranking, results_store
+from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.measured import Subject, known
-from infer_cli.planning.options import Options
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import local_plans, make_plan, plan_on_aws
-from infer_cli.registry import Registry
 from infer_cli.reporting import size
 
 _MOST = 10**12
@@ -40,30 +40,35 @@ def models(console: Console, as_json: bool) -> None:
         price, weight = f"{made.usd_per_hour:.2f}", size(made.weights.size_bytes)
         rows.append((model.name, model.instance_type, price, weight, offered))
         data.append(
-            {**views.plan_json(made), "name": model.name, "title": model.title, "engines": sizes}
+            {
+                **deployments.plan_json(made),
+                "name": model.name,
+                "title": model.title,
+                "engines": sizes,
+            }
         )
     console.result(table(rows), data, as_json)
 
 
 def _job(
     requests: int | None, read: int | None, written: int | None, deadline: int | None
-) -> Job | None:
+) -> WorkloadEstimate | None:
     if (requests, read, written, deadline) == (None,) * 4:
         return None
     if read is None or written is None or (deadline and not requests):
         raise click.UsageError("A job is --requests, --input-tokens and --output-tokens together.")
-    return Job(requests or 1000, read, written, deadline)
+    return WorkloadEstimate(requests or 1000, read, written, deadline)
 
 
 def _here(console: Console, options: Options, everything: bool, as_json: bool) -> None:
     plans, rejected = local_plans(options)
-    measured, found = remembered.measurements(console), []
+    measured, found = results_store.measurements(console), []
     for made in plans:
         here = Subject(made.model, made.serving.engine, made.serving.quant, "local")
         rates = known(measured, here, made.serving.parallel, None)
         found.append(
             {
-                **views.plan_json(made),
+                **deployments.plan_json(made),
                 "instance_type": "local",
                 "usd_per_month": 0.0,
                 "usd_per_million_output_tokens": 0.0,
@@ -143,7 +148,7 @@ def plan(
     site = Site(registry, has_login(registry.profile) if live is None else live, savings=True)
     site.lend_token(options)
     ranked = ranking.rank(
-        options, site.prices, site.region, lambda _: job, remembered.measurements(console)
+        options, site.prices, site.region, lambda _: job, results_store.measurements(console)
     )
     default = None if options.instance_type else _default(options, site)
     usual = choosing.own(ranked, default) if default else None

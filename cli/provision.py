@@ -8,21 +8,22 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from infer_cli.cli import checkup, views
+from infer_cli.api.registry import Registry
+from infer_cli.cli import checkup
 from infer_cli.cli.choosing import Chooser
 from infer_cli.cli.console import Console
 from infer_cli.cli.recall import with_tuning
 from infer_cli.cli.site import Site
-from infer_cli.deployment import LIVE, Deployment, Status, differences
+from infer_cli.cli.views import deployments
+from infer_cli.config.options import Options
+from infer_cli.deployment.base import LIVE, Deployment, Status, differences
 from infer_cli.errors import BadInput, InferError
 from infer_cli.local import deployment as local
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 from infer_cli.planning.checks import flag
-from infer_cli.planning.options import Options
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import make_plan, plan_on_aws
 from infer_cli.planning.ranking import JobFor
-from infer_cli.registry import Registry
 
 BATCH_PREFIX, LIVE_CHECK_PREFIX = "batch-", "live-check-"
 ADMISSION_SECONDS = 20
@@ -125,14 +126,14 @@ class Provisioner:
             if old:
                 old.down(self.console)
             plan = make_plan(options)
-            self.console.note(views.plan_text(plan, "local"))
+            self.console.note(deployments.plan_text(plan, "local"))
             self.started = local.start(plan, self.console)
             self.console.watched.append(self.started)
             return self.started
         return self._start_on_aws(options, old)
 
     def _confirm(self, options: Options, plan: Plan) -> None:
-        self.console.note(views.plan_text(plan, self.registry.account.region))
+        self.console.note(deployments.plan_text(plan, self.registry.account.region))
         for line in self.chooser.remarks(options, plan):
             self.console.note(line)
         self.console.consent("Start it?", self.yes)
@@ -161,9 +162,12 @@ class Provisioner:
         from infer_cli.stacks.synth import synthesise
 
         found = site.preflight
-        stack = synthesise(options, site.prices, account.region, found.zones, found.commit)
+        plan = replace(
+            plan, hosting=replace(plan.aws, zone_ids=tuple(found.zones or ()), commit=found.commit)
+        )
+        stack = synthesise(plan)
         try:
-            self.started = made = launch.create(account, plan, stack)
+            self.started = made = launch.create(account, plan, stack, self.console)
             if self.offers_alternatives:
                 made.alternatives = lambda: self.chooser.alternatives(options, plan)
         except BaseException as error:

@@ -5,15 +5,15 @@ from typing import Any
 
 from infer_cli.catalog.prices import HOURS_A_MONTH, Prices
 from infer_cli.cli.tables import table
-from infer_cli.planning.figures import Figure, Job
-from infer_cli.planning.ranking import Option, Ranking, Rejected
+from infer_cli.planning.figures import Figure, WorkloadEstimate
+from infer_cli.planning.ranking import Candidate, Ranking, Rejected
 from infer_cli.reporting import dollars, duration
 
 SHOWN = 10
 Json = dict[str, Any]
 
 
-def flags_for(option: Option) -> str:
+def flags_for(option: Candidate) -> str:
     instance, quant = option.instance.name, option.choice.quant
     return f"--instance-type {instance} --engine {option.engine} --quant {quant}"
 
@@ -26,7 +26,7 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.2g}" if value < 1 else f"{value:.1f}"
 
 
-def _figures(option: Option) -> dict[str, Figure]:
+def _figures(option: Candidate) -> dict[str, Figure]:
     rates, found = option.rates, {}
     if option.forecast:
         found = {"hours": option.forecast.hours, "usd_total": option.forecast.usd}
@@ -50,7 +50,7 @@ def _purchases(name: str, prices: Prices) -> dict[str, float | None]:
     return {kind: known.get(name) for kind, known in kinds.items()}
 
 
-def option_json(option: Option, prices: Prices) -> Json:
+def option_json(option: Candidate, prices: Prices) -> Json:
     found, figures = {}, _figures(option)
     for kind, price in _purchases(option.instance.name, prices).items():
         found[f"{kind}usd_per_hour"] = price
@@ -82,7 +82,7 @@ def prices_json(prices: Prices) -> Json:
     return {"source": source, "region": prices.region, "as_of": prices.as_of}
 
 
-def job_json(job: Job | None) -> Json | None:
+def job_json(job: WorkloadEstimate | None) -> Json | None:
     return job and {key: value for key, value in job._asdict().items() if key != "longest_tokens"}
 
 
@@ -90,7 +90,7 @@ def rejected_json(rejected: list[Rejected]) -> list[Json]:
     return [refused._asdict() for refused in rejected]
 
 
-def ranking_json(ranked: Ranking, prices: Prices, job: Job | None) -> Json:
+def ranking_json(ranked: Ranking, prices: Prices, job: WorkloadEstimate | None) -> Json:
     return {
         "model": ranked.model.name,
         "prices": prices_json(prices),
@@ -120,7 +120,7 @@ def _hours(hours: float) -> str:
     return duration(round(hours * 60) * 60 or hours * 3600)
 
 
-def forecast_text(option: Option) -> str:
+def forecast_text(option: Candidate) -> str:
     if option.forecast is None:
         return ""
     hosts, hours, usd = option.forecast
@@ -130,7 +130,7 @@ def forecast_text(option: Option) -> str:
     )
 
 
-def _row(option: Option, prices: Prices) -> dict[str, object]:
+def _row(option: Candidate, prices: Prices) -> dict[str, object]:
     hourly, spot = list(_purchases(option.instance.name, prices).values())[:2]
     row: dict[str, object] = {
         "INSTANCE": option.instance.name,
@@ -153,9 +153,9 @@ def _row(option: Option, prices: Prices) -> dict[str, object]:
     return row | {"$/M OUT": _marked(million), **job}
 
 
-def _shown(options: list[Option], also: Option | None) -> list[Option]:
+def _shown(options: list[Candidate], also: Candidate | None) -> list[Candidate]:
     """The best on each instance type, then the best of each kind of host that is not among them."""
-    best: dict[str, Option] = {}
+    best: dict[str, Candidate] = {}
     for option in options:
         best.setdefault(option.instance.name, option)
     kept = options if len(options) <= SHOWN else list(best.values())[:SHOWN]
@@ -165,7 +165,7 @@ def _shown(options: list[Option], also: Option | None) -> list[Option]:
     return kept
 
 
-def _months(option: Option, prices: Prices) -> str | None:
+def _months(option: Candidate, prices: Prices) -> str | None:
     names = (
         "On-Demand",
         "on Spot",
@@ -190,7 +190,7 @@ def rejected_text(rejected: list[Rejected], everything: bool) -> list[str]:
     return ["", "Cannot serve it:", *lines] if lines else []
 
 
-def ranking_text(ranked: Ranking, prices: Prices, everything: bool, usual: Option | None) -> str:
+def ranking_text(ranked: Ranking, prices: Prices, everything: bool, usual: Candidate | None) -> str:
     if not ranked.options:
         return "\n".join(rejected_text(ranked.rejected, everything)).lstrip()
     shown = ranked.options if everything else _shown(ranked.options, usual)

@@ -5,13 +5,13 @@ import time
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
-from infer_cli.deployment import LIVE, Deployment
+from infer_cli.deployment.base import LIVE, Deployment
 from infer_cli.errors import InferError
 from infer_cli.naming import PLAIN_PORT, WEBUI_PORT
-from infer_cli.registry import Registry
 
 RETRY_SECONDS = 2
 JOURNAL = "journalctl --no-pager --follow -o cat -n {lines} -u 'infer-*'"

@@ -4,9 +4,9 @@ import time
 from contextlib import closing, suppress
 
 from infer_cli.cli.batch_engines import EMBEDDING_FLAGS
-from infer_cli.client import EMBEDDINGS, Client, NoReply
-from infer_cli.deployment import Deployment, Status
+from infer_cli.deployment.base import Deployment, Status
 from infer_cli.errors import InferError
+from infer_cli.http.client import EMBEDDINGS, Client, NoReply
 from infer_cli.local.deployment import LOAD_TIMEOUT_SECONDS, LocalDeployment
 from infer_cli.reporting import Reporter
 

@@ -3,12 +3,12 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from infer_cli import remembered
+from infer_cli.config.options import Options
 from infer_cli.engines import llamacpp, tuning
 from infer_cli.errors import BadInput
+from infer_cli.planning import results_store
 from infer_cli.planning.here import build_for
 from infer_cli.planning.measured import Subject
-from infer_cli.planning.options import Options
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.planning.planner import make_plan
 from infer_cli.reporting import Reporter
@@ -23,7 +23,7 @@ def with_tuning(options: Options, plan: Plan, reporter: Reporter) -> Options:
     if own or plan.serving.engine != llamacpp.NAME:
         return options
     build = build_for(plan.build) if options.local else None
-    found = remembered.settings_for(subject(plan.serving, plan.instance_type, build), reporter)
+    found = results_store.settings_for(subject(plan.serving, plan.instance_type, build), reporter)
     without_slots = {name: value for name, value in found.items() if name != "parallel"}
     for settings in filter(None, [{} if options.parallel else found, without_slots]):
         tuned = replace(options, tuned=tuning.spell(settings))

@@ -4,14 +4,15 @@ from typing import Any
 
 import click
 
+from infer_cli.api.registry import Registry
 from infer_cli.aws.deployment import on_aws
 from infer_cli.aws.preflight import Preflight
-from infer_cli.cli import checkup, flags, views
+from infer_cli.cli import checkup, flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
+from infer_cli.cli.views import deployments
 from infer_cli.errors import BadInput
 from infer_cli.planning.fleet import check_size
-from infer_cli.registry import Registry
 from infer_cli.reporting import dollars, moment
 
 
@@ -75,4 +76,4 @@ def scale(
         "autoscaling:UpdateAutoScalingGroup", AutoScalingGroupName=remote.names.group, **request
     )
     console.watched.append(deployment)
-    console.result(*views.status_views(deployment.status()), as_json)
+    console.result(*deployments.status_views(deployment.status()), as_json)

@@ -5,14 +5,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from infer_cli import remembered
+from infer_cli.api.registry import Registry
 from infer_cli.catalog.prices import Prices, snapshot
 from infer_cli.cli.choosing import Chooser
+from infer_cli.config.options import Options
 from infer_cli.errors import InferError, NoAccount
-from infer_cli.planning.options import Options
+from infer_cli.planning import results_store
 from infer_cli.planning.ranking import JobFor
 from infer_cli.planning.weights import hub_place
-from infer_cli.registry import Registry
 
 if TYPE_CHECKING:
     from infer_cli.aws.preflight import Preflight
@@ -65,7 +65,7 @@ class Site:
         return Preflight(self.registry.account)
 
     def chooser(self, options: Options, job_for: JobFor = lambda _: None) -> Chooser:
-        measured = remembered.measurements(self.registry.reporter)
+        measured = results_store.measurements(self.registry.reporter)
         if not self.online:
             return Chooser(self.prices, self.region, job_for=job_for, measured=measured)
         launchable = self.preflight.launchable(options.spot)
@@ -74,9 +74,9 @@ class Site:
     def lend_token(self, options: Options) -> None:
         """A model on the hub is read with the token that its host will have."""
         if self.online and options.hf_token_secret and (place := hub_place(options.model)):
-            from infer_cli.aws import confirm
+            from infer_cli.aws import weights_check
             from infer_cli.planning import checks, on_hub
 
             checks.check_shapes(options)
-            token = confirm.token(self.registry.account, options.hf_token_secret)
+            token = weights_check.token(self.registry.account, options.hf_token_secret)
             on_hub.lend_token(place["repo"], token)

@@ -6,23 +6,23 @@ from typing import Any
 
 import click
 
-from infer_cli import remembered
-from infer_cli.bench.prompts import SPREAD, Shape
+from infer_cli.api.registry import Registry
+from infer_cli.bench.prompts import SPREAD, RequestShape
 from infer_cli.cli import bench_targets, flags, usage
 from infer_cli.cli.bench_shapes import check_fits, lengths, shape_from
 from infer_cli.cli.console import Console
 from infer_cli.cli.recall import subject
 from infer_cli.cli.tables import table
-from infer_cli.deployment import Status
+from infer_cli.config.options import Options, parse_lifetime
+from infer_cli.deployment.base import Status
+from infer_cli.deployment.restartable import DidNotStart, Started
 from infer_cli.engines import llamacpp, tuning
 from infer_cli.engines.arguments import value_of
 from infer_cli.errors import BadInput, InferError
-from infer_cli.planning.options import Options, parse_lifetime
+from infer_cli.planning import results_store
 from infer_cli.planning.plan import Serving
 from infer_cli.planning.planner import make_plan
-from infer_cli.registry import Registry
 from infer_cli.reporting import dollars, duration, figure
-from infer_cli.restartable import DidNotStart, Started
 from infer_cli.tune import space
 from infer_cli.tune.search import Search
 from infer_cli.tune.trials import Trials
@@ -50,7 +50,7 @@ def _slots_fit(status: Status, serving: Serving, started: Started, slots: int) -
 
 
 def _search(
-    trials: Trials, status: Status, serving: Serving, goal: str, shape: Shape, seconds: int
+    trials: Trials, status: Status, serving: Serving, goal: str, shape: RequestShape, seconds: int
 ) -> Search:
     deadline, first = time.monotonic() + seconds, trials.now
     search = Search(first.settings, lambda s: trials.speed(s, shape, goal == "latency", deadline))
@@ -71,7 +71,7 @@ def _search(
     return search
 
 
-def _data(name: str, goal: str, shape: Shape, search: Search) -> dict[str, Any]:
+def _data(name: str, goal: str, shape: RequestShape, search: Search) -> dict[str, Any]:
     before, after = (search.speed_of(settings) or 0 for settings in (search.start, search.best))
     return {
         "name": name,
@@ -161,7 +161,7 @@ def tune(
         what = subject(serving, engine.instance_type, status.build)
         if reset:
             engine.keep(trials.use({}))
-            remembered.keep_settings(what, {}, console)
+            results_store.keep_settings(what, {}, console)
             done = f"{status.name} runs with the default settings."
             return console.result(done, {"name": status.name, "tuned": "none"}, as_json)
         cost = status.usd_per_hour * time_limit / 3600
@@ -179,6 +179,6 @@ def tune(
             engine.keep(winner)
     # They would not suit a deployment that has all its cores, or other arguments.
     if search.best and not {"engine_arg", "reserve_cores"} & set(status.fingerprints):
-        remembered.keep_settings(what, search.best, console)
+        results_store.keep_settings(what, search.best, console)
     data = _data(status.name, goal, shape, search)
     return console.result(_text(data), data, as_json)

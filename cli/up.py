@@ -5,14 +5,15 @@ from typing import Any
 
 import click
 
-from infer_cli.cli import batch_engines, flags, readiness, up_preview, views
+from infer_cli.api.registry import Registry
+from infer_cli.cli import batch_engines, flags, readiness, up_preview
 from infer_cli.cli.console import Console
 from infer_cli.cli.env import usual_shell
 from infer_cli.cli.provision import Provisioner, open_way
 from infer_cli.cli.usage import Command
-from infer_cli.deployment import Deployment, Status
+from infer_cli.cli.views import deployments
+from infer_cli.deployment.base import Deployment, Status
 from infer_cli.errors import InferError
-from infer_cli.registry import Registry
 from infer_cli.reporting import moment
 
 
@@ -48,7 +49,7 @@ def _ready(provisioner: Provisioner, deployment: Deployment) -> Status:
 def _example(status: Status, flags: str) -> str:
     embeds = status.where == "local" and readiness.embeds(status)
     if usual_shell() == "sh":
-        return views.curl_line(status, flags, embeds)
+        return deployments.curl_line(status, flags, embeds)
     if embeds:
         return f"infer-cli env {status.name} {flags} | Invoke-Expression"
     return f'infer-cli chat {status.name} {flags} -m "Say hello."'
@@ -108,7 +109,7 @@ def up(
         provisioner, [key for key in ("ttl", "idle", "budget") if key in given]
     )
     status = deployment.status() if no_wait else _ready(provisioner, deployment)
-    text, data = views.status_views(status)
+    text, data = deployments.status_views(status)
     if not no_wait and status.fleet and not status.tunnelled:
         console.note(_naming(deployment))
     if not no_wait:

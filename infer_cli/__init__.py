@@ -11,7 +11,7 @@ from infer_cli.errors import BadInput, InferError
 __all__ = ["BadInput", "InferError", "Options", "Plan", "make_plan"]
 
 if TYPE_CHECKING:
-    from infer_cli.planning.options import Options
+    from infer_cli.config.options import Options
     from infer_cli.planning.plan import Plan
     from infer_cli.planning.planner import make_plan
 else:

@@ -20,3 +20,7 @@ class BadInput(InferError):
 
 class NoAccount(InferError):
     """No AWS region or credentials are configured at all."""
+
+
+class StepError(Exception):
+    """One step of a download or a boot failed. Its caller adds the context and the fix."""

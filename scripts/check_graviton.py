@@ -14,10 +14,10 @@ import time
 from pathlib import Path
 
 from infer_cli import Options, make_plan, paths
-from infer_cli.agent import probe
 from infer_cli.catalog.hosts import HOST_KINDS
-from infer_cli.client import CHAT, Client, Endpoint
 from infer_cli.engines import llamacpp
+from infer_cli.http import probe
+from infer_cli.http.client import CHAT, Client, Endpoint
 from infer_cli.local.model_file import model_file
 from infer_cli.reporting import Reporter
 

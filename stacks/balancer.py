@@ -4,7 +4,7 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_elasticloadbalancingv2 as elb
 from constructs import Construct
 
-from infer_cli.agent.limits import DRAIN_SECONDS
+from infer_cli.runtime.limits import DRAIN_SECONDS
 from infer_cli.stacks.roles import accept
 
 IDLE_SECONDS = 3600  # a reply that is not streamed is silent until it ends

@@ -1,28 +1,17 @@
 """The options of `up`, given to the cdk command as `-c key=value`."""
 
-import json
 import shlex
 from collections.abc import Callable
 from dataclasses import fields
 from typing import Any
 
-from constructs import Construct
-
-from infer_cli.catalog.prices import Prices, snapshot
+from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
-from infer_cli.planning.options import Options
 from infer_cli.reporting import suggestion
 
 _FIELDS = [field.name for field in fields(Options) if field.name not in ("local", "job_name")]
 KEYS = [name.replace("_", "-") for name in _FIELDS]
 _CDK_KEYS = ("acknowledged-issue-numbers", "cli-telemetry")
-# How `up` passes on the commit that it confirmed, and the prices that it showed.
-COMMIT_CONTEXT, PRICES_CONTEXT = "infer-cli:commit", "infer-cli:prices"
-
-
-def prices_for(scope: Construct) -> Prices:
-    given = scope.node.try_get_context(PRICES_CONTEXT)
-    return Prices(*json.loads(given)) if given else snapshot()
 
 
 def _typed(name: str, value: Any) -> Any:

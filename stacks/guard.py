@@ -11,8 +11,8 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
+from infer_cli.config.options import fingerprint
 from infer_cli.naming import ACTIVE_TAG, FORMAT, JOBS_PREFIX, READY_TAG, AwsNames
-from infer_cli.planning.options import fingerprint
 from infer_cli.planning.plan import Plan
 from infer_cli.stacks import roles
 from infer_cli.stacks.roles import Statement, allow
@@ -50,7 +50,7 @@ class Guard(Construct):
     ) -> None:
         super().__init__(scope, construct_id)
         names = AwsNames(plan.name)
-        terms, spend = plan.aws.terms, plan.aws.job and f"{JOBS_PREFIX}{plan.aws.job}/spend/"
+        terms, spend = plan.aws.limits, plan.aws.job and f"{JOBS_PREFIX}{plan.aws.job}/spend/"
         # An update rewrites a value only if it differs. So the spend is never forgotten, and what
         # `extend` has changed lasts until the stack's own limits change.
         stored = [
@@ -110,7 +110,7 @@ class Guard(Construct):
             runtime="python3.14",
             handler="index.handler",
             code=lambda_.CfnFunction.CodeProperty(
-                zip_file=one_module("agent/limits.py", "guard.py")
+                zip_file=one_module("runtime/limits.py", "runtime/guard.py")
             ),
             role=role.attr_arn,
             timeout=50,

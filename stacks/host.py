@@ -23,7 +23,7 @@ def launch_template(
 ) -> ec2.CfnLaunchTemplate:
     kind, disk, names = HOST_KINDS[plan.aws.host], plan.aws.disk, AwsNames(plan.name)
     profile = iam.CfnInstanceProfile(scope, "HostProfile", roles=[role.ref], path=role.path)
-    company, ours = plan.aws.company, {NAME_TAG: plan.name}
+    company, ours = plan.aws.account, {NAME_TAG: plan.name}
     tags = {
         "instance": {"Name": names.group, **company.tags, **ours},
         "volume": {**company.tags, **ours},
@@ -80,7 +80,7 @@ def group(
         launch_template_id=template.ref, version=template.attr_latest_version_number
     )
     # A launch template that a group uses must not itself ask for Spot.
-    fleet, hosts = plan.aws.fleet, str(plan.aws.terms.hosts)
+    fleet, hosts = plan.aws.fleet, str(plan.aws.limits.hosts)
     is_mixed = plan.aws.spot or fleet
     mixed = _Group.MixedInstancesPolicyProperty(
         launch_template=_Group.LaunchTemplateProperty(

@@ -4,7 +4,7 @@ from aws_cdk import Aws, Fn
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
-from infer_cli.agent.hub import s3_place
+from infer_cli.hub.repos import s3_place
 from infer_cli.naming import (
     ACTIVE_TAG,
     JOBS_PREFIX,
@@ -27,7 +27,7 @@ _QUEUE = "sqs:ChangeMessageVisibility sqs:DeleteMessage sqs:ReceiveMessage sqs:S
 
 def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
     """What options add, and why each wildcard in it is needed."""
-    company, statements, wildcards = plan.aws.company, [], {}
+    company, statements, wildcards = plan.aws.account, [], {}
     if company.private:
         statements.append(allow(_SESSIONS, "*"))
     if company.kms_key:

@@ -11,30 +11,35 @@ from aws_cdk import aws_ec2 as ec2
 from constructs import Construct
 
 from infer_cli.catalog.hosts import DEFAULT_REGION, zones_by_region
+from infer_cli.catalog.prices import snapshot
+from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
 from infer_cli.naming import FORMAT, FORMAT_TAG, NAME_TAG, TUNNEL_URL
 from infer_cli.planning.fleet import USUAL_HOSTS
-from infer_cli.planning.options import Options
-from infer_cli.planning.plan import Company
+from infer_cli.planning.plan import AccountSettings, Plan
 from infer_cli.planning.planner import plan_on_aws
-from infer_cli.stacks.context import options_from_context, prices_for
+from infer_cli.stacks.context import options_from_context
 from infer_cli.stacks.network import Network
 from infer_cli.stacks.service import ModelService
 
 
 class _WholeStackService(ModelService):
     def __init__(
-        self, scope: Construct, vpc: ec2.IVpc, network: Network | None, options: Options
+        self, scope: Construct, vpc: ec2.IVpc, network: Network | None, plan: Plan
     ) -> None:
+        self._given = plan
         self._rest_of_stack = network.arns if network else []
-        super().__init__(scope, "Service", vpc=vpc, options=options)
+        super().__init__(scope, "Service", vpc=vpc)
         if network:
             self._group.node.add_dependency(*network.way_out)
             for resource in self._needs_gateway:
                 resource.node.add_dependency(network.way_out[0])
 
+    def _plan_for(self, options: Options) -> Plan:
+        return self._given
 
-def _users_vpc(scope: Construct, company: Company) -> ec2.IVpc:
+
+def _users_vpc(scope: Construct, company: AccountSettings) -> ec2.IVpc:
     """By id alone: a lookup would need an account at synthesis."""
     kind, subnets = "private" if company.private else "public", list(company.subnet_ids)
     described: dict[str, Any] = {
@@ -81,13 +86,16 @@ class Preset(cdk.Stack):
         options: Options | None = None,
         zone_ids: Sequence[str] | None = None,
         env: cdk.Environment | None = None,
+        _plan: Plan | None = None,
         **stack_props: Any,
     ) -> None:
-        options = options or options_from_context(scope.node.try_get_context)
-        options = replace(self._completed(options), name=options.name or construct_id)
         region = (env and env.region) or os.environ.get("CDK_DEFAULT_REGION") or DEFAULT_REGION
-        plan = plan_on_aws(options, prices_for(scope), region)
-        company = plan.aws.company
+        if (plan := _plan) is None:
+            options = options or options_from_context(scope.node.try_get_context)
+            options = replace(self._completed(options), name=options.name or construct_id)
+            plan = plan_on_aws(options, snapshot(), region)
+        zone_ids = zone_ids or plan.aws.zone_ids
+        company = plan.aws.account
         zones = [] if company.vpc_id else zone_ids or _listed_zones(plan.aws.instance_types, region)
         tags = {**stack_props.pop("tags", {}), **company.tags}
         tags |= {NAME_TAG: plan.name, FORMAT_TAG: str(FORMAT)}
@@ -107,7 +115,7 @@ class Preset(cdk.Stack):
         self.node.set_context("aws:cdk:enable-path-metadata", False)
         network = Network(self, "Network", zone_ids=zones) if zones else None
         vpc = network.vpc if network else _users_vpc(self, company)
-        self.service: ModelService = _WholeStackService(self, vpc, network, options)
+        self.service: ModelService = _WholeStackService(self, vpc, network, plan)
         # A logical id is written many times, and the CDK's own are three times as long.
         for element in self.node.find_all():
             if isinstance(element, cdk.CfnElement):
@@ -124,7 +132,7 @@ class Preset(cdk.Stack):
         for output, value in {
             "BaseUrl": self.service.url,
             "Connect": connect,
-            "Limits": plan.aws.terms.describe("Give -c ttl=8h, -c idle=1h or -c budget=20."),
+            "Limits": plan.aws.limits.describe("Give -c ttl=8h, -c idle=1h or -c budget=20."),
             "Remove": f"infer-cli down {target}",
             "UsdPerHour": f"{plan.usd_per_hour:.2f}",
         }.items():

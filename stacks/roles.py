@@ -93,7 +93,7 @@ def role(
         scope,
         construct_id,
         path=Fn.sub(AwsNames(plan.name).role_path(REGION)),
-        permissions_boundary=plan.aws.company.permissions_boundary,
+        permissions_boundary=plan.aws.account.permissions_boundary,
         assume_role_policy_document={"Version": "2012-10-17", "Statement": [trust]},
         policies=[
             iam.CfnRole.PolicyProperty(

@@ -15,15 +15,16 @@ from aws_cdk import aws_secretsmanager as secrets
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
+from infer_cli.catalog.prices import snapshot
+from infer_cli.config.options import Options
+from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import BadInput
 from infer_cli.naming import FORMAT, TUNNEL_URL, AwsNames
-from infer_cli.planning.options import Options
+from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import plan_on_aws
-from infer_cli.record import Record
 from infer_cli.stacks import host
 from infer_cli.stacks.balancer import Balancer
 from infer_cli.stacks.cleanup import cleanup_role
-from infer_cli.stacks.context import COMMIT_CONTEXT, prices_for
 from infer_cli.stacks.guard import Guard
 from infer_cli.stacks.host_role import host_role
 from infer_cli.stacks.queue import shard_queues
@@ -66,14 +67,8 @@ class ModelService(Construct):
         subnets: ec2.SubnetSelection | None = None,
     ) -> None:
         super().__init__(scope, construct_id)
-        options = options or Options()
-        if options.vpc_id and self._rest_of_stack is None:
-            raise BadInput("A construct has no use for vpc_id.", "Pass `vpc` and `subnets`.")
-        named = replace(options, name=options.name or _default_name(self.node.path))
-        region = cdk.Stack.of(self).region
-        known = None if cdk.Token.is_unresolved(region) else region
-        self.plan = plan_on_aws(named, prices_for(self), known, vpc_is_given=True)
-        self._names, self._company = AwsNames(self.plan.name), self.plan.aws.company
+        self.plan = self._plan_for(options or Options())
+        self._names, self._company = AwsNames(self.plan.name), self.plan.aws.account
         for other in cdk.Stack.of(self).node.find_all():
             if (
                 isinstance(other, ModelService)
@@ -83,11 +78,21 @@ class ModelService(Construct):
                 raise BadInput(f"Two services are named {self.plan.name}.", "Rename one.")
         selected = self._select(vpc, subnets)
         # Whatever replaces the host.
-        launch = asdict(self.plan.aws) | dict.fromkeys(("allow", "terms", "price_basis", "fleet"))
+        outside = (
+            "allow",
+            "limits",
+            "price_basis",
+            "fleet",
+            "region",
+            "preset",
+            "zone_ids",
+            "commit",
+        )
+        launch = asdict(self.plan.aws) | dict.fromkeys(outside)
         self._recipe = _digest(f"{user_data(self.plan)}{launch}")[:8]
 
         self._queues = shard_queues(self) if self.plan.aws.job else ()
-        self._add_door(vpc, selected.subnet_ids)
+        self._add_access(vpc, selected.subnet_ids)
         self._add_secrets()
         self._add_logs()
         self._add_host()
@@ -98,6 +103,14 @@ class ModelService(Construct):
             for key, value in self._company.tags.items():
                 cdk.Tags.of(self).add(key, value)
 
+    def _plan_for(self, options: Options) -> Plan:
+        if options.vpc_id:
+            raise BadInput("A construct has no use for vpc_id.", "Pass `vpc` and `subnets`.")
+        named = replace(options, name=options.name or _default_name(self.node.path))
+        region = cdk.Stack.of(self).region
+        known = None if cdk.Token.is_unresolved(region) else region
+        return plan_on_aws(named, snapshot(), known, vpc_is_given=True)
+
     def _select(self, vpc: ec2.IVpc, subnets: ec2.SubnetSelection | None) -> ec2.SelectedSubnets:
         private = self._company.private
         usual = ec2.SubnetType.PRIVATE_WITH_EGRESS if private else ec2.SubnetType.PUBLIC
@@ -106,7 +119,7 @@ class ModelService(Construct):
             raise BadInput("A host needs a public subnet.", "Select one, or set private=True.")
         return selected
 
-    def _add_door(self, vpc: ec2.IVpc, subnet_ids: list[str]) -> None:
+    def _add_access(self, vpc: ec2.IVpc, subnet_ids: list[str]) -> None:
         self._firewall = ec2.SecurityGroup(
             self, "Firewall", vpc=vpc, description=f"Who may reach {self.plan.name}"
         )
@@ -210,7 +223,7 @@ class ModelService(Construct):
         return ssm.CfnParameter(self, construct_id, name=name, type="String", value=value)
 
     def _add_record(self) -> ssm.CfnParameter:
-        record = Record(
+        record = DeploymentRecord(
             name=self.plan.name,
             stack_id=cdk.Aws.STACK_ID,
             owns_stack=self._rest_of_stack is not None,
@@ -218,7 +231,7 @@ class ModelService(Construct):
             instance_type=self.plan.aws.instance_type,
             usd_per_hour=self.plan.usd_per_hour,
             stop_after_seconds=self.plan.stop_after_seconds,
-            terms=self.plan.aws.terms,
+            terms=self.plan.aws.limits,
             base_url=self.url,
             security_group=self._firewall.security_group_id,
             key_secret=self.api_key.secret_arn,
@@ -266,7 +279,7 @@ class ModelService(Construct):
 
     def _add_group(self, subnet_ids: list[str]) -> None:
         weights = self.plan.weights
-        revision = self.node.try_get_context(COMMIT_CONTEXT) or weights.revision
+        revision = self.plan.aws.commit or weights.revision
         facts = {"version": FORMAT, "repo": weights.repo, "revision": revision}
         self._group = host.group(self, self.plan, self._template, subnet_ids, self._balancer)
         # No host is billed before it can be found and stopped.

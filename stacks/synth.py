@@ -2,19 +2,15 @@
 
 import json
 import tempfile
-from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import aws_cdk as cdk
 
-from infer_cli.catalog.hosts import HOST_KINDS
-from infer_cli.catalog.prices import Prices
 from infer_cli.errors import BadInput
-from infer_cli.planning import fleet
-from infer_cli.planning.options import Options
-from infer_cli.planning.planner import plan_on_aws
-from infer_cli.stacks.context import COMMIT_CONTEXT, PRICES_CONTEXT
+from infer_cli.planning.plan import Plan
 from infer_cli.stacks.presets import PRESETS
+from infer_cli.userdata.render import user_data
 
 TEMPLATE_BYTES = 51200
 
@@ -23,27 +19,26 @@ class Synthesised(NamedTuple):
     template: str
     tags: dict[str, str]
 
+    def write(self, plan: Plan, folder: Path) -> list[Path]:
+        """Write everything that would be deployed, for a person to read."""
+        # Indented no further, so that the file itself is within CloudFormation's limit.
+        readable = json.dumps(json.loads(self.template), indent=0)
+        folder.mkdir(parents=True, exist_ok=True)
+        files = {
+            folder / "template.json": readable + "\n",
+            folder / "user-data.sh": user_data(plan),
+        }
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8", newline="\n")
+        return list(files)
 
-def synthesise(
-    options: Options,
-    prices: Prices,
-    region: str,
-    zone_ids: Sequence[str] | None = None,
-    commit: str | None = None,
-) -> Synthesised:
-    plan = plan_on_aws(options, prices, region)
-    context = {COMMIT_CONTEXT: commit or "", PRICES_CONTEXT: json.dumps(prices)}
-    preset = (
-        fleet.STACK if plan.aws.fleet else HOST_KINDS[plan.aws.host].stacks[plan.serving.engine]
-    )
+
+def synthesise(plan: Plan) -> Synthesised:
+    preset = plan.aws.preset
     with tempfile.TemporaryDirectory() as folder:
-        app = cdk.App(outdir=folder, tree_metadata=False, context=context)
+        app = cdk.App(outdir=folder, tree_metadata=False)
         stack = PRESETS[preset](
-            app,
-            preset,
-            options=options,
-            zone_ids=zone_ids,
-            env=cdk.Environment(region=region),
+            app, preset, env=cdk.Environment(region=plan.aws.region), _plan=plan
         )
         artifact = app.synth().get_stack_artifact(stack.artifact_id)
         template = json.dumps(artifact.template, separators=(",", ":"))

@@ -5,9 +5,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.agent import AgentError, adapter, topology, watch
-from infer_cli.agent.host import Host
-from infer_cli.agent.probe import parse_features
+from infer_cli.errors import StepError
+from infer_cli.http import probe
+from infer_cli.http.probe import parse_features
+from infer_cli.runtime.agent import topology
+from infer_cli.runtime.agent.host import Host
+from infer_cli.runtime.ollama import adapter
 from tests.rig.machine import write_topology
 
 
@@ -52,7 +55,7 @@ def test_placement(tmp_path, nodes, gib, reserve, pin, tuning):
 
 def test_reserving_every_core_is_refused(tmp_path):
     write_topology(tmp_path, SMT)
-    with pytest.raises(AgentError, match="leave none"):
+    with pytest.raises(StepError, match="leave none"):
         topology.place(topology.read_nodes(tmp_path), 2, 4)
 
 
@@ -80,7 +83,9 @@ def test_only_vector_instructions_in_use_are_reported():
     ],
 )
 def test_work_and_progress_are_read_from_each_engines_metrics(metrics):
-    idle, stuck, moving = (watch.look(metrics.format(*pair)) for pair in ((0, 5), (2, 5), (2, 6)))
+    idle, stuck, moving = (
+        probe.activity(metrics.format(*pair)) for pair in ((0, 5), (2, 5), (2, 6))
+    )
     assert (idle[0], stuck[0]) == (False, True)
     assert idle[1] == stuck[1] != moving[1]
 

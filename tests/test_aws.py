@@ -141,7 +141,7 @@ def test_a_batch_that_is_interrupted_while_booting_removes_its_stack(cli, cloud,
         until(cloud.running)
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(boot.Watcher, "run", interrupt)
+    monkeypatch.setattr(boot.BootWatcher, "run", interrupt)
     cli(*BATCH, "--yes", code=130)
     assert cloud.everything() == []
 

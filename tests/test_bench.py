@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli import remembered
 from infer_cli.bench import plots, prompts, statistics, suites
-from infer_cli.bench.load import Load, Outcome
-from infer_cli.bench.prompts import Shape
-from infer_cli.bench.runs import Case, Run, Served, cases_for
-from infer_cli.bench.statistics import Sample
-from infer_cli.client import Client, Endpoint
+from infer_cli.bench.load import Load, LoadResult
+from infer_cli.bench.prompts import RequestShape
+from infer_cli.bench.runs import BenchSubject, Case, Run, cases_for
+from infer_cli.bench.statistics import Timing
+from infer_cli.http.client import Client, Endpoint
+from infer_cli.planning import results_store
 from infer_cli.reporting import Reporter
 from tests.rig.llm import Llm
 
-GRAVITON = Served(
+GRAVITON = BenchSubject(
     "g", "r1-distill-70b", "llama.cpp", "Q4_0", "c8g.16xlarge", 1, "on-demand", 3.6, 4
 )
 
@@ -63,9 +63,11 @@ def bench(cli, server):
 
 
 def run_of(served, shape, concurrency, first, each, count=8, **more):
-    sample = Sample(first, each, *shape[:2], wanted_tokens=shape[1])
-    outcome = Outcome([sample] * count, each * count / concurrency)
-    return Run(served, Case(Shape(*shape), concurrency, count, **more), outcome, 1_800_000_000)
+    sample = Timing(first, each, *shape[:2], wanted_tokens=shape[1])
+    outcome = LoadResult([sample] * count, each * count / concurrency)
+    return Run(
+        served, Case(RequestShape(*shape), concurrency, count, **more), outcome, 1_800_000_000
+    )
 
 
 @given(st.lists(st.floats(0.01, 500), min_size=2, max_size=60), st.integers(0, 5))
@@ -110,7 +112,7 @@ def test_a_sweep_has_the_lengths_asked_for_and_no_prompt_twice(bench, server):
     bench(*words)
     assert len({" ".join(prompt.split()[:5]) for prompt in server.prompts}) == len(server.prompts)
     assert all(body["ignore_eos"] and body["min_tokens"] for body in server.bodies)
-    assert remembered.measurements(Reporter()) == []
+    assert results_store.measurements(Reporter()) == []
 
 
 def test_as_many_run_at_once_as_were_asked_for_and_on_every_host():
@@ -118,7 +120,7 @@ def test_as_many_run_at_once_as_were_asked_for_and_on_every_host():
     with Counting() as one, Counting() as two:
         load = Load([Client(Endpoint(f"{host.url}/v1", "", "m")) for host in (one, two)])
         one.fails = two.fails = lambda _: together.wait() < 0
-        samples = load.run(Shape(60, 4), 8, 4).samples
+        samples = load.run(RequestShape(60, 4), 8, 4).samples
     assert [sample.error_code for sample in samples] == [None] * 8
     assert (len(one.bodies), len(two.bodies)) == (2 + 4, 1 + 4)
 
@@ -191,7 +193,7 @@ def test_the_published_deployment_itself_differs_in_nothing():
 
 def test_default_sweeps_fill_every_host():
     def levels(served, asked=(), requests=None):
-        cases = cases_for(served, [(None, Shape(9, 9))], asked, requests)
+        cases = cases_for(served, [(None, RequestShape(9, 9))], asked, requests)
         return [(case.concurrency, case.requests) for case in cases]
 
     assert levels(GRAVITON._replace(parallel=16, hosts=3)) == [(1, 4), (12, 24), (48, 96)]
@@ -199,7 +201,9 @@ def test_default_sweeps_fill_every_host():
 
 
 def test_ragged_requests_share_their_instruction_and_keep_their_means():
-    made = prompts.requests(Shape(500, 40, 300), 16, prompts.Ruler(0, 1), random.Random(1), True)
+    made = prompts.requests(
+        RequestShape(500, 40, 300), 16, prompts.Ruler(0, 1), random.Random(1), True
+    )
     assert len({tuple(request.text.split()[:300]) for request in made}) == 1
     assert len({request.text.split()[300] for request in made}) == 16
     assert {request.output_tokens for request in made} > {31, 49}
@@ -221,8 +225,8 @@ def test_plan_uses_what_was_measured_on_that_host_alone(cli):
         run_of(served, (200, 101), 1, first=2, each=12),
         run_of(served._replace(hosts=2), (200, 100), 2 * slots, 9, each=4 * slots, count=4 * slots),
     ]
-    remembered.add_measurements([run.measurement() for run in runs * 2], Reporter())
-    assert len(remembered.measurements(Reporter())) == 2
+    results_store.add_measurements([run.measurement() for run in runs * 2], Reporter())
+    assert len(results_store.measurements(Reporter())) == 2
 
     def option(instance, *job):
         words = ("--instance-type", instance, "--engine", "llama.cpp", "--quant", "Q4_0", *job)

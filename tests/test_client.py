@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.batch.direct import DirectClient
-from infer_cli.client import (
+from infer_cli.http.client import (
     CHAT,
     COMPLETIONS,
     Client,
@@ -16,6 +15,7 @@ from infer_cli.client import (
     events,
     seconds_asked,
 )
+from infer_cli.http.direct import DirectClient
 from tests.rig.llm import stream
 
 

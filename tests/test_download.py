@@ -4,8 +4,9 @@ import threading
 import pytest
 
 from infer_cli import InferError, Options, make_plan
-from infer_cli.agent import AgentError, download, hub
-from infer_cli.agent.hub import seconds_to_wait
+from infer_cli.errors import StepError
+from infer_cli.hub import download, repos
+from infer_cli.hub.repos import seconds_to_wait
 from infer_cli.local.model_file import model_file
 from infer_cli.reporting import Reporter
 from tests.rig.hub import COMMIT, Hub
@@ -17,14 +18,14 @@ DATA = random.Random(1).randbytes(10_500)
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setattr(download, "SMALLEST_RANGE", 1000)
-    monkeypatch.setattr(hub, "PAUSES", (0, 0))
+    monkeypatch.setattr(repos, "PAUSES", (0, 0))
     with Hub({"a.md": b"a", "b.md": b"b", "m-Q4_0.gguf": DATA}) as running:
         yield running
 
 
 def fetch(server, folder):
-    files = hub.list_files(server.url, "o/r", hub.resolve(server.url, "o/r", "main"))
-    (path,) = download.download(hub.select_gguf(files, "Q4_0"), folder, lambda done, total: None)
+    files = repos.list_files(server.url, "o/r", repos.resolve(server.url, "o/r", "main"))
+    (path,) = download.download(repos.select_gguf(files, "Q4_0"), folder, lambda done, total: None)
     assert list(folder.iterdir()) == [path]
     return path.read_bytes()
 
@@ -58,7 +59,7 @@ def test_a_second_try_fetches_only_what_is_missing(server, tmp_path):
         return start == 7000
 
     server.fault = fault
-    with pytest.raises(AgentError, match="HTTP 403"):
+    with pytest.raises(StepError, match="HTTP 403"):
         fetch(server, tmp_path)
     server.fault, server.served = lambda *_: False, []
     assert fetch(server, tmp_path) == DATA
@@ -67,14 +68,14 @@ def test_a_second_try_fetches_only_what_is_missing(server, tmp_path):
 
 def test_wrong_bytes_never_take_the_files_name(server, tmp_path):
     server.files["m-Q4_0.gguf"] = DATA[:-1] + b"!"
-    with pytest.raises(AgentError, match="does not match the hash"):
+    with pytest.raises(StepError, match="does not match the hash"):
         fetch(server, tmp_path)
     assert list(tmp_path.iterdir()) == []
 
 
 def chosen(quant, *paths):
     return [
-        file.path for file in hub.select_gguf([hub.HubFile(p, "", 0, "") for p in paths], quant)
+        file.path for file in repos.select_gguf([repos.HubFile(p, "", 0, "") for p in paths], quant)
     ]
 
 
@@ -82,9 +83,9 @@ def test_the_exact_quantisation_is_chosen_with_all_its_parts():
     assert chosen("Q4_0", "m-Q4_0_4_8.gguf", "m-IQ4_0.gguf", "m.q4_0.gguf") == ["m.q4_0.gguf"]
     parts = [f"Q8_0/m-Q8_0-0000{n}-of-00002.gguf" for n in (1, 2)]
     assert chosen("Q8_0", *reversed(parts)) == parts
-    with pytest.raises(AgentError, match=r"lacks .*00002-of-00002"):
+    with pytest.raises(StepError, match=r"lacks .*00002-of-00002"):
         chosen("Q8_0", parts[0])
-    with pytest.raises(AgentError, match="no Q4_0"):
+    with pytest.raises(StepError, match="no Q4_0"):
         chosen("Q4_0", *parts)
 
 
@@ -97,7 +98,7 @@ def test_a_local_model_is_cached_and_then_needs_no_hub(server, monkeypatch):
     assert model_file(plan, Reporter()).read_bytes() == DATA
     server.answer = lambda request: request.send(500)
     assert model_file(plan, Reporter()).read_bytes() == DATA
-    assert hub.resolve(server.url, "o/r", COMMIT) == COMMIT
+    assert repos.resolve(server.url, "o/r", COMMIT) == COMMIT
 
 
 def test_a_token_follows_redirects_within_the_hub_and_no_further():
@@ -112,7 +113,7 @@ def test_a_token_follows_redirects_within_the_hub_and_no_further():
             return request.send(307, Location=onward) if onward else request.send(200)
 
     with Hop({}) as store, Hop({"/a": "/b", "/b": f"{store.url}/c"}) as first:
-        hub.open_url(f"{first.url}/a", "t").close()
+        repos.open_url(f"{first.url}/a", "t").close()
     assert (first.tokens, store.tokens) == (["Bearer t", "Bearer t"], [None])
 
 

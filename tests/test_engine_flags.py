@@ -8,9 +8,9 @@ import zipfile
 import pytest
 
 from infer_cli import Options, make_plan
-from infer_cli.agent import topology
 from infer_cli.catalog.models import models
 from infer_cli.engines import ollama, vllm
+from infer_cli.runtime.agent import topology
 from infer_cli.userdata.units import units
 from tests.rig.parts import need_programs
 

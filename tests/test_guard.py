@@ -8,12 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan
-from infer_cli.agent import keeper
-from infer_cli.agent.limits import BUDGET, IDLE, LEAD_SECONDS, LIFETIME
 from infer_cli.aws.meter import Meter
 from infer_cli.aws.state import Snapshot
-from infer_cli.guard import Host, decide
 from infer_cli.planning.spending import parse_budget
+from infer_cli.runtime.agent import lifecycle
+from infer_cli.runtime.guard import HostState, decide
+from infer_cli.runtime.limits import BUDGET, IDLE, LEAD_SECONDS, LIFETIME
 
 NONE = {"lifetime": None, "idle": None, "budget": None, "markup": 1, "hosts": 1, "renewal": 0}
 NONE |= {"usd_per_host": 3.6, "usd_fixed": 0, "boot_timeout": 1800, "recipe": "a"}
@@ -21,15 +21,15 @@ BOOTS = "3 boots failed in a row"
 
 
 def dead(number):
-    return Host(f"i-{number}", launched=number, alive=False, ready=False)
+    return HostState(f"i-{number}", launched=number, alive=False, ready=False)
 
 
 def ready(number, alive=True, active=0):
-    return Host(f"i-{number}", launched=number, alive=alive, ready=True, active=active)
+    return HostState(f"i-{number}", launched=number, alive=alive, ready=True, active=active)
 
 
 def booting(number):
-    return Host(f"i-{number}", launched=number, alive=True, ready=False)
+    return HostState(f"i-{number}", launched=number, alive=True, ready=False)
 
 
 def after(*ticks, **terms):
@@ -100,7 +100,7 @@ def test_spend_follows_the_fleets_size_and_survives_an_update():
 
 
 def test_the_state_of_a_large_fleet_fits_in_a_parameter():
-    hosts = [Host(f"i-{n:017x}", 1.7e9 + n, n % 2, False) for n in range(400)]
+    hosts = [HostState(f"i-{n:017x}", 1.7e9 + n, n % 2, False) for n in range(400)]
     assert len(json.dumps(decide(1.7e9, 1.7e9 + 500, NONE, 200, hosts, {}).state)) < 4096
 
 
@@ -132,7 +132,10 @@ def test_a_guard_that_looks_every_minute_never_passes_the_budget(budget, sizes, 
     ],
 )
 def test_a_host_reaches_the_same_deadlines_alone(terms, state, now, reason):
-    assert keeper.reason_to_stop(keeper.Known(NONE | terms, state, 0, 1), now, active=500) == reason
+    assert (
+        lifecycle.reason_to_stop(lifecycle.Known(NONE | terms, state, 0, 1), now, active=500)
+        == reason
+    )
 
 
 def test_spend_is_unknown_for_hosts_that_went_before_any_guard_metered_them():

@@ -8,9 +8,8 @@ from importlib.resources import files
 import pytest
 from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
-from infer_cli import Options
+from infer_cli import Options, make_plan
 from infer_cli.aws import policy
-from infer_cli.catalog.prices import snapshot
 from infer_cli.stacks.synth import synthesise
 from tests.options import FLEET
 from tests.rig.rights import listed, takes
@@ -32,7 +31,7 @@ UNUSED = re.compile(
     scope="module", params=[Options(ttl="1h", webui=True), FLEET], ids=["one host", "fleet"]
 )
 def resources(request):
-    return json.loads(synthesise(request.param, snapshot(), "us-east-1").template)["Resources"]
+    return json.loads(synthesise(make_plan(request.param)).template)["Resources"]
 
 
 def statements(resources, role):

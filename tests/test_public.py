@@ -9,9 +9,10 @@ import pytest
 
 import infer_cli
 from infer_cli import stacks
-from infer_cli.cli import flags, views
+from infer_cli.cli import flags
 from infer_cli.cli.live_report import Report
-from infer_cli.deployment import Status
+from infer_cli.cli.views import deployments
+from infer_cli.deployment.base import Status
 from infer_cli.jobs.progress import Progress
 from scripts.reference import commands
 from tests.rig.command import ROOT
@@ -77,6 +78,6 @@ def test_json_of_commands(cli, llm, monkeypatch, name):
 
 def test_json_of_what_needs_a_deployment():
     status = Status(name="a", state="ready", where="local", serving=None, started_at=0)
-    assert PUBLIC["json"]["status"] <= set(views.status_json(status, 0))
+    assert PUBLIC["json"]["status"] <= set(deployments.status_json(status, 0))
     assert PUBLIC["json"]["jobs"] <= set(Progress._fields)
     assert PUBLIC["json"]["live-check"] <= set(Report(None).data())

@@ -12,14 +12,14 @@ from types import SimpleNamespace
 import pytest
 
 from infer_cli import InferError
-from infer_cli.agent import cache
 from infer_cli.aws import state
 from infer_cli.aws.account import Account
 from infer_cli.aws.discovery import find
-from infer_cli.guard import decide
+from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Lease, Message
-from infer_cli.record import Record
+from infer_cli.runtime.agent import cache
+from infer_cli.runtime.guard import decide
 from tests.test_aws import up  # noqa: F401 - a fixture
 from tests.test_guard import NONE, dead
 
@@ -120,15 +120,15 @@ PRAGMA user_version = 1;
 
 
 def test_aws_record_1():
-    record = Record.from_json(json.dumps(AWS_RECORD_1))
+    record = DeploymentRecord.from_json(json.dumps(AWS_RECORD_1))
     assert (record.serving.model, record.security_group) == ("smollm2-135m", "sg-1")
     assert (record.terms.usd_per_hour, record.terms.lifetime, record.fleet) == (0.65, None, None)
     with pytest.raises(InferError, match="newer infer-cli"):
-        Record.from_json(json.dumps(AWS_RECORD_1 | {"version": 99}))
+        DeploymentRecord.from_json(json.dumps(AWS_RECORD_1 | {"version": 99}))
 
 
 def test_aws_record_2():
-    record = Record.from_json(json.dumps(AWS_RECORD_2))
+    record = DeploymentRecord.from_json(json.dumps(AWS_RECORD_2))
     assert (record.terms.usd_per_hour, record.fleet.on_demand, record.job) == (1.3, 1, "nightly")
     assert json.loads(record.to_json()) == AWS_RECORD_2
 

@@ -7,16 +7,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli import BadInput, Options, make_plan, paths, remembered
-from infer_cli.agent import topology
+from infer_cli import BadInput, Options, make_plan, paths
 from infer_cli.cli.recall import with_tuning
+from infer_cli.deployment.restartable import Started
 from infer_cli.engines import tuning
+from infer_cli.planning import results_store
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.reporting import Reporter
-from infer_cli.restartable import Started
+from infer_cli.runtime.agent import topology
 from infer_cli.tune import space
 from infer_cli.tune.search import OutOfTime, Search
-from infer_cli.userdata.render import host_files
+from infer_cli.userdata.files import host_files
 
 BASE = ["llama-server", "--parallel", "4", "--kv-unified-per-slot", "8192", "--offline"]
 SEVENTY = Subject("r1-distill-70b", "llama.cpp", "Q4_0", "c8g.16xlarge")
@@ -142,7 +143,7 @@ def test_remembered_settings_reach_a_host_of_that_type_and_keep_its_context():
 
 def test_version_1_of_the_measurements_opens():
     store("measured", STORED["measured"])
-    assert remembered.measurements(Reporter()) == [
+    assert results_store.measurements(Reporter()) == [
         Measurement(SEVENTY, 4, 1, 200, 100, 3.5, None, 8.0, 5)
     ]
 
@@ -155,9 +156,9 @@ def test_a_damaged_file_stops_no_plan(cli, text):
 
 def test_a_damaged_file_is_set_aside_and_a_newer_one_is_left_alone():
     store("tuned", "{")
-    remembered.keep_settings(SEVENTY, {"threads": "8"}, Reporter())
-    assert remembered.settings_for(SEVENTY, Reporter()) == {"threads": "8"}
+    results_store.keep_settings(SEVENTY, {"threads": "8"}, Reporter())
+    assert results_store.settings_for(SEVENTY, Reporter()) == {"threads": "8"}
     assert (paths.home() / "tuned.damaged").read_text() == "{"
     store("tuned", '{"version": 2}')
-    remembered.keep_settings(SEVENTY, {}, Reporter())
+    results_store.keep_settings(SEVENTY, {}, Reporter())
     assert (paths.home() / "tuned.json").read_text() == '{"version": 2}'

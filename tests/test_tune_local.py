@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from infer_cli.deployment.restartable import DidNotStart
 from infer_cli.local import deployment
 from infer_cli.local.restarts import LocalEngine
-from infer_cli.restartable import DidNotStart
 from infer_cli.tune import space
 from infer_cli.tune.trials import Trials
 from tests.rig.command import Running, infer

@@ -11,7 +11,8 @@ import pytest
 
 from infer_cli import Options, make_plan
 from infer_cli.userdata.archive import HostFile, agent_files, pack
-from infer_cli.userdata.render import References, host_files, user_data
+from infer_cli.userdata.files import host_files
+from infer_cli.userdata.render import References, user_data
 from infer_cli.userdata.units import unit_word
 from tests.options import ODD, RECIPES
 from tests.rig.command import ROOT
@@ -148,8 +149,9 @@ def test_packing_changes_nothing_of_the_agent_but_prose_and_types():
             node.returns = None
         return ast.dump(tree)
 
-    sources = {path.stem: path for path in (ROOT / "infer_cli/agent").glob("*.py")}
-    packed = agent_files(sources)[1:]
+    sources = {path.stem: path for path in (ROOT / "infer_cli/runtime/agent").glob("*.py")}
+    packed = agent_files(f"infer_cli.runtime.agent.{name}" for name in sources)
+    packed = [file for file in packed if "/agent/" in file.path]
     assert len(packed) == len(sources)
     for file in packed:
         assert code(file.text) == code(sources[Path(file.path).stem].read_text())

@@ -16,17 +16,13 @@ from importlib.resources import files
 from itertools import accumulate
 from typing import NamedTuple
 
+from infer_cli.userdata.files import HostFile
+
 _DOCUMENTED = (ast.Module, ast.ClassDef, ast.FunctionDef)
 _LEXEME = re.compile(
     r"""(?s)"{3}(?:\\.|.)*?"{3}|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'"""
     r"|(?P<open>[(\[{])|(?P<close>[)\]}])|(?P<gap>(?:\s|#[^\n]*)+)"
 )
-
-
-class HostFile(NamedTuple):
-    path: str
-    mode: int
-    text: str
 
 
 class Archive(NamedTuple):
@@ -92,34 +88,29 @@ def one_module(*paths: str) -> str:
 
 
 @cache
-def _agent_module(name: str) -> tuple[str, tuple[str, ...]] | None:
-    """Its packed source and the names that it imports from the agent. None if it is no module."""
-    file = files("infer_cli.agent") / f"{name}.py"
-    if not file.is_file():
+def _module(name: str) -> tuple[HostFile, tuple[str, ...]] | None:
+    """Its packed source and the modules of ours that it may import. None if it is no module."""
+    path = name.partition(".")[2].replace(".", "/")
+    if not (file := files("infer_cli") / f"{path}.py").is_file():
         return None
     source = _narrow(file.read_text(encoding="utf-8"))
     imported: list[str] = []
     for node in ast.walk(ast.parse(source)):
-        if isinstance(node, ast.ImportFrom) and node.level:
-            imported += [node.module] if node.module else [alias.name for alias in node.names]
-    return source, tuple(imported)
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("infer_cli."):
+            imported += [str(node.module), *(f"{node.module}.{a.name}" for a in node.names)]
+    return HostFile(f"/opt/infer/infer_cli/{path}.py", 0o644, source), tuple(imported)
 
 
 def agent_files(modules: Iterable[str]) -> list[HostFile]:
-    """These modules of the agent, and those that they import."""
-    sources: dict[str, str] = {}
-    wanted = ["__init__", "main", *modules]
+    """These modules of the package, and those that they import."""
+    found: dict[str, HostFile] = {}
+    wanted = ["infer_cli.runtime.agent.main", *modules]
     for name in wanted:
-        if name not in sources and (module := _agent_module(name)):
-            sources[name], imported = module
+        if name not in found and (module := _module(name)):
+            found[name], imported = module
             wanted += imported
-    return [
-        HostFile("/opt/infer/__main__.py", 0o644, "from agent.main import main\nmain()\n"),
-        *(
-            HostFile(f"/opt/infer/agent/{name}.py", 0o644, sources[name])
-            for name in sorted(sources)
-        ),
-    ]
+    entry = "from infer_cli.runtime.agent.main import main\nmain()\n"
+    return [HostFile("/opt/infer/__main__.py", 0o644, entry), *sorted(found.values())]
 
 
 @cache

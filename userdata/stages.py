@@ -55,7 +55,7 @@ def stages(plan: Plan) -> Stages:
     download = f"download {'cache' if hosting.cache_weights else 'weights'}.fetch"
     lanes = [setup, software] + ([] if plan.weights.form == "tag" else [[download]])
     last = ["pull ollama_steps.pull"] if engine == ollama.NAME else []
-    last += ["load steps.load", "door steps.door"]
+    last += ["load steps.load", "door steps.proxy"]
     last += ["webui webui.run"] if hosting.webui else []
     last += ["worker job.fetch"] if hosting.job else []
     last += ["announce steps.announce"]

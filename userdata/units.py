@@ -130,11 +130,17 @@ def units(plan: Plan) -> dict[str, Unit]:
         "boot": Unit("Prepare and start the model", ["/opt/infer/boot.sh"], at_boot=True),
         "engine": engine(plan),
         "door": Unit("TLS, the key and a bounded queue", nginx),
-        "watch": Unit("Restart a stalled engine", [*agent, "watch.run"]),
-        "keeper": Unit("Report use, and stop on time", [*agent, "keeper.run"]),
+        "watch": Unit("Restart a stalled engine", [*agent, "watchdog.run"]),
+        "keeper": Unit("Report use, and stop on time", [*agent, "lifecycle.run"]),
     }
     if plan.serving.engine == ollama.NAME:
-        words = ["/usr/bin/python3", "-m", "agent.adapter", str(ENGINE_PORT), OLLAMA_URL]
+        words = [
+            "/usr/bin/python3",
+            "-m",
+            "infer_cli.runtime.ollama.adapter",
+            str(ENGINE_PORT),
+            OLLAMA_URL,
+        ]
         words += ["/etc/infer/key", plan.model, str(plan.serving.context)]
         found["adapter"] = Unit("Ollama's adapter", words, ["WorkingDirectory=/opt/infer"], True)
     if plan.aws.job:

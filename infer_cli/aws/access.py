@@ -7,9 +7,9 @@ from itertools import product
 
 import httpx
 
-from infer_cli.aws.remote import Remote
-from infer_cli.client import is_loopback
+from infer_cli.aws.remote import RemoteStack
 from infer_cli.errors import BadInput, InferError
+from infer_cli.http.client import is_loopback
 
 PORT, SSH_PORT = 443, 22
 
@@ -31,7 +31,7 @@ def covers(admitted: Iterable[str], network: str) -> bool:
     return any(wanted.subnet_of(ipaddress.IPv4Network(other)) for other in admitted)
 
 
-def admitted(remote: Remote) -> list[str]:
+def admitted(remote: RemoteStack) -> list[str]:
     return remote.account.items(
         "ec2:DescribeSecurityGroups",
         f"SecurityGroups[].IpPermissions[] | [?FromPort==`{PORT}`].IpRanges[].CidrIp",
@@ -39,7 +39,7 @@ def admitted(remote: Remote) -> list[str]:
     )
 
 
-def shut_out(remote: Remote) -> str | None:
+def shut_out(remote: RemoteStack) -> str | None:
     """What to tell someone whose connection timed out, if their address is the cause."""
     try:
         caller, listed = caller_network(), admitted(remote)
@@ -57,7 +57,7 @@ def shut_out(remote: Remote) -> str | None:
     )
 
 
-def _change(remote: Remote, action: str, harmless: str, networks: Iterable[str]) -> None:
+def _change(remote: RemoteStack, action: str, harmless: str, networks: Iterable[str]) -> None:
     record = remote.whole_record()
     if record.private:
         raise BadInput(f"{record.name} is private, and has no address.", "Use `infer-cli tunnel`.")
@@ -71,9 +71,9 @@ def _change(remote: Remote, action: str, harmless: str, networks: Iterable[str])
         remote.account.call(action, harmless, GroupId=record.security_group, IpPermissions=[rule])
 
 
-def admit(remote: Remote, networks: Iterable[str]) -> None:
+def admit(remote: RemoteStack, networks: Iterable[str]) -> None:
     _change(remote, "ec2:AuthorizeSecurityGroupIngress", "InvalidPermission.Duplicate", networks)
 
 
-def revoke(remote: Remote, networks: Iterable[str]) -> None:
+def revoke(remote: RemoteStack, networks: Iterable[str]) -> None:
     _change(remote, "ec2:RevokeSecurityGroupIngress", "InvalidPermission.NotFound", networks)

@@ -3,7 +3,7 @@
 import time
 
 from infer_cli.aws.polling import patiently
-from infer_cli.aws.remote import Remote
+from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.state import (
     BootEvent,
     Failure,
@@ -17,10 +17,10 @@ from infer_cli.reporting import Reporter, duration, indent
 POLL_SECONDS = 2
 
 
-class Watcher:
+class BootWatcher:
     """There is no deadline here: the stack's wait condition and the guard each have one."""
 
-    def __init__(self, remote: Remote, reporter: Reporter) -> None:
+    def __init__(self, remote: RemoteStack, reporter: Reporter) -> None:
         self.remote, self.reporter = remote, reporter
         self.hosts: set[str] = set()
         self.shown: list[BootEvent | str] = []

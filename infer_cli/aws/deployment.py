@@ -7,28 +7,28 @@ from collections.abc import Callable
 from typing import Any
 
 from infer_cli import paths
-from infer_cli.agent import limits
 from infer_cli.aws import access, state
-from infer_cli.aws.boot import Watcher
-from infer_cli.aws.doors import Doors
+from infer_cli.aws.boot import BootWatcher
+from infer_cli.aws.endpoints import EndpointResolver
 from infer_cli.aws.meter import Meter
-from infer_cli.aws.remote import Remote
+from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.teardown import tear_down
-from infer_cli.client import Endpoint
-from infer_cli.deployment import LIVE, Deployment, Status, as_started
+from infer_cli.deployment.base import LIVE, Deployment, Status, as_started
 from infer_cli.engines import llamacpp
 from infer_cli.errors import BadInput, InferError
+from infer_cli.http.client import Endpoint
 from infer_cli.naming import WEBUI_URL
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.spending import Terms
+from infer_cli.planning.spending import SpendLimits
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment
+from infer_cli.runtime import limits
 
 
 class AwsDeployment(Deployment):
-    def __init__(self, remote: Remote, began: float, plan: Plan | None = None) -> None:
+    def __init__(self, remote: RemoteStack, began: float, plan: Plan | None = None) -> None:
         """`plan` gives the price and lifetime until the stack has written its record."""
         self.remote, self.name = remote, remote.names.name
-        self._plan, self._doors = plan, Doors(remote)
+        self._plan, self._endpoints = plan, EndpointResolver(remote)
         self._told: set[str] = set()
         terms = self._terms
         self._meter = terms and Meter(terms._asdict(), {}, began, terms.hosts)
@@ -38,9 +38,9 @@ class AwsDeployment(Deployment):
         """What else to try, should there be no capacity."""
 
     @property
-    def _terms(self) -> Terms | None:
+    def _terms(self) -> SpendLimits | None:
         record = self.remote.known_record
-        return record.terms if record else self._plan.aws.terms if self._plan else None
+        return record.terms if record else self._plan.aws.limits if self._plan else None
 
     def _read(self) -> tuple[state.Snapshot, Meter | None]:
         snapshot = self.remote.snapshot()
@@ -60,7 +60,7 @@ class AwsDeployment(Deployment):
             detail = f"{snapshot.missing} of {snapshot.wanted} hosts cannot launch. {refusals[0]}"
         # A private host's own word is taken: there is no way to it but a tunnel. A job needs none.
         asked = now == "ready" and record and not (record.private or record.job)
-        if asked and (problem := self._doors.problem_with(snapshot.instances)):
+        if asked and (problem := self._endpoints.problem_with(snapshot.instances)):
             silent = f"The host has booted, but does not answer now: {problem}"
             now, detail = "unreachable", access.shut_out(remote) or silent
         if now == "failed":
@@ -97,13 +97,13 @@ class AwsDeployment(Deployment):
         )
 
     def endpoints(self) -> tuple[list[Endpoint], int]:
-        return self._doors.endpoints()
+        return self._endpoints.endpoints()
 
     def endpoint(self) -> Endpoint:
-        return self._doors.endpoint()
+        return self._endpoints.endpoint()
 
     def exports(self, tunnelled: bool) -> dict[str, str]:
-        return self._doors.exports(tunnelled)
+        return self._endpoints.exports(tunnelled)
 
     @property
     def loses_on_removal(self) -> str | None:
@@ -153,7 +153,7 @@ class AwsDeployment(Deployment):
         return state.log_lines(self.remote.logged())
 
     def wait(self, reporter: Reporter) -> None:
-        self._watcher = Watcher(self.remote, reporter)
+        self._watcher = BootWatcher(self.remote, reporter)
         snapshot, failure = self._watcher.run()
         if failure is None:
             return
@@ -209,5 +209,5 @@ def on_aws(deployment: Deployment) -> AwsDeployment:
     return deployment
 
 
-def remote_of(deployment: Deployment) -> Remote:
+def remote_of(deployment: Deployment) -> RemoteStack:
     return on_aws(deployment).remote

@@ -5,12 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 from infer_cli.aws.account import Account, Json
 from infer_cli.aws.deployment import AwsDeployment
-from infer_cli.aws.remote import Remote, describe_stack, log_groups, parameter
+from infer_cli.aws.remote import RemoteStack, describe_stack, log_groups, parameter
 from infer_cli.aws.state import last_words, log_lines
-from infer_cli.deployment import Status
+from infer_cli.deployment.base import Status
+from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, ROOT, AwsNames
-from infer_cli.record import Record
 
 
 def _tagged_name(stack: Json) -> str | None:
@@ -21,11 +21,11 @@ def _tagged_name(stack: Json) -> str | None:
 
 def find(account: Account, name: str) -> AwsDeployment | None:
     text = parameter(account, AwsNames(name).record)
-    record = Record.from_json(text) if text else None
+    record = DeploymentRecord.from_json(text) if text else None
     stack = describe_stack(account, record.stack_id if record else name)
     if stack is None or not (record or _tagged_name(stack)):
         return None
-    remote = Remote(account, name, stack["StackId"], record)
+    remote = RemoteStack(account, name, stack["StackId"], record)
     return AwsDeployment(remote, stack["CreationTime"].timestamp())
 
 

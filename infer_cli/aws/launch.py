@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.deployment import AwsDeployment
-from infer_cli.aws.remote import Remote, describe_stack
-from infer_cli.deployment import Deployment
+from infer_cli.aws.remote import RemoteStack, describe_stack
+from infer_cli.deployment.base import Deployment
 from infer_cli.errors import BadInput
 from infer_cli.planning.plan import Plan
+from infer_cli.reporting import Reporter
 
 if TYPE_CHECKING:
     from infer_cli.stacks.synth import Synthesised
@@ -38,7 +39,7 @@ def _prepare_auto_scaling(account: Account) -> None:
         account.call("iam:CreateServiceLinkedRole", AWSServiceName="autoscaling.amazonaws.com")
 
 
-def create(account: Account, plan: Plan, stack: "Synthesised") -> AwsDeployment:
+def create(account: Account, plan: Plan, stack: "Synthesised", reporter: Reporter) -> AwsDeployment:
     _prepare_auto_scaling(account)
     reply = account.call(
         "cloudformation:CreateStack",
@@ -48,4 +49,4 @@ def create(account: Account, plan: Plan, stack: "Synthesised") -> AwsDeployment:
         Tags=[{"Key": key, "Value": value} for key, value in stack.tags.items()],
         ClientRequestToken=f"infer-cli-{uuid.uuid4()}",  # makes a retried call harmless
     )
-    return AwsDeployment(Remote(account, plan.name, reply["StackId"]), time.time(), plan)
+    return AwsDeployment(RemoteStack(account, plan.name, reply["StackId"]), time.time(), plan)

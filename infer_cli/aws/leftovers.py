@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from infer_cli.aws.account import Account, AwsError, Json
 from infer_cli.aws.remote import log_groups
-from infer_cli.aws.things import KINDS, Thing
+from infer_cli.aws.resources import KINDS, Resource
 from infer_cli.catalog.prices import HOURS_A_MONTH, snapshot
 from infer_cli.naming import NAME_TAG, AwsNames
 
@@ -34,23 +34,23 @@ def _is_going(found: Json) -> bool:
     return name in ("terminated", "deleting", "deleted") or "DeletedDate" in found
 
 
-def in_stack(account: Account, stack_id: str) -> list[Thing]:
+def in_stack(account: Account, stack_id: str) -> list[Resource]:
     """What a stack has made and not deleted. Routes and the like go with what holds them."""
     kinds = {f"AWS::{kind.resource_type}": name for name, kind in KINDS.items()}
     path = "StackResourceSummaries[?ResourceStatus!='DELETE_COMPLETE' && PhysicalResourceId][]"
-    things = []
+    resources = []
     for held in account.items("cloudformation:ListStackResources", path, StackName=stack_id):
         kind, name = kinds.get(held["ResourceType"]), held["PhysicalResourceId"]
         if kind == "address":  # the stack knows it by its number
             same = [{"Name": "public-ip", "Values": [name]}]
             found = account.call("ec2:DescribeAddresses", Filters=same)["Addresses"]
-            things += [Thing(kind, address["AllocationId"]) for address in found]
+            resources += [Resource(kind, address["AllocationId"]) for address in found]
         elif kind:
-            things.append(Thing(kind, name))
-    return things
+            resources.append(Resource(kind, name))
+    return resources
 
 
-class Search:
+class LeftoverSearch:
     """`just_deleted` says that the stack with this name was ours, so what bears the name is too."""
 
     def __init__(self, account: Account, name: str, just_deleted: bool) -> None:
@@ -58,34 +58,36 @@ class Search:
         self._filter = [{"Name": f"tag:{NAME_TAG}", "Values": [name]}]
         self.unchecked: dict[str, str] = {}
 
-    def _things(self, kind: str, listed: list[Json], key: str) -> list[Thing]:
-        things = []
+    def _resources(self, kind: str, listed: list[Json], key: str) -> list[Resource]:
+        resources = []
         for found in listed:
             tags = _tags(found)
             # Only AWS can write these two.
             proven = self.names.name == tags.get("aws:cloudformation:stack-name")
             proven |= self.names.group == tags.get("aws:autoscaling:groupName")
             if tags.get(NAME_TAG) == self.names.name and not _is_going(found):
-                things.append(Thing(kind, found[key], proven and self.just_deleted, _price(found)))
-        return things
+                resources.append(
+                    Resource(kind, found[key], proven and self.just_deleted, _price(found))
+                )
+        return resources
 
-    def _tagged(self, kind: str) -> list[Thing]:
+    def _tagged(self, kind: str) -> list[Resource]:
         if kind == "address":
             listed = self.account.call("ec2:DescribeAddresses", Filters=self._filter)["Addresses"]
-            return self._things(kind, listed, "AllocationId")
+            return self._resources(kind, listed, "AllocationId")
         if kind == "secret":
             ours = [{"Key": "tag-key", "Values": [NAME_TAG]}]
             listed = self.account.items("secretsmanager:ListSecrets", "SecretList", Filters=ours)
             # The list may be five minutes old. A description is not.
             fresh = [
-                self.account.call("secretsmanager:DescribeSecret", "NotFound", SecretId=thing.id)
-                for thing in self._things(kind, listed, "ARN")
+                self.account.call("secretsmanager:DescribeSecret", "NotFound", SecretId=resource.id)
+                for resource in self._resources(kind, listed, "ARN")
             ]
-            return self._things(kind, fresh, "ARN")
+            return self._resources(kind, fresh, "ARN")
         action, path, key = _TAGGED[kind]
-        return self._things(kind, self.account.items(action, path, Filters=self._filter), key)
+        return self._resources(kind, self.account.items(action, path, Filters=self._filter), key)
 
-    def _named(self, kind: str) -> list[Thing]:
+    def _named(self, kind: str) -> list[Resource]:
         items, names = self.account.items, self.names
         if kind == "parameter":
             found = items("ssm:GetParametersByPath", "Parameters[].Name", Path=names.parameters)
@@ -103,33 +105,33 @@ class Search:
             found = [names.guard] * bool(
                 self.account.call(action, "NotFound", **{key: names.guard})
             )
-        return [Thing(kind, name, self.just_deleted) for name in found]
+        return [Resource(kind, name, self.just_deleted) for name in found]
 
-    def _outliving(self, kind: str) -> list[Thing]:
+    def _outliving(self, kind: str) -> list[Resource]:
         """A stack that deletes itself must leave these."""
         if kind == "log group":
-            return [Thing(kind, name) for name in log_groups(self.account, self.names.name)]
+            return [Resource(kind, name) for name in log_groups(self.account, self.names.name)]
         path = self.names.role_path(self.account.region)
         roles = self.account.items(
             "iam:ListRoles", f"Roles[].[[RoleName, {_TRUSTED}]][]", PathPrefix=path
         )
         cleanup = "cloudformation.amazonaws.com"
         return [
-            Thing(kind, name, self.just_deleted or trusted == cleanup) for name, trusted in roles
+            Resource(kind, name, self.just_deleted or trusted == cleanup) for name, trusted in roles
         ]
 
-    def run(self) -> list[Thing]:
-        looks: dict[str, Callable[[str], list[Thing]]] = {
+    def run(self) -> list[Resource]:
+        looks: dict[str, Callable[[str], list[Resource]]] = {
             **dict.fromkeys((*_TAGGED, "address", "secret"), self._tagged),
             **dict.fromkeys(("parameter", "group", "schedule", "function"), self._named),
             **dict.fromkeys(("log group", "role"), self._outliving),
         }
-        things, self.unchecked = [], {}
+        resources, self.unchecked = [], {}
         for kind, look in looks.items():
             try:
-                things += look(kind)
+                resources += look(kind)
             except AwsError as error:
                 if not error.denied:
                     raise
                 self.unchecked[kind] = error.message
-        return things
+        return resources

@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from infer_cli.agent import limits
 from infer_cli.errors import BadInput
 from infer_cli.reporting import dollars
+from infer_cli.runtime import limits
 
 Json = dict[str, Any]
 

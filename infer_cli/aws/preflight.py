@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 from typing import Any
 
-from infer_cli.aws import confirm, findings, policy, quotas, session_manager
+from infer_cli.aws import findings, policy, quotas, session_manager, weights_check
 from infer_cli.aws.account import Account, AwsError, Json
 from infer_cli.aws.findings import Allowance, Finding
 from infer_cli.aws.quotas import Quota
@@ -72,13 +72,13 @@ class Preflight:
         )
 
     def _permissions(self, plan: Plan) -> list[Finding]:
-        arn, company = self.caller["Arn"], plan.aws.company
+        arn, company = self.caller["Arn"], plan.aws.account
         if arn.endswith(":root"):
             return []
         if ":assumed-role/" in arn:  # a session's ARN lacks its role's path
             arn = self.account.call("iam:GetRole", RoleName=arn.split("/")[1])["Role"]["Arn"]
         unneeded = {"Network": company.vpc_id, "Address": not plan.aws.has_address}
-        unneeded |= {"Balancer": not plan.aws.terms.usd_fixed, "Queues": not plan.aws.job}
+        unneeded |= {"Balancer": not plan.aws.limits.usd_fixed, "Queues": not plan.aws.job}
         needed = [r for r in policy.RIGHTS if r.vital and not unneeded.get(r.name)]
         # Everywhere first. That settles it for most callers, and the simulator throttles.
         anywhere = self._simulate(arn, sorted({a for rights in needed for a in rights.named}))
@@ -117,7 +117,7 @@ class Preflight:
         return list(found.values())
 
     def _quota(self, plan: Plan) -> list[Finding]:
-        fleet, hosts = plan.aws.fleet, plan.aws.terms.hosts
+        fleet, hosts = plan.aws.fleet, plan.aws.limits.hosts
         on_demand = fleet.on_demand_hosts(hosts) if fleet else int(not plan.aws.spot)
         fallback = bool(fleet and fleet.fallback)
         return self.room_for(plan.aws.instance_type, on_demand, hosts - on_demand, fallback)
@@ -127,7 +127,7 @@ class Preflight:
         return findings.room(check, quota, allowance, 1, self.account.region)
 
     def _vpcs(self, plan: Plan) -> list[Finding]:
-        if plan.aws.company.vpc_id:
+        if plan.aws.account.vpc_id:
             return []
         used = len(self.account.items("ec2:DescribeVpcs", "Vpcs"))
         found = self._one_more("vpcs", quotas.VPCS, used)
@@ -153,13 +153,13 @@ class Preflight:
         zones = {
             name: [o["Location"] for o in offered if o["InstanceType"] == name] for name in types
         }
-        if not plan.aws.company.vpc_id:
+        if not plan.aws.account.vpc_id:
             zones = {name: findings.plain_zones(some) for name, some in zones.items()}
         self.zones = sorted({zone for some in zones.values() for zone in some})
         return [findings.zones(name, some, self.account.region) for name, some in zones.items()]
 
     def _subnets(self, plan: Plan) -> list[Finding]:
-        company = plan.aws.company
+        company = plan.aws.account
         if not company.vpc_id:
             return []
         in_vpc = [{"Name": "vpc-id", "Values": [company.vpc_id]}]
@@ -179,7 +179,7 @@ class Preflight:
         ]
 
     def _plugin(self, plan: Plan) -> list[Finding]:
-        if not plan.aws.company.private:
+        if not plan.aws.account.private:
             return []
         try:
             return [Finding("plugin", "ok", f"Session Manager's is {session_manager.plugin()}.")]
@@ -188,7 +188,7 @@ class Preflight:
 
     def _weights(self, plan: Plan) -> list[Finding]:
         try:
-            found, self.commit = confirm.weights(self.account, plan)
+            found, self.commit = weights_check.weights(self.account, plan)
         except AwsError as error:
             if error.denied:  # the host reads them with its own role
                 raise

@@ -6,10 +6,10 @@ from typing import Any
 from infer_cli.aws.account import Account, Json
 from infer_cli.aws.meter import Meter
 from infer_cli.aws.state import BootEvent, Instance, Snapshot, boot_event, instance_of
+from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import AwsNames
-from infer_cli.planning.spending import Terms
-from infer_cli.record import Record
+from infer_cli.planning.spending import SpendLimits
 
 
 def describe_stack(account: Account, name_or_id: str) -> Json | None:
@@ -29,23 +29,23 @@ def log_groups(account: Account, name: str) -> list[str]:
     )
 
 
-class Remote:
+class RemoteStack:
     """A stack that is still being created, or has rolled back, has no record."""
 
     def __init__(
-        self, account: Account, name: str, stack_id: str, record: Record | None = None
+        self, account: Account, name: str, stack_id: str, record: DeploymentRecord | None = None
     ) -> None:
         self.account, self.names, self.stack_id = account, AwsNames(name), stack_id
         self.known_record = record
         self.owns_stack = record.owns_stack if record else True
 
-    def record(self) -> Record | None:
+    def record(self) -> DeploymentRecord | None:
         if self.known_record is None and (text := parameter(self.account, self.names.record)):
-            found = Record.from_json(text)
+            found = DeploymentRecord.from_json(text)
             self.known_record = found if found.stack_id == self.stack_id else None
         return self.known_record
 
-    def whole_record(self) -> Record:
+    def whole_record(self) -> DeploymentRecord:
         if record := self.record():
             return record
         name = self.names.name
@@ -58,7 +58,7 @@ class Remote:
         except (ValueError, TypeError):
             return {}
 
-    def meter(self, snapshot: Snapshot, terms: Terms) -> Meter:
+    def meter(self, snapshot: Snapshot, terms: SpendLimits) -> Meter:
         alive = sum(host.alive for host in snapshot.instances)
         planned = terms.hosts if snapshot.state()[0] == "starting" else 0
         hosts = max(snapshot.wanted or planned, alive)

@@ -5,15 +5,15 @@ import shlex
 from importlib.resources import files
 from typing import Any
 
-from infer_cli.agent.host import storable
 from infer_cli.aws import ssh
-from infer_cli.aws.remote import Remote
+from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.state import Instance
 from infer_cli.aws.tunnel import Tunnel
-from infer_cli.client import Endpoint
+from infer_cli.deployment.restartable import DidNotStart, Started
 from infer_cli.errors import InferError
+from infer_cli.http.client import Endpoint
 from infer_cli.reporting import Reporter, indent
-from infer_cli.restartable import DidNotStart, Started
+from infer_cli.runtime.agent.host import storable
 from infer_cli.userdata.units import ENGINE_PORT
 
 MOST_STORED = 4096
@@ -22,7 +22,7 @@ MOST_STORED = 4096
 class HostEngine:
     """Of a fleet's hosts, one is restarted. Those of its type follow once settings are kept."""
 
-    def __init__(self, remote: Remote, key: str, reporter: Reporter) -> None:
+    def __init__(self, remote: RemoteStack, key: str, reporter: Reporter) -> None:
         self._remote, self._key, self._reporter = remote, key, reporter
         record = remote.whole_record()
         self._hosts = sorted(
@@ -44,7 +44,7 @@ class HostEngine:
             channel = transport.open_session()
             channel.set_combine_stderr(True)
             channel.exec_command(shlex.join(["sudo", "-n", "python3", "-", *words]))
-            channel.sendall((files("infer_cli.agent") / "retune.py").read_bytes())
+            channel.sendall((files("infer_cli.runtime.agent") / "retune.py").read_bytes())
             channel.shutdown_write()
             lines = channel.makefile("rb").read().decode(errors="replace").splitlines()
             failed = channel.recv_exit_status()

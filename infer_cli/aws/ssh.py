@@ -16,10 +16,10 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from infer_cli.aws import access, session_manager
-from infer_cli.aws.remote import Remote
+from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.state import Instance
-from infer_cli.client import keep_alive
 from infer_cli.errors import InferError
+from infer_cli.http.client import keep_alive
 
 USER = "ec2-user"
 TIMEOUT_SECONDS = 15
@@ -36,7 +36,7 @@ def _new_key() -> paramiko.Ed25519Key:
     return paramiko.Ed25519Key(file_obj=io.StringIO(text.decode()))
 
 
-def _way_to(remote: Remote, host: Instance) -> AbstractContextManager[socket.socket]:
+def _way_to(remote: RemoteStack, host: Instance) -> AbstractContextManager[socket.socket]:
     record = remote.whole_record()
     if record.private:
         return session_manager.connection(remote.account, host.id)
@@ -45,7 +45,7 @@ def _way_to(remote: Remote, host: Instance) -> AbstractContextManager[socket.soc
 
 
 def _signed_in(
-    remote: Remote, wire: socket.socket, instance: str, pinned: str
+    remote: RemoteStack, wire: socket.socket, instance: str, pinned: str
 ) -> paramiko.Transport:
     transport, key = paramiko.Transport(wire), _new_key()
     try:
@@ -70,7 +70,7 @@ def _signed_in(
     return transport
 
 
-def reachable(remote: Remote, only: str | None = None) -> list[Instance]:
+def reachable(remote: RemoteStack, only: str | None = None) -> list[Instance]:
     """Those that serve, or failing any, one that has got as far as publishing its key."""
     name = remote.names.name
     hosts = [h for h in remote.instances() if h.alive and h.ssh_key and only in (None, h.id)]
@@ -83,7 +83,7 @@ def reachable(remote: Remote, only: str | None = None) -> list[Instance]:
 
 
 @contextmanager
-def connect(remote: Remote, host: Instance | None = None) -> Iterator[paramiko.Transport]:
+def connect(remote: RemoteStack, host: Instance | None = None) -> Iterator[paramiko.Transport]:
     name, host = remote.names.name, host or reachable(remote)[0]
     with ExitStack() as held:
         try:

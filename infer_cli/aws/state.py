@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from infer_cli.aws.quotas import raising, vcpu_quota
-from infer_cli.deployment import HostStatus, State
+from infer_cli.deployment.base import HostStatus, State
 from infer_cli.naming import READY_TAG, SSH_KEY_TAG
 from infer_cli.reporting import duration, indent
 

@@ -4,23 +4,23 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from infer_cli.aws import things
+from infer_cli.aws import resources
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.boot import POLL_SECONDS
 from infer_cli.aws.bucket import Bucket, usd_per_month
-from infer_cli.aws.leftovers import Search, in_stack
+from infer_cli.aws.leftovers import LeftoverSearch, in_stack
 from infer_cli.aws.polling import patiently
-from infer_cli.aws.remote import Remote
+from infer_cli.aws.remote import RemoteStack
+from infer_cli.aws.resources import Resource
 from infer_cli.aws.state import stack_failure
-from infer_cli.aws.things import Thing
-from infer_cli.deployment import Remnant, SomethingLeft
+from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError
 from infer_cli.naming import JOBS_PREFIX, WEIGHTS_PREFIX
 from infer_cli.reporting import Reporter, size
 
 PATIENCE_SECONDS = 30 * 60
 LOOKS = 6
-"""AWS goes on listing a thing for a moment after it has gone."""
+"""AWS goes on listing a resource for a moment after it has gone."""
 
 
 def _wait_until(done: Callable[[], bool], what: str) -> None:
@@ -31,7 +31,7 @@ def _wait_until(done: Callable[[], bool], what: str) -> None:
         time.sleep(POLL_SECONDS)
 
 
-def _empty_group(remote: Remote) -> None:
+def _empty_group(remote: RemoteStack) -> None:
     """This ends the bill even when the stack is too busy to be deleted."""
     try:
         remote.account.call(
@@ -47,7 +47,7 @@ def _empty_group(remote: Remote) -> None:
             raise
 
 
-def _deleted(remote: Remote, **how: Any) -> bool:
+def _deleted(remote: RemoteStack, **how: Any) -> bool:
     def status() -> str:
         return str(remote.stack()["StackStatus"])
 
@@ -65,7 +65,7 @@ def _deleted(remote: Remote, **how: Any) -> bool:
     return patiently(status, POLL_SECONDS) == "DELETE_COMPLETE"
 
 
-def _delete_stack(remote: Remote, reporter: Reporter) -> None:
+def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
     """A stack that the guard began to delete keeps using the guard's role, and not the user's."""
     if _deleted(remote):
         return
@@ -75,57 +75,60 @@ def _delete_stack(remote: Remote, reporter: Reporter) -> None:
     parts = in_stack(account, remote.stack_id)
     # The stack needs its deleting role until the end.
     parts = [part for part in parts if part.kind != "log group" and "CleanupRole" not in part.id]
-    refused = things.remove(account, parts)
+    refused = resources.remove(account, parts)
     if refused:
         _wait_until(
             lambda: not remote.instances() or any(t.kind == "group" for t in refused),
             "The hosts did not terminate",
         )
-        refused = things.remove(account, list(refused))
+        refused = resources.remove(account, list(refused))
     # Only once nothing would be orphaned: the stack is the best record of what is left.
     if refused or not _deleted(remote, DeletionMode="FORCE_DELETE_STACK"):
         again = f"infer-cli down {remote.names.name} {account.flags}"
-        stack = Remnant("stack", remote.names.name, 0, again, "It could not be deleted.")
-        left = [thing.remnant(account, why) for thing, why in refused.items()]
+        stack = LeftoverResource("stack", remote.names.name, 0, again, "It could not be deleted.")
+        left = [resource.leftover(account, why) for resource, why in refused.items()]
         raise SomethingLeft(remote.names.name, [*left, stack])
 
 
-def sweep(account: Account, name: str, just_deleted: bool = False) -> list[Thing]:
+def sweep(account: Account, name: str, just_deleted: bool = False) -> list[Resource]:
     """Remove what has outlived a stack and give it, or raise with what still stays."""
-    search = Search(account, name, just_deleted)
+    search = LeftoverSearch(account, name, just_deleted)
     found = first = patiently(search.run, POLL_SECONDS)
-    refused: dict[Thing, str] = {}
+    refused: dict[Resource, str] = {}
     for look in range(LOOKS):
         if not found:
             break
-        refused = things.remove(account, [thing for thing in found if thing.proven])
+        refused = resources.remove(account, [resource for resource in found if resource.proven])
         time.sleep(POLL_SECONDS * min(look, 2))
         found = patiently(search.run, POLL_SECONDS)
     foreign = "It bears this name, but may not be ours, so it was not touched."
-    left = [t.remnant(account, refused.get(t, "") if t.proven else foreign) for t in found]
-    left += [Remnant(kind, "(not checked)", 0, "", why) for kind, why in search.unchecked.items()]
+    left = [t.leftover(account, refused.get(t, "") if t.proven else foreign) for t in found]
+    left += [
+        LeftoverResource(kind, "(not checked)", 0, "", why)
+        for kind, why in search.unchecked.items()
+    ]
     if left:
         raise SomethingLeft(name, left)
     return first
 
 
-def kept_by_user(remote: Remote) -> list[Remnant]:
+def kept_by_user(remote: RemoteStack) -> list[LeftoverResource]:
     """What a construct in a user's own stack goes on billing without a host."""
     record, stack = remote.whole_record(), remote.stack_id.split("/")[1]
     held = [
-        Thing("secret", arn)
+        Resource("secret", arn)
         for arn in (record.key_secret, record.certificate_secret, record.webui_secret)
         if arn
     ]
     if not record.tunnelled:
         held.append(
-            Thing("load balancer" if record.fleet else "address", record.base_url.split("/")[2])
+            Resource("load balancer" if record.fleet else "address", record.base_url.split("/")[2])
         )
     command, why = f"cdk deploy {stack}  # without the construct", f"It is part of {stack}."
-    return [thing.remnant(remote.account, why)._replace(command=command) for thing in held]
+    return [resource.leftover(remote.account, why)._replace(command=command) for resource in held]
 
 
-def kept_in_bucket(remote: Remote) -> list[Remnant]:
+def kept_in_bucket(remote: RemoteStack) -> list[LeftoverResource]:
     record, flags = remote.known_record, remote.account.flags
     folders = {}
     if record and record.cache_weights:
@@ -138,7 +141,7 @@ def kept_in_bucket(remote: Remote) -> list[Remnant]:
     bucket = Bucket(remote.account)
     sizes = {prefix: bucket.sizes(prefix).total() for prefix in folders}
     return [
-        Remnant(
+        LeftoverResource(
             kind,
             f"s3://{bucket.name}/{prefix}",
             usd_per_month(sizes[prefix]),
@@ -150,7 +153,7 @@ def kept_in_bucket(remote: Remote) -> list[Remnant]:
     ]
 
 
-def tear_down(remote: Remote, reporter: Reporter) -> list[Remnant]:
+def tear_down(remote: RemoteStack, reporter: Reporter) -> list[LeftoverResource]:
     """Gives what is kept on purpose."""
     name = remote.names.name
     reporter.note(f"Removing {name}." if remote.owns_stack else f"Stopping the host of {name}.")

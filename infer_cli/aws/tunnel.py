@@ -8,7 +8,7 @@ from collections.abc import Callable
 import paramiko
 
 from infer_cli.aws import ssh
-from infer_cli.aws.remote import Remote
+from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.state import Instance
 from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Reporter
@@ -26,7 +26,7 @@ def _pump(source: _Pipe, sink: _Pipe) -> None:
 
 
 class _Link:
-    def __init__(self, remote: Remote, host: Instance) -> None:
+    def __init__(self, remote: RemoteStack, host: Instance) -> None:
         self.held = contextlib.ExitStack()
         self.transport = self.held.enter_context(ssh.connect(remote, host))
         self.carrying, self.wanted = 0, True
@@ -36,7 +36,7 @@ class Tunnel:
     """Each new connection goes to the host that has the fewest."""
 
     def __init__(
-        self, locate: Callable[[], Remote], reporter: Reporter, only: str | None = None
+        self, locate: Callable[[], RemoteStack], reporter: Reporter, only: str | None = None
     ) -> None:
         """`locate` is asked again whenever the hosts are. `only` is one host's id."""
         self._locate, self._reporter, self._only = locate, reporter, only

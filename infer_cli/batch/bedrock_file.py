@@ -2,7 +2,7 @@
 
 from infer_cli.batch.openai_file import check_messages
 from infer_cli.batch.rows import Row
-from infer_cli.client import CHAT, Json
+from infer_cli.http.client import CHAT, Json
 
 _SETTINGS = {
     **dict.fromkeys(("max_tokens", "maxTokens", "max_new_tokens"), "max_tokens"),

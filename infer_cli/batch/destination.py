@@ -11,7 +11,7 @@ from pathlib import Path, PurePath
 
 from infer_cli import paths
 from infer_cli.batch.files import set_aside, sha256_of
-from infer_cli.batch.journal import Journal
+from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.output import FORMATS
 from infer_cli.batch.store import Store, is_remote
 from infer_cli.errors import BadInput

@@ -9,7 +9,7 @@ from infer_cli.batch import json_file, table, verbatim
 from infer_cli.batch.prompt import positions
 from infer_cli.batch.rows import Problems, Record
 from infer_cli.batch.source import DOCUMENTS, JSON, Part, suffix_of
-from infer_cli.batch.spec import Job
+from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.text import Text, start_of
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
@@ -48,7 +48,7 @@ def kind_of(part: Part) -> Kind:
 
 
 class Reader:
-    def __init__(self, job: Job, problems: Problems, reporter: Reporter) -> None:
+    def __init__(self, job: BatchSpec, problems: Problems, reporter: Reporter) -> None:
         self.job, self.problems, self.reporter = job, problems, reporter
         self.from_excel = False
         """Whether the input was saved as Excel and Windows save."""

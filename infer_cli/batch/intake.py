@@ -10,9 +10,9 @@ from infer_cli.batch.formats import Reader, kind_of
 from infer_cli.batch.prompt import Index, Prompt, fold, listed, positions, unknown_columns
 from infer_cli.batch.rows import MAX_COLUMNS, MAX_ROW_CHARACTERS, Number, Problems, Record, Row
 from infer_cli.batch.source import Part
-from infer_cli.batch.spec import Job
-from infer_cli.client import CHAT
+from infer_cli.batch.spec import BatchSpec
 from infer_cli.errors import BadInput
+from infer_cli.http.client import CHAT
 from infer_cli.reporting import Reporter
 
 
@@ -26,7 +26,7 @@ def _needs_prompt(lead: str, header: Sequence[str]) -> BadInput:
 
 
 class Intake:
-    def __init__(self, job: Job, problems: Problems, reporter: Reporter) -> None:
+    def __init__(self, job: BatchSpec, problems: Problems, reporter: Reporter) -> None:
         self._problems, self._reporter = problems, reporter
         self._prompt = None if job.prompt is None else Prompt(job.prompt)
         self.reader = Reader(job, problems, reporter)

@@ -13,15 +13,15 @@ from tempfile import TemporaryDirectory
 from infer_cli.batch import journal_file, output, schema, source
 from infer_cli.batch.destination import Destination, destination
 from infer_cli.batch.intake import Intake
-from infer_cli.batch.journal import Journal
+from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.rows import Problems, Row
 from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
-from infer_cli.batch.spec import Job, with_settings
+from infer_cli.batch.spec import BatchSpec, with_settings
 from infer_cli.batch.store import Store
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.workload import Workload, correction, workload_of
-from infer_cli.client import EMBEDDINGS, Client, Json
 from infer_cli.errors import BadInput, InferError
+from infer_cli.http.client import EMBEDDINGS, Client, Json
 from infer_cli.reporting import Reporter
 
 _REPORT_EVERY_SECONDS = 0.2
@@ -43,7 +43,7 @@ def _check_room(place: Destination, rows: int) -> None:
 class Batch:
     def __init__(
         self,
-        job: Job,
+        job: BatchSpec,
         place: Destination,
         journal: Journal,
         reporter: Reporter,
@@ -51,7 +51,7 @@ class Batch:
     ) -> None:
         self.job, self.destination, self.journal, self.reporter = job, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
-        self.shape = output.Shape(place.suffix, [], wanted.fields if wanted else [], False)
+        self.shape = output.OutputLayout(place.suffix, [], wanted.fields if wanted else [], False)
         self.models_named: set[str | None] = set()
         self._unfinished = 0
 
@@ -179,7 +179,7 @@ def _journal_for(place: Destination) -> Iterator[Journal]:
 
 
 @contextmanager
-def prepared(job: Job, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
+def prepared(job: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
     """`store` is needed for s3:// addresses."""
     place = destination(job.output, job.input, store)
 
@@ -198,14 +198,14 @@ def prepared(job: Job, reporter: Reporter, store: Store | None = None) -> Iterat
 @contextmanager
 def collecting(
     name: str,
-    shape: output.Shape,
+    shape: output.OutputLayout,
     wanted: Json | None,
     rows: int,
     reporter: Reporter,
     store: Store | None,
 ) -> Iterator[Batch]:
     """An empty batch, for rows that were checked and answered elsewhere."""
-    job = Job(input=os.devnull, output=name)
+    job = BatchSpec(input=os.devnull, output=name)
     _check_room(place := destination(name, job.input, store), rows)
     with _journal_for(place) as journal:
         batch = Batch(job, place, journal, reporter, schema.Schema(wanted) if wanted else None)

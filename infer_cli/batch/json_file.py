@@ -9,8 +9,8 @@ from infer_cli.batch.json_scanner import Scanner
 from infer_cli.batch.rows import MAX_COLUMNS, Problems
 from infer_cli.batch.source import suffix_of
 from infer_cli.batch.text import Text
-from infer_cli.client import Json
 from infer_cli.errors import BadInput
+from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
 
 Keys = tuple[str, ...]

@@ -2,7 +2,7 @@
 
 from infer_cli.batch.outcome import Outcome, with_reasoning_apart
 from infer_cli.batch.rows import Row
-from infer_cli.client import CHAT, COMPLETIONS, EMBEDDINGS, Json
+from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json
 
 
 def check_messages(messages: object) -> None:

@@ -4,7 +4,7 @@ import json
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from infer_cli.batch import strict_json
-from infer_cli.client import Json, Reply
+from infer_cli.http.client import Json, Reply
 
 if TYPE_CHECKING:  # a worker has no jsonschema
     from infer_cli.batch.schema import Schema

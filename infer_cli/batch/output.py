@@ -22,7 +22,7 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-](\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*")
 
 
-class Shape(NamedTuple):
+class OutputLayout(NamedTuple):
     suffix: str
     header: list[str]
     fields: list[str]
@@ -55,7 +55,7 @@ def result_cells(outcome: Outcome, fields: list[str]) -> list[str]:
     return [*(verbatim.cell(values.get(field, "")) for field in fields), ""]
 
 
-def _table(results: Results, shape: Shape) -> Iterator[list[str]]:
+def _table(results: Results, shape: OutputLayout) -> Iterator[list[str]]:
     width = len(shape.header)
     for _, row, outcome in results:
         cells = row.cells + [""] * (width - len(row.cells))
@@ -64,7 +64,7 @@ def _table(results: Results, shape: Shape) -> Iterator[list[str]]:
         yield cells + result_cells(outcome, shape.fields)
 
 
-def write(path: Path, results: Results, shape: Shape, reporter: Reporter) -> Counter[str]:
+def write(path: Path, results: Results, shape: OutputLayout, reporter: Reporter) -> Counter[str]:
     """Counts the failures by kind."""
     failures: Counter[str] = Counter()
 

@@ -5,9 +5,9 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-from infer_cli.batch.direct import client_for
-from infer_cli.client import Client, Endpoint, Json, NoReply, Reply
 from infer_cli.errors import InferError
+from infer_cli.http.client import Client, Endpoint, Json, NoReply, Reply
+from infer_cli.http.direct import client_for
 
 LOOK_EVERY_SECONDS = 10
 Locate = Callable[[], tuple[list[Endpoint], int]]

@@ -9,7 +9,7 @@ from contextlib import closing, suppress
 from threading import Thread
 
 from infer_cli.batch.rows import Row
-from infer_cli.client import EMBEDDINGS, Client, Endpoint, NoReply
+from infer_cli.http.client import EMBEDDINGS, Client, Endpoint, NoReply
 
 # What makes a prompt. Anything else could only make the request fail or take longer.
 _PROMPT = ("messages", "prompt", "tools", "tool_choice", "chat_template_kwargs")

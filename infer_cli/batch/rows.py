@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from infer_cli.client import Json
 from infer_cli.errors import BadInput
+from infer_cli.http.client import Json
 from infer_cli.reporting import indent
 
 MAX_ROW_CHARACTERS = 8 << 20

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 from infer_cli.batch.outcome import Outcome, judge, next_step
 from infer_cli.batch.rows import Row
 from infer_cli.batch.turns import Turns
-from infer_cli.client import CHAT, COMPLETIONS, EMBEDDINGS, Client, Json, NoReply, Reply
 from infer_cli.errors import InferError
+from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Client, Json, NoReply, Reply
 from infer_cli.reporting import Reporter, duration
 
 if TYPE_CHECKING:  # a worker has no jsonschema

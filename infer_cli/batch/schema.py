@@ -11,8 +11,8 @@ from referencing.jsonschema import DRAFT202012
 
 from infer_cli.batch import strict_json, text
 from infer_cli.batch.source import Part
-from infer_cli.client import Json
 from infer_cli.errors import BadInput
+from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
 
 _EXAMPLE = 'For example: {"type": "object", "properties": {"name": {"type": "string"}}}'

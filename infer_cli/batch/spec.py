@@ -3,15 +3,15 @@
 from dataclasses import dataclass
 
 from infer_cli.batch.rows import Row
-from infer_cli.client import CHAT, EMBEDDINGS, Json
 from infer_cli.errors import BadInput
+from infer_cli.http.client import CHAT, EMBEDDINGS, Json
 
 # llama.cpp takes the first and vLLM the second, and each ignores the other's.
 BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Job:
+class BatchSpec:
     input: str
     output: str
     prompt: str | None = None
@@ -26,7 +26,7 @@ class Job:
     retry_failed: bool = False
 
 
-def _check(job: Job, route: str, body: Json) -> None:
+def _check(job: BatchSpec, route: str, body: Json) -> None:
     if route == EMBEDDINGS:
         for name in ("system", "schema", "max_tokens", "temperature", "reasoning_budget"):
             if getattr(job, name) is not None:
@@ -44,7 +44,7 @@ def _check(job: Job, route: str, body: Json) -> None:
         )
 
 
-def with_settings(row: Row, job: Job, wanted: Json | None) -> Row:
+def with_settings(row: Row, job: BatchSpec, wanted: Json | None) -> Row:
     """Flags override what a request says, except that its own system message stays.
 
     Journals are keyed by the result, with its keys in this order.

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from infer_cli.batch.rows import Row
-from infer_cli.client import CHAT, EMBEDDINGS
+from infer_cli.http.client import CHAT, EMBEDDINGS
 
 BYTES_A_TOKEN = 4
 TOKENS_A_MESSAGE = 5

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from infer_cli.bench import prompts
-from infer_cli.bench.prompts import Request
-from infer_cli.bench.statistics import Sample
-from infer_cli.client import CHAT, Client, Json, NoReply
+from infer_cli.bench.prompts import BenchRequest
+from infer_cli.bench.statistics import Timing
 from infer_cli.errors import InferError
+from infer_cli.http.client import CHAT, Client, Json, NoReply
 
 NO_REPLY = -1
 PROBE_WORDS = (8, 48)
@@ -27,8 +27,8 @@ _LIMITS: tuple[Limit, ...] = (
 )
 
 
-class Outcome(NamedTuple):
-    samples: list[Sample]
+class LoadResult(NamedTuple):
+    samples: list[Timing]
     seconds: float
 
 
@@ -37,7 +37,7 @@ def _has_tokens(chunk: Json) -> bool:
     return any(d.get(key) for d in deltas for key in ("content", "reasoning_content", "reasoning"))
 
 
-def _ask(client: Client, request: Request, limit: Limit, guessed_input: int) -> Sample:
+def _ask(client: Client, request: BenchRequest, limit: Limit, guessed_input: int) -> Timing:
     arrivals: list[float] = []
 
     def note(chunk: Json) -> None:
@@ -49,12 +49,12 @@ def _ask(client: Client, request: Request, limit: Limit, guessed_input: int) -> 
     try:
         reply = client.complete(CHAT, body, note)
     except NoReply as error:
-        return Sample(error_code=NO_REPLY, error=str(error))
+        return Timing(error_code=NO_REPLY, error=str(error))
     ended = time.perf_counter()
     if reply.status != 200 or not reply.body.get("choices"):
-        return Sample(error_code=reply.status, error=reply.complaint)
+        return Timing(error_code=reply.status, error=reply.complaint)
     usage = reply.body.get("usage") or {}
-    return Sample(
+    return Timing(
         first_token_seconds=(arrivals[0] if arrivals else ended) - began,
         seconds=ended - began,
         input_tokens=usage.get("prompt_tokens") or guessed_input,
@@ -76,14 +76,14 @@ class Load:
         for client in clients[1:]:
             self._probe(client, PROBE_WORDS[0])
 
-    def _send(self, client: Client, request: Request) -> Sample:
+    def _send(self, client: Client, request: BenchRequest) -> Timing:
         guess = self._ruler.fixed + self._ruler.per_word * (request.text.count(" ") - 3)
         return _ask(client, request, self._limits[0], round(guess))
 
     def _probe(self, client: Client, words: int) -> int:
         failures = 0
         while True:
-            sample = self._send(client, Request(prompts.text(words, self._chance), 2))
+            sample = self._send(client, BenchRequest(prompts.text(words, self._chance), 2))
             if sample.error_code is None:
                 return sample.input_tokens
             if sample.error_code in (400, 422) and len(self._limits) > 1:
@@ -96,17 +96,17 @@ class Load:
 
     def run(
         self,
-        shape: prompts.Shape,
+        shape: prompts.RequestShape,
         count: int,
         concurrency: int,
         *,
         ragged: bool = False,
         until: float = math.inf,
         advance: Callable[[int], None] = lambda done: None,
-    ) -> Outcome:
+    ) -> LoadResult:
         """At `until`, a monotonic time, it gives the samples so far."""
         waiting = deque(prompts.requests(shape, count, self._ruler, self._chance, ragged))
-        samples: list[Sample] = []
+        samples: list[Timing] = []
 
         def call(client: Client) -> None:
             with contextlib.suppress(IndexError):
@@ -128,4 +128,4 @@ class Load:
                     advance(len(samples))
         finally:
             waiting.clear()
-        return Outcome(list(samples), time.perf_counter() - began)
+        return LoadResult(list(samples), time.perf_counter() - began)

@@ -18,7 +18,7 @@ FEWEST_WORDS = 3
 SPREAD = 0.25
 
 
-class Shape(NamedTuple):
+class RequestShape(NamedTuple):
     input_tokens: int
     output_tokens: int
     shared_tokens: int = 0
@@ -38,7 +38,7 @@ class Ruler(NamedTuple):
 UNMEASURED = Ruler(16, 1)
 
 
-class Request(NamedTuple):
+class BenchRequest(NamedTuple):
     text: str
     output_tokens: int
 
@@ -61,8 +61,8 @@ def _factors(count: int) -> list[float]:
 
 
 def requests(
-    shape: Shape, count: int, measure: Ruler, chance: random.Random, ragged: bool = False
-) -> list[Request]:
+    shape: RequestShape, count: int, measure: Ruler, chance: random.Random, ragged: bool = False
+) -> list[BenchRequest]:
     """Real requests are `ragged`: they differ in length, and so do not end together."""
     shared = round(shape.shared_tokens / measure.per_word)
     instruction = "".join(f"{word} " for word in random.Random(shared).choices(WORDS, k=shared))
@@ -70,7 +70,7 @@ def requests(
     factors = _factors(count) if ragged else [1.0] * count
     firsts = chance.sample(WORDS, len(WORDS))
     return [
-        Request(
+        BenchRequest(
             f"{instruction}{firsts[at % len(firsts)]} {text(round(own * read) - 1, chance)}",
             max(round(shape.output_tokens * written), 1),
         )

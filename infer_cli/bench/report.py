@@ -10,14 +10,14 @@ from infer_cli.bench.runs import Run
 from infer_cli.reporting import figure, moment
 
 
-class Table(NamedTuple):
+class ReportTable(NamedTuple):
     title: str
     columns: list[str]
     rows: list[list[object]]
     notes: list[str]
 
 
-def page(runs: Sequence[Run], tables: Sequence[Table]) -> str:
+def page(runs: Sequence[Run], tables: Sequence[ReportTable]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("infer_cli.bench", ""),
         undefined=jinja2.StrictUndefined,

@@ -7,8 +7,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from infer_cli.bench import statistics
-from infer_cli.bench.load import Outcome
-from infer_cli.bench.prompts import Shape
+from infer_cli.bench.load import LoadResult
+from infer_cli.bench.prompts import RequestShape
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.reporting import dollars
 
@@ -17,7 +17,7 @@ SHORTEST_PROMPT_FOR_A_RATE = 128
 """The first token of a shorter one mostly times the network."""
 
 
-class Served(NamedTuple):
+class BenchSubject(NamedTuple):
     """Of a plain URL, only the name and the model are known."""
 
     name: str
@@ -40,7 +40,7 @@ class Served(NamedTuple):
 
 
 class Case(NamedTuple):
-    shape: Shape
+    shape: RequestShape
     concurrency: int
     requests: int
     title: str | None = None
@@ -48,8 +48,8 @@ class Case(NamedTuple):
 
 
 def cases_for(
-    served: Served,
-    shapes: Sequence[tuple[str | None, Shape]],
+    served: BenchSubject,
+    shapes: Sequence[tuple[str | None, RequestShape]],
     levels: Sequence[int],
     requests: int | None,
 ) -> list[Case]:
@@ -64,7 +64,9 @@ def cases_for(
 
 
 class Run:
-    def __init__(self, served: Served, case: Case, outcome: Outcome, timestamp: int) -> None:
+    def __init__(
+        self, served: BenchSubject, case: Case, outcome: LoadResult, timestamp: int
+    ) -> None:
         self.served, self.case, self.timestamp = served, case, timestamp
         self.samples, self.seconds = outcome
         self.done = [sample for sample in self.samples if sample.error_code is None]

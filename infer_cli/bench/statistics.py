@@ -13,7 +13,7 @@ METRICS = (
 )
 
 
-class Sample(NamedTuple):
+class Timing(NamedTuple):
     """One request. Output tokens include reasoning."""
 
     first_token_seconds: float = 0
@@ -72,7 +72,7 @@ def results(records: Sequence[Mapping[str, Any]], seconds: float) -> dict[str, A
     return {f"results_{name}": value for name, value in found.items()}
 
 
-def stream_rates(samples: Sequence[Sample]) -> tuple[float | None, float | None]:
+def stream_rates(samples: Sequence[Timing]) -> tuple[float | None, float | None]:
     """The median request's tokens a second: of its uncached prompt, and after its first token."""
     streamed = [s for s in samples if s.error_code is None and s.seconds > s.first_token_seconds]
     read = [(s.input_tokens - s.cached_tokens) / s.first_token_seconds for s in streamed]

@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from infer_cli.bench.prompts import Shape
-from infer_cli.bench.runs import Run, Served
+from infer_cli.bench.prompts import RequestShape
+from infer_cli.bench.runs import BenchSubject, Run
 from infer_cli.catalog.hosts import instance_types
 from infer_cli.catalog.published import Published, published
 
 _GPU_CASES = {
-    "short_prompt_short_output": Shape(37, 3),
-    "long_prompt_short_output": Shape(3446, 63),
-    "short_prompt_medium_output": Shape(41, 400),
-    "short_prompt_long_output": Shape(40, 635),
+    "short_prompt_short_output": RequestShape(37, 3),
+    "long_prompt_short_output": RequestShape(3446, 63),
+    "short_prompt_medium_output": RequestShape(41, 400),
+    "short_prompt_long_output": RequestShape(40, 635),
 }
-_SINGLE_STREAM = Shape(40, 128)  # the source gives no lengths
+_SINGLE_STREAM = RequestShape(40, 128)  # the source gives no lengths
 # Each published figure: its name, our field, and the case that measures it best.
 _GPU_FIGURES = {
     "first_token_seconds": ("first token, s", "results_ttft_s_quantiles_p50", 0),
@@ -39,14 +39,14 @@ def _published(suite: str) -> list[Published]:
     ]
 
 
-def shapes(suite: str) -> list[tuple[str | None, Shape]]:
+def shapes(suite: str) -> list[tuple[str | None, RequestShape]]:
     """Each with the title that its source gives it."""
     if suite == "graviton":
-        return [(None, Shape(p.input_tokens, p.output_tokens)) for p in _published(suite)]
+        return [(None, RequestShape(p.input_tokens, p.output_tokens)) for p in _published(suite)]
     return list(_GPU_CASES.items()) if suite == "gpu" else [(None, _SINGLE_STREAM)]
 
 
-def _differences(served: Served, theirs: Published) -> list[str]:
+def _differences(served: BenchSubject, theirs: Published) -> list[str]:
     pairs = {
         "model": (served.model, theirs.model),
         "quantisation": (served.quant, theirs.quant),
@@ -61,12 +61,12 @@ def _differences(served: Served, theirs: Published) -> list[str]:
 
 
 def _measured(suite: str, theirs: Published, runs: Sequence[Run]) -> tuple[str, float | None]:
-    def of(shape: Shape, field: str) -> float | None:
+    def of(shape: RequestShape, field: str) -> float | None:
         values = (run.summary[field] for run in runs if run.case.shape == shape)
         return max(filter(None, values), default=None)
 
     if suite == "graviton":
-        shape = Shape(theirs.input_tokens, theirs.output_tokens)
+        shape = RequestShape(theirs.input_tokens, theirs.output_tokens)
         name = f"requests a minute, {shape.input_tokens} in, {shape.output_tokens} out"
         return name, of(shape, "results_num_completed_requests_per_min")
     if suite == "epyc":

@@ -7,7 +7,7 @@ import math
 import struct
 from typing import NamedTuple, Protocol
 
-from infer_cli.catalog.models import Shape
+from infer_cli.catalog.models import ModelShape
 
 Scalar = int | float | bool | str
 
@@ -127,7 +127,7 @@ def number(metadata: dict[str, Scalar], key: str, default: int = 0) -> int:
     return value if isinstance(value, int) and value > 0 else default
 
 
-def shape_of(metadata: dict[str, Scalar]) -> Shape:
+def shape_of(metadata: dict[str, Scalar]) -> ModelShape:
     def needed(key: str) -> int:
         if not (value := number(metadata, key)):
             raise ValueError(f"its header gives no {key}, so it is not a language model")
@@ -137,7 +137,7 @@ def shape_of(metadata: dict[str, Scalar]) -> Shape:
     keys = number(metadata, "attention.key_length", needed("embedding_length") // heads)
     latent = bool(number(metadata, "attention.key_length_mla"))
     values = keys if latent else number(metadata, "attention.value_length", keys)
-    return Shape(
+    return ModelShape(
         layers=needed("block_count"),
         kv_heads=number(metadata, "attention.head_count_kv", heads),
         head_size=(keys + values + 1) // 2,

@@ -10,7 +10,7 @@ from infer_cli.catalog import data
 
 
 @dataclass(frozen=True)
-class Shape:
+class ModelShape:
     layers: int
     kv_heads: int
     head_size: int
@@ -37,7 +37,7 @@ class Weights:
 
     form: Literal["gguf", "safetensors", "tag"]
     size_bytes: int
-    shape: Shape
+    shape: ModelShape
     parameters: float
     active_share: float = 1
     """Of the weights that one token uses."""
@@ -81,7 +81,7 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
     base = Weights(
         "gguf",
         0,
-        Shape(**row["shape"]),
+        ModelShape(**row["shape"]),
         parameters=row["billions"] * 1e9,
         active_share=row.get("active_billions", row["billions"]) / row["billions"],
         reasoning=row.get("reasoning"),

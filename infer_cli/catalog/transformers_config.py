@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from infer_cli.catalog.models import Shape, Weights
+from infer_cli.catalog.models import ModelShape, Weights
 
 _ALIASES = {
     "layers": ("num_hidden_layers", "n_layer", "num_layers"),
@@ -54,10 +54,12 @@ def describe(whole: Any, size_bytes: int) -> tuple[str, Weights]:
         raise ValueError(f"its config.json gives no {lacking[0]}")
     layers, heads, width, context = needed.values()
     if rank := _number(config, "kv_lora_rank"):
-        shape = Shape(layers, 1, rank + _number(config, "qk_rope_head_dim"), context, latent=True)
+        shape = ModelShape(
+            layers, 1, rank + _number(config, "qk_rope_head_dim"), context, latent=True
+        )
     else:
         kv_heads = _number(config, "num_key_value_heads") or heads
-        shape = Shape(layers, kv_heads, _number(config, "head_dim") or width // heads, context)
+        shape = ModelShape(layers, kv_heads, _number(config, "head_dim") or width // heads, context)
     quant, bits = _quant(config)
     parameters = max(size_bytes * 8 / bits, 1)
     spare = max(_number(config, "experts") - _number(config, "num_experts_per_tok"), 0)

@@ -7,19 +7,19 @@ import time
 from functools import partial
 from pathlib import Path
 
-from infer_cli.agent.host import api_key, settings
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.direct import client_for
 from infer_cli.batch.priming import prime
 from infer_cli.batch.runner import SPARE_REQUESTS
-from infer_cli.client import Endpoint
 from infer_cli.errors import InferError
+from infer_cli.http.client import Endpoint
+from infer_cli.http.direct import client_for
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Queue
 from infer_cli.jobs.worker import Pace, Worker
 from infer_cli.naming import LEASE_SECONDS, TUNNEL_URL
 from infer_cli.reporting import Reporter
+from infer_cli.runtime.agent.host import api_key, settings
 
 
 class _Journal(Reporter):

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from infer_cli.aws import discovery
-from infer_cli.deployment import LIVE, Status
+from infer_cli.deployment.base import LIVE, Status
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 

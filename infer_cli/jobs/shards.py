@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from infer_cli.batch.outcome import Outcome
 from infer_cli.batch.rows import Row
-from infer_cli.client import Reply
+from infer_cli.http.client import Reply
 
 SHARD_SECONDS = 600
 MOST_ROWS, MOST_BYTES = 20_000, 32 << 20

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from infer_cli.batch.outcome import Outcome
 from infer_cli.batch.rows import Row
 from infer_cli.batch.runner import Finished, Runner
-from infer_cli.client import Client
+from infer_cli.http.client import Client
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.lease import Lease, Queue
 from infer_cli.reporting import Reporter

@@ -11,10 +11,10 @@ from pathlib import Path
 import psutil
 
 from infer_cli import paths
-from infer_cli.agent import probe
-from infer_cli.client import Endpoint
-from infer_cli.deployment import Deployment, State, Status, as_started, problem_reaching
+from infer_cli.deployment.base import Deployment, State, Status, as_started, problem_reaching
 from infer_cli.errors import InferError
+from infer_cli.http import probe
+from infer_cli.http.client import Endpoint
 from infer_cli.local import launches, processes
 from infer_cli.local.locks import only_one
 from infer_cli.planning.plan import Plan, Serving

@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from infer_cli import paths
-from infer_cli.agent import AgentError, probe
-from infer_cli.agent import ollama as api
+from infer_cli.config.options import fingerprint
 from infer_cli.engines import llamacpp, ollama
-from infer_cli.errors import InferError
+from infer_cli.errors import InferError, StepError
+from infer_cli.http import probe
 from infer_cli.local import native, prebuilt
 from infer_cli.local.model_file import model_file
 from infer_cli.planning import here
-from infer_cli.planning.options import fingerprint
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, size
+from infer_cli.runtime.ollama import api
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,7 +88,7 @@ def _ollama(plan: Plan, key_file: Path, reporter: Reporter) -> Launch:
                     )
                 api.create(url, plan.model, source, None)
             api.load(url, plan.model)
-        except AgentError as error:
+        except StepError as error:
             raise InferError(f"{error}", "The same command resumes a download.") from None
 
     environment = ollama.environment(

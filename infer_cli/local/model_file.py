@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from infer_cli.agent import AgentError, hub
-from infer_cli.agent.download import download
 from infer_cli.catalog.models import Original
-from infer_cli.errors import InferError
+from infer_cli.errors import InferError, StepError
+from infer_cli.hub import repos
+from infer_cli.hub.download import download
 from infer_cli.local.locks import only_one
 from infer_cli.planning import here, on_hub
 from infer_cli.planning.plan import Plan
@@ -25,9 +25,9 @@ def model_file(plan: Plan, reporter: Reporter) -> Path:
             if weights.original:
                 return _from_original(plan, weights.original, folder, reporter)
             wanted = ("gguf", weights.file or plan.serving.quant)
-            files = hub.find(plan.hub_url, repo, weights.revision, on_hub.token(repo), *wanted)[1]
+            files = repos.find(plan.hub_url, repo, weights.revision, on_hub.token(repo), *wanted)[1]
             return _fetch(plan, files, folder, reporter)[0]
-        except AgentError as error:
+        except StepError as error:
             raise InferError(
                 f"{plan.model} could not be downloaded. {error}.",
                 "The same command resumes. HF_ENDPOINT names another hub, and INFER_CLI_CACHE "
@@ -38,13 +38,13 @@ def model_file(plan: Plan, reporter: Reporter) -> Path:
 def _complete(folder: Path) -> list[Path]:
     """A file has its own name only once it is verified, so the cache works with no network."""
     for found in folder.glob("*.gguf"):
-        parts = [folder / name for name in hub.split_parts(found.name)]
+        parts = [folder / name for name in repos.split_parts(found.name)]
         if all(part.exists() for part in parts):
             return parts
     return []
 
 
-def _fetch(plan: Plan, files: list[hub.HubFile], folder: Path, reporter: Reporter) -> list[Path]:
+def _fetch(plan: Plan, files: list[repos.HubFile], folder: Path, reporter: Reporter) -> list[Path]:
     with reporter.progress(f"Downloading {plan.model}") as advance:
         found = download(
             files,
@@ -58,10 +58,10 @@ def _fetch(plan: Plan, files: list[hub.HubFile], folder: Path, reporter: Reporte
 def _from_original(plan: Plan, original: Original, folder: Path, reporter: Reporter) -> Path:
     from infer_cli.local import convert
 
-    listed = hub.list_files(plan.hub_url, original.repo, original.revision)
+    listed = repos.list_files(plan.hub_url, original.repo, original.revision)
     files = [file for file in listed if file.path in convert.FILES]
     if lacking := set(convert.FILES) - {file.path for file in files}:
-        raise AgentError(f"{original.repo} lacks {', '.join(sorted(lacking))}")
+        raise StepError(f"{original.repo} lacks {', '.join(sorted(lacking))}")
     _fetch(plan, files, folder / "original", reporter)
     reporter.note(f"Converting it to {plan.serving.quant}.")
     target = folder / f"{folder.name}.gguf"

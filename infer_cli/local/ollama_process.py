@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 
-from infer_cli.agent.adapter import Adapter
+from infer_cli.runtime.ollama.adapter import Adapter
 
 if __name__ == "__main__":
     threading.Thread(target=Adapter(*sys.argv[2:]).run, daemon=True).start()

@@ -2,11 +2,11 @@
 
 import psutil
 
-from infer_cli.client import Endpoint
+from infer_cli.deployment.restartable import DidNotStart, Started
 from infer_cli.errors import InferError
+from infer_cli.http.client import Endpoint
 from infer_cli.local.deployment import LocalDeployment
 from infer_cli.reporting import indent
-from infer_cli.restartable import DidNotStart, Started
 
 
 class LocalEngine:

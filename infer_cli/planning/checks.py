@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection
 
+from infer_cli.config.options import Options
 from infer_cli.engines import Engine, llamacpp, ollama
 from infer_cli.errors import BadInput
-from infer_cli.planning.options import Options
-from infer_cli.planning.plan import Company
+from infer_cli.planning.plan import AccountSettings
 from infer_cli.reporting import suggestion
 
 MOST_TAGS, MOST_TAG_CHARACTERS = 15, 800
@@ -116,7 +116,7 @@ def _tags(pairs: tuple[str, ...]) -> dict[str, str]:
     return tags
 
 
-def company(options: Options, vpc_is_given: bool) -> Company:
+def account_settings(options: Options, vpc_is_given: bool) -> AccountSettings:
     if bool(options.vpc_id) != bool(options.subnet_id):
         raise BadInput("--vpc-id and --subnet-id go together.", "Give both.")
     if options.private and not (options.vpc_id or vpc_is_given):
@@ -126,7 +126,7 @@ def company(options: Options, vpc_is_given: bool) -> Company:
         )
     if options.private and options.allow:
         raise BadInput("With --private no address is admitted.", "Leave --allow out: use `tunnel`.")
-    return Company(
+    return AccountSettings(
         tags=_tags(options.tag),
         vpc_id=options.vpc_id,
         subnet_ids=tuple(dict.fromkeys(options.subnet_id)),

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from infer_cli.catalog.models import models
 from infer_cli.catalog.published import published
 from infer_cli.planning import speed
-from infer_cli.planning.fit import Fit, Request, Room
+from infer_cli.planning.fit import Fit, Requirements, Room
 from infer_cli.planning.measured import Measurement, Subject, known
 
 Basis = Literal["published", "measured", "estimated"]
@@ -35,7 +35,7 @@ def _measured(value: float | None) -> Figure | None:
     return Figure(value, value, value, "measured") if value else None
 
 
-class Job(NamedTuple):
+class WorkloadEstimate(NamedTuple):
     """Tokens are means for a request, and the output's include reasoning."""
 
     requests: int
@@ -69,10 +69,10 @@ class Forecast(NamedTuple):
 def rates(
     model: str,
     setup: speed.Setup,
-    request: Request,
+    request: Requirements,
     fit: Fit,
     room: Room,
-    job: Job | None,
+    job: WorkloadEstimate | None,
     measured: Sequence[Measurement] = (),
 ) -> Rates:
     same_host = [run for run in published() if run.instance_type == setup.instance.name]
@@ -115,7 +115,7 @@ def rates(
 
 
 def forecast(
-    job: Job, each: Figure, ready: Figure, usd_per_hour: float, hosts: int
+    job: WorkloadEstimate, each: Figure, ready: Figure, usd_per_hour: float, hosts: int
 ) -> Forecast | None:
     """Every host pays for its own boot. A deadline may add hosts, or give None if none meets it."""
     if job.deadline_seconds:

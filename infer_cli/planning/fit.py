@@ -63,7 +63,7 @@ def padded(tokens: int) -> int:
     return -(-tokens // CONTEXT_STEP) * CONTEXT_STEP
 
 
-class Request(NamedTuple):
+class Requirements(NamedTuple):
     engine: Engine
     weights: Weights
     context: int | None = None

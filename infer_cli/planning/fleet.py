@@ -2,10 +2,10 @@
 
 from infer_cli.catalog.hosts import InstanceType, instance_types, offered_in
 from infer_cli.catalog.prices import Prices
+from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
 from infer_cli.planning import hardware
-from infer_cli.planning.fit import Request
-from infer_cli.planning.options import Options
+from infer_cli.planning.fit import Requirements
 from infer_cli.planning.plan import Fleet
 
 STACK = "SpotFleetStack"
@@ -31,7 +31,7 @@ def size(options: Options) -> int:
     return max(USUAL_HOSTS, options.on_demand or 0) if mixed else 1
 
 
-def _named(options: Options, request: Request) -> list[InstanceType]:
+def _named(options: Options, request: Requirements) -> list[InstanceType]:
     named = [instance_types()[name] for name in options.instance_types]
     if len(named) > MOST_TYPES:
         raise BadInput(f"A fleet may have {MOST_TYPES} instance types.", "Give fewer.")
@@ -51,7 +51,7 @@ def _named(options: Options, request: Request) -> list[InstanceType]:
 
 
 def members(
-    options: Options, first: InstanceType, request: Request, prices: Prices, region: str | None
+    options: Options, first: InstanceType, request: Requirements, prices: Prices, region: str | None
 ) -> list[InstanceType]:
     """Unless the user names them: those much like `first` that hold the model as it does."""
     if not options.is_fleet or options.instance_types:

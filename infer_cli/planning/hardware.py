@@ -3,11 +3,11 @@
 from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import snapshot
+from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES, llamacpp, vllm
 from infer_cli.errors import BadInput
 from infer_cli.planning import fit
 from infer_cli.planning.checks import check_choice
-from infer_cli.planning.options import Options
 
 WEBUI_GIB = 2
 
@@ -35,13 +35,15 @@ def host_and_engine(options: Options, model: Model) -> tuple[str, str]:
     return host, engine
 
 
-def room_on(instance: InstanceType, request: fit.Request, options: Options) -> fit.Room:
+def room_on(instance: InstanceType, request: fit.Requirements, options: Options) -> fit.Room:
     return fit.room_on(
         instance, request.weights, options.reserve_memory + WEBUI_GIB * options.webui
     )
 
 
-def instance_for(options: Options, model: Model, host: str, request: fit.Request) -> InstanceType:
+def instance_for(
+    options: Options, model: Model, host: str, request: fit.Requirements
+) -> InstanceType:
     """A long context never moves the default to a dearer host: it is refused, with the choices."""
     if options.instance_types:
         return instance_types()[options.instance_types[0]]
@@ -51,7 +53,7 @@ def instance_for(options: Options, model: Model, host: str, request: fit.Request
     return next((i for i in ladder if plain.best_in(room_on(i, plain, options))), ladder[-1])
 
 
-def cheapest_that_fits(options: Options, request: fit.Request) -> InstanceType | None:
+def cheapest_that_fits(options: Options, request: fit.Requirements) -> InstanceType | None:
     roomy = [
         instance
         for instance in instance_types().values()

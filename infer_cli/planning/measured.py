@@ -29,7 +29,7 @@ class Measurement(NamedTuple):
     timestamp: int
 
 
-class Known(NamedTuple):
+class MeasuredRates(NamedTuple):
     alone: float | None = None
     prompts: float | None = None
     full_load: float | None = None
@@ -44,7 +44,7 @@ def _newest(
 
 def known(
     runs: Sequence[Measurement], subject: Subject, at_once: int, job: tuple[float, float] | None
-) -> Known:
+) -> MeasuredRates:
     """`job` is its input and output tokens."""
     runs = [run for run in runs if run.subject == subject]
     single = [run for run in runs if run.concurrency == 1]
@@ -64,4 +64,4 @@ def known(
         return run.requests_per_minute if near else None
 
     alone = _newest(single, lambda run: run.generation_tokens_per_second)
-    return Known(alone, prompts, _newest(loaded, generating), _newest(loaded, like_the_job))
+    return MeasuredRates(alone, prompts, _newest(loaded, generating), _newest(loaded, like_the_job))

@@ -4,10 +4,10 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from infer_cli.agent.hub import SPLIT_SUFFIX, split_parts
 from infer_cli.catalog.models import Model, Weights
 from infer_cli.errors import BadInput
-from infer_cli.planning.repository import Entry, Repository, describe
+from infer_cli.hub.repos import SPLIT_SUFFIX, split_parts
+from infer_cli.planning.repository import FileInfo, Repository, describe
 
 
 def _files(path: Path) -> dict[str, Path]:
@@ -36,6 +36,6 @@ def model_at(path: Path, quant: str | None) -> Model:
         changed = max(files[part].stat().st_mtime_ns for part in split_parts(first))
         return replace(weights, path=str(files[first]), identity=f"{weights.size_bytes}:{changed}")
 
-    entries = {key: Entry(file.stat().st_size, "") for key, file in files.items()}
+    entries = {key: FileInfo(file.stat().st_size, "") for key, file in files.items()}
     repository = Repository(name, entries, lambda key: files[key].open("rb"), place, path.is_dir())
     return describe(repository, quant)

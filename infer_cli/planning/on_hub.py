@@ -11,11 +11,11 @@ from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote
 
-from infer_cli.agent import AgentError, hub
 from infer_cli.catalog.gguf_header import Stream
 from infer_cli.catalog.models import Model, Weights, models
-from infer_cli.errors import BadInput, InferError
-from infer_cli.planning.repository import Entry, Repository, describe
+from infer_cli.errors import BadInput, InferError, StepError
+from infer_cli.hub import repos
+from infer_cli.planning.repository import FileInfo, Repository, describe
 from infer_cli.reporting import suggestion
 
 FIRST_BYTES, MOST_BYTES = 2**16, 2**21
@@ -36,8 +36,8 @@ def token(repo: str) -> str:
     with contextlib.suppress(OSError, ValueError):
         found = found or (home / "token").read_text(encoding="utf-8")
     try:
-        return hub.checked_token(found) if found.strip() else ""
-    except AgentError:
+        return repos.checked_token(found) if found.strip() else ""
+    except StepError:
         raise BadInput("HF_TOKEN has characters that no token has.", "Copy it again.") from None
 
 
@@ -46,12 +46,12 @@ def _similar(url: str, repo: str) -> str:
     known = {weights.repo for weights in catalog if weights.repo}
     with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
         search = f"{url}/api/models?search={quote(repo.partition('/')[2])}&limit=20"
-        with hub.open_url(search, "") as reply:
+        with repos.open_url(search, "") as reply:
             known |= {str(found["id"]) for found in json.load(reply)}
     return suggestion(repo, known - {repo}, cutoff=0.8)
 
 
-def explained(error: AgentError, url: str, repo: str, has_token: bool) -> InferError:
+def explained(error: StepError, url: str, repo: str, has_token: bool) -> InferError:
     refusal = error.__cause__
     if not isinstance(refusal, HTTPError) or refusal.code not in (401, 403, 404):
         if str(error).startswith("Could not fetch"):
@@ -77,18 +77,18 @@ def explained(error: AgentError, url: str, repo: str, has_token: bool) -> InferE
     )
 
 
-def first_bytes(file: hub.HubFile, start: int, count: int) -> bytes:
+def first_bytes(file: repos.HubFile, start: int, count: int) -> bytes:
     def attempt() -> bytes:
         asked = f"bytes={start}-{start + count - 1}"
-        with hub.open_url(file.url, file.token, Range=asked) as reply:
+        with repos.open_url(file.url, file.token, Range=asked) as reply:
             reply.read(0 if reply.status == 206 else start)  # a server may ignore the range
             return bytes(reply.read(count))
 
-    return hub.retrying(file.url, attempt)
+    return repos.retrying(file.url, attempt)
 
 
 class _Ranges(io.RawIOBase):
-    def __init__(self, file: hub.HubFile) -> None:
+    def __init__(self, file: repos.HubFile) -> None:
         self.file, self.position, self.held = file, 0, io.BytesIO()
 
     def readable(self) -> bool:
@@ -106,13 +106,13 @@ class _Ranges(io.RawIOBase):
 
 @cache
 def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key: str) -> Model:
-    about = hub.get_json(f"{url}/api/models/{repo}/revision/{quote(revision, safe='')}", key)[0]
+    about = repos.get_json(f"{url}/api/models/{repo}/revision/{quote(revision, safe='')}", key)[0]
     commit, guarded = about["sha"], bool(about.get("gated") or about.get("private"))
-    files = {file.path: file for file in hub.list_files(url, repo, commit, key)}
+    files = {file.path: file for file in repos.list_files(url, repo, commit, key)}
     if path:
         if path not in files:
             raise BadInput(f"{repo} has no file {path}.{suggestion(path, files)}")
-        files = {part: files[part] for part in hub.split_parts(path) if part in files}
+        files = {part: files[part] for part in repos.split_parts(path) if part in files}
 
     def place(weights: Weights, first: str) -> Weights:
         file = first if weights.form == "gguf" else None
@@ -121,7 +121,7 @@ def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key
     def opener(name: str) -> contextlib.AbstractContextManager[Stream]:
         return io.BufferedReader(_Ranges(files[name]))
 
-    entries = {name: Entry(file.size, file.digest) for name, file in files.items()}
+    entries = {name: FileInfo(file.size, file.digest) for name, file in files.items()}
     return describe(Repository(repo, entries, opener, place), quant)
 
 
@@ -129,7 +129,7 @@ def model_at(url: str, repo: str, path: str, revision: str, quant: str | None) -
     key = token(repo)
     try:
         return _model(url, repo, path, revision, quant, key)
-    except AgentError as error:
+    except StepError as error:
         raise explained(error, url, repo, bool(key)) from None
     except (KeyError, TypeError, AttributeError):
         raise BadInput(f"{url} did not answer as a model hub does.", "Check HF_ENDPOINT.") from None

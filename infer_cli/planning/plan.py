@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from infer_cli.catalog.models import Weights
 from infer_cli.errors import BadInput
-from infer_cli.planning.spending import Terms
+from infer_cli.planning.spending import SpendLimits
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Disk:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Company:
+class AccountSettings:
     """What an account's own rules ask for."""
 
     tags: Mapping[str, str]
@@ -73,14 +73,22 @@ class Hosting:
     memory_limit_gib: int | None
     disk: Disk
     boot_timeout_seconds: int
-    terms: Terms
+    limits: SpendLimits
     fleet: Fleet | None
     cache_weights: bool
     job: str | None
     allow: tuple[str, ...]
-    company: Company
+    account: AccountSettings
     price_basis: str
     metadata_url: str
+    region: str | None
+    """None for a stack that could be deployed anywhere."""
+    preset: str
+    """The name of the preset stack that holds it."""
+    zone_ids: tuple[str, ...] = ()
+    """The zones in which the preflight found the instance types on offer."""
+    commit: str | None = None
+    """The hub's commit that the preflight confirmed."""
 
     @property
     def instance_types(self) -> tuple[str, ...]:
@@ -89,7 +97,7 @@ class Hosting:
     @property
     def has_address(self) -> bool:
         """An Elastic IP. A fleet's hosts keep the addresses that they are launched with."""
-        return not (self.company.private or self.fleet)
+        return not (self.account.private or self.fleet)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,9 +139,9 @@ class Plan:
     @property
     def usd_per_hour(self) -> float:
         """Everything billed by the hour."""
-        return self.hosting.terms.usd_per_hour if self.hosting else 0.0
+        return self.hosting.limits.usd_per_hour if self.hosting else 0.0
 
     @property
     def stop_after_seconds(self) -> int | None:
         """The lifetime, or less if the budget runs out first."""
-        return self.hosting.terms.stop_after_seconds if self.hosting else None
+        return self.hosting.limits.stop_after_seconds if self.hosting else None

@@ -7,15 +7,15 @@ from dataclasses import replace
 from infer_cli.catalog.hosts import HOST_KINDS, InstanceType
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import Prices, snapshot
-from infer_cli.engines import ENGINES, llamacpp, ollama, tuning
-from infer_cli.errors import BadInput
-from infer_cli.planning import checks, fit, fleet, hardware, here, ranking, sizing, spending
-from infer_cli.planning.options import (
+from infer_cli.config.options import (
     Options,
     check_name,
     fingerprints,
     parse_network,
 )
+from infer_cli.engines import ENGINES, llamacpp, ollama, tuning
+from infer_cli.errors import BadInput
+from infer_cli.planning import checks, fit, fleet, hardware, here, ranking, sizing, spending
 from infer_cli.planning.plan import Hosting, Plan, Serving
 from infer_cli.planning.weights import (
     Choice,
@@ -91,11 +91,10 @@ def plan_on_aws(
         ample_gib=min(hardware.room_on(i, request, options).ample_gib for i in types)
     )
     hosting = _hosting(options, request, types, room, prices, region, vpc_is_given)
-    name = fleet.STACK if hosting.fleet else HOST_KINDS[host].stacks[engine]
-    return _plan(options, name, choice, request, room, hosting)
+    return _plan(options, hosting.preset, choice, request, room, hosting)
 
 
-def _check_source(options: Options, request: fit.Request) -> None:
+def _check_source(options: Options, request: fit.Requirements) -> None:
     weights = request.weights
     if weights.embeds:
         raise BadInput(
@@ -122,7 +121,7 @@ def _check_source(options: Options, request: fit.Request) -> None:
         )
 
 
-def _request(options: Options, model: Model, engine: str) -> tuple[Choice, fit.Request]:
+def _request(options: Options, model: Model, engine: str) -> tuple[Choice, fit.Requirements]:
     checks.check_choice("build", options.build, BUILDS)
     if options.build and engine != llamacpp.NAME:
         raise BadInput(f"--build is for llama.cpp, not {engine}.", "Leave it out.")
@@ -142,7 +141,7 @@ def _request(options: Options, model: Model, engine: str) -> tuple[Choice, fit.R
     return choice, ranking.request_for(options, engine, choice._replace(weights=weights), None)
 
 
-def _fit(options: Options, choice: Choice, request: fit.Request, room: fit.Room) -> fit.Fit:
+def _fit(options: Options, choice: Choice, request: fit.Requirements, room: fit.Room) -> fit.Fit:
     if fitted := request.best_in(room):
         return fitted
     reason, context = request.refusal(room)
@@ -159,7 +158,7 @@ def _plan(
     options: Options,
     default_name: str,
     choice: Choice,
-    request: fit.Request,
+    request: fit.Requirements,
     room: fit.Room,
     hosting: Hosting | None,
 ) -> Plan:
@@ -191,7 +190,7 @@ def _plan(
 
 def _hosting(
     options: Options,
-    request: fit.Request,
+    request: fit.Requirements,
     types: list[InstanceType],
     room: fit.Room,
     prices: Prices,
@@ -216,12 +215,14 @@ def _hosting(
         memory_limit_gib=math.ceil(room.usable_gib) if options.reserve_memory else None,
         disk=disk,
         boot_timeout_seconds=sizing.boot_timeout_seconds(size, instance, containers),
-        terms=spending.terms_for(options, *billed, boot),
+        limits=spending.limits_for(options, *billed, boot),
         fleet=mixed,
         cache_weights=options.cache_weights,
         job=options.job_name,
         allow=tuple(sorted({parse_network(network) for network in options.allow})),
-        company=checks.company(options, vpc_is_given),
+        account=checks.account_settings(options, vpc_is_given),
         price_basis=prices.describe(),
         metadata_url=os.environ.get("INFER_CLI_HOST_METADATA_URL") or "http://169.254.169.254",
+        region=region,
+        preset=fleet.STACK if mixed else HOST_KINDS[instance.host].stacks[request.engine.NAME],
     )

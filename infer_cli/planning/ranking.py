@@ -7,23 +7,23 @@ from typing import NamedTuple
 from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types, offered_in
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import Prices
+from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES, tuning
 from infer_cli.errors import BadInput
 from infer_cli.planning import checks, figures, hardware, sizing
-from infer_cli.planning.figures import Figure, Forecast, Job, Rates
-from infer_cli.planning.fit import Fit, Request
+from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
+from infer_cli.planning.fit import Fit, Requirements
 from infer_cli.planning.measured import Measurement
-from infer_cli.planning.options import Options
 from infer_cli.planning.quants import bits_of
 from infer_cli.planning.speed import Setup
 from infer_cli.planning.weights import Choice, answers_id, choose, find_model, quant_asked
 from infer_cli.reporting import duration
 
-JobFor = Callable[[str], Job | None]
+JobFor = Callable[[str], WorkloadEstimate | None]
 """The job that is left for the weights with this id: a journal may hold some of their answers."""
 
 
-class Option(NamedTuple):
+class Candidate(NamedTuple):
     instance: InstanceType
     engine: str
     choice: Choice
@@ -67,7 +67,7 @@ class Rejected(NamedTuple):
 
 class Ranking(NamedTuple):
     model: Model
-    options: list[Option]
+    options: list[Candidate]
     rejected: list[Rejected]
     spot: bool
     """Whether costs are at Spot prices."""
@@ -105,12 +105,14 @@ def choices(model: Model, engine: str, quant: str | None) -> Iterator[Choice | R
             yield Refused(name, "quality", f"{name} has under four bits: ask for it with --quant.")
 
 
-def request_for(options: Options, engine: str, choice: Choice, job: Job | None) -> Request:
+def request_for(
+    options: Options, engine: str, choice: Choice, job: WorkloadEstimate | None
+) -> Requirements:
     slots = options.parallel
     if slots is None and (tuned := tuning.parse(options.tuned).get("parallel")):
         slots = int(tuned)
     asked = (options.context, slots, options.engine_arg, job.context if job else 0)
-    request = Request(ENGINES[engine], choice.weights, *asked)
+    request = Requirements(ENGINES[engine], choice.weights, *asked)
     request.check()
     return request
 
@@ -124,12 +126,12 @@ def _option(
     options: Options,
     instance: InstanceType,
     choice: Choice,
-    request: Request,
-    job: Job | None,
+    request: Requirements,
+    job: WorkloadEstimate | None,
     prices: Prices,
     spot: bool,
     measured: Sequence[Measurement],
-) -> Option:
+) -> Candidate:
     try:
         hardware.check_reserve(options, instance)
     except BadInput as error:
@@ -152,7 +154,7 @@ def _option(
         if forecast is None:
             late = f"It takes about {duration(round(ready.value, -1))} to be ready"
             raise Refused(choice.quant, "deadline", f"{late}, and would miss the deadline.")
-    return Option(instance, engine, choice, fit, extras, hourly, rates, ready, forecast)
+    return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast)
 
 
 def rank(

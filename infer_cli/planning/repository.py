@@ -7,13 +7,13 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from infer_cli.agent.hub import SPLIT_SUFFIX, split_parts
 from infer_cli.catalog import data, gguf_header, transformers_config
 from infer_cli.catalog.gguf_header import Header, Stream
 from infer_cli.catalog.models import Model, Weights
+from infer_cli.config.options import fingerprint
 from infer_cli.engines import llamacpp, ollama, vllm
 from infer_cli.errors import BadInput
-from infer_cli.planning.options import fingerprint
+from infer_cli.hub.repos import SPLIT_SUFFIX, split_parts
 from infer_cli.planning.quants import bits_of, same_quant
 
 _LABEL = re.compile(r"(?i)[-._/]((?:UD-)?(?:[IT]?Q\d|MXFP4|NVFP4)\w*|B?F16|FP16|F32)(?=[-.])")
@@ -24,7 +24,7 @@ _MAX_JSON = 2**25
 _REPLACEMENT = "Q4_0 is repacked for the CPU as it loads, and Q4_K_M works everywhere"
 
 
-class Entry(NamedTuple):
+class FileInfo(NamedTuple):
     size: int
     mark: str
     """Changes with the contents."""
@@ -32,7 +32,7 @@ class Entry(NamedTuple):
 
 class Repository(NamedTuple):
     name: str
-    files: Mapping[str, Entry]
+    files: Mapping[str, FileInfo]
     open: Callable[[str], AbstractContextManager[Stream]]
     place: Callable[[Weights, str], Weights]
     """Says in the weights, given their first file, where they come from."""

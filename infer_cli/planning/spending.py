@@ -4,11 +4,11 @@ import math
 import re
 from typing import NamedTuple
 
-from infer_cli.agent.limits import LEAD_SECONDS
 from infer_cli.catalog.prices import Prices
+from infer_cli.config.options import Options, parse_lifetime
 from infer_cli.errors import BadInput
-from infer_cli.planning.options import Options, parse_lifetime
 from infer_cli.reporting import duration
+from infer_cli.runtime.limits import LEAD_SECONDS
 
 SHORTEST_IDLE_SECONDS = 60
 JOB_RENEWAL_SECONDS = 30 * 60
@@ -17,8 +17,8 @@ UNKNOWN_REGION_MARKUP = 1.75
 _SAME_PRICES = ("us-east-1", "us-east-2", "us-west-2")
 
 
-class Terms(NamedTuple):
-    """As agent/limits.py reads them. Deployment records store these fields."""
+class SpendLimits(NamedTuple):
+    """As runtime/limits.py reads them. Deployment records store these fields."""
 
     lifetime: int | None
     idle: int | None
@@ -83,16 +83,16 @@ def markup(prices: Prices, region: str | None) -> float:
     return 1 if same else UNKNOWN_REGION_MARKUP
 
 
-def terms_for(
+def limits_for(
     options: Options,
     usd_per_host: float,
     usd_fixed: float,
     hosts: int,
     markup: float,
     boot_seconds: int,
-) -> Terms:
+) -> SpendLimits:
     limits = parse_lifetime(options.ttl), parse_idle(options.idle), parse_budget(options.budget)
-    terms = Terms(
+    terms = SpendLimits(
         *limits,
         round(usd_per_host, 4),
         usd_fixed,

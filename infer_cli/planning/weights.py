@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.catalog.models import Model, Weights, models
+from infer_cli.config.options import Options, fingerprint
 from infer_cli.engines import llamacpp, ollama
 from infer_cli.errors import BadInput
-from infer_cli.planning.options import Options, fingerprint
 from infer_cli.planning.quants import same_quant
 from infer_cli.reporting import suggestion
 

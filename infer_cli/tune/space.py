@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
+from infer_cli.deployment.restartable import Started
 from infer_cli.engines import tuning
-from infer_cli.restartable import Started
 
 MOST_SLOTS = 64
 _SIZES = {"ubatch-size": (64, 128, 256, 512, 1024, 2048), "batch-size": (512, 2048, 8192)}

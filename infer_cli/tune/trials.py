@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
 from infer_cli.bench.load import Load
-from infer_cli.bench.prompts import Shape
-from infer_cli.client import Client
+from infer_cli.bench.prompts import RequestShape
+from infer_cli.deployment.restartable import DidNotStart, Restartable, Started
 from infer_cli.engines import tuning
 from infer_cli.engines.tuning import Settings
 from infer_cli.errors import InferError
+from infer_cli.http.client import Client
 from infer_cli.reporting import Reporter
-from infer_cli.restartable import DidNotStart, Restartable, Started
 from infer_cli.tune.search import OutOfTime
 
 REQUESTS_ALONE, REQUESTS_PER_SLOT = 4, 2
@@ -44,13 +44,13 @@ class Trials:
             self.use(self._first.settings)
             raise
 
-    def _timed(self, shape: Shape, callers: int, until: float) -> float:
+    def _timed(self, shape: RequestShape, callers: int, until: float) -> float:
         count = max(REQUESTS_ALONE, REQUESTS_PER_SLOT * callers)
         self._disturbed = True
         with closing(Client(self._engine.endpoint())) as client:
             load = Load([client])
             if shape.shared_tokens:  # a long batch reads its instruction only once for each slot
-                warm = Shape(shape.shared_tokens, 2, shape.shared_tokens)
+                warm = RequestShape(shape.shared_tokens, 2, shape.shared_tokens)
                 load.run(warm, callers, callers, until=until)
             samples, seconds = load.run(shape, count, callers, ragged=True, until=until)
         if len(samples) < count:
@@ -61,7 +61,7 @@ class Trials:
         return count / seconds * 60
 
     def speed(
-        self, settings: Settings, shape: Shape, alone: bool, deadline: float = math.inf
+        self, settings: Settings, shape: RequestShape, alone: bool, deadline: float = math.inf
     ) -> float | None:
         """Requests a minute. Time for the last restart is kept back from the deadline."""
         if time.monotonic() + 2 * self._restart_seconds >= deadline:

@@ -5,7 +5,7 @@ import pytest
 
 from infer_cli.batch import runner
 from infer_cli.batch.job import prepared
-from infer_cli.batch.spec import Job
+from infer_cli.batch.spec import BatchSpec
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
 
@@ -53,7 +53,7 @@ class Notes(Reporter):
 
 def rows_of(source, prompt="{{ text }}", notes=None, **more):
     """What a batch would send, without a server."""
-    job = Job(input=source, output="out.csv", prompt=prompt, **more)
+    job = BatchSpec(input=source, output="out.csv", prompt=prompt, **more)
     with prepared(job, notes or Reporter()) as work:
         work.claim()
         return [row for _, row in work.journal.unfinished(False)]

@@ -9,8 +9,8 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from infer_cli.batch.direct import DirectClient, client_for
-from infer_cli.client import CHAT, Endpoint, NoReply
+from infer_cli.http.client import CHAT, Endpoint, NoReply
+from infer_cli.http.direct import DirectClient, client_for
 from tests.rig.llm import stream
 from tests.rig.serving import until
 

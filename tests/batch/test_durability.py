@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from infer_cli.api import targets
 from infer_cli.batch import runner
-from infer_cli.cli import batch_targets
 from tests.rig.command import PROGRAM, Running
 from tests.rig.llm import stream
 from tests.rig.serving import until
@@ -136,7 +136,7 @@ def test_retry_after_is_honoured(batch, llm, monkeypatch, status):
 
 
 def test_a_server_that_lists_models_and_answers_nothing_stops_the_run(batch, llm, monkeypatch):
-    monkeypatch.setattr(batch_targets, "URL_PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(targets, "URL_PATIENCE_SECONDS", 0.02)
     monkeypatch.setattr(runner, "SUSPECT_AFTER", 2)
     llm.reply = lambda web, text: web.send(500, {"error": "broken"})
     batch.write(*ROWS[:5])

@@ -5,11 +5,11 @@ from pathlib import Path
 import pytest
 
 from infer_cli import InferError
+from infer_cli.api import keep_alive
 from infer_cli.batch import pool
 from infer_cli.batch.rows import Row
 from infer_cli.batch.runner import Runner
-from infer_cli.cli import batch_minder
-from infer_cli.client import CHAT, Endpoint
+from infer_cli.http.client import CHAT, Endpoint
 from infer_cli.reporting import Reporter
 from tests.rig.llm import Llm, stream
 from tests.rig.serving import until
@@ -69,11 +69,11 @@ class Held:
 
 
 def test_only_a_batch_that_moves_extends_its_lifetime_and_the_cap_stops_it(monkeypatch):
-    monkeypatch.setattr(batch_minder, "LOOK_EVERY_SECONDS", 0.01)
-    with closing(batch_minder.Minder(held := Held(), Reporter())) as minder:
+    monkeypatch.setattr(keep_alive, "LOOK_EVERY_SECONDS", 0.01)
+    with closing(keep_alive.KeepAlive(held := Held(), Reporter())) as minder:
         minder.check(1)
         assert held.asked[0] == 600
-        monkeypatch.setattr(batch_minder, "STALLED_SECONDS", 0)
+        monkeypatch.setattr(keep_alive, "STALLED_SECONDS", 0)
         until(lambda: held.asked[-1] == 0)
         held.capped_at, seen = time.time() + 10, len(held.asked)
         until(lambda: len(held.asked) > seen + 1)

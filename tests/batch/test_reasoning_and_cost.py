@@ -4,18 +4,19 @@ from pathlib import Path
 import pytest
 from openai.types.chat import ChatCompletion
 
+from infer_cli.api import targets
+from infer_cli.api.registry import Registry
 from infer_cli.batch.job import prepared
 from infer_cli.batch.outcome import answer_of, judge, with_reasoning_apart
-from infer_cli.batch.spec import Job
+from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.workload import Sample, Workload, workload_of
-from infer_cli.cli import batch_engines, batch_targets
+from infer_cli.cli import batch_engines
 from infer_cli.cli.console import Console
-from infer_cli.client import Endpoint, Reply
-from infer_cli.deployment import Status
+from infer_cli.deployment.base import Status
 from infer_cli.errors import BadInput
+from infer_cli.http.client import Endpoint, Reply
 from infer_cli.planning.plan import Serving
-from infer_cli.registry import Registry
 from infer_cli.reporting import Reporter
 from tests.batch.conftest import refusal
 from tests.batch.test_input import request
@@ -149,8 +150,8 @@ def test_boot_is_part_of_the_cost_of_a_host_that_the_batch_started(llm, monkeypa
             return Hosted(llm)
 
     clock = type("Clock", (), {"monotonic": iter([100, 700]).__next__})
-    monkeypatch.setattr(batch_targets, "time", clock)
-    price = batch_targets.ModelTarget(Starter(), "out.csv", False, False).connect().price
+    monkeypatch.setattr(targets, "time", clock)
+    price = targets.ModelTarget(Starter(), "out.csv", False, False).connect().price
     assert price == Price(3600, boot_seconds=600)
     tally = Tally(sent=500, seconds=400, price=price)
     assert (tally.usd, tally.usd_per_1000_rows) == (1000, 2000)
@@ -166,7 +167,7 @@ def test_a_workload_uses_the_trial_and_changes_no_file(batch):
     def workload(model_id):
         before = {path: path.read_bytes() for path in Path().rglob("*")}
         with prepared(
-            Job(input="in.csv", output="out.csv", prompt="{{ text }}"), Reporter()
+            BatchSpec(input="in.csv", output="out.csv", prompt="{{ text }}"), Reporter()
         ) as work:
             found = [work.workload(model_id), work.workload(model_id)]
         assert {path: path.read_bytes() for path in Path().rglob("*")} == before

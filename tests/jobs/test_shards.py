@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from infer_cli.batch.outcome import Outcome
 from infer_cli.batch.rows import Row
-from infer_cli.client import CHAT, Reply
+from infer_cli.config.options import check_name
+from infer_cli.http.client import CHAT, Reply
 from infer_cli.jobs import progress, shards, worker
 from infer_cli.jobs.shards import Entry, Sizing
-from infer_cli.planning.options import check_name
 
 ROW = Row(None, CHAT, {}, [], [])
 

@@ -7,8 +7,8 @@ import pytest
 
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.direct import DirectClient
-from infer_cli.client import Endpoint
+from infer_cli.http.client import Endpoint
+from infer_cli.http.direct import DirectClient
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Queue
 from infer_cli.jobs.worker import Pace, Worker

@@ -1,7 +1,7 @@
 import pytest
 
 from infer_cli import BadInput, Options, make_plan
-from infer_cli.guard import Host, decide, on_demand_needed
+from infer_cli.runtime.guard import HostState, decide, on_demand_needed
 from tests.test_guard import NONE, booting, dead, ready
 
 CERTIFICATE = "arn:aws:acm:us-east-1:123456789012:certificate/1"
@@ -26,7 +26,7 @@ CERTIFICATE = "arn:aws:acm:us-east-1:123456789012:certificate/1"
 def test_fleets(options, types, on_demand, hosts):
     plan = make_plan(Options(**options))
     assert (plan.name, plan.aws.instance_types) == ("SpotFleetStack", tuple(types.split()))
-    assert (plan.aws.fleet.on_demand_hosts(hosts), plan.aws.terms.hosts) == (on_demand, hosts)
+    assert (plan.aws.fleet.on_demand_hosts(hosts), plan.aws.limits.hosts) == (on_demand, hosts)
 
 
 def test_the_smallest_type_sets_the_fit_and_the_dearest_the_budget():
@@ -92,7 +92,10 @@ def test_hosts_that_are_reclaimed_or_sent_away_while_booting_have_not_failed():
 
 def test_a_job_lives_half_an_hour_past_its_last_progress():
     terms = NONE | {"lifetime": 1000, "renewal": 1800}
-    hosts = [Host("i-1", 1, True, True, active=5000), Host("i-2", 6000, True, False, active=9000)]
+    hosts = [
+        HostState("i-1", 1, True, True, active=5000),
+        HostState("i-2", 6000, True, False, active=9000),
+    ]
     assert [bool(decide(0, t, terms, 2, hosts, {}).state["stopped"]) for t in (6700, 6710)] == [
         False,
         True,

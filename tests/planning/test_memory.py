@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli.catalog import data
-from infer_cli.client import COMPLETIONS, Client
+from infer_cli.http.client import COMPLETIONS, Client
 from infer_cli.local import deployment
 from tests.test_local import link_into_cache
 

@@ -10,9 +10,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan
-from infer_cli.agent import hub as client
 from infer_cli.catalog import gguf_header, transformers_config
-from infer_cli.catalog.models import Shape
+from infer_cli.catalog.models import ModelShape
+from infer_cli.hub import repos as client
 from infer_cli.planning import on_hub
 from tests.rig import ggufs
 from tests.rig.hub import COMMIT, Hub
@@ -173,7 +173,7 @@ def test_safetensors_are_planned_from_their_config(serve):
     serve(safetensors())
     plan = make_plan(Options(model=REPO, instance_type="g6e.48xlarge"))
     assert (plan.serving.engine, plan.serving.quant, plan.aws.gpus) == ("vllm", "BF16", 4)
-    assert (plan.weights.size_bytes, plan.weights.shape) == (1000, Shape(2, 4, 64, 4096))
+    assert (plan.weights.size_bytes, plan.weights.shape) == (1000, ModelShape(2, 4, 64, 4096))
     assert plan.weights.reasoning == "deepseek_r1"
 
 
@@ -201,7 +201,7 @@ def test_a_file_is_planned_from_its_header_whatever_its_name(cli):
     path = Path("my model, v2-Q4_0.gguf")
     path.write_bytes(ggufs.made(attention__head_count_kv=[2, 4]))
     plan = make_plan(Options(model=str(path), local=True))
-    assert plan.weights.shape == Shape(layers=2, kv_heads=4, head_size=64, max_context=4096)
+    assert plan.weights.shape == ModelShape(layers=2, kv_heads=4, head_size=64, max_context=4096)
     assert (plan.model, plan.serving.quant) == ("my-model-v2-Q4_0", "Q8_0")
     assert (
         plan.serving.weights_id == f"{plan.model}:{path.stat().st_size}:{path.stat().st_mtime_ns}"

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.catalog.hosts import instance_types, zones_by_region
 from infer_cli.catalog.models import models
+from infer_cli.config.options import parse_lifetime
 from infer_cli.planning import fit
-from infer_cli.planning.options import parse_lifetime
 
 
 def test_the_default_is_the_70b_on_graviton():

@@ -91,7 +91,7 @@ def test_what_is_ranked_is_what_up_would_start(plan):
 )
 def test_the_70bs_cache(engine, words, tokens, gib):
     weights = next(iter(models()["r1-distill-70b"].engines[engine].values()))
-    assert fit.Request(ENGINES[engine], weights, arguments=words).cached_gib(tokens) == gib
+    assert fit.Requirements(ENGINES[engine], weights, arguments=words).cached_gib(tokens) == gib
 
 
 @pytest.mark.parametrize(("engine", "more"), [("llama.cpp", 7.5), ("ollama", 7.5), ("vllm", 0)])
@@ -118,7 +118,7 @@ def test_each_of_four_requests_gets_the_whole_context():
 
 
 def test_weights_must_fit_the_disk():
-    request = fit.Request(llamacpp, make_plan(Options()).weights)
+    request = fit.Requirements(llamacpp, make_plan(Options()).weights)
     room = fit.Room("it", usable_gib=500, disk_gb=30)
     assert request.best_in(room) is None
     assert request.refusal(room) == ("needs 40.1 GB of disk, and it has 30.0 GB", None)

@@ -59,7 +59,7 @@ def test_epyc_with_ssh_logs_a_tunnel_and_a_watchdog(cloud, hosts, hub):
 
     config = host.root / "etc/infer/config.json"
     config.write_text(json.dumps({**json.loads(config.read_text()), "stall_seconds": 5}))
-    host.process_with("watch.run").kill()
+    host.process_with("watchdog.run").kill()
     engine.suspend()
     until(lambda: "made no progress" in infer("logs").out)
     until(lambda: infer("status", "--json").json["state"] == "ready")

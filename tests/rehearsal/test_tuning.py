@@ -5,12 +5,12 @@ from contextlib import closing
 
 import pytest
 
-from infer_cli import remembered
+from infer_cli.api.registry import Registry
 from infer_cli.aws.restarts import HostEngine
+from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.planning import results_store
 from infer_cli.planning.measured import Subject
-from infer_cli.registry import Registry
 from infer_cli.reporting import Reporter
-from infer_cli.restartable import DidNotStart
 from tests.rig.command import infer
 from tests.rig.serving import until
 
@@ -24,7 +24,7 @@ def status():
 
 
 def test_a_host_is_measured_and_tuned_and_its_replacement_keeps_the_settings(cloud, hosts):
-    remembered.keep_settings(SUBJECT, {"parallel": "2", "ubatch-size": "256"}, Reporter())
+    results_store.keep_settings(SUBJECT, {"parallel": "2", "ubatch-size": "256"}, Reporter())
     asked = ("--model", SUBJECT.model, "--quant", SUBJECT.quant, "--context", 512)
     first = infer("up", *asked, "--engine", "llama.cpp", "--yes", "--json").json
     assert (first["parallel"], first["engine_command"][-2:]) == (2, ["--ubatch-size", "256"])
@@ -34,7 +34,7 @@ def test_a_host_is_measured_and_tuned_and_its_replacement_keeps_the_settings(clo
     assert {(run["purchase"], run["usd_per_hour"]) for run in runs} == {
         ("on-demand", first["usd_per_hour"])
     }
-    assert {run.subject for run in remembered.measurements(Reporter())} == {SUBJECT}
+    assert {run.subject for run in results_store.measurements(Reporter())} == {SUBJECT}
 
     tuned = infer("tune", *SMALL, "--time-limit", "30s").json
     assert tuned["trials"][0]["tuned"] == "ubatch-size=256"
@@ -58,6 +58,6 @@ def test_a_host_is_measured_and_tuned_and_its_replacement_keeps_the_settings(clo
     facts = cloud.aws.ssm.get_parameter(Name=f"/infer-cli/{first['name']}/facts")["Parameter"]
     assert json.loads(facts["Value"])["tuned"] == {SUBJECT.instance_type: ""}
     assert status()["engine_command"] == first["engine_command"][:-2]
-    assert remembered.settings_for(SUBJECT, Reporter()) == {}
+    assert results_store.settings_for(SUBJECT, Reporter()) == {}
     infer("down")
     assert cloud.everything() == []

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 
-from infer_cli.registry import Registry
+from infer_cli.api.registry import Registry
 from infer_cli.reporting import Reporter
 from tests.rig import source
 from tests.rig.command import Running

@@ -1,0 +1,1 @@
+"""The application: everything that the commands do, for Python to call."""

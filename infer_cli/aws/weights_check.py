@@ -1,0 +1,71 @@
+"""Check a plan's weights against the hub, S3 or Ollama's registry, before anything bills."""
+
+from infer_cli.aws.account import Account
+from infer_cli.catalog import gguf_header
+from infer_cli.errors import BadInput, StepError
+from infer_cli.hub import repos
+from infer_cli.planning import on_hub
+from infer_cli.planning.plan import Plan
+from infer_cli.reporting import size
+
+SIZE_TOLERANCE = 1.05
+_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+
+
+def token(account: Account, secret: str | None) -> str:
+    if secret is None:
+        return ""
+    reply = account.call("secretsmanager:GetSecretValue", "ResourceNotFound", SecretId=secret)
+    if not reply:
+        raise BadInput(f"{account.region} has no secret by the name given in --hf-token-secret.")
+    try:
+        return repos.checked_token(reply.get("SecretString", ""))
+    except StepError as error:
+        raise BadInput(f"{error}.", "Change the secret that --hf-token-secret names.") from None
+
+
+def _on_hub(plan: Plan, key: str) -> tuple[list[int], str]:
+    source, repo = plan.weights, str(plan.weights.repo)
+    wanted = (source.form, source.file or plan.serving.quant)
+    try:
+        commit, files = repos.find(plan.hub_url, repo, source.revision, key, *wanted)
+        # A gated repository lists its files for anyone, and refuses only their bytes.
+        big = max(files, key=lambda file: file.size)
+        start = on_hub.first_bytes(big, 0, 32)
+        if source.form == "gguf":
+            gguf_header.check_mark(start)
+    except StepError as error:
+        raise on_hub.explained(error, plan.hub_url, repo, bool(key)) from None
+    except ValueError as error:
+        raise BadInput(f"{big.path} in {repo} is not a usable GGUF file: {error}.") from None
+    return [file.size for file in files], commit
+
+
+def _sizes(account: Account, plan: Plan) -> tuple[list[int], str | None]:
+    source = plan.weights
+    if source.tag:
+        name, tag = source.tag.split(":")
+        url = f"{plan.registry_url}/v2/library/{name}/manifests/{tag}"
+        return [layer["size"] for layer in repos.get_json(url, Accept=_MANIFEST)[0]["layers"]], None
+    if source.s3:
+        listed = account.items("s3:ListObjectsV2", "Contents", None, **repos.s3_place(source.s3))
+        files = repos.select(repos.s3_files(source.s3, listed), source.form, plan.serving.quant)
+        return [file.size for file in files], None
+    return _on_hub(plan, token(account, plan.aws.account.hf_token_secret))
+
+
+def weights(account: Account, plan: Plan) -> tuple[str, str | None]:
+    """What was found, and the hub's commit, which fixes the files for the deployment."""
+    source = plan.weights
+    place = source.tag or source.s3 or source.repo
+    try:
+        sizes, commit = _sizes(account, plan)
+    except StepError as error:
+        raise BadInput(f"{place} cannot be used. {error}.") from None
+    if sum(sizes) > source.size_bytes * SIZE_TOLERANCE + 20e6:
+        raise BadInput(
+            f"{place} holds {size(sum(sizes))}, and the plan is for {size(source.size_bytes)}.",
+            "Check --model and --quant.",
+        )
+    at = f" at {commit[:7]}" if commit else ""
+    return f"Confirmed {place}{at}: {size(sum(sizes))} in {len(sizes)} file(s).", commit

@@ -1,0 +1,1 @@
+"""The record of a batch's answers, from which it resumes."""

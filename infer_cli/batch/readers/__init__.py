@@ -1,0 +1,1 @@
+"""Turn each input format into records."""

@@ -1,0 +1,1 @@
+"""Write results in each output format."""

@@ -1,0 +1,1 @@
+"""The options, declared once, and the project file that can hold them."""

@@ -1,0 +1,1 @@
+"""A running model, wherever it runs, and what is stored about it."""

@@ -1,0 +1,179 @@
+"""What commands know of a running model, wherever it runs."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from infer_cli.config.options import Options
+from infer_cli.deployment.environment import variables
+from infer_cli.engines.arguments import value_of
+from infer_cli.errors import InferError
+from infer_cli.http.client import Client, Endpoint
+from infer_cli.planning.checks import flag
+from infer_cli.planning.plan import Plan, Serving
+from infer_cli.reporting import Reporter
+
+State = Literal["starting", "ready", "unreachable", "failed", "stopping", "stopped", "expired"]
+LIVE = ("starting", "ready", "unreachable")
+
+
+@dataclass(frozen=True)
+class HostStatus:
+    id: str
+    instance_type: str | None
+    purchase: str
+    zone: str | None
+    stage: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    name: str
+    state: State
+    where: str
+    """A region, or "local"."""
+    serving: Serving | None
+    started_at: float
+    base_url: str | None = None
+    detail: str | None = None
+    stage: str | None = None
+    engine_command: list[str] | None = None
+    cpu_features: list[str] | None = None
+    build: str | None = None
+    instance_type: str | None = None
+    host: str | None = None
+    spot: bool = False
+    private: bool = False
+    webui_url: str | None = None
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
+    usd_per_hour: float = 0.0
+    stop_at: float | None = None
+    usd_so_far: float | None = None
+    budget_usd: float | None = None
+    idle_seconds: int | None = None
+    fleet: bool = False
+    tunnelled: bool = False
+    hosts_wanted: int | None = None
+    hosts: Sequence[HostStatus] = ()
+
+
+class LeftoverResource(NamedTuple):
+    """Something that outlives `down`."""
+
+    kind: str
+    id: str
+    usd_per_month: float
+    command: str
+    """That removes it."""
+    reason: str = ""
+
+    def describe(self) -> str:
+        price = f", ${self.usd_per_month:,.2f} a month" if self.usd_per_month else ""
+        return f"  {self.kind} {self.id}{price}. {self.reason}\n      {self.command}".rstrip()
+
+
+class SomethingLeft(InferError):
+    def __init__(self, name: str, left: list[LeftoverResource]) -> None:
+        super().__init__(
+            "\n".join([f"This is left of {name}:", *map(LeftoverResource.describe, left)])
+        )
+        self.left = left
+
+
+class Deployment(ABC):
+    name: str
+    removed = False
+    """Whether `down` has succeeded."""
+    usd_in_all: float | None = None
+    kept: Sequence[LeftoverResource] = ()
+    """What `down` has kept on purpose."""
+
+    @abstractmethod
+    def status(self) -> Status:
+        """Look now, asking the model's server too."""
+
+    @abstractmethod
+    def endpoint(self) -> Endpoint: ...
+
+    def endpoints(self) -> tuple[list[Endpoint], int]:
+        """Those that serve now, and how many hosts are behind them."""
+        return [self.endpoint()], 1
+
+    def wait_for_rest(self, reporter: Reporter) -> None:  # noqa: B027 - one host has no others
+        """After `wait`: return once no host is still booting."""
+
+    def exports(self, tunnelled: bool) -> dict[str, str]:
+        """The variables with which other programs reach it."""
+        return variables(self.endpoint())
+
+    @property
+    def loses_on_removal(self) -> str | None:
+        return None
+
+    def hold(self, seconds: float, reporter: Reporter) -> float | None:
+        """For a running batch: make the lifetime last so much longer, and report lost hosts.
+
+        Gives the time at which its budget stops it.
+        """
+        return None
+
+    @abstractmethod
+    def logs(self) -> list[str]: ...
+
+    @abstractmethod
+    def wait(self, reporter: Reporter) -> None:
+        """Return once the model has answered. A failed start is cleared away, then raised."""
+
+    @abstractmethod
+    def down(self, reporter: Reporter) -> None:
+        """Remove everything, and raise if anything is left."""
+
+    @abstractmethod
+    def reminder(self) -> str:
+        """What leaving it costs and how to end it. Works with no network or credentials."""
+
+
+def as_started(serving: Serving, command: Sequence[str] | None) -> Serving:
+    """`tune` may have changed the slots since the record was written."""
+    slots = value_of(command or (), "--parallel")
+    return replace(serving, parallel=int(slots)) if slots.isdecimal() else serving
+
+
+def problem_reaching(endpoint: Endpoint, tries: int = 1) -> str | None:
+    with closing(Client(endpoint)) as client:
+        for pause in range(1, tries):
+            if client.problem() is None:
+                return None
+            time.sleep(pause / 4)
+        return client.problem()
+
+
+def differences(running: Status, plan: Plan, asked: Options) -> list[str]:
+    """How a deployment falls short of a request. What the user left open matches anything."""
+    has, wants = running.serving, plan.serving
+    if has is None:
+        return ["it does not say what it serves"]
+    pairs: list[tuple[str, object, object]] = [("model", has.model, wants.model)]
+    if has.model == wants.model:
+        if asked.quant:
+            pairs.append(("quantisation", has.quant, wants.quant))
+        if plan.weights.path or (plan.weights.identity and has.quant == wants.quant):
+            pairs.append(("model file", has.weights_id, wants.weights_id))
+    optional = [
+        ("context", has.context, asked.context),
+        ("parallelism", has.parallel, asked.parallel),
+        ("instance type", running.instance_type, next(iter(asked.instance_types), None)),
+        ("size", running.hosts_wanted, asked.hosts),
+        ("build", running.build, asked.build),
+        ("engine", has.engine, asked.engine),
+        ("host", running.host, asked.host),
+    ]
+    pairs += [pair for pair in optional if pair[2] is not None]
+    found = [f"its {what} is {old}, not {new}" for what, old, new in pairs if old != new]
+    unlike = [
+        name for name, mark in plan.fingerprints.items() if running.fingerprints.get(name) != mark
+    ]
+    return found + [f"it was not started with this {flag(name)}" for name in unlike]

@@ -1,0 +1,188 @@
+"""Ask the model hub for a repository's revision, file names, sizes and hashes."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import re
+import time
+from collections.abc import Callable
+from http.client import HTTPException
+from typing import Any, NamedTuple, TypeVar
+from urllib.error import HTTPError
+from urllib.parse import quote, urlsplit
+from urllib.request import HTTPRedirectHandler, Request, build_opener
+
+from infer_cli.errors import StepError
+
+T = TypeVar("T")
+SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+PAUSES = (0.5, 1, 2, 4, 8)
+TIMEOUT = 30
+
+
+class HubFile(NamedTuple):
+    path: str
+    url: str
+    size: int
+    digest: str  # SHA-256 of a large file, or git's SHA-1 of a small one
+    token: str = ""
+
+    @property
+    def name(self) -> str:
+        return self.path.rsplit("/", 1)[-1]
+
+    def hasher(self) -> Any:
+        return (
+            hashlib.sha1(b"blob %d\0" % self.size) if len(self.digest) == 40 else hashlib.sha256()
+        )
+
+
+class _Redirects(HTTPRedirectHandler):
+    """The token follows a redirect within the hub, and never one to its file store."""
+
+    def redirect_request(self, old: Request, *rest: Any) -> Request | None:
+        new, token = super().redirect_request(old, *rest), old.get_header("Authorization")
+        if new and token and urlsplit(new.full_url)[:2] == urlsplit(old.full_url)[:2]:
+            new.add_unredirected_header("Authorization", token)
+        return new
+
+
+def open_url(url: str, token: str, **headers: str) -> Any:
+    request = Request(url, headers=headers)
+    if token:
+        request.add_unredirected_header("Authorization", f"Bearer {token}")
+    return build_opener(_Redirects).open(request, timeout=TIMEOUT)
+
+
+def checked_token(secret: str) -> str:
+    if not re.fullmatch(r"[\w.-]+", secret.strip(), re.ASCII):
+        raise StepError("The hub's secret must hold the token alone, as plain text")
+    return secret.strip()
+
+
+def seconds_to_wait(headers: Any) -> int:
+    """The hub counts requests over five minutes, and says when that window ends."""
+    window = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
+    asked = window[1] if window else headers.get("Retry-After", "")
+    return min(int(asked), 300) if asked.isdecimal() else 60
+
+
+def retrying(url: str, attempt: Callable[[], T]) -> T:
+    """Repeat `attempt` through network faults, server errors and rate limits."""
+    for pause in (*PAUSES, None):
+        wait, refusal = 0, None
+        try:
+            return attempt()
+        except HTTPError as error:
+            reason, refusal = f"HTTP {error.code}", error
+            if error.code in (401, 403):
+                reason += " (missing, or it needs a token and an accepted licence)"
+            if error.code < 500 and error.code not in (408, 429):
+                break
+            if error.code == 429:
+                wait = seconds_to_wait(error.headers)
+        except (OSError, HTTPException) as error:
+            reason = str(error) or type(error).__name__
+        if pause is not None:
+            time.sleep(max(pause, wait))
+    raise StepError(f"Could not fetch {url}: {reason}") from refusal
+
+
+def get_json(url: str, token: str = "", **headers: str) -> tuple[Any, str]:
+    def attempt() -> tuple[Any, str]:
+        with open_url(url, token, **headers) as reply:
+            return json.load(reply), reply.headers.get("Link", "")
+
+    try:
+        return retrying(url, attempt)
+    except ValueError as error:
+        raise StepError(f"{url} did not answer as a model hub does: {error}") from None
+
+
+def resolve(hub: str, repo: str, revision: str, token: str = "") -> str:
+    """The commit that `revision` names now."""
+    if re.fullmatch("[0-9a-f]{40}", revision):
+        return revision
+    return str(get_json(f"{hub}/api/models/{repo}/revision/{revision}", token)[0]["sha"])
+
+
+def list_files(hub: str, repo: str, commit: str, token: str = "") -> list[HubFile]:
+    found: list[HubFile] = []
+    url = f"{hub}/api/models/{repo}/tree/{commit}?recursive=true"
+    while url:
+        entries, links = get_json(url, token)
+        found += [
+            HubFile(
+                entry["path"],
+                f"{hub}/{repo}/resolve/{commit}/{quote(entry['path'])}",
+                entry["size"],
+                (entry.get("lfs") or entry)["oid"],
+                token,
+            )
+            for entry in entries
+            if entry["type"] == "file"
+        ]
+        following = re.search(r'<([^>]+)>;\s*rel="next"', links)
+        url = following[1] if following else ""
+    return found
+
+
+def split_parts(path: str) -> list[str]:
+    """Every part of the model that `path` belongs to, in order."""
+    split = SPLIT_SUFFIX.search(path)
+    if not split or not int(split[1]):
+        return [path]
+    stem, total = path[: split.start()], split[1]
+    return [f"{stem}-{part:05}-of-{total}.gguf" for part in range(1, int(total) + 1)]
+
+
+def select_gguf(files: list[HubFile], quant: str) -> list[HubFile]:
+    """The model at this path, or at exactly this quantisation: Q4_0 is not Q4_0_4_8."""
+    stem = re.escape(SPLIT_SUFFIX.sub("", quant).removesuffix(".gguf"))
+    lead = "^" if quant.endswith(".gguf") else "[-.]"
+    wanted = re.compile(rf"{lead}{stem}(-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
+    by_path = {f.path: f for f in files if wanted.search(f.path) and "mmproj" not in f.name}
+    if not by_path:
+        raise StepError(f"There is no {quant} GGUF file")
+    parts = split_parts(min(by_path, key=lambda path: (len(path), path)))
+    for part in parts:
+        if part not in by_path:
+            raise StepError(f"The model lacks {part}")
+    return [by_path[part] for part in parts]
+
+
+def select(files: list[HubFile], form: str, quant: str) -> list[HubFile]:
+    if form == "gguf":
+        chosen = select_gguf(files, quant)
+    else:
+        # Some publishers ship the same weights a second time, as "consolidated".
+        kinds = r"(?!consolidated)[^/]+\.(safetensors|json|txt|model|jinja)"
+        chosen = [file for file in files if re.fullmatch(kinds, file.path)]
+        for needed in ("config.json", ".safetensors"):
+            if not any(file.path.endswith(needed) for file in chosen):
+                raise StepError(f"There is no {needed} file")
+    for file in chosen:
+        if not re.fullmatch(r"\w[\w.+-]*", file.name):
+            raise StepError(f"The file name {file.name!r} has unsupported characters")
+    return chosen
+
+
+def find(
+    hub: str, repo: str, revision: str, token: str, form: str, quant: str
+) -> tuple[str, list[HubFile]]:
+    commit = resolve(hub, repo, revision, token)
+    return commit, select(list_files(hub, repo, commit, token), form, quant)
+
+
+def s3_place(url: str) -> dict[str, str]:
+    bucket, _, prefix = url[5:].strip("/").partition("/")
+    return {"Bucket": bucket, "Prefix": prefix and prefix + "/"}
+
+
+def s3_files(url: str, listed: list[dict[str, Any]]) -> list[HubFile]:
+    bucket, prefix = s3_place(url).values()
+    return [
+        HubFile(item["Key"][len(prefix) :], f"s3://{bucket}/{item['Key']}", item["Size"], "")
+        for item in listed
+    ]

@@ -1,0 +1,1 @@
+"""What runs in AWS: the agent on each host, the guard in Lambda, and the limits that they share."""

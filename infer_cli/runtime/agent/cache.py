@@ -1,0 +1,79 @@
+"""Keep the weights in the user's own bucket, so that later hosts need not ask the hub."""
+
+from __future__ import annotations
+
+import json
+import subprocess
+import time
+from pathlib import Path
+
+from infer_cli.errors import StepError
+from infer_cli.hub import repos
+from infer_cli.runtime.agent import weights
+from infer_cli.runtime.agent.host import Host
+
+UNCACHED = Path("/var/lib/infer/uncached.json")
+LISTING = "files.json"  # written last, so that it vouches for the rest
+
+
+def _prefix(host: Host, commit: str) -> str:
+    return f"weights/{host.config['repo']}/{commit}/{host.config['label']}/"
+
+
+def _matches(path: Path, file: repos.HubFile) -> bool:
+    digest = file.hasher()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return bool(digest.hexdigest() == file.digest)
+
+
+def _cached(host: Host, folder: Path) -> list[repos.HubFile]:
+    place = f"s3://{host.config['bucket']}/{_prefix(host, host.facts()['revision'])}"
+    files = [
+        repos.HubFile(*entry) for entry in json.loads(host.copy(place + LISTING, "-"))["files"]
+    ]
+    for file in files:
+        host.copy(place + file.name, folder / file.name)
+        if not _matches(folder / file.name, file):
+            (folder / file.name).unlink()
+            raise StepError(f"{file.name} does not match its hash")
+    return files
+
+
+def _source(host: Host, folder: Path) -> list[repos.HubFile]:
+    weights.pin(host)
+    try:
+        return _cached(host, folder)
+    except subprocess.CalledProcessError:
+        print("The cache does not have it.", flush=True)
+    except (StepError, ValueError, LookupError, TypeError) as error:
+        print(f"Warning: the cache is damaged ({error}), so the hub is used.", flush=True)
+    files = weights.from_hub(host, folder)
+    UNCACHED.write_text(
+        json.dumps({"version": 1, "files": [file._replace(token="", url="") for file in files]})
+    )
+    return files
+
+
+def fetch(host: Host) -> None:
+    weights.fetch(host, _source)
+
+
+def fill(host: Host) -> None:
+    """The host already serves, so nothing here may fail its boot."""
+    if not UNCACHED.exists():
+        return
+    bucket, prefix = host.config["bucket"], _prefix(host, host.facts()["revision"])
+    # Of the hosts that boot together, one uploads.
+    turn = {"Bucket": bucket, "Key": f"{prefix}.{time.time() // 3600:.0f}", "IfNoneMatch": "*"}
+    try:
+        if host.aws("s3api put-object", turn, "PreconditionFailed"):
+            for entry in json.loads(UNCACHED.read_text())["files"]:
+                name = repos.HubFile(*entry).name
+                host.copy(Path(host.config["models"], name), f"s3://{bucket}/{prefix}{name}")
+            host.copy(UNCACHED, f"s3://{bucket}/{prefix}{LISTING}")
+            host.aws("s3api delete-object", {"Bucket": bucket, "Key": turn["Key"]})
+        UNCACHED.unlink()
+    except (StepError, subprocess.CalledProcessError) as error:
+        print(f"Warning: the weights were not cached. {error}")

@@ -1,0 +1,35 @@
+"""Start a detached job's worker, and let the host go when the worker has no more use for it."""
+
+from __future__ import annotations
+
+import shutil
+from pathlib import Path
+
+from infer_cli.runtime.agent.host import Host, output
+from infer_cli.runtime.agent.lifecycle import leave
+
+FOLDER = Path("/opt/infer/worker")
+
+
+def fetch(host: Host) -> None:
+    archive = FOLDER.with_suffix(".zip")
+    host.copy(f"s3://{host.config['bucket']}/jobs/{host.config['job']}/worker.zip", archive)
+    shutil.unpack_archive(archive, FOLDER)
+    # While a failure still counts as a failed boot.
+    output("env", "-C", str(FOLDER), "python3.11", "-c", "import infer_cli.jobs.on_host")
+
+
+def start(host: Host) -> None:
+    output("systemctl", "start", "infer-worker.service")
+
+
+def finish(host: Host) -> None:
+    """The guard then stops the other hosts, those that are still booting too."""
+    host.tag("ready_tag", "finished")
+    leave(host, "its job is done")
+
+
+def spare(host: Host) -> None:
+    """An On-Demand host stays: the group would launch another, to keep its base."""
+    if host.metadata("instance-life-cycle") == "spot":
+        leave(host, "the other hosts have the last of its job")

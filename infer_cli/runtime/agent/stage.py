@@ -1,0 +1,70 @@
+"""Run one stage of a boot, and report its start, progress and end."""
+
+from __future__ import annotations
+
+import re
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+
+from infer_cli.runtime.agent.host import Host
+
+HEARTBEAT_SECONDS = 30
+LINES = 30
+REASON_LENGTH = 700
+
+
+def failure_reason(stage: str, lines: list[str]) -> str:
+    """One line for the stack's events, which is all that `cdk deploy` shows."""
+    text = " | ".join(lines).encode("ascii", "replace").decode()
+    return f"Boot failed in stage {stage}: {text[-REASON_LENGTH:]}"
+
+
+def run_stage(host: Host, name: str, command: list[str]) -> int:
+    # Output is kept in memory: a full disk must not take its own explanation with it.
+    tail: deque[str] = deque(maxlen=LINES)
+    errors: list[str] = []
+    began = time.monotonic()
+    process = subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    )
+
+    def collect() -> None:
+        for line in process.stdout or ():
+            if text := line.rstrip()[:300]:
+                tail.append(text)
+                if len(errors) < 3 and re.search(r"\berror:", text):
+                    errors.append(text)
+
+    collector = threading.Thread(target=collect)
+    collector.start()
+    host.report(name, "started")  # this takes a second, for which the work does not wait
+    collector.join(HEARTBEAT_SECONDS)
+    while collector.is_alive():
+        host.report(name, "running", seconds=round(time.monotonic() - began), lines=list(tail)[-1:])
+        collector.join(HEARTBEAT_SECONDS)
+    seconds = round(time.monotonic() - began)
+    if not process.wait():
+        warnings = [line for line in tail if line.startswith("Warning:")]
+        host.report(name, "done", seconds=seconds, lines=warnings)
+        return 0
+    # A parallel build goes on printing long after the error that matters.
+    lines = [line for line in tail if line not in errors] + errors
+    host.report(name, "failed", seconds=seconds, lines=lines)
+    host.signal("FAILURE", failure_reason(name, lines))
+    return 1
+
+
+def show_progress() -> Callable[[int, int], None]:
+    """For a step to print its bytes, no more often than is worth keeping."""
+    due = 0.0
+
+    def sometimes(done: int, total: int) -> None:
+        nonlocal due
+        if time.monotonic() >= due:
+            due = time.monotonic() + 5
+            print(f"{done / 1e9:.1f} of {total / 1e9:.1f} GB", flush=True)
+
+    return sometimes

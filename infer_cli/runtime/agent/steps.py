@@ -1,0 +1,127 @@
+"""The steps that every boot has. Each is safe to run again."""
+
+from __future__ import annotations
+
+import json
+import re
+import secrets
+import ssl
+import time
+from pathlib import Path
+
+from infer_cli.errors import StepError
+from infer_cli.http import probe
+from infer_cli.runtime.agent.host import (
+    ETC,
+    RUN,
+    Host,
+    api_key,
+    output,
+    start,
+    unit_property,
+    write,
+)
+
+ENGINE_UNIT = "infer-engine.service"
+SSH_KEY = Path("/etc/ssh/ssh_host_ed25519_key.pub")
+
+
+def address(host: Host) -> None:
+    """Take the deployment's address. This drops open connections, so it comes first."""
+
+    def attached() -> bool:
+        try:
+            return bool(host.metadata("public-ipv4") == host.config["address"])
+        except OSError:
+            return False
+
+    if attached():
+        return
+    request = {"AllocationId": host.config["allocation_id"], "InstanceId": host.id}
+    host.aws("ec2 associate-address", {**request, "AllowReassociation": True})
+    for _ in range(120):
+        if attached():
+            return
+        time.sleep(0.5)
+    raise StepError("The Elastic IP did not attach within a minute")
+
+
+def _new_certificate(host: Host) -> str:
+    key, certificate = RUN / "new.key", RUN / "new.crt"
+    # Subjects differ, or clients that trust two deployments would confuse them.
+    output(
+        "openssl", "req", "-x509", "-nodes", "-days", "825",
+        "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
+        "-config", "/dev/null", "-subj", f"/CN=infer-cli-{secrets.token_hex(8)}",
+        "-addext", f"subjectAltName=IP:{host.config['address']}",
+        "-addext", "basicConstraints=critical,CA:FALSE",
+        "-addext", "extendedKeyUsage=serverAuth",
+        "-keyout", str(key), "-out", str(certificate),
+    )  # fmt: skip
+    pair = {"version": 1, "certificate": certificate.read_text(), "private_key": key.read_text()}
+    key.unlink()
+    return json.dumps(pair)
+
+
+def keys(host: Host) -> None:
+    host.tag("ssh_key_tag", " ".join(SSH_KEY.read_text().split()[:2]))
+    key = host.secret("key_secret")
+    # An empty key would turn the engine's check off, and other characters are syntax to nginx.
+    if not re.fullmatch(r"[A-Za-z0-9_-]{16,}", key):
+        raise StepError("The API key must be 16 or more letters, digits, hyphens or underscores")
+    write("key", key + "\n", 0o640)
+    write("key.conf", f'set $expected "Bearer {key}";\n')
+    write("key.env", f"VLLM_API_KEY={key}\n")
+
+    stored = host.secret("certificate_secret", "ResourceNotFoundException")
+    if not stored:
+        # With one token for all hosts, the first to write wins and the rest read its certificate.
+        request = {
+            "SecretId": host.config["certificate_secret"],
+            "ClientRequestToken": "first-certificate-of-this-deployment",
+            "SecretString": _new_certificate(host),
+        }
+        host.aws("secretsmanager put-secret-value", request, "ResourceExistsException")
+        stored = host.secret("certificate_secret")
+    pair = json.loads(stored)
+    write("tls.crt", pair["certificate"], 0o644)
+    write("tls.key", pair["private_key"])
+
+
+def load(host: Host) -> None:
+    url, model = host.config["engine_url"], host.config["model"]
+    start(
+        ENGINE_UNIT,
+        lambda: probe.answers(f"{url}/v1", api_key(), model),
+        "The engine stopped while loading the model",
+    )
+
+
+def proxy(host: Host) -> None:
+    """Prove the whole path, and record what really runs."""
+    output("nginx", "-t", "-q", "-e", "stderr", "-c", str(ETC / "nginx.conf"))
+    output("systemctl", "start", "infer-door.service", "infer-watch.service")
+    trust = ssl.create_default_context(cafile=ETC / "tls.crt")
+    trust.check_hostname = False  # the certificate names the public address
+    for _ in range(20):
+        if probe.answers("https://127.0.0.1/v1", api_key(), host.config["model"], trust):
+            break
+        time.sleep(0.5)
+    else:
+        raise StepError("The model does not answer through nginx")
+
+    arguments = Path(f"/proc/{unit_property(ENGINE_UNIT, 'MainPID')}/cmdline").read_text()
+    command, wanted = arguments.rstrip("\0").split("\0"), host.config["cpu_features"]
+    features = probe.cpu_features(command[:1]) if wanted else None
+    if lacking := [name for name in wanted if name not in (features or ())]:
+        print(f"Warning: the engine runs without {', '.join(lacking)}, so it will be slower.")
+    try:
+        host.save_facts({**host.facts(), "engine_command": command, "cpu_features": features})
+    except StepError as error:  # too long, or too many hosts at once
+        print(f"Warning: {error}")
+
+
+def announce(host: Host) -> None:
+    host.tag("ready_tag", "true")
+    (RUN / "ready").touch()
+    host.signal("SUCCESS", "The model answers")

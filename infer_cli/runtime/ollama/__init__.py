@@ -1,0 +1,1 @@
+"""What runs beside Ollama, on a host or on this machine. It needs only the standard library."""
