@@ -9,7 +9,7 @@ import click
 
 from infer_cli.api.registry import Registry
 from infer_cli.aws.deployment import on_aws
-from infer_cli.aws.meter import Meter
+from infer_cli.aws.meter import with_changes
 from infer_cli.cli import flags
 from infer_cli.cli.console import Console
 from infer_cli.cli.usage import Command
@@ -18,15 +18,15 @@ from infer_cli.config.options import parse_lifetime
 from infer_cli.errors import BadInput
 from infer_cli.planning.spending import parse_budget, parse_idle
 from infer_cli.reporting import moment
-from infer_cli.runtime.limits import BUDGET, LIFETIME
+from infer_cli.runtime.limits import BUDGET, LIFETIME, LimitChanges, Meter
 
 
 def _lifetime(meter: Meter, by: int | None, ttl: int | None, now: float) -> int | None:
     if by is None:
         return None if ttl is None else round(now - meter.began + ttl)
-    if meter.terms["lifetime"] is None:
+    if meter.limits.lifetime is None:
         raise BadInput("It has no lifetime to add to.", "Give --ttl, which counts from now.")
-    return int(meter.terms["lifetime"] + by)
+    return int(meter.limits.lifetime + by)
 
 
 def _when(meter: Meter) -> str:
@@ -62,16 +62,19 @@ def extend(
         "idle": parse_idle,
         "budget": parse_budget,
     }
-    changes: dict[str, Any] = {k: parsers[k](text) for k, text in given.items() if text is not None}
-    if not changes or {"by", "ttl"} <= changes.keys():
+    asked: dict[str, Any] = {k: parsers[k](text) for k, text in given.items() if text is not None}
+    if not asked or {"by", "ttl"} <= asked.keys():
         raise click.UsageError("Give --by or --ttl, --idle or --budget.")
     deployment = on_aws(registry.pick(name))
     before, now = deployment.running_meter(), time.time()
-    if changes.keys() & {"by", "ttl"}:
-        changes["lifetime"] = _lifetime(
-            before, changes.pop("by", None), changes.pop("ttl", None), now
-        )
-    after = before.changed(changes, now)
+    changes: LimitChanges = {}
+    if asked.keys() & {"by", "ttl"}:
+        changes["lifetime"] = _lifetime(before, asked.get("by"), asked.get("ttl"), now)
+    if "idle" in asked:
+        changes["idle"] = asked["idle"]
+    if "budget" in asked:
+        changes["budget"] = asked["budget"]
+    after = with_changes(before, changes, now)
     sooner = (after.stop_at or math.inf) < (before.stop_at or math.inf)
     question = f"It would stop sooner: {_when(after)}, instead of {_when(before)}. Go on?"
     if sooner:

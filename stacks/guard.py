@@ -14,6 +14,8 @@ from constructs import Construct
 from infer_cli.config.options import fingerprint
 from infer_cli.naming import ACTIVE_TAG, FORMAT, JOBS_PREFIX, READY_TAG, AwsNames
 from infer_cli.planning.plan import Plan
+from infer_cli.runtime.guard import GuardConfig
+from infer_cli.runtime.limits import Limits
 from infer_cli.stacks import roles
 from infer_cli.stacks.roles import Statement, allow
 from infer_cli.userdata.archive import one_module
@@ -50,29 +52,30 @@ class Guard(Construct):
     ) -> None:
         super().__init__(scope, construct_id)
         names = AwsNames(plan.name)
-        terms, spend = plan.aws.limits, plan.aws.job and f"{JOBS_PREFIX}{plan.aws.job}/spend/"
+        limits = Limits(*plan.aws.limits)
+        spend = plan.aws.job and f"{JOBS_PREFIX}{plan.aws.job}/spend/"
         # An update rewrites a value only if it differs. So the spend is never forgotten, and what
         # `extend` has changed lasts until the stack's own limits change.
         stored = [
             ssm.CfnParameter(self, key, name=name, type="String", value=json.dumps(value))
             for key, name, value in (
                 ("State", names.guard_state, {"version": FORMAT}),
-                ("Limits", names.limits, {"version": FORMAT, "of": fingerprint(terms[:3])}),
+                ("Limits", names.limits, {"version": FORMAT, "of": fingerprint(limits[:3])}),
             )
         ]
-        config = {
-            "group": names.group,
-            "state": names.guard_state,
-            "limits": names.limits,
-            "ready_tag": READY_TAG,
-            "active_tag": ACTIVE_TAG,
-            "recipe": recipe,
-            "boot_timeout": plan.aws.boot_timeout_seconds,
-            "fallback": bool(plan.aws.fleet and plan.aws.fleet.fallback),
-            "spend": spend,
-            **terms._asdict(),
-        }
-        environment = {"CONFIG": json.dumps(config, separators=(",", ":")), "STACK": Aws.STACK_ID}
+        config = GuardConfig(
+            limits=limits,
+            recipe=recipe,
+            boot_timeout=plan.aws.boot_timeout_seconds,
+            group=names.group,
+            state_parameter=names.guard_state,
+            limits_parameter=names.limits,
+            ready_tag=READY_TAG,
+            active_tag=ACTIVE_TAG,
+            fallback=bool(plan.aws.fleet and plan.aws.fleet.fallback),
+            spend_prefix=spend,
+        )
+        environment = {"CONFIG": config.to_json(), "STACK": Aws.STACK_ID}
         statements = [
             allow(_READ, "*"),
             allow(
@@ -94,7 +97,7 @@ class Guard(Construct):
                 allow("cloudformation:DescribeStacks cloudformation:DeleteStack", Aws.STACK_ID),
                 allow("iam:PassRole", cleanup_role_arn),
             ]
-        if config["fallback"]:
+        if config.fallback:
             statements += _launching(template, host_role)
         if spend:
             environment["BUCKET"] = roles.BUCKET
@@ -110,7 +113,9 @@ class Guard(Construct):
             runtime="python3.14",
             handler="index.handler",
             code=lambda_.CfnFunction.CodeProperty(
-                zip_file=one_module("runtime/limits.py", "runtime/guard.py")
+                zip_file=one_module(
+                    "runtime/limits.py", "runtime/parameters.py", "runtime/guard.py"
+                )
             ),
             role=role.attr_arn,
             timeout=50,

@@ -67,6 +67,6 @@ def test_context_fails_only_the_preset_that_it_does_not_suit(cdk):
     context = ("-c", "model=r1-671b", "-c", "ttl=48h")
     template = cdk("synth", "EpycLlamaStack", *context).ends().out
     assert "InstanceType: r8a.16xlarge" in template
-    assert '"lifetime":172800' in template
+    assert '"lifetime": 172800' in template
     assert "no weights for vllm" in cdk("deploy", "GpuVllmStack", *context).ends(1).err
     assert "Did you mean ttl" in cdk("synth", "-c", "tttl=2h").ends(1).err

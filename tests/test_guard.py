@@ -2,22 +2,27 @@
 
 import contextlib
 import json
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan
-from infer_cli.aws.meter import Meter
+from infer_cli.aws.meter import with_changes
 from infer_cli.aws.state import Snapshot
 from infer_cli.planning.spending import parse_budget
 from infer_cli.runtime.agent import lifecycle
-from infer_cli.runtime.guard import HostState, decide
-from infer_cli.runtime.limits import BUDGET, IDLE, LEAD_SECONDS, LIFETIME
+from infer_cli.runtime.guard import GuardConfig, HostState, decide
+from infer_cli.runtime.limits import BUDGET, IDLE, LEAD_SECONDS, LIFETIME, GuardState, Limits, Meter
 
-NONE = {"lifetime": None, "idle": None, "budget": None, "markup": 1, "hosts": 1, "renewal": 0}
-NONE |= {"usd_per_host": 3.6, "usd_fixed": 0, "boot_timeout": 1800, "recipe": "a"}
+NONE = Limits(None, None, None, usd_per_host=3.6, usd_fixed=0, hosts=1, markup=1)
+NEW = GuardState()
 BOOTS = "3 boots failed in a row"
+
+
+def config(recipe="a", **limits):
+    return GuardConfig(NONE._replace(**limits), recipe, 1800, *[""] * 5, False, None)
 
 
 def dead(number):
@@ -32,17 +37,18 @@ def booting(number):
     return HostState(f"i-{number}", launched=number, alive=True, ready=False)
 
 
-def after(*ticks, **terms):
+def after(*ticks, **limits):
     """The state after the guard has looked at each (time, hosts)."""
-    state = {"version": 1}
+    state = NEW
     for now, hosts in ticks:
         wanted = max(sum(host.alive for host in hosts), 1)
-        state = json.loads(json.dumps(decide(0, now, NONE | terms, wanted, hosts, state).state))
+        stored = json.dumps(decide(0, now, config(**limits), wanted, hosts, state).state._asdict())
+        state = GuardState.from_stored(json.loads(stored))
     return state
 
 
 @pytest.mark.parametrize(
-    ("terms", "now", "hosts", "stopped", "overdue"),
+    ("limits", "now", "hosts", "stopped", "overdue"),
     [
         ({}, 10**9, [ready(1)], None, []),
         ({"lifetime": 7200}, 7109, [ready(1)], None, []),
@@ -66,51 +72,54 @@ def after(*ticks, **terms):
         ({}, 60, [dead(1), dead(2), ready(3, alive=False), dead(4), dead(5)], None, []),
     ],
 )
-def test_decisions(terms, now, hosts, stopped, overdue):
-    decision = decide(0, now, NONE | terms, 1, hosts, {})
-    assert (decision.state["stopped"], decision.overdue) == (stopped, overdue)
+def test_decisions(limits, now, hosts, stopped, overdue):
+    decision = decide(0, now, config(**limits), 1, hosts, NEW)
+    assert (decision.state.stopped, decision.overdue) == (stopped, overdue)
 
 
 def test_an_empty_group_ends_a_deployment_only_once_it_has_had_a_host():
-    terms = NONE | {"lifetime": 7200}
-    assert not decide(0, 60, terms, 0, [], {}).state["stopped"]
-    assert decide(0, 60, terms, 0, [ready(1, alive=False)], {}).state["stopped"]
-    assert not decide(0, 60, NONE, 0, [ready(1, alive=False)], {}).state["stopped"]
+    limits = config(lifetime=7200)
+    assert not decide(0, 60, limits, 0, [], NEW).state.stopped
+    assert decide(0, 60, limits, 0, [ready(1, alive=False)], NEW).state.stopped
+    assert not decide(0, 60, config(), 0, [ready(1, alive=False)], NEW).state.stopped
     assert Snapshot("CREATE_IN_PROGRESS", True, 0, wanted=0).state()[0] == "starting"
 
 
 def test_failed_boots_count_after_ec2_has_forgotten_them():
     ticks = [(60, [dead(number)]) for number in (1, 2, 3)]
-    assert [after(*ticks[:n])["stopped"] for n in (1, 2, 3)] == [None, None, BOOTS]
-    assert after(*ticks)["version"] == 1
+    assert [after(*ticks[:n]).stopped for n in (1, 2, 3)] == [None, None, BOOTS]
+    assert after(*ticks).version == 1
 
 
 def test_a_replacements_boot_is_not_idleness_and_a_stop_is_final():
     boot = [(100, [ready(1, active=100)]), (1500, [booting(200)])]
-    assert not after(*boot, (2099, [ready(200)]), idle=600)["stopped"]
-    assert after(*boot, (2100, [ready(200)]), (2160, []), idle=600)["stopped"] == IDLE
+    assert not after(*boot, (2099, [ready(200)]), idle=600).stopped
+    assert after(*boot, (2100, [ready(200)]), (2160, []), idle=600).stopped == IDLE
 
 
 def test_spend_follows_the_fleets_size_and_survives_an_update():
     state = after((1000, [ready(1)]), (2000, [ready(1), ready(2), ready(3)]), usd_fixed=3.6)
-    assert state["spent"] == pytest.approx(2 + 4)
-    state["stopped"], cheaper = BOOTS, NONE | {"recipe": "b", "usd_per_host": 0.36}
+    assert state.spent == pytest.approx(2 + 4)
+    state, cheaper = state._replace(stopped=BOOTS), config("b", usd_per_host=0.36)
     updated = decide(0, 3000, cheaper, 1, [ready(4)], state).state
-    assert (updated["spent"], updated["stopped"]) == (pytest.approx(6.1), None)
+    assert (updated.spent, updated.stopped) == (pytest.approx(6.1), None)
 
 
 def test_the_state_of_a_large_fleet_fits_in_a_parameter():
     hosts = [HostState(f"i-{n:017x}", 1.7e9 + n, n % 2, False) for n in range(400)]
-    assert len(json.dumps(decide(1.7e9, 1.7e9 + 500, NONE, 200, hosts, {}).state)) < 4096
+    assert (
+        len(json.dumps(decide(1.7e9, 1.7e9 + 500, config(), 200, hosts, NEW).state._asdict()))
+        < 4096
+    )
 
 
 @given(st.floats(0.5, 50), st.lists(st.integers(1, 4), min_size=1, max_size=8), st.integers(0, 59))
 def test_a_guard_that_looks_every_minute_never_passes_the_budget(budget, sizes, phase):
-    terms, state, billed, now = NONE | {"budget": budget}, {}, 0, phase
-    while not state.get("stopped"):
+    limits, state, billed, now = config(budget=budget), NEW, 0, phase
+    while not state.stopped:
         hosts = sizes[now // 600 % len(sizes)]
-        billed += hosts * (now - state.get("at", 0)) / 1000
-        state, now = decide(0, now, terms, hosts, [], state).state, now + 60
+        billed += hosts * (now - (state.at or 0)) / 1000
+        state, now = decide(0, now, limits, hosts, [], state).state, now + 60
     # It may grow between two looks, by no more than this.
     assert (
         budget - 0.004 * LEAD_SECONDS
@@ -120,7 +129,7 @@ def test_a_guard_that_looks_every_minute_never_passes_the_budget(budget, sizes, 
 
 
 @pytest.mark.parametrize(
-    ("terms", "state", "now", "reason"),
+    ("limits", "state", "now", "reason"),
     [
         ({"lifetime": 7200}, {}, 7199, None),
         ({"lifetime": 7200}, {}, 7200, LIFETIME),
@@ -131,23 +140,52 @@ def test_a_guard_that_looks_every_minute_never_passes_the_budget(budget, sizes, 
         ({"idle": 600}, {"at": 1050}, 1100, None),
     ],
 )
-def test_a_host_reaches_the_same_deadlines_alone(terms, state, now, reason):
+def test_a_host_reaches_the_same_deadlines_alone(limits, state, now, reason):
     assert (
-        lifecycle.reason_to_stop(lifecycle.Known(NONE | terms, state, 0, 1), now, active=500)
+        lifecycle.reason_to_stop(
+            Meter(NONE._replace(**limits), GuardState(**state), 0, 1), now, active=500
+        )
         == reason
     )
 
 
+JUNK = st.sampled_from(["soon", "", True, -1, float("nan"), float("inf"), [1], {"i-1": "x"}])
+
+
+@given(
+    st.dictionaries(st.sampled_from([*Limits._fields, "other"]), JUNK),
+    st.dictionaries(st.sampled_from([*GuardState._fields, "other"]), JUNK | st.none()),
+)
+def test_damaged_values_never_switch_a_limit_off(changes, stored):
+    state = GuardState.from_stored({"spent": 0.5, "at": 500, "recipe": "a"} | stored)
+    for limit in ({"lifetime": 1000}, {"budget": 1}, {"idle": 600}):
+        limits = NONE._replace(**limit).updated(changes)
+        assert limits == NONE._replace(**limit)
+        assert decide(0, 1000, config(**limit), 1, [ready(1)], state).state.stopped
+        assert lifecycle.reason_to_stop(Meter(limits, state, 0, 1), 1000, active=0)
+
+
+def test_a_host_keeps_its_limits_when_the_other_parameters_are_damaged():
+    record = json.dumps({"terms": NONE._replace(lifetime=60)._asdict()})
+    stored = {"/p/record": record, "/p/limits": "{", "/p/guard": "[]"}
+    reply = {
+        "Parameters": [{"Name": name, "Value": value} for name, value in stored.items()],
+        "AutoScalingGroups": [{"CreatedTime": "1970-01-01T00:00:00+00:00", "DesiredCapacity": 1}],
+    }
+    host = SimpleNamespace(config={"parameters": "/p", "group": "g"}, aws=lambda *_: reply)
+    assert lifecycle.read(host).stop_at == 60
+
+
 def test_spend_is_unknown_for_hosts_that_went_before_any_guard_metered_them():
-    assert Meter(NONE, {"version": 1}, began=0, hosts=0).spent(10**6) is None
-    assert Meter(NONE, {"spent": 5, "at": 100}, began=0, hosts=0).spent(10**6) == 5
+    assert Meter(NONE, NEW, began=0, hosts=0).spent(10**6) is None
+    assert Meter(NONE, GuardState(spent=5, at=100), began=0, hosts=0).spent(10**6) == 5
 
 
 def test_a_change_that_would_stop_it_at_once_is_refused():
-    meter = Meter(NONE, {"spent": 5, "at": 100}, began=0, hosts=1)
-    assert meter.changed({"budget": 6}, now=100).stop_at == pytest.approx(1100)
+    meter = Meter(NONE, GuardState(spent=5, at=100), began=0, hosts=1)
+    assert with_changes(meter, {"budget": 6}, now=100).stop_at == pytest.approx(1100)
     with pytest.raises(BadInput, match=r"spent about \$5.00"):
-        meter.changed({"budget": 5.1}, now=100)
+        with_changes(meter, {"budget": 5.1}, now=100)
 
 
 def test_the_budget_counts_everything_by_the_hour_and_at_on_demand_prices(cli):

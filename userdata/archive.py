@@ -82,6 +82,8 @@ def one_module(*paths: str) -> str:
     """These files of the package, joined and compressed, for a function's inline code."""
     source = "".join(_narrow((files("infer_cli") / p).read_text(encoding="utf-8")) for p in paths)
     alone = re.sub(r"(?m)^from infer_cli\b.*\n", "", source)
+    future = "from __future__ import annotations\n"
+    alone = future + alone.replace(future, "")
     packed = base64.b85encode(zlib.compress(alone.encode(), 9)).decode()
     unpack = f"exec(zlib.decompress(base64.b85decode({packed!r})))"
     return f"# infer_cli/{paths[-1]}\nimport base64, zlib\n{unpack}"

@@ -4,13 +4,12 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from typing import Any
 
 from infer_cli import paths
 from infer_cli.aws import access, state
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.aws.endpoints import EndpointResolver
-from infer_cli.aws.meter import Meter
+from infer_cli.aws.meter import with_changes
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.teardown import tear_down
 from infer_cli.deployment.base import LIVE, Deployment, Status, as_started
@@ -19,9 +18,8 @@ from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import Endpoint
 from infer_cli.naming import WEBUI_URL
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.spending import SpendLimits
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment
-from infer_cli.runtime import limits
+from infer_cli.runtime.limits import BUDGET, LIFETIME, GuardState, LimitChanges, Limits, Meter
 
 
 class AwsDeployment(Deployment):
@@ -30,22 +28,23 @@ class AwsDeployment(Deployment):
         self.remote, self.name = remote, remote.names.name
         self._plan, self._endpoints = plan, EndpointResolver(remote)
         self._told: set[str] = set()
-        terms = self._terms
-        self._meter = terms and Meter(terms._asdict(), {}, began, terms.hosts)
+        limits = self._limits
+        self._meter = limits and Meter(limits, GuardState(), began, limits.hosts)
         """As last seen, for when AWS can no longer be asked."""
         self._seen_stopped = False
         self.alternatives: Callable[[], str] = str
         """What else to try, should there be no capacity."""
 
     @property
-    def _terms(self) -> SpendLimits | None:
+    def _limits(self) -> Limits | None:
         record = self.remote.known_record
-        return record.terms if record else self._plan.aws.limits if self._plan else None
+        planned = record.terms if record else self._plan.aws.limits if self._plan else None
+        return planned and Limits(*planned)
 
     def _read(self) -> tuple[state.Snapshot, Meter | None]:
         snapshot = self.remote.snapshot()
         self.remote.record()
-        self._meter = self._terms and self.remote.meter(snapshot, self._terms)
+        self._meter = self._limits and self.remote.meter(snapshot, self._limits)
         return snapshot, self._meter
 
     def status(self) -> Status:
@@ -66,34 +65,36 @@ class AwsDeployment(Deployment):
         if now == "failed":
             detail = f"{detail} {state.stack_failure(remote.stack_events())}"
         facts = remote.json_parameter(remote.names.facts)
-        terms = record or self._plan
+        described = record or self._plan
         return Status(
             name=self.name,
             state=now,
             detail=detail,
             stage=stage,
             where=remote.account.region,
-            serving=as_started(terms.serving, facts.get("engine_command")) if terms else None,
+            serving=as_started(described.serving, facts.get("engine_command"))
+            if described
+            else None,
             started_at=snapshot.began,
             base_url=record.base_url if record else None,
             engine_command=facts.get("engine_command"),
             cpu_features=facts.get("cpu_features"),
-            build="native" if terms and terms.serving.engine == llamacpp.NAME else None,
+            build="native" if described and described.serving.engine == llamacpp.NAME else None,
             host=record.host if record else None,
             spot=bool(record and record.spot),
             private=bool(record and record.private),
             webui_url=WEBUI_URL if record and record.webui_secret else None,
             fingerprints=record.fingerprints if record else {},
-            instance_type=terms.instance_type if terms else None,
+            instance_type=described.instance_type if described else None,
             usd_per_hour=meter.usd_per_hour if meter else 0.0,
             stop_at=meter.stop_at if meter else None,
             usd_so_far=meter.spent(time.time()) if meter else None,
-            budget_usd=meter.terms["budget"] if meter else None,
+            budget_usd=meter.limits.budget if meter else None,
             fleet=bool(record and record.fleet),
             tunnelled=bool(record and record.tunnelled),
             hosts_wanted=meter.hosts if meter and not snapshot.wanted else snapshot.wanted,
             hosts=[state.host_status(host, events) for host in snapshot.instances],
-            idle_seconds=meter.terms["idle"] if meter else None,
+            idle_seconds=meter.limits.idle if meter else None,
         )
 
     def endpoints(self) -> tuple[list[Endpoint], int]:
@@ -128,8 +129,8 @@ class AwsDeployment(Deployment):
             )
         return meter
 
-    def change_limits(self, meter: Meter, changes: dict[str, Any]) -> None:
-        after = meter.changed(changes, time.time())
+    def change_limits(self, meter: Meter, changes: LimitChanges) -> None:
+        after = with_changes(meter, changes, time.time())
         self.remote.change_limits(changes)
         self._meter = after
 
@@ -142,12 +143,12 @@ class AwsDeployment(Deployment):
         if meter is None:
             return None
         # Twice as far as it must, so that this is seldom needed.
-        short = meter.deadlines.get(limits.LIFETIME, math.inf) < now + seconds
+        short = meter.deadlines.get(LIFETIME, math.inf) < now + seconds
         if seconds and short and self.remote.whole_record().extendable:
             self.change_limits(meter, {"lifetime": round(now + 2 * seconds - meter.began)})
             reporter.note(f"Extended {self.name} to {moment(now + 2 * seconds)}, for the batch.")
-        end = meter.deadlines.get(limits.BUDGET)
-        return end and end - limits.lead(meter.terms)
+        end = meter.deadlines.get(BUDGET)
+        return end and end - meter.limits.lead_seconds
 
     def logs(self) -> list[str]:
         return state.log_lines(self.remote.logged())
@@ -196,9 +197,9 @@ class AwsDeployment(Deployment):
         if meter:
             rate = f" ${meter.usd_per_hour:.2f} an hour" if meter.usd_per_hour else ""
             times = [f"at {moment(meter.stop_at)}"] if meter.stop_at else []
-            times += [f"after {duration(idle)} idle"] if (idle := meter.terms["idle"]) else []
+            times += [f"after {duration(idle)} idle"] if (idle := meter.limits.idle) else []
             guard = f"The guard stops it {', or '.join(times)}." if times else guard
-            if meter.terms["renewal"]:
+            if meter.limits.renewal:
                 guard += " While its job moves, only the job's end or a budget does."
         return f"{self.name} is still billing{rate}. {guard} To stop it now: {down}"
 

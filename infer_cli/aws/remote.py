@@ -4,12 +4,12 @@ import json
 from typing import Any
 
 from infer_cli.aws.account import Account, Json
-from infer_cli.aws.meter import Meter
 from infer_cli.aws.state import BootEvent, Instance, Snapshot, boot_event, instance_of
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import AwsNames
-from infer_cli.planning.spending import SpendLimits
+from infer_cli.runtime.limits import GuardState, LimitChanges, Limits, Meter
+from infer_cli.runtime.parameters import stored_object
 
 
 def describe_stack(account: Account, name_or_id: str) -> Json | None:
@@ -52,21 +52,18 @@ class RemoteStack:
         raise InferError(f"{name} has no endpoint now.", f"See `infer-cli status {name}`.")
 
     def json_parameter(self, name: str) -> dict[str, Any]:
-        """As the guard reads it: one that is damaged counts as empty."""
-        try:
-            return dict(json.loads(parameter(self.account, name) or "{}"))
-        except (ValueError, TypeError):
-            return {}
+        """One that is missing or damaged counts as empty, as it does for the guard."""
+        return stored_object(parameter(self.account, name))
 
-    def meter(self, snapshot: Snapshot, terms: SpendLimits) -> Meter:
+    def meter(self, snapshot: Snapshot, limits: Limits) -> Meter:
         alive = sum(host.alive for host in snapshot.instances)
-        planned = terms.hosts if snapshot.state()[0] == "starting" else 0
+        planned = limits.hosts if snapshot.state()[0] == "starting" else 0
         hosts = max(snapshot.wanted or planned, alive)
         changes = self.json_parameter(self.names.limits)
-        return Meter(terms._asdict() | changes, snapshot.guard, snapshot.began, hosts)
+        return Meter(limits.updated(changes), snapshot.guard, snapshot.began, hosts)
 
-    def change_limits(self, changes: dict[str, Any]) -> None:
-        value = json.dumps(self.json_parameter(self.names.limits) | changes)
+    def change_limits(self, changes: LimitChanges) -> None:
+        value = json.dumps({**self.json_parameter(self.names.limits), **changes})
         self.account.call(
             "ssm:PutParameter", Name=self.names.limits, Value=value, Type="String", Overwrite=True
         )
@@ -134,7 +131,7 @@ class RemoteStack:
             instances=self.instances(),
             zones=len(group["AvailabilityZones"]) if group else 1,
             wanted=group["DesiredCapacity"] if group else None,
-            guard=self.json_parameter(self.names.guard_state),
+            guard=GuardState.from_stored(self.json_parameter(self.names.guard_state)),
             had_hosts=bool(group and not group["DesiredCapacity"] and self._has_launched(group)),
         )
 

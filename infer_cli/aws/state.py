@@ -11,6 +11,7 @@ from infer_cli.aws.quotas import raising, vcpu_quota
 from infer_cli.deployment.base import HostStatus, State
 from infer_cli.naming import READY_TAG, SSH_KEY_TAG
 from infer_cli.reporting import duration, indent
+from infer_cli.runtime.limits import GuardState
 
 Json = dict[str, Any]
 STAGES = {
@@ -86,7 +87,7 @@ class Snapshot:
     zones: int = 1
     wanted: int | None = None
     """The group's size, once there is a group."""
-    guard: Json = field(default_factory=dict)
+    guard: GuardState = field(default_factory=GuardState)
     had_hosts: bool = False
     """Whether a group that is empty has ever launched one."""
 
@@ -114,7 +115,7 @@ class Snapshot:
             return "failed", "Its stack could not be deleted."
         if self.never_ran:
             return "failed", "Its stack could not be created."
-        if reason := self.guard.get("stopped"):
+        if reason := self.guard.stopped:
             return "stopped", f"The guard stopped it: {reason}."
         # CloudFormation may make a group empty, and fill it a moment later.
         if self.wanted == 0 and (self.had_hosts or self.stack_status != "CREATE_IN_PROGRESS"):

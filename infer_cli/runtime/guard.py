@@ -1,7 +1,9 @@
 """The Lambda function that stops a deployment on time, with nobody watching.
 
-With `runtime/limits.py`, this is its whole source. `decide` is pure; `handler` looks and acts.
+`decide` is pure. `handler` reads the deployment from AWS and carries the decision out.
 """
+
+from __future__ import annotations
 
 import json
 import os
@@ -11,11 +13,35 @@ from typing import Any, NamedTuple
 
 import boto3
 
-from infer_cli.runtime.limits import IDLE, deadlines, lead, rate, spent
+from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
+from infer_cli.runtime.parameters import stored_object
 
 FAILED_BOOT_LIMIT = 3
 SPOT_REFUSALS, SPOT_SECONDS = 3, 180
 Json = dict[str, Any]
+
+
+class GuardConfig(NamedTuple):
+    """What the stack tells the guard, in the environment variable CONFIG."""
+
+    limits: Limits
+    recipe: str  # identifies the hosts' settings
+    boot_timeout: int
+    group: str
+    state_parameter: str
+    limits_parameter: str
+    ready_tag: str
+    active_tag: str
+    fallback: bool  # whether On-Demand hosts may stand in for Spot
+    spend_prefix: str | None  # where in S3 a job's cost is recorded
+
+    def to_json(self) -> str:
+        return json.dumps(self._asdict() | {"limits": self.limits._asdict()})
+
+    @classmethod
+    def from_json(cls, text: str) -> GuardConfig:
+        fields = json.loads(text)
+        return cls(**fields | {"limits": Limits(**fields["limits"])})
 
 
 class HostState(NamedTuple):
@@ -25,78 +51,82 @@ class HostState(NamedTuple):
     ready: bool
     active: float = 0  # until when it has said that it is in use
     spot: bool = False
-    reclaimed: bool = False  # by AWS, which is no fault of its boot
+    reclaimed: bool = False  # by AWS, which does not count as a failed boot
     finished: bool = False
 
 
 class Decision(NamedTuple):
-    state: Json
-    overdue: list[str]
+    state: GuardState
+    overdue: list[str]  # hosts to replace, because their boot has taken too long
+
+
+def _reason_to_stop(meter: Meter, now: float, hosts: list[HostState], failed: int) -> str | None:
+    limits, state, ends = meter.limits, meter.state, meter.deadlines
+    if state.stopped:
+        return state.stopped
+    if any(host.finished for host in hosts):
+        return "its job is done"
+    if meter.stop_at is not None and now + limits.lead_seconds >= meter.stop_at:
+        return min(ends, key=ends.__getitem__)
+    if limits.idle is not None and now - state.active >= limits.idle:
+        return IDLE
+    if failed >= FAILED_BOOT_LIMIT:
+        return f"{FAILED_BOOT_LIMIT} boots failed in a row"
+    # CloudFormation may create a group empty, and fill it a moment later.
+    emptied = not state.wanted and (state.last_good or state.unready)
+    if emptied and any((limits.lifetime, limits.idle, limits.budget, limits.renewal)):
+        return "its last host has left"
+    return None
 
 
 def decide(
-    began: float, now: float, terms: Json, wanted: int, hosts: list[HostState], state: Json
+    began: float,
+    now: float,
+    config: GuardConfig,
+    wanted: int,
+    hosts: list[HostState],
+    state: GuardState,
 ) -> Decision:
-    """The next state, in which `stopped` is the reason to stop, and the hosts to give up on.
+    """Return the next state, in which `stopped` is the reason to stop, and the hosts to replace.
 
     EC2 forgets a terminated host within about an hour, so the state remembers those that were
     launched after the last good one and have not become ready.
     """
-    if state.get("recipe") != terms["recipe"]:  # new hosts are forgiven the old ones' faults
-        state = {key: state[key] for key in ("version", "spent", "at") if key in state}
-    last_good = max([state.get("last_good", 0)] + [h.launched for h in hosts if h.ready])
-    if wanted < state.get("wanted", 0):  # hosts that are sent away while they boot have not failed
+    if state.recipe != config.recipe:  # failures under other settings no longer count
+        state = GuardState(recipe=config.recipe, spent=state.spent, at=state.at)
+    last_good = max([state.last_good] + [h.launched for h in hosts if h.ready])
+    if wanted < state.wanted:  # hosts that are scaled away while they boot have not failed
         last_good = max([last_good] + [h.launched for h in hosts])
-    seen = state.get("unready", {}) | {h.id: 0 if h.reclaimed else h.launched for h in hosts}
+    seen = {**state.unready, **{h.id: 0 if h.reclaimed else h.launched for h in hosts}}
     unready = {host: launched for host, launched in seen.items() if launched > last_good}
     alive = [h for h in hosts if h.alive]
-    overdue = [h.id for h in alive if not h.ready and now - h.launched > terms["boot_timeout"]]
-    hopeful = {h.id for h in alive if h.id not in overdue}
-    failed = unready.keys() - hopeful
+    overdue = [h.id for h in alive if not h.ready and now - h.launched > config.boot_timeout]
+    booting = unready.keys() & {h.id for h in alive if h.id not in overdue}
+    failed = unready.keys() - booting
     # The idle clock runs only while a host is ready.
-    marks = [max(h.active, h.launched) for h in alive if h.ready] or [now]
-    active = max(state.get("active", 0), *marks)
-    state = state | {"used": max([state.get("used", 0)] + [h.active for h in hosts if h.ready])}
-
-    hourly = rate(terms, max(wanted, len(alive)))
-    ends = deadlines(terms, state, began, hourly)
-    reasons = [state.get("stopped"), any(h.finished for h in hosts) and "its job is done"]
-    reasons += [
-        reason for reason in sorted(ends, key=ends.__getitem__) if now + lead(terms) >= ends[reason]
-    ]
-    if terms["idle"] is not None and now - active >= terms["idle"]:
-        reasons.append(IDLE)
-    if len(failed) >= FAILED_BOOT_LIMIT:
-        reasons.append(f"{FAILED_BOOT_LIMIT} boots failed in a row")
-    # CloudFormation may make a group empty, and fill it a moment later.
-    if (
-        not wanted
-        and (last_good or unready)
-        and any(terms[key] for key in ("lifetime", "idle", "budget", "renewal"))
-    ):
-        reasons.append("its last host has left")
-    changes = {
-        "recipe": terms["recipe"],
-        "last_good": last_good,
-        "unready": {
-            host: unready[host]
-            for host in sorted(failed)[:9] + sorted(hopeful)[:50]
-            if host in unready
-        },
-        "active": active,
-        "wanted": wanted,
-        "short_since": len(alive) < wanted and (state.get("short_since") or now),
-        "spent": round(spent(state, began, now, hourly), 6),
-        "at": max(now, state.get("at", 0)),
-        "stopped": next(filter(None, reasons), None),
-    }
-    return Decision(state | changes, overdue)
+    last_uses = [max(h.active, h.launched) for h in alive if h.ready] or [now]
+    state = state._replace(
+        last_good=last_good,
+        # A parameter holds 4 KB, so only this many are remembered.
+        unready={host: unready[host] for host in sorted(failed)[:9] + sorted(booting)[:50]},
+        active=max(state.active, *last_uses),
+        used=max([state.used] + [h.active for h in hosts if h.ready]),
+        wanted=wanted,
+        short_since=(state.short_since or now) if len(alive) < wanted else 0,
+    )
+    meter = Meter(config.limits, state, began, max(wanted, len(alive)))
+    state = state._replace(
+        stopped=_reason_to_stop(meter, now, hosts, len(failed)),
+        spent=round(meter.spent(now) or state.spent, 6),
+        at=max(now, state.at or 0),
+    )
+    return Decision(state, overdue)
 
 
 def on_demand_needed(
     wanted: int, hosts: list[HostState], short_for: float, activities: list[Json]
 ) -> int:
-    """How many hosts must be On-Demand, if Spot launches keep failing. The newest comes first."""
+    """How many hosts must be On-Demand if Spot keeps failing. `activities` are newest first."""
     refused = [
         activity["StatusCode"] in ("Failed", "Cancelled")
         and "spot" in activity.get("StatusMessage", "").lower()
@@ -107,7 +137,7 @@ def on_demand_needed(
 
 
 def _fall_back(scaling: Any, group: Json, hosts: list[HostState], short_for: float) -> None:
-    """The budget already counts every host at its On-Demand price."""
+    """Buy On-Demand in place of Spot. The budget already counts every host at that price."""
     named = {"AutoScalingGroupName": group["AutoScalingGroupName"]}
     activities = scaling.describe_scaling_activities(**named, MaxRecords=10)["Activities"]
     base = on_demand_needed(group["DesiredCapacity"], hosts, short_for, activities)
@@ -117,13 +147,13 @@ def _fall_back(scaling: Any, group: Json, hosts: list[HostState], short_for: flo
         scaling.update_auto_scaling_group(**named, MixedInstancesPolicy=policy)
 
 
-def _hosts(config: Json, since: float) -> list[HostState]:
-    ours = [{"Name": "tag:aws:autoscaling:groupName", "Values": [config["group"]]}]
+def _hosts(config: GuardConfig, since: float) -> list[HostState]:
+    ours = [{"Name": "tag:aws:autoscaling:groupName", "Values": [config.group]}]
     pages = boto3.client("ec2").get_paginator("describe_instances").paginate(Filters=ours)
     hosts = []
     for found in pages.search("Reservations[].Instances[]"):
         tags = {tag["Key"]: tag["Value"] for tag in found.get("Tags", [])}
-        active, ready = tags.get(config["active_tag"], ""), tags.get(config["ready_tag"])
+        active, ready = tags.get(config.active_tag, ""), tags.get(config.ready_tag)
         host = HostState(
             found["InstanceId"],
             found["LaunchTime"].timestamp(),
@@ -141,61 +171,61 @@ def _hosts(config: Json, since: float) -> list[HostState]:
 
 
 def _stored(ssm: Any, name: str) -> Json:
-    """One that is missing or damaged must not disarm the guard."""
     try:
-        return dict(json.loads(ssm.get_parameter(Name=name)["Parameter"]["Value"]))
-    except (ssm.exceptions.ParameterNotFound, ValueError, TypeError):
+        return stored_object(ssm.get_parameter(Name=name)["Parameter"]["Value"])
+    except ssm.exceptions.ParameterNotFound:
         return {}
 
 
 def handler(event: Json, context: object) -> None:
-    config = json.loads(os.environ["CONFIG"])
+    config = GuardConfig.from_json(os.environ["CONFIG"])
     stack, role = os.environ["STACK"], os.environ.get("CLEANUP_ROLE")
     scaling, ssm = boto3.client("autoscaling"), boto3.client("ssm")
     stacks = boto3.client("cloudformation")
     now = datetime.fromisoformat(event["time"]).timestamp()
-    named = {"AutoScalingGroupName": config["group"]}
-    found = scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[config["group"]])
+    named = {"AutoScalingGroupName": config.group}
+    found = scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[config.group])
     group = next(iter(found["AutoScalingGroups"]), None)
     if role:
-        whole = stacks.describe_stacks(StackName=stack)["Stacks"][0]
-        if whole["StackStatus"] == "DELETE_IN_PROGRESS":
+        described = stacks.describe_stacks(StackName=stack)["Stacks"][0]
+        if described["StackStatus"] == "DELETE_IN_PROGRESS":
             return
-        began = whole["CreationTime"].timestamp()
+        began = described["CreationTime"].timestamp()
     elif group:  # a user's own stack may be far older than the deployment in it
         began = group["CreatedTime"].timestamp()
     else:
         return
 
-    terms = config | _stored(ssm, config["limits"])
-    before, hosts = _stored(ssm, config["state"]), _hosts(config, began)
-    wanted = group["DesiredCapacity"] if group else config["hosts"]
-    state, overdue = decide(began, now, terms, wanted, hosts, before)
+    config = config._replace(limits=config.limits.updated(_stored(ssm, config.limits_parameter)))
+    before = GuardState.from_stored(_stored(ssm, config.state_parameter))
+    hosts = _hosts(config, began)
+    wanted = group["DesiredCapacity"] if group else config.limits.hosts
+    state, overdue = decide(began, now, config, wanted, hosts, before)
     errors: list[Exception] = []
 
     def attempt(step: Callable[..., object], *words: Any, **request: Any) -> None:
-        """No failure may keep a later step from stopping the bill."""
+        """Put an error off until the end, so that the later steps still stop the bill."""
         try:
             step(*words, **request)
         except Exception as error:
             errors.append(error)
 
-    if state["stopped"] and group and group["MaxSize"]:
-        cost = f"About ${state['spent']:.2f} in all."
-        print(f"Stopping {config['group']}: {state['stopped']}. {cost}")
+    if state.stopped and group and group["MaxSize"]:
+        cost = f"About ${state.spent:.2f} in all."
+        print(f"Stopping {config.group}: {state.stopped}. {cost}")
         attempt(scaling.update_auto_scaling_group, **named, MinSize=0, MaxSize=0, DesiredCapacity=0)
     attempt(
         ssm.put_parameter,
-        Name=config["state"],
-        Value=json.dumps(state),
+        Name=config.state_parameter,
+        Value=json.dumps(state._asdict()),
         Type="String",
         Overwrite=True,
     )
-    if config["spend"]:  # a job's cost outlives its fleets
-        note = json.dumps({"version": 1, "usd": state["spent"], "stopped": state["stopped"]})
-        key = config["spend"] + stack.rpartition("/")[2]
+    if config.spend_prefix:  # a job's cost outlives its fleets
+        note = json.dumps({"version": 1, "usd": state.spent, "stopped": state.stopped})
+        key = config.spend_prefix + stack.rpartition("/")[2]
         attempt(boto3.client("s3").put_object, Bucket=os.environ["BUCKET"], Key=key, Body=note)
-    if not state["stopped"]:
+    if not state.stopped:
         for host in overdue:
             print(f"Replacing {host}, which did not finish booting in time.")
             attempt(
@@ -203,8 +233,8 @@ def handler(event: Json, context: object) -> None:
                 InstanceId=host,
                 ShouldDecrementDesiredCapacity=False,
             )
-        if config["fallback"] and group and state["short_since"]:
-            attempt(_fall_back, scaling, group, hosts, now - state["short_since"])
+        if config.fallback and group and state.short_since:
+            attempt(_fall_back, scaling, group, hosts, now - state.short_since)
     elif role:
         attempt(stacks.delete_stack, StackName=stack, RoleARN=role)
     if errors:

@@ -2,7 +2,7 @@ import pytest
 
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.runtime.guard import HostState, decide, on_demand_needed
-from tests.test_guard import NONE, booting, dead, ready
+from tests.test_guard import NEW, booting, config, dead, ready
 
 CERTIFICATE = "arn:aws:acm:us-east-1:123456789012:certificate/1"
 
@@ -82,21 +82,21 @@ def test_fallback_needs_spot_to_keep_failing(activities, short_for, needed):
 
 
 def test_hosts_that_are_reclaimed_or_sent_away_while_booting_have_not_failed():
-    state = decide(0, 60, NONE, 4, [ready(1), *map(booting, (2, 3, 4))], {}).state
+    state = decide(0, 60, config(), 4, [ready(1), *map(booting, (2, 3, 4))], NEW).state
     gone = [ready(1), *map(dead, (2, 3, 4))]
-    assert decide(0, 120, NONE, 4, gone, state).state["stopped"]
-    assert not decide(0, 120, NONE, 1, gone, state).state["stopped"]
+    assert decide(0, 120, config(), 4, gone, state).state.stopped
+    assert not decide(0, 120, config(), 1, gone, state).state.stopped
     reclaimed = [host._replace(reclaimed=True) for host in gone]
-    assert not decide(0, 120, NONE, 4, reclaimed, state).state["stopped"]
+    assert not decide(0, 120, config(), 4, reclaimed, state).state.stopped
 
 
 def test_a_job_lives_half_an_hour_past_its_last_progress():
-    terms = NONE | {"lifetime": 1000, "renewal": 1800}
+    job = config(lifetime=1000, renewal=1800)
     hosts = [
         HostState("i-1", 1, True, True, active=5000),
         HostState("i-2", 6000, True, False, active=9000),
     ]
-    assert [bool(decide(0, t, terms, 2, hosts, {}).state["stopped"]) for t in (6700, 6710)] == [
+    assert [bool(decide(0, t, job, 2, hosts, NEW).state.stopped) for t in (6700, 6710)] == [
         False,
         True,
     ]

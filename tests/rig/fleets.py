@@ -1,17 +1,16 @@
 """What moto's groups lack: Spot, several instance types, and addresses that stay on loopback."""
 
-import itertools
 from datetime import timedelta
 
 from moto.autoscaling.models import autoscaling_backends
 from moto.ec2.models import ec2_backends
+from moto.ec2.utils import random_ip
 
 from tests.rig.cloudformation import xml
 from tests.rig.stack import ACCOUNT, REGION
 
 NO_SPOT = "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity."
 _BASE = "MixedInstancesPolicy.InstancesDistribution.OnDemandBaseCapacity"
-_numbers = itertools.count(1)
 
 
 class Fleets:
@@ -56,10 +55,7 @@ class Fleets:
             host._state.name, host._state.code = "running", 16
             host.launch_time += timedelta(days=1)
             self.refused.remove(host.id)
-        number = next(_numbers)
-        self.addresses[host.id] = host.nics[0].public_ip = (
-            f"127.77.{number // 250}.{number % 250 + 1}"
-        )
+        self.addresses[host.id] = host.nics[0].public_ip = random_ip()
         host.lifecycle, host.instance_type = "spot" if spot else None, kind
 
     def settle(self):

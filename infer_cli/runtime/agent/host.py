@@ -13,6 +13,7 @@ from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener, urlopen
 
 from infer_cli.errors import StepError
+from infer_cli.runtime.parameters import storable as storable
 
 ETC = Path("/etc/infer")
 RUN = Path("/run/infer")
@@ -26,11 +27,6 @@ def settings() -> dict[str, Any]:
 def write(name: str, text: str, mode: int = 0o600) -> None:
     (ETC / name).touch(mode)
     (ETC / name).write_text(text)
-
-
-def storable(facts: dict[str, Any]) -> str:
-    """Parameter Store refuses double braces, which an engine's arguments may hold."""
-    return json.dumps(facts).replace("{{", r"{\u007b")
 
 
 def output(*command: str) -> str:

@@ -3,49 +3,41 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import time
 from datetime import datetime
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from infer_cli.errors import StepError
-from infer_cli.runtime import limits
 from infer_cli.runtime.agent.host import RUN, Host, output
 from infer_cli.runtime.agent.watchdog import glance
+from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
+from infer_cli.runtime.parameters import stored_object
 
 GUARD_SILENCE_SECONDS = 300
 
 
-class Known(NamedTuple):
-    terms: dict[str, Any]
-    state: dict[str, Any]
-    began: float
-    hosts: int
-
-
-def reason_to_stop(known: Known, now: float, active: float) -> str | None:
-    terms, state, began, hosts = known
-    state = {**state, "used": max(state.get("used", 0), active)}
-    ends = limits.deadlines(terms, state, began, limits.rate(terms, hosts))
-    # While the guard lives, it judges idleness: it sees the other hosts too.
-    if terms["idle"] is not None:
-        ends[limits.IDLE] = max(active + terms["idle"], state.get("at", 0) + GUARD_SILENCE_SECONDS)
+def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
+    state = meter.state._replace(used=max(meter.state.used, active))
+    ends = meter._replace(state=state).deadlines
+    # While the guard runs, it judges idleness, because it sees the other hosts too.
+    if meter.limits.idle is not None:
+        ends[IDLE] = max(active + meter.limits.idle, (state.at or 0) + GUARD_SILENCE_SECONDS)
     return next((reason for reason, end in ends.items() if now >= end), None)
 
 
-def read(host: Host) -> Known:
+def read(host: Host) -> Meter:
     root, group = host.config["parameters"], host.config["group"]
     names = [f"{root}/{name}" for name in ("record", "limits", "guard")]
     found = host.aws("ssm get-parameters", {"Names": names})["Parameters"]
-    values = {item["Name"]: json.loads(item["Value"]) for item in found}
-    record, changes, state = (values.get(name, {}) for name in names)
+    values = {item["Name"]: item["Value"] for item in found}
+    record, changes, state = (stored_object(values.get(name)) for name in names)
+    limits = Limits(*(record["terms"][field] for field in Limits._fields)).updated(changes)
     groups = host.aws(
         "autoscaling describe-auto-scaling-groups", {"AutoScalingGroupNames": [group]}
     )
     ours = groups["AutoScalingGroups"][0]
     began = datetime.fromisoformat(ours["CreatedTime"]).timestamp()
-    return Known({**record["terms"], **changes}, state, began, ours["DesiredCapacity"])
+    return Meter(limits, GuardState.from_stored(state), began, ours["DesiredCapacity"])
 
 
 def leave(host: Host, reason: str) -> None:
@@ -59,7 +51,7 @@ def leave(host: Host, reason: str) -> None:
 
 
 def _drain_on_notice(host: Host) -> None:
-    """The front door then turns new requests away, and a worker gives its shards back."""
+    """The proxy then turns new requests away, and a worker gives its shards back."""
     marker = Path(host.config["draining"])
     with contextlib.suppress(OSError, StepError):
         if not marker.exists() and host.metadata("spot/instance-action"):
@@ -71,7 +63,7 @@ def _drain_on_notice(host: Host) -> None:
 
 def run(host: Host) -> None:
     started = active = time.time()
-    known, read_at, promised = None, 0.0, 0.0
+    meter, read_at, promised = None, 0.0, 0.0
     counters: list[str] = []
     while True:
         if host.config["draining"]:
@@ -81,14 +73,14 @@ def run(host: Host) -> None:
         booting = not (RUN / "ready").exists() and now - started < host.config["boot_timeout"]
         if busy or booting or seen != counters:
             active, counters = now, seen
-        # `extend` may have moved a deadline. Without AWS, the last one known holds.
-        if now - read_at > GUARD_SILENCE_SECONDS or (known and reason_to_stop(known, now, active)):
+        # `extend` may have moved a deadline. Without AWS, the last reading holds.
+        if now - read_at > GUARD_SILENCE_SECONDS or (meter and reason_to_stop(meter, now, active)):
             with contextlib.suppress(StepError, LookupError, ValueError):
-                known, read_at = read(host), now
-        if known and (reason := reason_to_stop(known, now, active)):
+                meter, read_at = read(host), now
+        if meter and (reason := reason_to_stop(meter, now, active)):
             return leave(host, reason)
         if active > promised:
-            until = now + min((known and known.terms["idle"]) or 240, 240) / 4
+            until = now + min((meter and meter.limits.idle) or 240, 240) / 4
             with contextlib.suppress(StepError):
                 host.tag("active_tag", str(int(until)))
                 promised = until
