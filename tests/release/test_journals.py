@@ -1,0 +1,67 @@
+"""A release's batches resume with nothing sent again, and end in the same output."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.release.engine import REFUSED, HashingEngine
+from tests.release.stored import cases, contents, each_case, each_release, unpack
+
+
+@pytest.fixture
+def engine():
+    with HashingEngine() as server:
+        yield server
+
+
+@pytest.fixture
+def resume(cli, engine):
+    def run(case, *more):
+        target = ("--endpoint", f"{engine.url}/v1")
+        return cli(*case["words"], *target, *more, "--json", code=3 if case["failures"] else 0).json
+
+    return run
+
+
+def restore(release, name, case, state):
+    """Lay out a batch's files as the release left them, and return its finished output."""
+    unpack(release, "journals", "inputs")
+    unpack(release, "journals", f"{name}/{state}")
+    unpack(release, "journals", f"{name}/whole", to="finished")
+    return contents(Path("finished", case["output"]))
+
+
+def set_aside():
+    return [*Path().glob("*.bak*"), *Path().glob("*damaged*")]
+
+
+@each_case("journals")
+def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
+    expected = restore(release, name, case, "whole")
+    resume(case)
+    assert engine.requests == []
+    assert set_aside() == []
+    Path(case["output"]).unlink()
+    summary = resume(case)
+    assert contents(case["output"]) == expected
+    assert (summary["sent"], summary["rows"]) == (0, case["rows"])
+    assert summary["failures"] == case["failures"]
+
+
+@each_case("journals")
+def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case):
+    """Ctrl-C stopped some of these and left a partial output. SIGKILL stopped the others."""
+    expected = restore(release, name, case, "half")
+    resume(case)
+    assert engine.requests == case["requests"][case["answered_at_half"] :]
+    assert contents(case["output"]) == expected
+    assert set_aside() == []
+
+
+@each_release
+def test_only_the_failed_row_is_retried(engine, resume, release):
+    case = cases(release, "journals")["csv"]
+    restore(release, "csv", case, "whole")
+    resume(case, "--retry-failed")
+    (refused,) = (request for request in case["requests"] if REFUSED in str(request))
+    assert engine.requests == [refused]
