@@ -1,35 +1,40 @@
-"""Make a request of everything in the input, and collect what is wrong with it."""
+"""Turn every record of a source into a row, and collect what is wrong with them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from infer_cli.batch import bedrock_file, json_file, openai_file, strict_json, verbatim
-from infer_cli.batch.formats import Reader, kind_of
-from infer_cli.batch.prompt import Index, Prompt, fold, listed, positions, unknown_columns
-from infer_cli.batch.rows import MAX_COLUMNS, MAX_ROW_CHARACTERS, Number, Problems, Record, Row
-from infer_cli.batch.source import Part
-from infer_cli.batch.spec import BatchSpec
+from infer_cli.batch import verbatim
+from infer_cli.batch.prompt import Index, Prompt, needs_prompt, positions, unknown_columns
+from infer_cli.batch.readers import bedrock_batch, openai_batch
+from infer_cli.batch.readers.base import ReadContext, Source
+from infer_cli.batch.record import MAX_COLUMNS, Cell, Record
+from infer_cli.batch.request import Row, chat_request
 from infer_cli.errors import BadInput
-from infer_cli.http.client import CHAT
-from infer_cli.reporting import Reporter
 
 
-def _needs_prompt(lead: str, header: Sequence[str]) -> BadInput:
-    likely = [name for name in header if fold(name) in ("text", "body", "message", "question")]
-    columns = f" Its columns are {listed(header)}." if header else ""
-    return BadInput(
-        f"{lead} --prompt.{columns}",
-        f"For example: --prompt 'Sum up: {{{{ {fold(likely[0]) if likely else 'row'} }}}}'",
-    )
+def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], list[object] | None]:
+    """Both in the output's order. Raises ValueError with the reason."""
+    width = max(places, default=-1) + 1
+    cells, all_text = [""] * width, len(places) == width
+    values: list[object] = [None] * width
+    for name, place, value in zip(record.header, places, record.values, strict=True):
+        if type(value) is str:
+            cells[place] = values[place] = value
+            continue
+        all_text = False
+        try:
+            cells[place] = verbatim.text_of(verbatim.from_python(value) if record.native else value)
+        except ValueError as error:
+            raise ValueError(f"in {name!r}, {error}") from None
+        values[place] = value if record.native else verbatim.to_python(value)
+    return cells, None if all_text else values
 
 
 class Intake:
-    def __init__(self, job: BatchSpec, problems: Problems, reporter: Reporter) -> None:
-        self._problems, self._reporter = problems, reporter
-        self._prompt = None if job.prompt is None else Prompt(job.prompt)
-        self.reader = Reader(job, problems, reporter)
+    def __init__(self, context: ReadContext) -> None:
+        self._context, self._problems = context, context.problems
+        self._prompt = None if context.spec.prompt is None else Prompt(context.spec.prompt)
         self._columns: dict[tuple[str, int], int] = {}
         self._shape = lru_cache(64)(self._work_out_shape)
         self._lacking: Counter[str] = Counter()
@@ -38,7 +43,7 @@ class Intake:
 
     @property
     def header(self) -> list[str]:
-        """Every record's columns, in the order they were met."""
+        """Every record's columns, in the order in which they were met."""
         return [name for name, _ in self._columns]
 
     def _places(self, header: Iterable[str]) -> list[int]:
@@ -57,30 +62,25 @@ class Intake:
     def _work_out_shape(self, prompt: Prompt, header: tuple[str, ...]) -> tuple[Index, list[int]]:
         return prompt.index(header), self._places(header)
 
-    def _first_header(self, part: Part) -> Sequence[str]:
-        with suppress(BadInput, StopIteration):
-            return next(self.reader.records(part, ())).header
-        return ()
-
-    def _requests(self, part: Part) -> Iterator[tuple[int, Row]]:
-        if kind_of(part) != "json":
-            raise _needs_prompt(f"{part.name} needs", self._first_header(part))
-        text, problems = self.reader.text(part), self._problems
-        for line, record in json_file.objects(
-            text, strict_json.DECODER, json_file.is_request, problems, self._reporter
-        ):
+    def _from_requests(self, source: Source) -> Iterator[tuple[int, Row]]:
+        problems = self._problems
+        for line, given in source.requests(self._context):
             if not self._columns:
-                if not (json_file.is_request(record) or record.keys() >= {"custom_id", "url"}):
-                    lead = f"{part.name} holds no OpenAI Batch or Bedrock requests, so it needs"
-                    raise _needs_prompt(lead, list(record))
-                self._places(["recordId" if "modelInput" in record else "custom_id"])
+                if not (openai_batch.is_request(given) or given.keys() >= {"custom_id", "url"}):
+                    name = problems.file or problems.source
+                    lead = f"{name} holds no OpenAI Batch or Bedrock requests, so it needs"
+                    raise needs_prompt(lead, list(given))
+                self._places(["recordId" if "modelInput" in given else "custom_id"])
             try:
-                if "modelInput" in record:
-                    yield line, bedrock_file.parse_request(record, self._left_out)
+                if "modelInput" in given:
+                    request = bedrock_batch.parse_request(given, self._left_out)
                 else:
-                    yield line, openai_file.parse_request(record)
+                    request = openai_batch.parse_request(given)
             except ValueError as error:
                 problems.add(line, str(error))
+            else:
+                name = request.custom_id or ""
+                yield line, Row(request, [name], values=None if name else [None])
 
     def _row(self, prompt: Prompt, record: Record) -> Row:
         """Raises ValueError with the reason."""
@@ -89,30 +89,23 @@ class Intake:
             if index[name] is None:
                 self._lacking[name] += 1
                 self._first_lacking.setdefault(name, self._problems.place(record.line))
-        cells = [""] * (max(places) + 1)
-        for place, value in zip(places, record.values, strict=True):
-            cells[place] = verbatim.cell(value)
-        content = prompt.render(index, record.header, record.values)
-        if len(content) > 2 * MAX_ROW_CHARACTERS:
-            raise ValueError(
-                f"its prompt is over the limit of {2 * MAX_ROW_CHARACTERS:,} characters"
-            )
-        numbers = [(at, *cell.stored) for at, cell in enumerate(cells) if isinstance(cell, Number)]
-        body = {"messages": [{"role": "user", "content": content}]}
-        return Row(record.custom_id, CHAT, body, cells, numbers)
+        cells, values = _cells_and_values(record, places)
+        numbers = [(at, *c.excel) for at, c in enumerate(cells) if isinstance(c, Cell) and c.excel]
+        request = chat_request(record.custom_id, prompt.render(index, record))
+        return Row(request, cells, numbers, values)
 
-    def _records(self, prompt: Prompt, part: Part) -> Iterator[tuple[int, Row]]:
-        for record in self.reader.records(part, prompt.columns):
+    def _from_records(self, prompt: Prompt, source: Source) -> Iterator[tuple[int, Row]]:
+        self._context.wanted = prompt.columns
+        for record in source.records(self._context):
             try:
                 yield record.line, self._row(prompt, record)
             except ValueError as error:
                 self._problems.add(record.line, str(error))
 
-    def rows(self, parts: Iterable[Part]) -> Iterator[tuple[int, Row]]:
-        """Each with the line on which it begins."""
-        for part in parts:
-            self._problems.file = part.name if part.member else None
-            yield from self._records(self._prompt, part) if self._prompt else self._requests(part)
+    def rows(self, source: Source) -> Iterator[tuple[int, Row]]:
+        """Each row with the line on which it begins."""
+        prompt, reporter = self._prompt, self._context.reporter
+        yield from self._from_records(prompt, source) if prompt else self._from_requests(source)
         if unknown := sorted(name for name in self._lacking if not positions(self.header, name)):
             error = unknown_columns(unknown, self.header)
             if not self._problems.found:
@@ -120,10 +113,10 @@ class Intake:
             self._problems.found.append(f"{error.message} {error.fix}")
             return
         for name, count in self._lacking.items():
-            self._reporter.note(
+            reporter.note(
                 f"{name!r} is missing from {count:,} of the records, first at "
                 f"{self._first_lacking[name]}. It is empty in their prompts."
             )
         if self._left_out:
             names = ", ".join(sorted(self._left_out)[:20])
-            self._reporter.note(f"These settings have no equivalent, and are left out: {names}.")
+            reporter.note(f"These settings have no equivalent, and are left out: {names}.")

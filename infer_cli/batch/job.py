@@ -1,43 +1,50 @@
-"""A batch from its input to its output. Making one checks everything, and changes no file."""
+"""A batch from its input to its output: Source -> Record -> Request -> Result -> Sink.
 
+Preparing a batch reads and checks the whole input, and changes no file.
+"""
+
+import logging
 import os
 import sqlite3
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from infer_cli.batch import journal_file, output, schema, source
-from infer_cli.batch.destination import Destination, destination
+from infer_cli.batch import schema
 from infer_cli.batch.intake import Intake
+from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
-from infer_cli.batch.rows import Problems, Row
+from infer_cli.batch.outcome import Result
+from infer_cli.batch.problems import Problems
+from infer_cli.batch.readers.base import ReadContext, Source
+from infer_cli.batch.readers.file_source import FileSource
+from infer_cli.batch.readers.python_source import PythonSource
+from infer_cli.batch.request import Request, Row
 from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
 from infer_cli.batch.spec import BatchSpec, with_settings
 from infer_cli.batch.store import Store
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.workload import Workload, correction, workload_of
+from infer_cli.batch.writers import columns
+from infer_cli.batch.writers.base import OutputLayout
+from infer_cli.batch.writers.destination import Destination, NoOutput, Output, destination
+from infer_cli.batch.writers.registry import FORMATS, check_room
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import EMBEDDINGS, Client, Json
 from infer_cli.reporting import Reporter
 
+_log = logging.getLogger(__name__)
 _REPORT_EVERY_SECONDS = 0.2
 
 
 def _scratch() -> TemporaryDirectory[str]:
     """Windows cannot delete a file that a failed reader holds, and that must not hide its error."""
     return TemporaryDirectory(prefix="infer-cli-", ignore_cleanup_errors=True)
-
-
-def _check_room(place: Destination, rows: int) -> None:
-    if place.suffix == ".xlsx" and rows > output.MAX_WORKBOOK_ROWS:
-        raise BadInput(
-            f"A workbook holds {output.MAX_WORKBOOK_ROWS:,} rows, and there are {rows:,}.",
-            "End the output's name in .csv or .jsonl.",
-        )
 
 
 class Batch:
@@ -51,37 +58,40 @@ class Batch:
     ) -> None:
         self.job, self.destination, self.journal, self.reporter = job, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
-        self.shape = output.OutputLayout(place.suffix, [], wanted.fields if wanted else [], False)
+        self.shape = OutputLayout(place.suffix, [], wanted.fields if wanted else [], False)
         self.models_named: set[str | None] = set()
         self._unfinished = 0
 
-    def read(self, parts: Iterable[source.Part]) -> None:
-        job, problems = self.job, Problems("stdin" if self.job.input == "-" else self.job.input)
-        intake = Intake(job, problems, self.reporter)
+    def read(self, source: Source) -> None:
+        job, problems = self.job, Problems(source.name)
+        intake = Intake(context := ReadContext(job, problems, self.reporter))
         wanted = self.schema.document if self.schema else None
-        for line, row in intake.rows(parts):
-            place = problems.place(line)
+        for line, row in intake.rows(source):
+            request, place = row.request, problems.place(line)
+            custom_id, body = request.custom_id, request.body
+            if isinstance(self.destination, NoOutput):
+                self.destination.see(row, from_template=job.prompt is not None)
             if not self.rows:
-                self.embeddings = row.route == EMBEDDINGS
-            if row.custom_id and (first := self.journal.earlier_place_of(row.custom_id, place)):
-                name = intake.header[0]
-                problems.add(line, f"the {name} {row.custom_id!r} is also on {first}")
-            elif self.embeddings != (row.route == EMBEDDINGS):
+                self.embeddings = request.route == EMBEDDINGS
+            if custom_id and (first := self.journal.earlier_place_of(custom_id, place)):
+                problems.add(line, f"the {intake.header[0]} {custom_id!r} is also on {first}")
+            elif self.embeddings != (request.route == EMBEDDINGS):
                 problems.add(line, "embeddings and completions need a batch each")
             elif job.limit is None or self.rows < job.limit:
-                self.journal.add(with_settings(row, job, wanted), place)
+                self.journal.add(Row(with_settings(request, job, wanted), *row[1:]), place)
                 self.rows += 1
                 if len(self.models_named) < 10:
-                    self.models_named.add(str(row.body["model"]) if "model" in row.body else None)
+                    self.models_named.add(str(body["model"]) if "model" in body else None)
         problems.check()
         if not self.rows:
             raise BadInput(f"{problems.source} has no rows.")
-        _check_room(self.destination, self.rows)
-        self.shape = self.shape._replace(header=intake.header, for_excel=intake.reader.from_excel)
+        check_room(self.destination.suffix, self.rows)
+        self.shape = self.shape._replace(header=intake.header, for_excel=context.from_excel)
+        _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
 
     @contextmanager
     def peeking(self, model_id: str) -> Iterator[None]:
-        """Count this model's answers meanwhile: before `claim`, in a copy of the journal."""
+        """Look at this model's answers. Before `claim`, that uses a copy of the journal."""
         before, self.journal.model = self.journal.model, model_id
         with ExitStack() as held:
             held.callback(setattr, self.journal, "model", before)
@@ -112,6 +122,7 @@ class Batch:
         self.claim()
         self.journal.model = model_id
         self._unfinished = self.journal.count_unfinished(self.job.retry_failed)[0]
+        _log.debug("%d of %d rows need an answer from %s.", self._unfinished, self.rows, model_id)
         return self._unfinished
 
     def too_long_for(self, context: int) -> tuple[int, list[str]]:
@@ -128,7 +139,7 @@ class Batch:
         patience: Patience,
         price: Price | None,
         check: Callable[[int], None],
-        prepare: Callable[[Row], None] = lambda first: None,
+        prepare: Callable[[Request], None] = lambda first: None,
     ) -> None:
         """`check` is told how many rows are done, every second at least, and may raise."""
         tally, total, began, due = self.tally, self._unfinished, time.monotonic(), 0.0
@@ -151,12 +162,35 @@ class Batch:
             rows = self.journal.unfinished(self.job.retry_failed)
             Runner(client, self.schema, patience, self.reporter).run(rows, concurrency, keep)
 
+    def records(self) -> Iterator[dict[str, Any]]:
+        """Every row in input order: its own values, then the columns that a CSV output adds.
+
+        Values keep their types, and one that is missing is None. Read them before the batch closes.
+        """
+        self.claim()
+        return columns.dicts(self.journal.results(), self.shape)
+
     def write(self) -> Counter[str]:
-        """Counts the failures by kind."""
-        place = self.destination
+        """Write the output, if there is one, and count the failures by kind."""
+        failures: Counter[str] = Counter()
+
+        def counted() -> Iterator[Result]:
+            for result in self.journal.results():
+                if code := result.outcome.code:
+                    failures[code] += 1
+                yield result
+
+        if isinstance(self.destination, Output):
+            self._write_to(self.destination, counted())
+        else:
+            deque(counted(), maxlen=0)
+        return failures
+
+    def _write_to(self, place: Output, results: Iterable[Result]) -> None:
         try:
             with place.replacing(self.journal, self.reporter) as draft:
-                return output.write(draft, self.journal.outcomes(), self.shape, self.reporter)
+                FORMATS[place.suffix].write(draft, results, self.shape, self.reporter)
+            return
         except PermissionError as error:
             cause, fix = f"{error.strerror}.", "Close it wherever it is open, and check its rights."
         except OSError as error:
@@ -181,24 +215,23 @@ def _journal_for(place: Destination) -> Iterator[Journal]:
 @contextmanager
 def prepared(job: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
     """`store` is needed for s3:// addresses."""
-    place = destination(job.output, job.input, store)
-
-    def choose(names: list[str]) -> list[str]:
-        names = [name for name in names if not place.is_ours(job.input, name)]
-        return source.members(job.input, names, job.prompt is None, reporter)
-
+    path = os.fspath(job.input) if isinstance(job.input, str | os.PathLike) else None
+    place = destination(job.output, path, store)
     with _journal_for(place) as journal:
         wanted = schema.load(job.schema, reporter) if job.schema is not None else None
         batch = Batch(job, place, journal, reporter, wanted)
         with _scratch() as scratch:
-            batch.read(source.parts(job.input, store, choose, Path(scratch)))
+            if path is None:
+                batch.read(PythonSource(job.input))
+            else:
+                batch.read(FileSource(path, store, place.is_ours, Path(scratch)))
         yield batch
 
 
 @contextmanager
 def collecting(
     name: str,
-    shape: output.OutputLayout,
+    shape: OutputLayout,
     wanted: Json | None,
     rows: int,
     reporter: Reporter,
@@ -206,7 +239,8 @@ def collecting(
 ) -> Iterator[Batch]:
     """An empty batch, for rows that were checked and answered elsewhere."""
     job = BatchSpec(input=os.devnull, output=name)
-    _check_room(place := destination(name, job.input, store), rows)
+    place = destination(name, os.devnull, store)
+    check_room(place.suffix, rows)
     with _journal_for(place) as journal:
         batch = Batch(job, place, journal, reporter, schema.Schema(wanted) if wanted else None)
         batch.shape = batch.shape._replace(header=shape.header, for_excel=shape.for_excel)

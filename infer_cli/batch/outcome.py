@@ -4,6 +4,7 @@ import json
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from infer_cli.batch import strict_json
+from infer_cli.batch.request import Row
 from infer_cli.http.client import Json, Reply
 
 if TYPE_CHECKING:  # a worker has no jsonschema
@@ -19,11 +20,20 @@ class Outcome(NamedTuple):
     reason: str = ""
 
 
+class Result(NamedTuple):
+    """What a writer is given for each row."""
+
+    number: int
+    """Its place in the input, from 1."""
+    row: Row
+    outcome: Outcome
+
+
 NOT_RUN = Outcome(None, "not_run", "the batch stopped first; run the same command to resume")
 
 
 def next_step(reply: Reply) -> Next:
-    """`stop` is for what would fail every row alike, and `queue` is no fault of the row."""
+    """`stop` means that every row would fail. `queue` means wait, without using up a try."""
     if reply.status == 429:
         return "stop" if "insufficient_quota" in str(reply.body) else "queue"
     if reply.status in (401, 403, 404, 405, 501) or 300 <= reply.status < 400:
@@ -88,10 +98,15 @@ def _vectors(reply: Reply) -> list[object]:
     return [item["embedding"] for item in _objects(reply.body.get("data")) if item.get("embedding")]
 
 
+def embedding_of(reply: Reply) -> object:
+    """The reply's vector, a list of them if it has several, or None."""
+    vectors = _vectors(reply)
+    return vectors if len(vectors) > 1 else next(iter(vectors), None)
+
+
 def answer_of(reply: Reply) -> str:
     """Without reasoning. An embedding is given as JSON, and several as a list of them."""
-    if vectors := _vectors(reply):
-        value = vectors if len(vectors) > 1 else vectors[0]
+    if value := embedding_of(reply):
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
     return reasoning_and_answer(_choice(reply))[1].strip()
 

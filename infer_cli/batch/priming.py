@@ -1,32 +1,33 @@
-"""Have llama.cpp read a batch's instruction once, and not once for each slot.
+"""Have an engine read a batch's instruction once, and not once for each slot.
 
-Asked for as many replies as it has slots, it reads the prompt in one slot and gives the others the
-same cells of its cache. Each row then reuses whatever it shares with that prompt.
+This is for engines whose slots can share a prompt. Asked for as many replies as it has slots, such
+an engine reads the prompt in one slot and shares that part of its cache with the others. Each row
+then reuses whatever it has in common with that prompt.
 """
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from threading import Thread
 
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Request
 from infer_cli.http.client import EMBEDDINGS, Client, Endpoint, NoReply
 
 # What makes a prompt. Anything else could only make the request fail or take longer.
 _PROMPT = ("messages", "prompt", "tools", "tool_choice", "chat_template_kwargs")
 
 
-def _prime(endpoint: Endpoint, row: Row, slots: int) -> None:
-    body = {key: row.body[key] for key in _PROMPT if key in row.body}
+def _prime(endpoint: Endpoint, request: Request, slots: int) -> None:
+    body = {key: request.body[key] for key in _PROMPT if key in request.body}
     # The row itself will meet any failure again, and be the one to report it.
     with closing(Client(endpoint)) as client, suppress(NoReply):
         # The request needs every slot at once, and would wait for ever behind other callers.
         if not client.is_busy():
-            client.complete(row.route, body | {"n": slots, "max_tokens": 1})
+            client.complete(request.route, body | {"n": slots, "max_tokens": 1})
 
 
-def prime(hosts: Sequence[Endpoint], slots: int, row: Row) -> None:
-    if slots > 1 and row.route != EMBEDDINGS:
-        threads = [Thread(target=_prime, args=(one, row, slots), daemon=True) for one in hosts]
+def prime(hosts: Sequence[Endpoint], slots: int, request: Request) -> None:
+    if slots > 1 and request.route != EMBEDDINGS:
+        threads = [Thread(target=_prime, args=(one, request, slots), daemon=True) for one in hosts]
         for thread in threads:
             thread.start()
         for thread in threads:

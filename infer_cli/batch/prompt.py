@@ -3,16 +3,21 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import jinja2
 from jinja2 import meta, nodes
 from jinja2.sandbox import SandboxedEnvironment
 
+from infer_cli.batch import verbatim
+from infer_cli.batch.record import BLANK, MAX_ROW_CHARACTERS, Record
+from infer_cli.batch.request import Content, text_part
 from infer_cli.errors import BadInput
 from infer_cli.reporting import suggestion
 
 _EXAMPLE = 'Name columns as in {{ text }} or {{ row["Customer name"] }}.'
+_MAX_CHARACTERS = 2 * MAX_ROW_CHARACTERS
 Index = dict[str, int | None]
 """Where each name's cell is. None is for a column that these records lack."""
 
@@ -44,11 +49,20 @@ def unknown_columns(lacking: Sequence[str], header: Sequence[str]) -> BadInput:
     )
 
 
+def needs_prompt(lead: str, header: Sequence[str]) -> BadInput:
+    likely = [name for name in header if fold(name) in ("text", "body", "message", "question")]
+    columns = f" Its columns are {listed(header)}." if header else ""
+    return BadInput(
+        f"{lead} --prompt.{columns}",
+        f"For example: --prompt 'Sum up: {{{{ {fold(likely[0]) if likely else 'row'} }}}}'",
+    )
+
+
 def _fix(source: str) -> str:
     if single := re.search(r"\{ *(\w+) *\}", source):
         return f"Double the braces: {{{{ {single[1]} }}}}."
     if re.fullmatch(r"\S+\.\w+", source):
-        return f'It takes the text itself. For a file\'s: --prompt "$(cat {source})"'
+        return f"--prompt takes the template itself. For a file, use --prompt-file {source}."
     return _EXAMPLE
 
 
@@ -60,28 +74,44 @@ class _Sandbox(SandboxedEnvironment):
         return super().getattr(obj, attribute)
 
 
+def _environment() -> _Sandbox:
+    environment = _Sandbox(undefined=jinja2.StrictUndefined)
+    environment.globals.clear()  # a column may be called `range`
+    return environment
+
+
 class _Cells(Mapping[str, object]):
-    def __init__(self, index: Index, header: Sequence[str], cells: Sequence[object]) -> None:
-        self._index, self._header, self._cells = index, header, cells
+    """What a template calls `row`."""
+
+    def __init__(self, index: Index, record: Record) -> None:
+        self._index, self._record = index, record
 
     def __getitem__(self, name: str) -> object:
         at = self._index[name]
-        return "" if at is None else self._cells[at]
+        value = None if at is None else self._record.values[at]
+        return BLANK if value is None else value  # no filter may turn it into the word "None"
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._header)
+        return iter(self._record.header)
 
     def __len__(self) -> int:
-        return len(self._header)
+        return len(self._record.header)
 
     def __str__(self) -> str:
-        return "\n".join(f"{name}: {self[name]}" for name in self)
+        show = _printed if self._record.native else str
+        return "\n".join(f"{name}: {show(self[name])}" for name in self)
+
+
+def _printed(value: object) -> object:
+    """A Python value prints as it would if it had been read from a JSON file."""
+    if isinstance(value, bytes | bytearray):
+        raise ValueError("it would print bytes; decode them to a str first")
+    return value if isinstance(value, _Cells | jinja2.Undefined) else verbatim.from_python(value)
 
 
 class Prompt:
     def __init__(self, source: str) -> None:
-        environment = _Sandbox(undefined=jinja2.StrictUndefined)
-        environment.globals.clear()  # a column may be called `range`
+        self._source, environment = source, _environment()
         try:
             tree = environment.parse(source)
             self._variables = meta.find_undeclared_variables(tree)
@@ -107,11 +137,21 @@ class Prompt:
                 raise BadInput(f"Several columns are called {name!r}.", "Rename all but one.")
         return index
 
-    def render(self, index: Index, header: Sequence[str], cells: Sequence[object]) -> str:
-        """Raises ValueError. What the cells hold is never read as a template."""
-        row = _Cells(index, header, cells)
+    @cached_property
+    def _native_template(self) -> jinja2.Template:
+        environment = _environment()
+        environment.finalize = _printed
+        environment.tests["none"] = lambda value: value is None or value is BLANK
+        return environment.from_string(self._source)
+
+    def render(self, index: Index, record: Record) -> Content:
+        """Raises ValueError with the reason. A record's text is never read as a template."""
+        row = _Cells(index, record)
         values = {name: row if name == "row" else row[name] for name in self._variables}
         try:
-            return self._template.render(values)
+            text = (self._native_template if record.native else self._template).render(values)
         except Exception as error:  # a template can raise whatever Python can
             raise ValueError(f"--prompt fails here: {error}") from None
+        if len(text) > _MAX_CHARACTERS:
+            raise ValueError(f"its prompt is over the limit of {_MAX_CHARACTERS:,} characters")
+        return [text_part(text)]

@@ -9,7 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from infer_cli.batch.outcome import Outcome, judge, next_step
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Request
 from infer_cli.batch.turns import Turns
 from infer_cli.errors import InferError
 from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Client, Json, NoReply, Reply
@@ -55,7 +55,7 @@ class Runner:
     ) -> None:
         self._client, self._schema = client, schema
         self._patience, self._reporter = patience, reporter
-        self._work: queue.SimpleQueue[tuple[int, Row] | None] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[tuple[int, Request] | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[int, Outcome] | Exception] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._checking = threading.Lock()
@@ -95,20 +95,20 @@ class Runner:
                     told = True
                 self._pause(OUTAGE_CHECK_SECONDS)
 
-    def _ask(self, row: Row, failures: int) -> Reply:
+    def _ask(self, request: Request, failures: int) -> Reply:
         if self._turns is None:
-            return self._client.complete(row.route, row.body)
+            return self._client.complete(request.route, request.body)
         with (self._turns.alone if failures >= ALONE_AFTER else self._turns.together)():
             if failures:  # whichever went before it may have killed the engine
-                self._outlast_outage(row.route)
-            return self._client.complete(row.route, row.body)
+                self._outlast_outage(request.route)
+            return self._client.complete(request.route, request.body)
 
-    def _answer(self, row: Row) -> Outcome:
+    def _answer(self, request: Request) -> Outcome:
         failures, turns = 0, iter(QUEUE_PAUSES)
         while True:
             asked = 0.0
             try:
-                reply = self._ask(row, failures)
+                reply = self._ask(request, failures)
             except NoReply as error:
                 outcome = Outcome(None, "no_reply", str(error))
             else:
@@ -125,7 +125,7 @@ class Runner:
                 if step == "queue":
                     self._pause(asked or next(turns, QUEUE_PAUSES[-1]))
                     continue
-            self._outlast_outage(row.route)
+            self._outlast_outage(request.route)
             if failures == len(PAUSES):
                 self._given_up += 1
                 return outcome
@@ -152,7 +152,7 @@ class Runner:
 
     def run(
         self,
-        rows: Iterator[tuple[int, Row]],
+        rows: Iterator[tuple[int, Request]],
         concurrency: int | Callable[[], int],
         keep: Callable[[Finished], None],
     ) -> None:

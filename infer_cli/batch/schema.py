@@ -1,6 +1,6 @@
 """The JSON Schema that replies must follow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,8 +9,9 @@ import referencing
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from infer_cli.batch import strict_json, text
-from infer_cli.batch.source import Part
+from infer_cli.batch import strict_json
+from infer_cli.batch.readers.input_file import InputFile
+from infer_cli.batch.readers.text import TextFile
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
@@ -66,20 +67,29 @@ class Schema:
         return f"at {error.json_path}, {error.message[:200]}" if error else None
 
 
-def load(source: str, reporter: Reporter) -> Schema:
-    """`source` is a file's name, or the JSON itself."""
+def _parsed(source: str, reporter: Reporter) -> object:
     if not source.lstrip().startswith("{"):
         path = Path(source).expanduser()
         if not path.is_file():
             raise BadInput(
                 f"--schema {source} is not a file.", f"Give a file, or the JSON. {_EXAMPLE}"
             )
-        source = "".join(text.Text(Part(str(path), path), None, reporter).lines())
+        source = "".join(TextFile(InputFile(str(path), path), None, reporter).lines())
     try:
-        document = strict_json.loads(source)
+        return strict_json.loads(source)
     except ValueError as error:
         fix = _EXAMPLE if '"' in source else "A shell may have taken its quotes. Put it in a file."
         raise BadInput(f"--schema is not valid JSON: {error}.", fix) from None
+
+
+def load(source: str | Mapping[str, Any], reporter: Reporter) -> Schema:
+    """`source` is a file's name, the JSON itself, or the schema as a mapping."""
+    try:
+        document = (
+            _parsed(source, reporter) if isinstance(source, str) else strict_json.copy(source)
+        )
+    except ValueError as error:
+        raise BadInput(f"--schema is not JSON data: {error}.", _EXAMPLE) from None
     if not isinstance(document, dict) or not isinstance(document.get("$schema", ""), str):
         raise BadInput("--schema must be a JSON Schema object.", _EXAMPLE)
     return Schema(document)

@@ -1,22 +1,26 @@
 """What the user asked of a batch, and how that changes each request."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
 
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Request
 from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT, EMBEDDINGS, Json
 
-# llama.cpp takes the first and vLLM the second, and each ignores the other's.
+# Servers differ in what they call the budget, and ignore a name that they do not know.
 BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")
 
 
 @dataclass(frozen=True, kw_only=True)
 class BatchSpec:
-    input: str
-    output: str
+    input: Any = field(repr=False)
+    """A path, an s3:// address, - for stdin, or the rows themselves."""
+    output: Any = None
+    """With None no file is written, and `Batch.records` gives the results."""
     prompt: str | None = None
     system: str | None = None
-    schema: str | None = None
+    schema: str | Mapping[str, Any] | None = None
     max_tokens: int | None = None
     temperature: float | None = None
     reasoning_budget: int | None = None
@@ -26,13 +30,13 @@ class BatchSpec:
     retry_failed: bool = False
 
 
-def _check(job: BatchSpec, route: str, body: Json) -> None:
+def _check(spec: BatchSpec, route: str, body: Json) -> None:
     if route == EMBEDDINGS:
         for name in ("system", "schema", "max_tokens", "temperature", "reasoning_budget"):
-            if getattr(job, name) is not None:
+            if getattr(spec, name) is not None:
                 flag = f"--{name.replace('_', '-')}"
                 raise BadInput(f"{flag} has no use with embeddings.", "Leave it out.")
-    if (budget := job.reasoning_budget) is None:
+    if (budget := spec.reasoning_budget) is None:
         return
     if route != CHAT:
         raise BadInput(f"--reasoning-budget needs requests to {CHAT}.", "Leave it out.")
@@ -44,24 +48,24 @@ def _check(job: BatchSpec, route: str, body: Json) -> None:
         )
 
 
-def with_settings(row: Row, job: BatchSpec, wanted: Json | None) -> Row:
+def with_settings(request: Request, spec: BatchSpec, wanted: Json | None) -> Request:
     """Flags override what a request says, except that its own system message stays.
 
     Journals are keyed by the result, with its keys in this order.
     """
-    body = dict(row.body)
-    if job.max_tokens is not None:
+    body = dict(request.body)
+    if spec.max_tokens is not None:
         body.pop("max_completion_tokens", None)
-        body["max_tokens"] = job.max_tokens
-    if job.temperature is not None:
-        body["temperature"] = job.temperature
+        body["max_tokens"] = spec.max_tokens
+    if spec.temperature is not None:
+        body["temperature"] = spec.temperature
     if wanted is not None:
         described = {"name": "answer", "schema": wanted}
         body["response_format"] = {"type": "json_schema", "json_schema": described}
-    if job.system and row.route == CHAT and body["messages"][0].get("role") != "system":
-        body["messages"] = [{"role": "system", "content": job.system}, *body["messages"]]
-    if job.reasoning_budget is not None:
-        body.pop("reasoning_budget_tokens", None)  # llama.cpp would prefer it
-        body |= dict.fromkeys(BUDGET_FIELDS, job.reasoning_budget)
-    _check(job, row.route, body)
-    return Row(row.custom_id, row.route, body, row.cells, row.numbers)
+    if spec.system and request.route == CHAT and body["messages"][0].get("role") != "system":
+        body["messages"] = [{"role": "system", "content": spec.system}, *body["messages"]]
+    if spec.reasoning_budget is not None:
+        body.pop("reasoning_budget_tokens", None)  # a server may prefer this name to ours
+        body |= dict.fromkeys(BUDGET_FIELDS, spec.reasoning_budget)
+    _check(spec, request.route, body)
+    return Request(request.custom_id, request.route, body)

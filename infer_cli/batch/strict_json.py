@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from typing import Any
 
 MAX_DEPTH = 64
@@ -38,3 +39,19 @@ def loads(text: str) -> Any:
         raise ValueError(f"{error.msg} ({where}column {error.colno})") from None
     check_depth(value)
     return value
+
+
+def _as_dict(value: object) -> dict[Any, Any]:
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise ValueError(f"it holds a value of type {type(value).__name__}")
+
+
+def copy(value: object) -> Any:
+    """Python data as JSON would carry it. Raises ValueError with the reason."""
+    try:
+        return loads(json.dumps(value, default=_as_dict))
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    except TypeError as error:  # a key that is not text
+        raise ValueError(str(error)) from None

@@ -1,14 +1,23 @@
-"""JSON values that print as they were written: 1.10 stays 1.10, and true stays true."""
+"""JSON values that print as they were written: 1.10 stays 1.10, and true stays true.
 
+Python's own values are shown by way of these, so a dict reads as it would in a JSON file.
+"""
+
+import base64
 import json
 import re
 from collections import Counter
+from collections.abc import Mapping, Sequence, Set
+from decimal import Decimal
+from enum import Enum
 from typing import Any
 
-from infer_cli.batch.rows import number
+from infer_cli.batch.record import Cell, cell
+from infer_cli.batch.strict_json import MAX_DEPTH, TOO_DEEP
 
 # Excel's General format shows these digit for digit.
 _PLAIN_NUMBER = re.compile(r"(?=.{1,11}$)(?!-0$|-?0\.0000)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
 
 class Literal(str):
@@ -67,9 +76,55 @@ RECORDS = json.JSONDecoder(object_pairs_hook=_record, **_NUMBERS)
 REPLIES = json.JSONDecoder(object_pairs_hook=_object, **_NUMBERS)
 
 
-def cell(value: object) -> str:
+def text_of(value: object) -> str:
+    """What a table shows for the value. It is a `Cell` if a workbook can store it as a number."""
+    if not isinstance(value, Literal):
+        return value if isinstance(value, str) else str(value)
+    if _PLAIN_NUMBER.fullmatch(value):
+        return cell(value, number := float(value), (number, "General"))
+    return value[:]  # a plain str, so that "false" does not count as empty
+
+
+def to_python(value: object) -> object:
+    """The ordinary value behind one that was read from a file."""
+    if isinstance(value, Cell):
+        return value.typed
     if isinstance(value, Literal):
-        return (
-            number(value, float(value), "General") if _PLAIN_NUMBER.fullmatch(value) else value[:]
-        )
-    return value if isinstance(value, str) else str(value)
+        try:
+            return json.loads(value.written)
+        except ValueError:  # Python limits the digits of an int
+            return Decimal(value.written)
+    if isinstance(value, Object):
+        return {key: to_python(item) for key, item in value.items()}
+    return list(map(to_python, value)) if isinstance(value, Array) else value
+
+
+def from_python(value: Any, depth: int = 0) -> object:
+    """A kind that JSON lacks, such as a date, becomes text. Raises ValueError with the reason."""
+    if depth > MAX_DEPTH:
+        raise ValueError(f"{TOO_DEEP}; flatten it")
+    if isinstance(value, Enum):
+        return from_python(value.value, depth + 1)
+    if isinstance(value, str):
+        return value
+    if value is None or isinstance(value, bool):
+        return _WORDS[value]
+    if isinstance(value, int | float | Decimal):
+        return _literal(json.dumps(value) if isinstance(value, float) else str(Decimal(value)))
+    if isinstance(value, bytes | bytearray | memoryview):
+        return base64.b64encode(value).decode()
+    if isinstance(value, Mapping):
+        return Object((str(key), from_python(item, depth + 1)) for key, item in value.items())
+    if isinstance(value, Sequence | Set):
+        items = [from_python(item, depth + 1) for item in value]
+        # A set's order changes from one process to the next, and the prompt must not.
+        return Array(sorted(items, key=str) if isinstance(value, Set) else items)
+    if dtype := getattr(getattr(value, "dtype", None), "kind", None):
+        # NumPy prints only the ends of a long array, and its numbers are not Python's.
+        if getattr(value, "ndim", 0):
+            return Array(from_python(item, depth + 1) for item in value)
+        if dtype in "biuf":
+            return from_python(float(str(value)) if dtype == "f" else value.item())
+    if _ADDRESS.fullmatch(text := str(value)):
+        raise ValueError(f"a value of type {type(value).__name__} has no text; convert it to a str")
+    return text

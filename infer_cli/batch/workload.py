@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Request
 from infer_cli.http.client import CHAT, EMBEDDINGS
 
 BYTES_A_TOKEN = 4
@@ -37,13 +37,15 @@ def _tokens(value: object) -> float:
     return sum(map(_tokens, value)) if isinstance(value, list) else isinstance(value, int)
 
 
-def estimate(row: Row) -> tuple[int, int]:
+def estimate(request: Request) -> tuple[int, int]:
     """Tokens in all, and in the longest piece that must fit the context by itself."""
-    if row.route == CHAT:
-        sizes = [sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in row.body["messages"])]
-        sizes[0] += _tokens(str(row.body.get("tools", "")))
+    if request.route == CHAT:
+        sizes = [
+            sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
+        ]
+        sizes[0] += _tokens(str(request.body.get("tools", "")))
     else:
-        given = row.body["input" if row.route == EMBEDDINGS else "prompt"]
+        given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
         several = isinstance(given, list) and not isinstance(given[0], int)
         sizes = [_tokens(piece) for piece in (given if several else [given])]
     return round(sum(sizes)), round(max(sizes))

@@ -73,7 +73,7 @@ class JobFolder:
         data = json.dumps({"version": FORMAT, **asdict(manifest)}).encode()
         return self.bucket.put(f"{self.root}job.json", data, IfNoneMatch="*") is not None
 
-    def entries(self, manifest: Manifest, shard: int) -> list[shards.Entry]:
+    def entries(self, manifest: Manifest, shard: int) -> list[shards.ShardRow]:
         if (data := self._read(key := self.key(f"rows/{manifest.upload}", shard))) is None:
             raise InferError(
                 f"s3://{self.bucket.name}/{key} has been deleted.", "Submit the job again."

@@ -106,7 +106,7 @@ class Lease:
             return False
         entries, saved = folder.entries(manifest, shard), folder.so_far(shard)
         self.outcomes = {n: outcome for n, _, outcome in entries if outcome} | saved
-        self.waiting = deque((n, row) for n, row, _ in entries if n not in self.outcomes)
+        self.waiting = deque((n, row.request) for n, row, _ in entries if n not in self.outcomes)
         self._rows = len(entries)
         return True
 

@@ -22,7 +22,7 @@ from infer_cli.reporting import Reporter
 from infer_cli.runtime.agent.host import api_key, settings
 
 
-class _Journal(Reporter):
+class _Printer(Reporter):
     def note(self, text: str) -> None:
         print(text, flush=True)
 
@@ -46,7 +46,7 @@ def main() -> None:
                 client_for(engine),
                 concurrency=config["parallel"] + SPARE_REQUESTS,
                 must_go=notice.exists,
-                reporter=_Journal(),
+                reporter=_Printer(),
                 pace=Pace(),
                 prepare=partial(prime, [engine], sharing),
             ).run()

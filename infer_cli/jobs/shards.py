@@ -7,14 +7,14 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Row
 from infer_cli.http.client import Reply
 
 SHARD_SECONDS = 600
 MOST_ROWS, MOST_BYTES = 20_000, 32 << 20
 
 
-class Entry(NamedTuple):
+class ShardRow(NamedTuple):
     number: int
     row: Row
     outcome: Outcome | None
@@ -50,12 +50,14 @@ def _unpacked(data: bytes) -> Iterator[Any]:
     return map(json.loads, gzip.decompress(data).splitlines())
 
 
-def cut(entries: Iterable[Entry], unanswered: int, sizing: Sizing) -> Iterator[tuple[int, bytes]]:
+def cut(
+    entries: Iterable[ShardRow], unanswered: int, sizing: Sizing
+) -> Iterator[tuple[int, bytes]]:
     """Each shard's number of rows, and its bytes."""
     lines: list[str] = []
     size = work = 0
     for number, row, outcome in entries:
-        lines.append(json.dumps([number, row, outcome and _outcome_json(outcome)]))
+        lines.append(json.dumps([number, row.stored(), outcome and _outcome_json(outcome)]))
         size, work = size + len(lines[-1]), work + (outcome is None)
         if work >= sizing.rows(unanswered) or len(lines) >= MOST_ROWS or size >= MOST_BYTES:
             yield len(lines), _packed(lines)
@@ -64,8 +66,11 @@ def cut(entries: Iterable[Entry], unanswered: int, sizing: Sizing) -> Iterator[t
         yield len(lines), _packed(lines)
 
 
-def entries_in(data: bytes) -> list[Entry]:
-    return [Entry(n, Row(*row), known and _outcome(*known)) for n, row, known in _unpacked(data)]
+def entries_in(data: bytes) -> list[ShardRow]:
+    return [
+        ShardRow(n, Row.from_stored(row), known and _outcome(*known))
+        for n, row, known in _unpacked(data)
+    ]
 
 
 def pack_outcomes(outcomes: dict[int, Outcome]) -> bytes:

@@ -7,14 +7,18 @@ import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any, TypeVar
 
+from infer_cli.batch import job
 from infer_cli.batch.job import Batch
 from infer_cli.batch.outcome import NOT_RUN, Outcome, judge
+from infer_cli.batch.store import Store
+from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.jobs import shards
 from infer_cli.jobs.folder import JobFolder, Manifest
-from infer_cli.jobs.shards import Entry, Sizing
+from infer_cli.jobs.shards import ShardRow, Sizing
 from infer_cli.reporting import Reporter
 
 T = TypeVar("T")
@@ -52,10 +56,10 @@ def upload(
     """Rows that a trial has answered go with their answers. False if the job exists."""
     unanswered, upload_id = work.unfinished_for(model_id), uuid.uuid4().hex[:12]
 
-    def entries() -> Iterator[Entry]:
-        for number, row, outcome in work.journal.outcomes():
+    def entries() -> Iterator[ShardRow]:
+        for number, row, outcome in work.journal.results():
             again = outcome is NOT_RUN or (outcome.code and work.job.retry_failed)
-            yield Entry(number, row, None if again else outcome)
+            yield ShardRow(number, row, None if again else outcome)
 
     def put(shard: tuple[int, tuple[int, bytes]]) -> int:
         number, (rows, data) = shard
@@ -87,10 +91,18 @@ def upload(
     return False
 
 
+def collecting(
+    manifest: Manifest, output: str, reporter: Reporter, store: Store | None
+) -> AbstractContextManager[Batch]:
+    """An empty batch with the job's columns, for `collect` to fill."""
+    layout = OutputLayout("", manifest.header, [], manifest.for_excel)
+    return job.collecting(output, layout, manifest.schema, sum(manifest.sizes), reporter, store)
+
+
 def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> Counter[str]:
     """Through the output's own journal, so that an attached batch can carry on from here."""
 
-    def fetch(shard: int) -> tuple[list[Entry], dict[int, Outcome]]:
+    def fetch(shard: int) -> tuple[list[ShardRow], dict[int, Outcome]]:
         found = folder.final(shard)
         if found is None:  # it may finish, and lose its parts, while they are read
             found = folder.so_far(shard) | (folder.final(shard) or {})

@@ -6,7 +6,7 @@ from threading import Thread
 from typing import Literal, NamedTuple
 
 from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Request
 from infer_cli.batch.runner import Finished, Runner
 from infer_cli.http.client import Client
 from infer_cli.jobs.folder import JobFolder, Manifest
@@ -55,7 +55,7 @@ class Worker:
         must_go: Callable[[], bool],
         reporter: Reporter,
         pace: Pace,
-        prepare: Callable[[Row], None] | None = None,
+        prepare: Callable[[Request], None] | None = None,
     ) -> None:
         self._folder, self._manifest, self._queue, self._client = folder, manifest, queue, client
         self._concurrency, self._must_go, self._reporter, self._pace = (
@@ -89,10 +89,10 @@ class Worker:
     def _suspect(self) -> Lease | None:
         return next((x for x in self._leases.values() if x.claim.deaths >= SUSPICIOUS_DEATHS), None)
 
-    def __iter__(self) -> Iterator[tuple[int, Row]]:
+    def __iter__(self) -> Iterator[tuple[int, Request]]:
         return self
 
-    def __next__(self) -> tuple[int, Row]:
+    def __next__(self) -> tuple[int, Request]:
         """The next shard is taken while the last one's rows are in flight, so no slot waits."""
         while not (self._notice or self._suspect()):
             for lease in self._leases.values():
@@ -128,7 +128,7 @@ class Worker:
         if self._notice and (now - self._notice > self._pace.grace or not self._flying):
             raise _Leaving
 
-    def _send(self, rows: Iterator[tuple[int, Row]], concurrency: int) -> None:
+    def _send(self, rows: Iterator[tuple[int, Request]], concurrency: int) -> None:
         """Schemas are checked when the results are collected."""
         runner = Runner(
             self._client, None, lambda down: down < OUTAGE_SECONDS, self._reporter, isolate=True

@@ -56,11 +56,11 @@ def rows_of(source, prompt="{{ text }}", notes=None, **more):
     job = BatchSpec(input=source, output="out.csv", prompt=prompt, **more)
     with prepared(job, notes or Reporter()) as work:
         work.claim()
-        return [row for _, row in work.journal.unfinished(False)]
+        return [result.row for result in work.journal.results()]
 
 
 def prompts_of(*words, **more):
-    return [row.body["messages"][-1]["content"] for row in rows_of(*words, **more)]
+    return [row.request.body["messages"][-1]["content"] for row in rows_of(*words, **more)]
 
 
 def refusal(*words, **more):

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli.batch import strict_json
-from infer_cli.batch.rows import MAX_ROW_CHARACTERS, Problems
-from infer_cli.batch.table import Table
+from infer_cli.batch.problems import Problems
+from infer_cli.batch.readers.table import CsvRows
+from infer_cli.batch.record import MAX_ROW_CHARACTERS
 
 CLEAN = 'id,text\n007,"Café, ""quoted""\nand £5"\n2,plain\n'
 CELLS = [["007", 'Café, "quoted"\nand £5'], ["2", "plain"]]
@@ -63,7 +64,7 @@ def test_any_cells_come_back_unchanged(rows, separator):
     saved = io.StringIO()
     csv.writer(saved, delimiter=separator, lineterminator="\n").writerows([["id", "text"], *rows])
     problems = Problems("in.csv")
-    read = [cells for _, cells in Table(io.StringIO(saved.getvalue()), {"text"}, problems)]
+    read = [cells for _, cells in CsvRows(io.StringIO(saved.getvalue()), {"text"}, problems)]
     assert (read, problems.found) == (rows, [])
 
 

@@ -6,8 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types import CreateEmbeddingResponse
 
-from infer_cli.batch import json_scanner, strict_json, verbatim
-from infer_cli.batch.json_scanner import Scanner
+from infer_cli.batch import strict_json, verbatim
+from infer_cli.batch.readers import json_scanner
+from infer_cli.batch.readers.json_scanner import Scanner
 from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
 from tests.batch.test_input import request, values
 
@@ -130,7 +131,7 @@ BEDROCK = {
 def test_bedrock_bodies_become_one_chat_request(body):
     records = [{"recordId": "R1", "modelInput": body}, {"modelInput": body}]
     Path("in.jsonl").write_text("\n".join(map(json.dumps, records)))
-    assert [(r.custom_id, r.body) for r in rows_of("in.jsonl", None)] == [
+    assert [(r.request.custom_id, r.request.body) for r in rows_of("in.jsonl", None)] == [
         ("R1", CHAT),
         (None, CHAT),
     ]

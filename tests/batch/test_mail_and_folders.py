@@ -10,8 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.batch import mail
-from infer_cli.batch.html_text import readable
+from infer_cli.batch.readers import mail
+from infer_cli.batch.readers.html_text import readable
 from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
 
 DATE = "Mon, 04 Mar 2024 10:00:00 +0100"

@@ -7,7 +7,7 @@ import pytest
 from infer_cli import InferError
 from infer_cli.api import keep_alive
 from infer_cli.batch import pool
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Request
 from infer_cli.batch.runner import Runner
 from infer_cli.http.client import CHAT, Endpoint
 from infer_cli.reporting import Reporter
@@ -47,7 +47,7 @@ def test_requests_spread_and_follow_hosts_as_they_come_and_go(batch, monkeypatch
 
         for host in (first, second, third):
             host.reply = lambda web, text: (time.sleep(0.005), stream(web, text))
-        rows = ((n, Row(None, CHAT, {"messages": [{"content": str(n)}]}, [])) for n in range(160))
+        rows = ((n, Request(None, CHAT, {"messages": [{"content": str(n)}]})) for n in range(160))
         with closing(pool.Pool(locate()[0][0], locate)) as client:
             Runner(client, None, lambda _: True, Reporter()).run(
                 rows, lambda: 2 * client.hosts, keep

@@ -9,7 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openpyxl.utils.escape import unescape
 
-from infer_cli.batch import cell_format, output, workbook_out
+from infer_cli.batch.readers import cell_format
+from infer_cli.batch.writers import registry
+from infer_cli.batch.writers import workbook as workbook_out
 from tests.batch.conftest import prompts_of, refusal
 
 NOON = datetime.fromisoformat("2024-03-05 14:07:09")
@@ -110,7 +112,7 @@ def test_a_workbook_keeps_text_as_text_and_loses_none(batch):
 
 @pytest.mark.parametrize(("limit", "code"), [("2", 0), ("3", 2)])
 def test_more_rows_than_a_sheet_holds_are_refused_up_front(batch, llm, monkeypatch, limit, code):
-    monkeypatch.setattr(output, "MAX_WORKBOOK_ROWS", 2)
+    monkeypatch.setitem(registry.FORMATS, ".xlsx", workbook_out.FORMAT._replace(max_rows=2))
     batch.write("a", "b", "c")
     batch.run("--limit", limit, output="out.xlsx", code=code)
     assert len(llm.bodies) == (0 if code else 2)

@@ -5,17 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.rows import Row
+from infer_cli.batch.request import Request, Row
 from infer_cli.config.options import check_name
 from infer_cli.http.client import CHAT, Reply
 from infer_cli.jobs import progress, shards, worker
-from infer_cli.jobs.shards import Entry, Sizing
+from infer_cli.jobs.shards import ShardRow, Sizing
 
-ROW = Row(None, CHAT, {}, [], [])
+ROW = Row(Request(None, CHAT, {}), [], [])
 
 
 def sizes(rows, sizing):
-    return [n for n, _ in shards.cut((Entry(n, ROW, None) for n in range(rows)), rows, sizing)]
+    return [n for n, _ in shards.cut((ShardRow(n, ROW, None) for n in range(rows)), rows, sizing)]
 
 
 @pytest.mark.parametrize(("rows", "hosts", "seconds"), [(6000, 8, 30), (20_000, 100, 10)])
@@ -39,7 +39,9 @@ outcomes = st.none() | st.builds(
 
 @given(st.lists(st.tuples(st.text(st.characters()), outcomes), min_size=1), st.integers(1, 5))
 def test_rows_and_outcomes_come_back_as_they_went(pairs, slots):
-    entries = [Entry(n, ROW._replace(cells=[text]), known) for n, (text, known) in enumerate(pairs)]
+    entries = [
+        ShardRow(n, ROW._replace(cells=[text]), known) for n, (text, known) in enumerate(pairs)
+    ]
     cut = shards.cut(entries, sum(not e.outcome for e in entries), Sizing(1000, 2, slots))
     assert [entry for _, data in cut for entry in shards.entries_in(data)] == entries
     known = {entry.number: entry.outcome for entry in entries if entry.outcome}

@@ -6,15 +6,16 @@ never answered from it. The rows wait in a temporary table, not in memory.
 
 import hashlib
 import json
+import pickle
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from infer_cli.batch import journal_file
-from infer_cli.batch.outcome import NOT_RUN, Outcome, tokens_of
-from infer_cli.batch.rows import Row
+from infer_cli.batch.journal import file
+from infer_cli.batch.outcome import NOT_RUN, Outcome, Result, tokens_of
+from infer_cli.batch.request import Request, Row
 from infer_cli.batch.workload import Sample, estimate
 from infer_cli.http.client import Reply
 from infer_cli.reporting import Reporter
@@ -25,7 +26,7 @@ _SPOOL = """
 PRAGMA temp.cache_size = -32000;
 CREATE TEMP TABLE rows (
     number INTEGER PRIMARY KEY, digest BLOB, occurrence INTEGER,
-    tokens INTEGER, longest INTEGER, place TEXT, row TEXT
+    tokens INTEGER, longest INTEGER, place TEXT, row TEXT, typed BLOB
 );
 CREATE INDEX temp.twins ON rows (digest, occurrence);
 CREATE TEMP TABLE ids (id TEXT PRIMARY KEY, place TEXT);
@@ -35,18 +36,30 @@ _JOINED = """rows LEFT JOIN results ON model = :model
 _UNFINISHED = "(model IS NULL OR :retry AND code IS NOT NULL)"
 
 
-def digest_of(row: Row) -> bytes:
+def digest_of(request: Request) -> bytes:
     # Keys keep their order: that of a schema's properties changes the answer.
-    return hashlib.sha256(json.dumps([row.custom_id, row.route, row.body]).encode()).digest()
+    return hashlib.sha256(json.dumps(request).encode()).digest()
+
+
+def _pickled(values: list[object]) -> bytes | None:
+    """Pickles go only to this process's temporary table. No journal's file holds one."""
+    try:
+        return pickle.dumps(values)
+    except Exception:  # the values are the caller's, and pickling runs their code
+        return None
 
 
 class Journal:
-    """Takes rows at once, and touches no file until it is opened."""
+    """It takes rows before it is opened, and touches no file until then.
+
+    Any thread may use it, but only one at a time.
+    """
 
     def __init__(self) -> None:
         self.model = ""
         self._path: Path | None = None
-        self._db = sqlite3.connect("", timeout=0)
+        self._db = sqlite3.connect("", timeout=0, check_same_thread=False)
+        self._unpicklable: dict[int | None, list[object] | None] = {}
         self._db.executescript(_SPOOL)
 
     def _one(self, query: str, values: dict[str, object] | tuple[object, ...] = ()) -> int:
@@ -57,9 +70,9 @@ class Journal:
         return self._path is not None
 
     def open(self, path: Path, reporter: Reporter) -> None:
-        """It is then held by this command alone."""
+        """Lock the file, so that no other batch can use it."""
         self._db.commit()
-        journal_file.attach(self._db, path, reporter)
+        file.attach(self._db, path, reporter)
         self._path = path
 
     def detach(self) -> None:
@@ -68,7 +81,7 @@ class Journal:
         self._db.execute("DETACH kept")
 
     def close(self) -> None:
-        """Leaves no file that holds nothing."""
+        """Delete the file if it holds no results."""
         with closing(self._db):
             empty = self._path and not self._one("SELECT EXISTS (SELECT 1 FROM results)")
         if self._path and empty:
@@ -87,11 +100,15 @@ class Journal:
 
     def add(self, row: Row, place: str) -> None:
         """Equal rows are told apart by their order, so that each gets its own answer."""
-        self._db.execute(
+        digest, stored = digest_of(row.request), json.dumps(row.stored())
+        typed = row.values and _pickled(row.values)
+        added = self._db.execute(
             "INSERT INTO rows VALUES (NULL, ?, "
-            "(SELECT coalesce(max(occurrence), 0) + 1 FROM rows WHERE digest = ?), ?, ?, ?, ?)",
-            (digest := digest_of(row), digest, *estimate(row), json.dumps(place), json.dumps(row)),
+            "(SELECT coalesce(max(occurrence), 0) + 1 FROM rows WHERE digest = ?), ?, ?, ?, ?, ?)",
+            (digest, digest, *estimate(row.request), json.dumps(place), stored, typed or None),
         )
+        if row.values and not typed:
+            self._unpicklable[added.lastrowid] = row.values
 
     def count_unfinished(self, retry_failed: bool) -> tuple[int, float, int]:
         """How many rows, with their mean and their greatest estimate of tokens."""
@@ -107,7 +124,7 @@ class Journal:
         return (json.loads(place) for (place,) in found)
 
     def samples(self) -> list[Sample]:
-        """Answers that tell of those to come: this model's first, and to these rows first."""
+        """The token counts of past answers. This model's, to these rows, are preferred."""
         for whose in ("model = :model", "model != :model"):
             for join in ("CROSS JOIN", "LEFT JOIN"):
                 found = self._db.execute(
@@ -131,11 +148,11 @@ class Journal:
                     break
         return page
 
-    def unfinished(self, retry_failed: bool) -> Iterator[tuple[int, Row]]:
+    def unfinished(self, retry_failed: bool) -> Iterator[tuple[int, Request]]:
         """Read by the page, because results are written in between."""
         after = 0
         while page := self._page(after, retry_failed):
-            yield from ((number, Row(*json.loads(row))) for number, row in page)
+            yield from ((number, Request(*json.loads(row)[:3])) for number, row in page)
             after = page[-1][0]
 
     def record(self, finished: Iterable[tuple[int, Outcome]], replace: bool = True) -> None:
@@ -150,15 +167,20 @@ class Journal:
                 )
 
     def rows(self) -> Iterator[str]:
-        """As JSON."""
+        """Each row's stored form, as JSON."""
         return (row for (row,) in self._db.execute("SELECT row FROM rows ORDER BY number"))
 
-    def outcomes(self) -> Iterator[tuple[int, Row, Outcome]]:
-        query = f"SELECT number, row, status, body, code, reason FROM {_JOINED} ORDER BY number"
-        for number, row, status, body, code, why in self._db.execute(query, {"model": self.model}):
+    def results(self) -> Iterator[Result]:
+        """One for every row, in input order."""
+        found = self._db.execute(
+            f"SELECT number, row, typed, status, body, code, reason FROM {_JOINED} ORDER BY number",
+            {"model": self.model},
+        )
+        for number, row, typed, status, body, code, why in found:
             reply = Reply(status, json.loads(body)) if body else None
             outcome = Outcome(reply, code, json.loads(why)) if why else NOT_RUN
-            yield number, Row(*json.loads(row)), outcome
+            values = pickle.loads(typed) if typed else self._unpicklable.get(number)
+            yield Result(number, Row.from_stored(json.loads(row), values), outcome)
 
     def wrote(self, sha256: str) -> bool:
         return bool(self._one("SELECT count(*) FROM outputs WHERE sha256 = ?", (sha256,)))

@@ -4,35 +4,23 @@ import codecs
 import json
 from collections.abc import Iterator
 
-from infer_cli.batch.rows import MAX_ROW_CHARACTERS
-from infer_cli.batch.source import Part
+from infer_cli.batch.readers.input_file import InputFile
+from infer_cli.batch.record import MAX_ROW_CHARACTERS
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
 
-_NOT_TEXT = {
-    b"PK\x03\x04": "a zip archive",
-    b"\xd0\xcf\x11\xe0": "an old or password-protected Excel workbook, or an Outlook message",
-    b"\x1f\x8b": "compressed twice",
-    b"\x28\xb5\x2f\xfd": "compressed with zstd",
-    b"\xfd7zXZ": "compressed with xz",
-    b"%PDF-": "a PDF",
-    b"PAR1": "a Parquet file",
-}
 _REENCODE = "Save it as UTF-8, or name its encoding with --encoding."
 _BLOCK = 1 << 16
 
 
-def start_of(part: Part) -> bytes:
-    with part.path.open("rb") as stream:
-        return stream.read(4096)
+def preview(start: bytes) -> str:
+    """A file's first bytes as text, good enough to tell its format by its ASCII characters."""
+    return start.decode(json.detect_encoding(start), "replace")
 
 
-class Text:
-    def __init__(self, part: Part, chosen: str | None, reporter: Reporter) -> None:
-        self.part, start = part, start_of(part)
-        for mark, kind in _NOT_TEXT.items():
-            if start.startswith(mark):
-                raise BadInput(f"{part.name} is {kind}.", "Save it as xlsx, CSV, JSONL or .eml.")
+class TextFile:
+    def __init__(self, file: InputFile, chosen: str | None, reporter: Reporter) -> None:
+        self.file, start = file, file.start()
         self.encoding: str = json.detect_encoding(start)
         if chosen:
             try:
@@ -43,14 +31,14 @@ class Text:
         elif self.encoding == "utf-8" and not self._is_utf8():
             self.encoding = "cp1252"
             reporter.note(
-                f"{part.name} is not UTF-8. Reading it as Windows-1252; --encoding names another."
+                f"{file.name} is not UTF-8. Reading it as Windows-1252; --encoding names another."
             )
 
     def _is_utf8(self) -> bool:
         """Raises if only some lines are: neither reading would be right."""
         bad, good, line = None, False, 1
         decoder = codecs.getincrementaldecoder("utf-8")()
-        with self.part.path.open(encoding="latin-1") as stream:
+        with self.file.path.open(encoding="latin-1") as stream:
             while piece := stream.readline(_BLOCK):
                 ended = piece.endswith("\n") or len(piece) < _BLOCK
                 try:
@@ -61,15 +49,15 @@ class Text:
                 line += ended
         if bad and good:
             raise BadInput(
-                f"{self.part.name} is UTF-8, except that line {bad} is not.",
+                f"{self.file.name} is UTF-8, except that line {bad} is not.",
                 "Correct that line, or name the file's encoding with --encoding.",
             )
         return not bad
 
     def pieces(self, by_line: bool = False) -> Iterator[str]:
         """The text a bit at a time, with any kind of line end turned into a line feed."""
-        name, line = self.part.name, 1
-        with self.part.path.open(encoding=self.encoding) as stream:
+        name, line = self.file.name, 1
+        with self.file.path.open(encoding=self.encoding) as stream:
             try:
                 while (
                     piece := stream.readline(MAX_ROW_CHARACTERS) if by_line else stream.read(_BLOCK)
@@ -91,7 +79,7 @@ class Text:
         for number, line in enumerate(self.pieces(by_line=True), 1):
             if len(line) == MAX_ROW_CHARACTERS:
                 raise BadInput(
-                    f"Line {number} of {self.part.name} is over the limit of "
+                    f"Line {number} of {self.file.name} is over the limit of "
                     f"{MAX_ROW_CHARACTERS:,} characters.",
                     "Split it into several rows.",
                 )

@@ -17,7 +17,7 @@ def _bare(found: re.Match[str]) -> str:
     return f"<{found['tag']}>" if found["tag"] else "&lt;" if found["stray"] else ""
 
 
-class _Reader(HTMLParser):
+class _TextExtractor(HTMLParser):
     def __init__(self) -> None:
         super().__init__()
         self.pieces: list[str] = []
@@ -56,7 +56,7 @@ class _Reader(HTMLParser):
 
 
 def readable(html: str) -> str:
-    reader = _Reader()
+    reader = _TextExtractor()
     # The parser takes minutes over tags that never close, so it gets only their names.
     reader.feed(_MARKUP.sub(_bare, html))
     reader.close()

@@ -76,7 +76,7 @@ def _attach(db: sqlite3.Connection, path: Path) -> bool:
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise InferError(
-                f"Another batch is using {path}.", "Wait for it, or choose another output."
+                f"Another batch is using {path}.", "Wait for it to end, or choose another --output."
             ) from None
         if error.sqlite_errorname not in _DAMAGE:
             raise

@@ -1,8 +1,24 @@
-"""OpenAI Batch JSONL, in and out."""
+"""Check the requests of an OpenAI Batch file."""
 
-from infer_cli.batch.outcome import Outcome, with_reasoning_apart
-from infer_cli.batch.rows import Row
+from collections.abc import Collection, Mapping
+
+from infer_cli.batch.request import Request
+from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json
+
+
+def is_request(keys: Collection[str]) -> bool:
+    """Whether an object with these keys is an OpenAI Batch or Bedrock request."""
+    return "modelInput" in keys or ("body" in keys and ("custom_id" in keys or "url" in keys))
+
+
+def refuse_request(found: Mapping[str, object], where: str) -> None:
+    """A batch with a prompt calls this for each record, since a request has its own prompt."""
+    if "modelInput" in found or ("custom_id" in found and isinstance(found.get("body"), dict)):
+        raise BadInput(
+            f"--prompt is for CSV and other records, and {where} holds requests.",
+            "Leave --prompt out.",
+        )
 
 
 def check_messages(messages: object) -> None:
@@ -14,15 +30,15 @@ def check_messages(messages: object) -> None:
             raise ValueError('each message needs a "role" and a "content"')
 
 
-def parse_request(record: Json) -> Row:
+def parse_request(given: Json) -> Request:
     """Raises ValueError with the reason."""
-    custom_id, body = record.get("custom_id"), record.get("body")
-    route = record.get("url", CHAT)
+    custom_id, body = given.get("custom_id"), given.get("body")
+    route = given.get("url", CHAT)
     if not isinstance(body, dict):
         raise ValueError('it has no "body" object, so it is not an OpenAI Batch request')
     if not isinstance(custom_id, str) or not custom_id:
         raise ValueError('"custom_id" must be a string')
-    if str(record.get("method", "POST")).upper() != "POST":
+    if str(given.get("method", "POST")).upper() != "POST":
         raise ValueError('"method" must be POST')
     if route not in (CHAT, COMPLETIONS, EMBEDDINGS):
         raise ValueError(f'"url" must be {CHAT}, {COMPLETIONS} or {EMBEDDINGS}')
@@ -30,21 +46,4 @@ def parse_request(record: Json) -> Row:
         check_messages(body.get("messages"))
     elif not body.get(needed := "prompt" if route == COMPLETIONS else "input"):
         raise ValueError(f'its body has no "{needed}"')
-    return Row(custom_id, route, body, [custom_id])
-
-
-def output_record(number: int, row: Row, outcome: Outcome) -> Json:
-    """As at OpenAI, a refusal by the server is a response and no `error`."""
-    response = error = None
-    if reply := outcome.reply:
-        request_id = str(reply.body.get("id", ""))
-        body = with_reasoning_apart(reply.body)
-        response = {"status_code": reply.status, "request_id": request_id, "body": body}
-    if outcome.code and (reply is None or reply.status == 200):
-        error = {"code": outcome.code, "message": outcome.reason}
-    return {
-        "id": f"batch_req_{number}",
-        "custom_id": row.custom_id or f"row-{number}",
-        "response": response,
-        "error": error,
-    }
+    return Request(custom_id, route, body)

@@ -1,27 +1,30 @@
 """Find the objects in JSON: one a line, one after another, in an array or in a wrapping object."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
-from infer_cli.batch.json_scanner import Scanner
-from infer_cli.batch.rows import MAX_COLUMNS, Problems
-from infer_cli.batch.source import suffix_of
-from infer_cli.batch.text import Text
+from infer_cli.batch import strict_json, verbatim
+from infer_cli.batch.problems import Problems
+from infer_cli.batch.prompt import positions
+from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
+from infer_cli.batch.readers.input_file import InputFile
+from infer_cli.batch.readers.json_scanner import Scanner
+from infer_cli.batch.readers.openai_batch import is_request, refuse_request
+from infer_cli.batch.readers.text import TextFile, preview
+from infer_cli.batch.record import MAX_COLUMNS, Record
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
-from infer_cli.reporting import Reporter
 
 Keys = tuple[str, ...]
 Fits = Callable[[Collection[str]], bool]
 """Whether objects with these keys are the ones that are wanted."""
+_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_START = re.compile(r"\s*(```\w*\s*)?(\{|\[\s*[{\]]|\[\s*$)")
 _WRAPPERS = 3
 _NOT_OBJECT = 'each record must be a JSON object, such as {"text": "…"}'
-
-
-def is_request(keys: Collection[str]) -> bool:
-    return "modelInput" in keys or ("body" in keys and ("custom_id" in keys or "url" in keys))
 
 
 def _skip_remarks(scanner: Scanner) -> str:
@@ -47,9 +50,9 @@ def _walk(scanner: Scanner, path: Keys = ()) -> Iterator[tuple[Keys, int | None,
         yield path, None, scanner.value()
 
 
-def _wrapped_at(text: Text, decoder: json.JSONDecoder, fits: Fits) -> Keys | None:
+def _wrapped_at(text: TextFile, decoder: json.JSONDecoder, fits: Fits) -> Keys | None:
     """Where the records are, if the file is one object that holds a list of them."""
-    scanner, name = Scanner(text.pieces(), decoder), text.part.name
+    scanner, name = Scanner(text.pieces(), decoder), text.file.name
     if _skip_remarks(scanner) != "{":
         return None
     sizes: Counter[str] = Counter()
@@ -66,7 +69,7 @@ def _wrapped_at(text: Text, decoder: json.JSONDecoder, fits: Fits) -> Keys | Non
     except ValueError:
         # Reading it for real will say where it breaks.
         return next((path for path, keys in lists.items() if fits(keys) and not fits(sizes)), None)
-    by_line = suffix_of(name) in (".jsonl", ".ndjson")
+    by_line = text.file.suffix in (".jsonl", ".ndjson")
     if is_request(sizes) or (by_line and fits(sizes)):
         return None
     fitting = [path for path, keys in lists.items() if fits(keys)]
@@ -121,15 +124,39 @@ def _in_turn(scanner: Scanner, problems: Problems) -> Iterator[tuple[int, Any]]:
         problems.add(opened, "the list that begins here is never closed: the file is cut short")
 
 
-def objects(
-    text: Text, decoder: json.JSONDecoder, fits: Fits, problems: Problems, reporter: Reporter
+def _objects(
+    file: InputFile, decoder: json.JSONDecoder, fits: Fits, context: ReadContext
 ) -> Iterator[tuple[int, Json]]:
-    """Each with the line on which it begins."""
+    """Each object with the line on which it begins."""
+    text, problems, reporter = context.text(file), context.problems, context.reporter
     scanner = Scanner(text.pieces(), decoder)
     if path := _wrapped_at(text, decoder, fits):
-        reporter.note(f"The records of {text.part.name} are those under {'.'.join(path)!r}.")
+        reporter.note(f"The records of {text.file.name} are those under {'.'.join(path)!r}.")
     for line, value in _unwrapped(scanner, path, problems) if path else _in_turn(scanner, problems):
         if isinstance(value, dict):
             yield line, value
         else:
             problems.add(line, _NOT_OBJECT)
+
+
+def _evidence(file: InputFile, start: bytes) -> Evidence:
+    if file.suffix in _SUFFIXES:
+        return Evidence.NAME
+    return Evidence.CONTENT if _START.match(preview(start)) else Evidence.NONE
+
+
+def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
+    def fits(keys: Collection[str]) -> bool:
+        return all(positions(list(keys), name) for name in context.wanted)
+
+    for line, found in _objects(file, verbatim.RECORDS, fits, context):
+        refuse_request(found, file.name)
+        if found:
+            yield Record(line, tuple(found), list(found.values()))
+
+
+def _requests(file: InputFile, context: ReadContext) -> Iterator[tuple[int, Json]]:
+    return _objects(file, strict_json.DECODER, is_request, context)
+
+
+FORMAT = InputFormat(_evidence, _records, row_suffixes=_SUFFIXES, requests=_requests)

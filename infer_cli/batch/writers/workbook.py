@@ -6,10 +6,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import openpyxl
-from openpyxl.cell import WriteOnlyCell
-
-from infer_cli.batch.rows import Number
+from infer_cli.batch.outcome import Result
+from infer_cli.batch.record import Cell
+from infer_cli.batch.writers.base import OutputFormat, OutputLayout
+from infer_cli.batch.writers.columns import column_names, text_rows
 from infer_cli.reporting import Reporter
 
 CELL_CHARACTERS = 32_767
@@ -40,36 +40,39 @@ def pieces(text: str) -> Iterator[str]:
         at += count
 
 
-def _cell(sheet: Any, value: str) -> Any:
-    if not value:
-        return None
-    if isinstance(value, Number):
-        cell = WriteOnlyCell(sheet, value.stored[0])
-        cell.number_format = value.stored[1]
+def _filled(cell: Any, value: str) -> Any:
+    if isinstance(value, Cell) and value.excel:
+        cell.value, cell.number_format = value.excel
     else:
-        cell = WriteOnlyCell(sheet, _stored(value))
+        cell.value = _stored(value)
         cell.data_type = "s"
         if value[0] in "=+-@":
             cell.quotePrefix = True  # or editing the cell would make it a formula
     return cell
 
 
-def write(path: Path, names: list[str], rows: Iterable[list[str]], reporter: Reporter) -> None:
-    book = openpyxl.Workbook(write_only=True)
+def _write(path: Path, results: Iterable[Result], layout: OutputLayout, reporter: Reporter) -> None:
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+
+    def append(sheet: Any, texts: Iterable[str], *before: int) -> None:
+        sheet.append([*before, *(_filled(WriteOnlyCell(sheet), t) if t else None for t in texts)])
+
+    book, names = openpyxl.Workbook(write_only=True), column_names(layout)
     sheet, overflow, long = book.create_sheet("Results"), None, 0
     try:
         sheet.freeze_panes = "A2"
-        sheet.append([_cell(sheet, name) for name in names])
-        for number, cells in enumerate(rows, 2):
+        append(sheet, names)
+        for number, cells in enumerate(text_rows(results, layout), 2):
             for at, text in enumerate(cells):
                 if len(text) * 7 > CELL_CHARACTERS and _length(text) > CELL_CHARACTERS:
                     if overflow is None:
                         overflow = book.create_sheet(OVERFLOW)
                         overflow.append(["row", "column", "the rest of its text"])
                     first, *rest = pieces(text)
-                    overflow.append([number, *(_cell(overflow, t) for t in (names[at], *rest))])
+                    append(overflow, (names[at], *rest), number)
                     cells[at], long = first + CONTINUED, long + 1
-            sheet.append([_cell(sheet, text) for text in cells])
+            append(sheet, cells)
         book.save(path)
     except BaseException:
         for unfinished in filter(None, (sheet, overflow)):
@@ -81,3 +84,6 @@ def write(path: Path, names: list[str], rows: Iterable[list[str]], reporter: Rep
             f"In {long:,} of the cells, text past Excel's {CELL_CHARACTERS:,} characters is on the "
             f"sheet {OVERFLOW}. A .csv or .jsonl output holds it whole."
         )
+
+
+FORMAT = OutputFormat(".xlsx", _write, max_rows=1_048_575)

@@ -9,16 +9,18 @@ from datetime import date, datetime, time, timedelta
 from itertools import islice, repeat
 from typing import Any
 
-import openpyxl
-from openpyxl.utils import get_column_letter
-from openpyxl.utils.datetime import WINDOWS_EPOCH, to_excel
-
-from infer_cli.batch import cell_format
-from infer_cli.batch.rows import Problems, Record, number
-from infer_cli.batch.source import Part, check_expansion
-from infer_cli.batch.table import SAMPLE_LINES, Layout, choose_layout, filled, layouts
+from infer_cli.batch.readers import cell_format
+from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
+from infer_cli.batch.readers.header import (
+    SAMPLE_LINES,
+    Header,
+    choose_header,
+    filled,
+    possible_headers,
+)
+from infer_cli.batch.readers.input_file import InputFile, check_expansion
+from infer_cli.batch.record import BLANK, Record, cell
 from infer_cli.errors import BadInput, InferError
-from infer_cli.reporting import Reporter
 
 MAX_ROWS = 1_048_576
 MAX_HELD_BYTES = 512 << 20
@@ -27,22 +29,22 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
 
 
-def _has_formulas(part: Part) -> bool:
+def _has_formulas(file: InputFile) -> bool:
     """Also refuses what is no workbook, or would not fit in memory."""
-    with zipfile.ZipFile(part.path) as archive:
+    with zipfile.ZipFile(file.path) as archive:
         items = archive.infolist()
         for item in items:
-            check_expansion(part.name, item.compress_size, item.file_size)
-        check_expansion(part.name, part.path.stat().st_size, sum(i.file_size for i in items))
+            check_expansion(file.name, item.compress_size, item.file_size)
+        check_expansion(file.name, file.path.stat().st_size, sum(i.file_size for i in items))
         if not (sheets := [item for item in items if "worksheets/" in item.filename]):
             raise BadInput(
-                f"{part.name} is a zip archive, and not an Excel workbook.",
+                f"{file.name} is a zip archive, and not an Excel workbook.",
                 "Unpack it, or save it as xlsx or CSV.",
             )
         held = (item for item in items if item.filename.endswith(".xml") and item not in sheets)
         if sum(item.file_size for item in held) > MAX_HELD_BYTES:
             raise BadInput(
-                f"{part.name} has more text than the limit of {MAX_HELD_BYTES >> 20} MiB.",
+                f"{file.name} has more text than the limit of {MAX_HELD_BYTES >> 20} MiB.",
                 "Save it as CSV.",
             )
         for item in sheets:
@@ -54,25 +56,27 @@ def _has_formulas(part: Part) -> bool:
     return False
 
 
-def _shown(cell: Any) -> str:
-    if (value := cell.value) is None:
-        return ""
+def _shown(stored: Any) -> str:
+    if (value := stored.value) is None:
+        return BLANK
     if isinstance(value, str):
         text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value)
         return text.replace("\r\n", "\n")
     if isinstance(value, bool):
-        return str(value).upper()
-    pattern = cell.number_format or "General"
+        return cell(str(value).upper(), value)
+    pattern = stored.number_format or "General"
     if isinstance(value, date | time | timedelta):
+        from openpyxl.utils.datetime import WINDOWS_EPOCH, to_excel
+
         serial = to_excel(value)  # type: ignore[no-untyped-call]
         elapsed = timedelta(days=serial)
         when = value if isinstance(value, datetime) else WINDOWS_EPOCH + elapsed
         if pattern == "General":
-            return str(value)
-        return number(cell_format.moment(when, elapsed, pattern), serial, pattern)
+            return cell(str(value), value)
+        return cell(cell_format.moment(when, elapsed, pattern), value, (serial, pattern))
     shown = cell_format.number(value, pattern)
     # A workbook keeps 15 digits, so a longer number is safe only as text.
-    return number(shown, value, pattern) if abs(value) < 1e15 else shown
+    return cell(shown, value, (value, pattern) if abs(value) < 1e15 else None)
 
 
 def _rows(sheet: Any) -> Iterator[Any]:
@@ -81,13 +85,13 @@ def _rows(sheet: Any) -> Iterator[Any]:
 
 
 def _cells(row: Any) -> list[str]:
-    cells = [_shown(cell) for cell in row]
+    cells = [_shown(stored) for stored in row]
     while cells and not cells[-1]:
         cells.pop()
     return cells
 
 
-def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any, Layout]:
+def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any, Header]:
     """The sheet that was asked for, or else the only one that has the prompt's columns."""
     names = ", ".join(repr(sheet.title) for sheet in book.worksheets)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
@@ -99,8 +103,8 @@ def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any,
     for sheet in sheets:
         sample = [_cells(row) for row in islice(_rows(sheet), SAMPLE_LINES)]
         try:
-            if found := list(layouts(sample)):
-                fitting.append((sheet, choose_layout(found, wanted)))
+            if found := list(possible_headers(sample)):
+                fitting.append((sheet, choose_header(found, wanted)))
         except BadInput as error:
             errors.append(f"In the sheet {sheet.title!r}: {error.message} {error.fix}")
     if len(fitting) > 1:
@@ -113,49 +117,57 @@ def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any,
     return fitting[0]
 
 
-def _read(
-    part: Part, asked: str | None, wanted: Collection[str], problems: Problems, reporter: Reporter
-) -> Iterator[Record]:
+def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
+    import openpyxl
+    from openpyxl.utils import get_column_letter
+
+    asked, problems, reporter = context.spec.sheet, context.problems, context.reporter
     with ExitStack() as stack:
 
         def load(values: bool) -> Any:
-            stream = stack.enter_context(part.path.open("rb"))
+            stream = stack.enter_context(file.path.open("rb"))
             book = openpyxl.load_workbook(stream, True, data_only=values, keep_links=False)
             return stack.enter_context(closing(book))
 
-        formulas, book = _has_formulas(part), load(values=True)
-        sheet, layout = _choose(book, asked, wanted)
+        formulas, book = _has_formulas(file), load(values=True)
+        sheet, layout = _choose(book, asked, context.wanted)
         if len(book.worksheets) > 1 and asked is None:
             reporter.note(f"Reading the sheet {sheet.title!r}; --sheet names another.")
         if layout.skipped:
             reporter.note(f"The header is row {layout.skipped + 1}; those above are left out.")
-        header = tuple(layout.header)
+        header = tuple(layout.names)
         written = _rows(load(values=False)[sheet.title]) if formulas else repeat(())
         for line, (row, sources) in enumerate(zip(_rows(sheet), written, strict=False), 1):
             if line > MAX_ROWS:
                 problems.add(line, f"a sheet has at most {MAX_ROWS:,} rows")
             if line <= layout.skipped + 1:
                 continue
-            for cell, source in zip(row, sources, strict=False):
-                if source.data_type == "f" and cell.value is None and cell.data_type == "n":
+            for stored, source in zip(row, sources, strict=False):
+                if source.data_type == "f" and stored.value is None and stored.data_type == "n":
                     why = "has no saved value; open the workbook in a spreadsheet and save it"
                     problems.add(line, f"the formula in {source.coordinate} {why}")
             if filled(cells := _cells(row)):
                 # Cells to the right of the header are kept, under their columns' letters.
                 header += tuple(get_column_letter(n + 1) for n in range(len(header), len(cells)))
-                yield Record(line, header, cells + [""] * (len(header) - len(cells)))
+                yield Record(line, header, cells + [BLANK] * (len(header) - len(cells)))
 
 
-def read(
-    part: Part, asked: str | None, wanted: Collection[str], problems: Problems, reporter: Reporter
-) -> Iterator[Record]:
+def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
+    context.from_excel = True
     warnings.filterwarnings("ignore", module="openpyxl")  # of features that we do not read
     try:
-        yield from _read(part, asked, wanted, problems, reporter)
+        yield from _read(file, context)
     except InferError:
         raise
     except Exception as error:  # damage comes out of openpyxl as errors of every type
         raise BadInput(
-            f"{part.name} cannot be read as an Excel workbook: {str(error).partition(chr(10))[0]}",
+            f"{file.name} cannot be read as an Excel workbook: {str(error).partition(chr(10))[0]}",
             "Open it in a spreadsheet, and save it again as xlsx or CSV.",
         ) from None
+
+
+def _evidence(file: InputFile, start: bytes) -> Evidence:
+    return Evidence.SIGNATURE if start.startswith(b"PK\x03\x04") else Evidence.NONE
+
+
+FORMAT = InputFormat(_evidence, _records, row_suffixes=(".xlsx",), unit="row", has_sheets=True)

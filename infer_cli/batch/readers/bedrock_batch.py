@@ -1,7 +1,7 @@
 """Bedrock batch records. Their Anthropic, Converse and OpenAI chat bodies become chat requests."""
 
-from infer_cli.batch.openai_file import check_messages
-from infer_cli.batch.rows import Row
+from infer_cli.batch.readers.openai_batch import check_messages
+from infer_cli.batch.request import Request
 from infer_cli.http.client import CHAT, Json
 
 _SETTINGS = {
@@ -51,7 +51,7 @@ def _translated(given: Json, left_out: set[str]) -> Json:
     return body
 
 
-def parse_request(record: Json, left_out: set[str]) -> Row:
+def parse_request(record: Json, left_out: set[str]) -> Request:
     """Raises ValueError with the reason. Settings with no equivalent are added to `left_out`."""
     name, given = record.get("recordId"), record["modelInput"]
     if not isinstance(name, str | int | None):
@@ -61,4 +61,4 @@ def parse_request(record: Json, left_out: set[str]) -> Row:
     check_messages(given["messages"])
     body = given if _is_openai(given) else _translated(given, left_out)
     custom_id = "" if name is None else str(name)
-    return Row(custom_id or None, CHAT, body, [custom_id])
+    return Request(custom_id or None, CHAT, body)

@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import json
 import os
 import re
 from abc import ABC, abstractmethod
@@ -12,9 +13,10 @@ from pathlib import Path, PurePath
 from infer_cli import paths
 from infer_cli.batch.files import set_aside, sha256_of
 from infer_cli.batch.journal.store import Journal
-from infer_cli.batch.output import FORMATS
+from infer_cli.batch.request import Row
 from infer_cli.batch.store import Store, is_remote
-from infer_cli.errors import BadInput
+from infer_cli.batch.writers.registry import FORMATS, rename_advice
+from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Reporter
 
 _ANOTHER = "Choose another output."
@@ -28,7 +30,45 @@ def _is_same(output: Path, source: str) -> bool:
         return False
 
 
-class Destination(ABC):
+def _open_privately(journal: Journal, path: Path, reporter: Reporter) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        journal.open(path, reporter)
+    except OSError as error:
+        raise InferError(
+            f"The journal {path} cannot be written: {error.strerror}.",
+            "Set INFER_CLI_HOME to a folder that you can write to.",
+        ) from None
+
+
+class NoOutput:
+    """Only a journal is kept. It is in a private folder, and is named after the input."""
+
+    name, suffix = None, ""
+
+    def __init__(self, source: str | None) -> None:
+        self._mark = hashlib.sha256()
+        self._by_rows = source is None or source == "-" or Path(source).is_fifo()
+        if source and not self._by_rows:
+            self._mark.update(os.fsencode(source if is_remote(source) else Path(source).resolve()))
+
+    def see(self, row: Row, from_template: bool) -> None:
+        """An input with no path is known by its rows, whatever the prompt and the settings."""
+        if self._by_rows:
+            self._mark.update(json.dumps(row.cells if from_template else row.request).encode())
+
+    @property
+    def journal(self) -> Path:
+        return paths.home() / "batches" / f"{self._mark.hexdigest()[:32]}.journal"
+
+    def is_ours(self, folder: str, name: str) -> bool:
+        return False
+
+    def claim(self, journal: Journal, reporter: Reporter) -> None:
+        _open_privately(journal, self.journal, reporter)
+
+
+class Output(ABC):
     name: str
     journal: Path
     draft: Path
@@ -38,8 +78,8 @@ class Destination(ABC):
         return PurePath(self.name).suffix.lower()
 
     @abstractmethod
-    def check(self, source: str) -> None:
-        """Touches nothing."""
+    def check(self, source: str | None) -> None:
+        """Refuse an output that cannot be written. This changes no file."""
 
     @abstractmethod
     def is_ours(self, folder: str, name: str) -> bool:
@@ -63,20 +103,20 @@ class Destination(ABC):
             self.draft.unlink(missing_ok=True)
 
 
-class File(Destination):
+class FileOutput(Output):
     def __init__(self, output: str) -> None:
         self._given, self._path = Path(output), Path(output).resolve()
         self.name = str(self._given)
         self.journal = Path(f"{self._given}.journal")
         self.draft = self._path.with_name(f".{self._path.name}.{os.getpid()}.tmp")
 
-    def check(self, source: str) -> None:
+    def check(self, source: str | None) -> None:
         output = self._given
         if not output.parent.is_dir():
             raise BadInput(f"The folder {output.parent} does not exist.", "Create it first.")
         if output.exists() and not output.is_file():
             raise BadInput(f"{output} is not a regular file.", _ANOTHER)
-        if _is_same(output, source):
+        if source is not None and _is_same(output, source):
             raise BadInput(f"{output} is the input.", _ANOTHER)
         for folder in (output.parent, self._path.parent):
             if not os.access(folder, os.W_OK):
@@ -119,7 +159,7 @@ class File(Destination):
         self.draft.replace(path)
 
 
-class Remote(Destination):
+class S3Output(Output):
     """An object cannot be added to row by row, so its journal stays on this machine."""
 
     def __init__(self, url: str, store: Store) -> None:
@@ -128,7 +168,7 @@ class Remote(Destination):
         self.journal = paths.home() / "journals" / f"{mark}.journal"
         self.draft = self.journal.with_suffix(".tmp")
 
-    def check(self, source: str) -> None:
+    def check(self, source: str | None) -> None:
         if source == self.name:
             raise BadInput(f"{self.name} is the input.", _ANOTHER)
         if self.name.count("/") < 3:
@@ -147,8 +187,7 @@ class Remote(Destination):
         return version
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
-        self.journal.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        journal.open(self.journal, reporter)
+        _open_privately(journal, self.journal, reporter)
         self._store.check_writable(self.name)
         self._version(journal)
 
@@ -156,13 +195,17 @@ class Remote(Destination):
         self._store.put(self.name, self.draft, sha256, self._version(journal))
 
 
-def destination(output: str, source: str, store: Store | None) -> Destination:
+Destination = Output | NoOutput
+
+
+def destination(output: str | None, source: str | None, store: Store | None) -> Destination:
+    """`source` is the input's path, or None for Python data."""
+    if output is None:
+        return NoOutput(source)
     if output == "-":
         raise BadInput("A batch cannot write to stdout, or it could not resume.", "Name a file.")
     if PurePath(output).suffix.lower() not in FORMATS or output.endswith("/"):
-        raise BadInput(
-            f"{output} has no known format.", "End the output's name in .csv, .xlsx or .jsonl."
-        )
-    found = Remote(output, store) if is_remote(output) and store else File(output)
+        raise BadInput(f"{output} has no known format.", rename_advice())
+    found = S3Output(output, store) if is_remote(output) and store else FileOutput(output)
     found.check(source)
     return found

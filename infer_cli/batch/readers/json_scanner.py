@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from infer_cli.batch import strict_json
-from infer_cli.batch.rows import MAX_ROW_CHARACTERS
+from infer_cli.batch.record import MAX_ROW_CHARACTERS
 
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
 _TOO_LONG = f"it is over the limit of {MAX_ROW_CHARACTERS:,} characters"

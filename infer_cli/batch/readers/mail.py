@@ -11,10 +11,11 @@ from email.header import Header, decode_header
 from email.message import Message
 from email.utils import collapse_rfc2231_value
 
-from infer_cli.batch.html_text import readable
-from infer_cli.batch.rows import MAX_ROW_CHARACTERS, Problems, Record
-from infer_cli.batch.source import Part
-from infer_cli.batch.text import start_of
+from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
+from infer_cli.batch.readers.html_text import readable
+from infer_cli.batch.readers.input_file import InputFile
+from infer_cli.batch.readers.text import preview
+from infer_cli.batch.record import MAX_ROW_CHARACTERS, Record
 from infer_cli.errors import BadInput
 
 COLUMNS = ("subject", "sender", "to", "date", "text", "attachments")
@@ -23,6 +24,9 @@ MAX_MESSAGE_BYTES, MAX_HEADER_CHARACTERS = 64 << 20, 100_000
 ENVELOPE = re.compile(
     rb"From (.*\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun),? .{1,16} \d\d?:\d\d.*|\S+@\S+|-)?\s*"
 )
+_MBOX_START = re.compile(r"\s*From \S*.*\d:\d\d.*[\r\n]+[\w-]+:")
+_HEADERS = re.compile(r"([!-9;-~]+:.*\n([ \t].*\n)*)+")
+_USUAL_HEADERS = {"from", "subject", "date", "received", "mime-version", "message-id"}
 
 
 def _decoded(data: bytes, charset: str | None) -> str:
@@ -96,30 +100,30 @@ def cells_of(raw: bytes) -> list[str]:
     return [*headers, text, ", ".join(attachments)]
 
 
-def _lines(part: Part) -> Iterator[bytes]:
+def _lines(file: InputFile) -> Iterator[bytes]:
     """Each message names its own encodings, unless an editor has saved the file as UTF-16."""
-    wide = (found := json.detect_encoding(start_of(part))).startswith(("utf-16", "utf-32"))
-    with part.path.open(encoding=found if wide else "latin-1", errors="replace") as stream:
+    wide = (found := json.detect_encoding(file.start())).startswith(("utf-16", "utf-32"))
+    with file.path.open(encoding=found if wide else "latin-1", errors="replace") as stream:
         while line := stream.readline(MAX_ROW_CHARACTERS):
             yield line.encode("utf-8" if wide else "latin-1").removeprefix(codecs.BOM_UTF8)
 
 
-def _whole(part: Part) -> Iterator[tuple[int, bytes]]:
+def _whole(file: InputFile) -> Iterator[tuple[int, bytes]]:
     held = bytearray()
-    for line in _lines(part):
+    for line in _lines(file):
         held += line
         if len(held) > MAX_MESSAGE_BYTES:
             break
     yield 0, bytes(held)
 
 
-def _messages(part: Part) -> Iterator[tuple[int, bytes]]:
+def _messages(file: InputFile) -> Iterator[tuple[int, bytes]]:
     began, held, usual = 0, bytearray(), True
-    for number, line in enumerate(_lines(part), 1):
+    for number, line in enumerate(_lines(file), 1):
         if not began and line.strip():
             if not line.startswith(b"From "):
                 raise BadInput(
-                    f'{part.name} is not an mbox: it does not begin with "From ".',
+                    f'{file.name} is not an mbox: it does not begin with "From ".',
                     "If it is one message, end its name in .eml.",
                 )
             usual = bool(ENVELOPE.fullmatch(line[:500]))
@@ -133,10 +137,38 @@ def _messages(part: Part) -> Iterator[tuple[int, bytes]]:
         yield began, bytes(held)
 
 
-def read(part: Part, several: bool, problems: Problems) -> Iterator[Record]:
-    """An mbox if `several`, and otherwise one message."""
-    for line, raw in _messages(part) if several else _whole(part):
+def _is_mbox(file: InputFile, start: bytes) -> bool:
+    by_content = file.suffix != ".eml" and bool(_MBOX_START.match(preview(start)))
+    return by_content or file.suffix in (".mbox", ".mbx")
+
+
+def _is_message(start: bytes) -> bool:
+    block = _HEADERS.match(preview(start).replace("\r\n", "\n"))
+    names = set(re.findall(r"(?m)^([\w-]+):", block[0].lower())) if block else set()
+    return len(names & _USUAL_HEADERS) > 1
+
+
+def _evidence(file: InputFile, start: bytes) -> Evidence:
+    if file.suffix in (".eml", ".mbox", ".mbx"):
+        return Evidence.NAME
+    if file.suffix in (".csv", ".tsv"):  # its first cell may hold a message
+        return Evidence.NONE
+    return Evidence.CONTENT if _is_mbox(file, start) or _is_message(start) else Evidence.NONE
+
+
+def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
+    several = _is_mbox(file, file.start())
+    for line, raw in _messages(file) if several else _whole(file):
         try:
-            yield Record(line, COLUMNS, cells_of(raw))
+            cells = cells_of(raw)
         except ValueError as error:
-            problems.add(line, str(error))
+            context.problems.add(line, str(error))
+            continue
+        if file.in_folder:
+            custom_id = None if several else file.name
+            yield Record(line, ("file", *COLUMNS), [file.name, *cells], custom_id)
+        else:
+            yield Record(line, COLUMNS, cells)
+
+
+FORMAT = InputFormat(_evidence, _records, row_suffixes=(".mbox",), document_suffixes=(".eml",))

@@ -1,0 +1,89 @@
+"""The input as a file, a folder, a pipe or a place in S3. Each file goes to its format's reader."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from infer_cli.batch.problems import Problems
+from infer_cli.batch.prompt import needs_prompt
+from infer_cli.batch.readers.base import InputFormat, ReadContext
+from infer_cli.batch.readers.input_file import InputFile, suffix_of
+from infer_cli.batch.readers.locate import local_files
+from infer_cli.batch.readers.registry import FORMATS, format_of
+from infer_cli.batch.record import Record
+from infer_cli.batch.store import Store
+from infer_cli.errors import BadInput
+from infer_cli.http.client import Json
+from infer_cli.reporting import Reporter
+
+_log = logging.getLogger(__name__)
+
+
+def _is_clutter(name: str) -> bool:
+    steps = name.lower().split("/")
+    hidden = any(step.startswith((".", "~$", "__macosx")) for step in steps)
+    return hidden or steps[-1] in ("thumbs.db", "desktop.ini")
+
+
+def _choose(folder: str, names: list[str], requests: bool, reporter: Reporter) -> list[str]:
+    """A folder is read for its documents or, if it has none, for its files of rows."""
+    names = sorted(name for name in names if not _is_clutter(name))
+    documents = [suffix for kind in FORMATS for suffix in kind.document_suffixes]
+    rows = [s for kind in FORMATS if kind.requests or not requests for s in kind.row_suffixes]
+    for suffixes in [rows] if requests else [documents, rows, [""]]:
+        if chosen := [name for name in names if suffix_of(name) in suffixes]:
+            if others := [name for name in names if suffix_of(name) not in suffixes]:
+                reporter.note(
+                    f"Reading {len(chosen):,} files of {folder}. Leaving out {len(others):,} of "
+                    f"other kinds: {', '.join(others[:5])}{', …' if others[5:] else '.'}"
+                )
+            return chosen
+    if requests and names:
+        raise BadInput(f"{folder} has no JSONL requests.", "Other files need --prompt.")
+    raise BadInput(
+        f"{folder} has no file that can be read.",
+        f"The files that can be read end in {', '.join(sorted(documents + rows))}.",
+    )
+
+
+def _first_header(file: InputFile, kind: InputFormat, context: ReadContext) -> Sequence[str]:
+    with suppress(BadInput, StopIteration):
+        return next(kind.records(file, context)).header
+    return ()
+
+
+def _begin(file: InputFile, kind: InputFormat, problems: Problems) -> None:
+    _log.debug("Reading %s with %s.", file.name, kind.records.__module__)
+    problems.file, problems.unit = file.name if file.in_folder else None, kind.unit
+
+
+class FileSource:
+    """`is_ours` takes a folder and a name in it, and says whether the batch wrote that file."""
+
+    def __init__(
+        self, place: str, store: Store | None, is_ours: Callable[[str, str], bool], scratch: Path
+    ) -> None:
+        self.name = "stdin" if place == "-" else place
+        self._place, self._store, self._is_ours, self._scratch = place, store, is_ours, scratch
+
+    def _files(self, context: ReadContext) -> Iterator[tuple[InputFile, InputFormat]]:
+        def choose(names: list[str]) -> list[str]:
+            names = [name for name in names if not self._is_ours(self._place, name)]
+            return _choose(self._place, names, context.spec.prompt is None, context.reporter)
+
+        for file in local_files(self._place, self._store, choose, self._scratch):
+            _begin(file, kind := format_of(file), context.problems)
+            yield file, kind
+
+    def records(self, context: ReadContext) -> Iterator[Record]:
+        for file, kind in self._files(context):
+            if context.spec.sheet is not None and not (kind.has_sheets or file.in_folder):
+                raise BadInput(f"{file.name} is not a workbook.", "Leave --sheet out.")
+            yield from kind.records(file, context)
+
+    def requests(self, context: ReadContext) -> Iterator[tuple[int, Json]]:
+        for file, kind in self._files(context):
+            if kind.requests is None:
+                raise needs_prompt(f"{file.name} needs", _first_header(file, kind, context))
+            yield from kind.requests(file, context)

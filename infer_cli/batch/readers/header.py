@@ -1,0 +1,51 @@
+"""Find the header of a table or a sheet, which may have a title above it."""
+
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from infer_cli.batch.prompt import positions, unknown_columns
+from infer_cli.errors import BadInput
+
+SAMPLE_LINES = 200
+_HEADER_WITHIN = 10
+
+
+class Header(NamedTuple):
+    separator: str
+    spaced: bool
+    """Typed by hand, with a space after each separator."""
+    skipped: int
+    """Records above the header."""
+    names: list[str]
+
+
+def filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def possible_headers(records: list[list[str]], separator: str = "") -> Iterator[tuple[Header, int]]:
+    """Each record that could be the header, and how many later ones would be too wide for it."""
+    widest_title = 0
+    used = [at for at, cells in enumerate(records) if filled(cells)]
+    for at in used[:_HEADER_WITHIN]:
+        cells = records[at]
+        # A title has fewer cells than the header. Anything else above it would be lost data.
+        if widest_title < max(filled(cells), 2):
+            spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
+            too_wide = sum(len(later) > len(cells) for later in records[at:])
+            names = [cell.strip().strip('"') if spaced else cell.strip() for cell in cells]
+            yield Header(separator, spaced, at, names), too_wide
+        widest_title = max(widest_title, filled(cells))
+
+
+def choose_header(found: list[tuple[Header, int]], wanted: Collection[str]) -> Header:
+    """The header is the first record that has every column the prompt names."""
+    if not found:
+        raise BadInput("The input is empty.")
+    fitting = [pair for pair in found if all(positions(pair[0].names, name) for name in wanted)]
+    if wanted and fitting:
+        return min(fitting, key=lambda p: (p[0].skipped, -filled(p[0].names), p[1]))[0]
+    best = min(found, key=lambda p: (p[1] > 0, filled(p[0].names) < 2, p[0].skipped))[0]
+    if lacking := sorted(name for name in wanted if not positions(best.names, name)):
+        raise unknown_columns(lacking, best.names)
+    return best

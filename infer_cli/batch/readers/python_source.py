@@ -1,0 +1,57 @@
+"""The input as Python data: any iterable of mappings."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from infer_cli.batch import strict_json
+from infer_cli.batch.readers.base import ReadContext
+from infer_cli.batch.readers.openai_batch import is_request, refuse_request
+from infer_cli.batch.record import Record
+from infer_cli.errors import BadInput
+from infer_cli.http.client import Json
+
+_EXAMPLE = 'such as {"text": "…"}'
+
+
+class PythonSource:
+    name = "The input"
+
+    def __init__(self, items: object) -> None:
+        if hasattr(items, "columns"):
+            raise BadInput(
+                f"The input is a {type(items).__name__}.",
+                'Give its rows as a list of dicts. In pandas, that is to_dict("records").',
+            )
+        if isinstance(items, Mapping | bytes | bytearray) or not isinstance(items, Iterable):
+            raise BadInput(
+                f"The input is of type {type(items).__name__}.",
+                f"Give a path, or a list with one dict for each row, {_EXAMPLE}.",
+            )
+        self._items = items
+
+    def _mappings(self, context: ReadContext) -> Iterator[tuple[int, Mapping[str, Any]]]:
+        for option in ("sheet", "encoding"):
+            if getattr(context.spec, option) is not None:
+                raise BadInput(f"--{option} applies only to files.", "Leave it out.")
+        problems = context.problems
+        problems.unit = "row"
+        for number, item in enumerate(self._items, 1):
+            if not isinstance(item, Mapping):
+                kind = type(item).__name__
+                problems.add(number, f"it is of type {kind}; make each row a dict, {_EXAMPLE}")
+            elif odd := [key for key in item if not isinstance(key, str)]:
+                problems.add(number, f"its key {odd[0]!r} is not text; make every key a str")
+            else:
+                yield number, item
+
+    def records(self, context: ReadContext) -> Iterator[Record]:
+        for number, item in self._mappings(context):
+            refuse_request(item, "the input")
+            yield Record(number, tuple(item), list(item.values()), native=True)
+
+    def requests(self, context: ReadContext) -> Iterator[tuple[int, Json]]:
+        for number, item in self._mappings(context):
+            try:
+                yield number, strict_json.copy(item) if is_request(item) else dict(item)
+            except ValueError as error:
+                context.problems.add(number, f"{error}; a request may hold only JSON values")

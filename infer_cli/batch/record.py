@@ -1,0 +1,34 @@
+"""A record: one item of the input, as every reader gives it."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+MAX_ROW_CHARACTERS = 8 << 20
+MAX_COLUMNS = 16_000
+
+
+class Record(NamedTuple):
+    line: int
+    """Where it begins. Line 0 is the file as a whole."""
+    header: tuple[str, ...]
+    values: Sequence[object]
+    custom_id: str | None = None
+    native: bool = False
+    """Whether the values are ordinary Python values, and not the text that a file shows."""
+
+
+class Cell(str):
+    """The text that a file shows for a value, with the value itself."""
+
+    typed: object
+    excel: tuple[float, str] | None = None
+    """The number and the format that show this text in a workbook."""
+
+
+def cell(text: str, typed: object, excel: tuple[float, str] | None = None) -> Cell:
+    made = Cell(text)
+    made.typed, made.excel = typed, excel
+    return made
+
+
+BLANK = cell("", None)

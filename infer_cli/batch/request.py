@@ -1,0 +1,48 @@
+"""A request, and the row that holds it together with the input's own values."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from infer_cli.http.client import CHAT, Json
+
+Content = list[Json]
+"""The parts of a message, in OpenAI's form."""
+
+
+class Request(NamedTuple):
+    """Journals file each answer under the JSON of these three fields."""
+
+    custom_id: str | None
+    """The user's own id. A table's rows have none."""
+    route: str
+    body: Json
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def chat_request(custom_id: str | None, content: Content) -> Request:
+    """A lone text part is sent as a string, which every server takes and old journals hold."""
+    is_text = len(content) == 1 and content[0]["type"] == "text"
+    message = {"role": "user", "content": content[0]["text"] if is_text else content}
+    return Request(custom_id, CHAT, {"messages": [message]})
+
+
+class Row(NamedTuple):
+    request: Request
+    cells: list[str]
+    """The input's values as text, in the order of the output's columns."""
+    numbers: Sequence[tuple[int, float, str]] = ()
+    """The column, value and format of each cell that a workbook stores as a number."""
+    values: list[object] | None = None
+    """The same values with their types, or None if they are all text."""
+
+    def stored(self) -> list[Any]:
+        """The form that a job's shards hold. This is a stored format, and it has no `values`."""
+        return [*self.request, self.cells, self.numbers]
+
+    @classmethod
+    def from_stored(cls, fields: list[Any], values: list[object] | None = None) -> "Row":
+        custom_id, route, body, cells, numbers = fields
+        return cls(Request(custom_id, route, body), cells, numbers, values)
