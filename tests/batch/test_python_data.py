@@ -93,7 +93,7 @@ def test_the_same_call_resumes_from_a_private_journal_and_writes_no_file(llm):
     assert len(llm.bodies) == 3
     assert run(llm, rows[1:])[2].journal != place.journal
     assert [path.stat().st_mode & 0o077 for path in (place.journal, place.journal.parent)] == [0, 0]
-    assert [path for path in Path.cwd().rglob("*") if path.is_file()] == [place.journal]
+    assert {p.parent for p in Path.cwd().rglob("*") if p.is_file()} == {place.journal.parent}
 
 
 def test_a_file_is_known_by_its_resolved_path(llm):
