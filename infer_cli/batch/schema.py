@@ -10,8 +10,7 @@ from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
 from infer_cli.batch import strict_json
-from infer_cli.batch.readers.input_file import InputFile
-from infer_cli.batch.readers.text import TextFile
+from infer_cli.batch.readers.text import read_text
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
@@ -74,7 +73,7 @@ def _parsed(source: str, reporter: Reporter) -> object:
             raise BadInput(
                 f"--schema {source} is not a file.", f"Give a file, or the JSON. {_EXAMPLE}"
             )
-        source = "".join(TextFile(InputFile(str(path), path), None, reporter).lines())
+        source = read_text(path, reporter)
     try:
         return strict_json.loads(source)
     except ValueError as error:

@@ -111,7 +111,9 @@ def test_one_column_may_hold_bare_commas(batch, llm):
         ("id,text\n", "{{ text }}", "has no rows"),
         ("", "{{ text }}", "empty"),
         (b"PK\x03\x04", "{{ text }}", "Excel workbook"),
-        (CLEAN.encode() + b"3,\xe9\n", "{{ text }}", "line 5 is not"),
+        pytest.param(
+            CLEAN.encode() * 1000 + b"3,\xe9\n", "{{ text }}", "line 4001 is not", id="mixed"
+        ),
         pytest.param(
             "text\n" + "x" * MAX_ROW_CHARACTERS, "{{ text }}", "over the limit", id="long"
         ),

@@ -2,13 +2,18 @@
 
 import codecs
 import json
+import logging
 from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
 
+from infer_cli.batch.readers.encoding import encoding_of, sample_of
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.record import MAX_ROW_CHARACTERS
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
 
+_log = logging.getLogger(__name__)
 _REENCODE = "Save it as UTF-8, or name its encoding with --encoding."
 _BLOCK = 1 << 16
 
@@ -20,39 +25,33 @@ def preview(start: bytes) -> str:
 
 class TextFile:
     def __init__(self, file: InputFile, chosen: str | None, reporter: Reporter) -> None:
-        self.file, start = file, file.start()
-        self.encoding: str = json.detect_encoding(start)
+        self.file = file
         if chosen:
             try:
                 b"a".decode(chosen, "ignore")
-                self.encoding = codecs.lookup(chosen).name
             except (LookupError, UnicodeError):
                 raise BadInput(f"{chosen!r} is not an encoding.", "Try utf-8 or cp1252.") from None
-        elif self.encoding == "utf-8" and not self._is_utf8():
-            self.encoding = "cp1252"
+        self.encoding = codecs.lookup(chosen).name if chosen else encoding_of(sample_of(file.path))
+        _log.debug("Reading %s as %s.", file.name, self.encoding)
+        if not (chosen or self.encoding.startswith("utf")):
             reporter.note(
-                f"{file.name} is not UTF-8. Reading it as Windows-1252; --encoding names another."
+                f"{file.name} is not UTF-8. Reading it as "
+                f"{self.encoding.replace('cp125', 'Windows-125')}, which it looks like. "
+                "If that is wrong, name its encoding with --encoding."
             )
 
-    def _is_utf8(self) -> bool:
-        """Raises if only some lines are: neither reading would be right."""
-        bad, good, line = None, False, 1
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        with self.file.path.open(encoding="latin-1") as stream:
-            while piece := stream.readline(_BLOCK):
-                ended = piece.endswith("\n") or len(piece) < _BLOCK
-                try:
-                    good |= not decoder.decode(piece.encode("latin-1"), ended).isascii()
-                except UnicodeDecodeError:
-                    bad = bad or line
-                    decoder.reset()
-                line += ended
-        if bad and good:
-            raise BadInput(
-                f"{self.file.name} is UTF-8, except that line {bad} is not.",
-                "Correct that line, or name the file's encoding with --encoding.",
-            )
-        return not bad
+    def _first_bad_line(self) -> int:
+        path, encoding = self.file.path, self.encoding
+        with (
+            suppress(UnicodeError),
+            path.open(encoding=encoding, errors="replace") as marked,
+            path.open(encoding=encoding, errors="ignore") as unmarked,
+        ):
+            line = 1
+            while (piece := marked.readline(_BLOCK)) and piece == unmarked.readline(_BLOCK):
+                line += piece.endswith("\n")
+            return line
+        return 1
 
     def pieces(self, by_line: bool = False) -> Iterator[str]:
         """The text a bit at a time, with any kind of line end turned into a line feed."""
@@ -69,10 +68,11 @@ class TextFile:
                         )
                     line += piece.count("\n")
                     yield piece
-            except UnicodeError as error:
-                why = getattr(error, "reason", error)
+            except UnicodeError:
                 raise BadInput(
-                    f"{name} cannot be read as {self.encoding}: {why}.", _REENCODE
+                    f"{name} was read as {self.encoding}, but line {self._first_bad_line()} is not "
+                    "in that encoding.",
+                    "Correct that line, or name the file's encoding with --encoding.",
                 ) from None
 
     def lines(self) -> Iterator[str]:
@@ -94,3 +94,13 @@ class TextFile:
             if (length := length + len(piece)) > MAX_ROW_CHARACTERS:
                 raise ValueError(f"it is over the limit of {MAX_ROW_CHARACTERS:,} characters")
         return "".join(held).lstrip("\ufeff").removesuffix("\x1a")
+
+
+def read_text(path: Path, reporter: Reporter) -> str:
+    """A small file, such as a prompt or a schema, with line feeds and no byte-order mark."""
+    try:
+        return TextFile(InputFile(str(path), path), None, reporter).whole()
+    except ValueError as error:
+        raise BadInput(
+            f"{path} cannot be used: {error}.", "Check that it is the right file."
+        ) from None
