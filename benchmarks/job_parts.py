@@ -69,14 +69,14 @@ def worker(job: str, queue: str, port: str) -> None:
 
     from infer_cli.aws.account import Account
     from infer_cli.aws.bucket import Bucket
-    from infer_cli.http.client import Endpoint, Json, Reply
-    from infer_cli.http.direct import DirectClient
+    from infer_cli.http.client import Client, Endpoint, Json, Reply
+    from infer_cli.http.direct import DirectTransport
     from infer_cli.jobs.folder import JobFolder
     from infer_cli.jobs.lease import Queue
     from infer_cli.jobs.worker import Pace, Worker
     from infer_cli.reporting import Reporter
 
-    class Mortal(DirectClient):
+    class Mortal(Client):
         def complete(
             self, route: str, body: Json, on_chunk: Callable[[Json], None] = lambda _: None
         ) -> Reply:
@@ -92,7 +92,7 @@ def worker(job: str, queue: str, port: str) -> None:
         folder,
         manifest,
         Queue(account, queue, int(os.environ.get("LEASE_SECONDS", LEASE_SECONDS))),
-        Mortal(Endpoint(f"http://127.0.0.1:{port}/v1", "", "m")),
+        Mortal(Endpoint(f"http://127.0.0.1:{port}/v1", "", "m"), DirectTransport),
         concurrency=6,
         must_go=notice.is_set,
         reporter=Reporter(),

@@ -1,22 +1,16 @@
 import json
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.http.client import (
-    CHAT,
-    COMPLETIONS,
-    Client,
-    Endpoint,
-    NoReply,
-    assemble,
-    events,
-    seconds_asked,
-)
-from infer_cli.http.direct import DirectClient
+from infer_cli.http.client import CHAT, COMPLETIONS, Client, Endpoint, NoReply
+from infer_cli.http.direct import client_for
+from infer_cli.http.replies import assemble, events, seconds_asked
 from tests.rig.llm import stream
+from tests.rig.serving import until
 
 
 def chunk(finish=None, index=0, **delta):
@@ -108,7 +102,7 @@ def answer_or_hang_up(web, text, answer):
         stream(web, text)
 
 
-@pytest.mark.parametrize("kind", [Client, DirectClient])
+@pytest.mark.parametrize("kind", [Client, client_for])
 def test_a_server_that_hangs_up_on_kept_connections_fails_no_request(llm, kind):
     def once_a_connection(web, text):
         answer_or_hang_up(web, text, not hasattr(web, "used"))
@@ -122,7 +116,7 @@ def test_a_server_that_hangs_up_on_kept_connections_fails_no_request(llm, kind):
     assert llm.prompts[:3] == ["a", "b", "b"]
 
 
-@pytest.mark.parametrize("kind", [Client, DirectClient])
+@pytest.mark.parametrize("kind", [Client, client_for])
 def test_only_a_kept_connection_earns_a_second_try(llm, kind):
     llm.reply = lambda web, text: answer_or_hang_up(web, text, text == "fine")
     client = kind(Endpoint(f"{llm.url}/v1", "", "m"))
@@ -135,3 +129,32 @@ def test_only_a_kept_connection_earns_a_second_try(llm, kind):
 
 def test_an_endpoint_does_not_print_its_key():
     assert "secret" not in repr(Endpoint("http://127.0.0.1/v1", "secret", "m"))
+
+
+@pytest.mark.parametrize("kind", [Client, client_for])
+def test_routes_are_under_the_base_url_and_metrics_are_beside_it(llm, kind):
+    def answer(web):
+        paths.append((web.command, web.path, web.body()[:1]))
+        web.send(200, "llamacpp:requests_processing 0")
+
+    paths, llm.answer = [], answer
+    client = kind(Endpoint(f"{llm.url}/team/v1", "", "m"))
+    assert (client.problem(), client.is_busy()) == (None, False)
+    client.complete(CHAT, {})
+    assert paths == [
+        ("GET", "/team/v1/models", b""),
+        ("GET", "/team/metrics", b""),
+        ("POST", "/team/v1/chat/completions", b"{"),
+    ]
+
+
+@pytest.mark.parametrize("kind", [Client, client_for])
+def test_closing_a_client_ends_the_request_in_flight_and_sends_no_other(llm, kind):
+    llm.reply = lambda web, text: web.rfile.read(1)
+    client = kind(Endpoint(f"{llm.url}/v1", "", "m"))
+    with ThreadPoolExecutor() as threads:
+        waiting = threads.submit(client.complete, CHAT, {"messages": [{"content": "a"}]})
+        until(lambda: llm.bodies)
+        client.close()
+        assert isinstance(waiting.exception(60), NoReply)
+    assert client.problem() == "the client has been closed"

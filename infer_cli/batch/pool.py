@@ -1,6 +1,7 @@
 """Several hosts as one client, which follows them as they come and go."""
 
 import contextlib
+import logging
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +10,7 @@ from infer_cli.errors import InferError
 from infer_cli.http.client import Client, Endpoint, Json, NoReply, Reply
 from infer_cli.http.direct import client_for
 
+_log = logging.getLogger(__name__)
 LOOK_EVERY_SECONDS = 10
 Locate = Callable[[], tuple[list[Endpoint], int]]
 """The endpoints now, and how many hosts are behind them."""
@@ -21,24 +23,40 @@ class _Member:
 
 
 class Pool(Client):
-    """A request goes to the host with the fewest. One that fails rests until it answers."""
+    """A request goes to the least busy host. A host that fails gets none until it recovers."""
 
     def __init__(self, first: Endpoint, locate: Locate) -> None:
         super().__init__(first)
         self._locate, self._members = locate, {first.base_url: _Member(first)}
+        self._departed: list[_Member] = []
         self._behind_each = 1
         self._choosing, self._looking = threading.Lock(), threading.Lock()
         self._closed = threading.Event()
         self._look()
-        threading.Thread(target=self._follow, daemon=True).start()
+        self._follower = threading.Thread(target=self._follow, name="infer-cli-pool", daemon=True)
+        self._follower.start()
+
+    def _update(self, found: list[Endpoint]) -> None:
+        """The connections to a host that has left are closed once its requests have ended."""
+        known = self._members
+        members = {e.base_url: known.get(e.base_url) or _Member(e) for e in found}
+        if members.keys() != known.keys():
+            _log.debug("The fleet now has %d endpoints. It had %d.", len(members), len(known))
+        with self._choosing:
+            departed = self._departed + [known[url] for url in known.keys() - members.keys()]
+            self._members, self._departed = members, [m for m in departed if m.flying]
+            for member in departed:
+                if not member.flying:
+                    member.client.close()
 
     def _look(self) -> None:
         with self._looking:
             # Without AWS, the hosts last seen are still worth asking.
             with contextlib.suppress(InferError):
                 found, hosts = self._locate()
-                known = self._members
-                self._members = {e.base_url: known.get(e.base_url) or _Member(e) for e in found}
+                if self._closed.is_set():
+                    return
+                self._update(found)
                 self._behind_each = hosts // max(len(found), 1)
             resting = [member for member in self._members.values() if member.problem]
             with ThreadPoolExecutor(16) as threads:
@@ -91,5 +109,7 @@ class Pool(Client):
     def close(self) -> None:
         self._closed.set()
         super().close()
-        for member in self._members.values():
-            member.client.close()
+        with self._choosing:
+            for member in [*self._members.values(), *self._departed]:
+                member.client.close()
+        self._follower.join(1)  # if it is waiting for AWS, it ends when that call does

@@ -1,11 +1,12 @@
 """Keep a fixed number of requests in flight, and hand on each result as it arrives."""
 
+import logging
 import queue
 import random
 import threading
 import time
 from collections.abc import Callable, Iterator
-from itertools import islice
+from itertools import count, islice
 from typing import TYPE_CHECKING
 
 from infer_cli.batch.outcome import Outcome, judge, next_step
@@ -18,10 +19,11 @@ from infer_cli.reporting import Reporter, duration
 if TYPE_CHECKING:  # a worker has no jsonschema
     from infer_cli.batch.schema import Schema
 
+_log = logging.getLogger(__name__)
 PAUSES = (0.25, 0.5, 1, 2)
-"""Between the tries of one row."""
+"""Seconds between the tries of one row."""
 QUEUE_PAUSES = (0.5, 1, 2, 4, 8, 15)
-"""After a 429 that names no time. The last repeats."""
+"""Seconds to wait after a 429 that names no time. The last one repeats."""
 LONGEST_PAUSE = 3600
 OUTAGE_CHECK_SECONDS = 2
 SUSPECT_AFTER = 10
@@ -34,6 +36,7 @@ _EASIEST: dict[str, Json] = {
 SPARE_REQUESTS = 2
 """Queued at the engine, so that a slot never waits for us."""
 ALONE_AFTER = 2
+THREAD_NAME = "infer-cli-request"
 RESUME = "Finished rows are kept: the same command resumes."
 
 Finished = list[tuple[int, Outcome]]
@@ -41,9 +44,18 @@ Patience = Callable[[float], bool]
 """Whether an endpoint that has been down for so many seconds is worth waiting for."""
 
 
+def _log_attempt(
+    number: int, attempt: int, request: Request, outcome: Outcome, took: float
+) -> None:
+    """The outcome's reason is left out, because it can quote the row or the reply."""
+    status = outcome.reply.status if outcome.reply else "none"
+    facts = number, attempt, request.route, status, outcome.code or "answered", took
+    _log.debug("Row %d, try %d: %s, status %s, %s, in %.3f s.", *facts)
+
+
 class Runner:
-    """With `isolate`, a row that has failed twice goes alone, so that one which kills the engine
-    does not take the tries of those beside it."""
+    """With `isolate`, a row that has failed twice is sent alone. If it is what kills the engine,
+    the rows beside it then do not use up their tries."""
 
     def __init__(
         self,
@@ -67,7 +79,7 @@ class Runner:
             raise InferError("The batch has stopped.")
 
     def _problem(self, route: str) -> str | None:
-        """A server can list its models and still fail every request, so it may be tried out."""
+        """A server can list its models and still fail every request, so a suspect gets one."""
         if (problem := self._client.problem()) or self._given_up < SUSPECT_AFTER:
             return problem
         try:
@@ -103,19 +115,22 @@ class Runner:
                 self._outlast_outage(request.route)
             return self._client.complete(request.route, request.body)
 
-    def _answer(self, request: Request) -> Outcome:
+    def _answer(self, number: int, request: Request) -> Outcome:
         failures, turns = 0, iter(QUEUE_PAUSES)
-        while True:
-            asked = 0.0
+        for attempt in count(1):
+            asked, began = 0.0, time.monotonic()
             try:
                 reply = self._ask(request, failures)
             except NoReply as error:
                 outcome = Outcome(None, "no_reply", str(error))
             else:
-                step, outcome = next_step(reply), judge(reply, self._schema)
-                if step == "record":
+                outcome = judge(reply, self._schema)
+            if _log.isEnabledFor(logging.DEBUG):
+                _log_attempt(number, attempt, request, outcome, time.monotonic() - began)
+            if outcome.reply:
+                if (step := next_step(reply)) == "record":
                     self._given_up = 0
-                    return outcome
+                    break
                 if step == "stop":
                     raise InferError(
                         f"{self._client.endpoint.base_url} refuses requests. {reply.complaint}",
@@ -128,14 +143,15 @@ class Runner:
             self._outlast_outage(request.route)
             if failures == len(PAUSES):
                 self._given_up += 1
-                return outcome
+                break
             self._pause(max(PAUSES[failures], asked))
             failures += 1
+        return outcome
 
     def _serve(self) -> None:
         try:
             while (job := self._work.get()) and not self._stop.is_set():
-                self._results.put((job[0], self._answer(job[1])))
+                self._results.put((job[0], self._answer(*job)))
         except Exception as error:
             self._results.put(error)
             self._stop.set()
@@ -158,18 +174,21 @@ class Runner:
     ) -> None:
         """A row goes out once an earlier result is kept, so a crash loses only those in flight.
 
-        `rows` is asked again after it has run out, for as long as any are in flight.
+        `rows` is asked again after it has run out, for as long as any are in flight. When this
+        returns, its threads have ended. When it raises, they end once the client is closed.
         """
-        flying = threads = 0
+        flying = 0
+        threads: list[threading.Thread] = []
         try:
             while True:
                 room = (concurrency() if callable(concurrency) else concurrency) - flying
                 for job in islice(rows, max(room, 0)):
                     self._work.put(job)
-                    if (flying := flying + 1) > threads:
-                        # Daemons, since nothing can interrupt a thread that waits for a slow reply.
-                        threading.Thread(target=self._serve, daemon=True).start()
-                        threads += 1
+                    if (flying := flying + 1) > len(threads):
+                        # A daemon, so that a slow reply cannot keep Python from exiting.
+                        thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
+                        thread.start()
+                        threads.append(thread)
                 if not flying:
                     return
                 finished, errors = self._arrived(wait=1)
@@ -179,7 +198,9 @@ class Runner:
                 flying -= len(finished)
         finally:
             self._stop.set()
-            for _ in range(threads):
+            for _ in threads:
                 self._work.put(None)
+            for thread in [] if flying else threads:
+                thread.join()
             if last := self._arrived(wait=0)[0]:
                 keep(last)

@@ -1,23 +1,27 @@
-"""A client for many quick requests: httpx spends a millisecond on each, http.client a fifth."""
+"""The transport for many quick requests. It uses no proxy, and reads each reply in one piece.
+
+httpx spends about a millisecond on a request, and http.client a fifth of that.
+"""
 
 import selectors
 import ssl
 from collections import deque
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from urllib.request import getproxies
 
 import httpx
 
-from infer_cli.http.client import (
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint, is_loopback
+from infer_cli.http.transport import (
+    CLOSED,
     CONNECT_SECONDS,
-    SILENCE_SECONDS,
-    Client,
-    Endpoint,
     NoReply,
+    OpenSockets,
     Response,
-    is_loopback,
+    StaleConnection,
     keep_alive,
 )
 
@@ -33,18 +37,17 @@ def _hung_up(connection: HTTPConnection) -> bool:
         return bool(selector.select(0))
 
 
-class DirectClient(Client):
-    def __init__(self, endpoint: Endpoint) -> None:
-        super().__init__(endpoint)
+class DirectTransport:
+    def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
         url = httpx.URL(endpoint.base_url)
-        self._host, self._path = url.raw_host.decode(), url.raw_path.decode().rstrip("/")
-        self._port = url.port or (443 if url.scheme == "https" else 80)
-        self._headers = {**self._headers, "User-Agent": "infer-cli"}
+        self._trust = endpoint.trust() if url.scheme == "https" else None
+        self._host, self._port = url.raw_host.decode(), url.port or (443 if self._trust else 80)
+        self._headers = {**headers, "User-Agent": "infer-cli"}
         self._idle: deque[HTTPConnection] = deque()
-        self._secure = url.scheme == "https"
+        self._sockets = OpenSockets()
 
     def close(self) -> None:
-        super().close()
+        self._sockets.shut_down()
         with suppress(IndexError):
             while True:
                 self._idle.pop().close()
@@ -56,50 +59,46 @@ class DirectClient(Client):
             return connection
         return None
 
-    def _connect(self) -> HTTPConnection:
-        connection = (
-            HTTPSConnection(self._host, self._port, context=self._trust)
-            if self._secure
-            else HTTPConnection(self._host, self._port)
-        )
-        connection.timeout = CONNECT_SECONDS
-        connection.connect()
-        keep_alive(connection.sock).settimeout(SILENCE_SECONDS)
-        return connection
+    def _new(self, seconds: float) -> HTTPConnection:
+        timeout = min(seconds, CONNECT_SECONDS)
+        if self._trust:
+            return HTTPSConnection(self._host, self._port, timeout=timeout, context=self._trust)
+        return HTTPConnection(self._host, self._port, timeout)
 
-    def _ask(self, connection: HTTPConnection, path: str, content: bytes) -> HTTPResponse:
+    def _ask(
+        self, connection: HTTPConnection, path: str, content: bytes | None, seconds: float
+    ) -> HTTPResponse:
+        if not connection.sock:
+            connection.connect()
+            self._sockets.add(keep_alive(connection.sock))
+        if connection.sock.gettimeout() != seconds:
+            connection.sock.settimeout(seconds)
         # A server may refuse a large request and hang up before it is all sent.
         with suppress(*_HANG_UPS):
-            connection.request("POST", f"{self._path}/{path}", content, self._headers)
+            connection.request("GET" if content is None else "POST", path, content, self._headers)
         return connection.getresponse()
 
-    @contextmanager
-    def _post(self, path: str, content: bytes) -> Iterator[Response]:
-        connection, reusable = None, False
+    def send(self, path: str, content: bytes | None, seconds: float, reuse: bool) -> Response:
+        if self._sockets.closed:
+            raise NoReply(CLOSED)
+        kept = self._kept() if reuse else None
+        connection, response, reusable = kept or self._new(seconds), None, False
         try:
-            response = None
-            if connection := self._kept():
-                try:
-                    response = self._ask(connection, path, content)
-                except _HANG_UPS:
-                    connection.close()
-            if connection is None or response is None:
-                connection = self._connect()
-                response = self._ask(connection, path, content)
-            with response:
-                # Nobody watches a batch's replies arrive, so each is read in one piece.
-                content, reusable = response.read(), not response.will_close
-            yield Response(response.status, response.getheader, [content])
+            with self._ask(connection, path, content, seconds) as response:
+                body, reusable = response.read(), not response.will_close
+            return Response(response.status, response.getheader, [body])
         except (OSError, HTTPException) as error:
-            raise NoReply(str(error) or type(error).__name__) from None
+            stale = kept and response is None and isinstance(error, _HANG_UPS)
+            reason = str(error) or type(error).__name__
+            raise (StaleConnection if stale else NoReply)(reason) from None
         finally:
-            if connection and reusable:
+            if reusable and not self._sockets.closed:
                 self._idle.append(connection)
-            elif connection:
+            else:
                 connection.close()
 
 
 def client_for(endpoint: Endpoint) -> Client:
-    """Proxies are left to httpx."""
+    """The fastest client that can reach the endpoint. Only httpx can go through a proxy."""
     proxied = not is_loopback(endpoint.base_url) and getproxies().keys() & {"http", "https", "all"}
-    return Client(endpoint) if proxied else DirectClient(endpoint)
+    return Client(endpoint) if proxied else Client(endpoint, DirectTransport)

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from infer_cli.http.client import CHAT, Endpoint, NoReply
-from infer_cli.http.direct import DirectClient, client_for
+from infer_cli.http.direct import client_for
 from tests.rig.llm import stream
 from tests.rig.serving import until
 
@@ -25,9 +25,9 @@ def test_a_connection_is_kept_alive_reused_and_replaced_once_closed(llm):
         served.append(web.connection)
 
     peers, served, llm.reply = [], [], reply
-    client = DirectClient(Endpoint(f"{llm.url}/v1", "", "m"))
+    client = client_for(Endpoint(f"{llm.url}/v1", "", "m"))
     assert [client.complete(CHAT, BODY).status for _ in range(2)] == [200, 200]
-    assert client._idle[0].sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    assert client._transport._idle[0].sock.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
     until(lambda: served[0].fileno() < 0)
     assert client.complete(CHAT, BODY).status == 200
     assert peers[0] == peers[1] != peers[2]
@@ -37,7 +37,7 @@ def test_a_connection_is_kept_alive_reused_and_replaced_once_closed(llm):
 def test_a_reply_shorter_than_promised_is_no_reply(llm):
     llm.reply = lambda web, text: web.send(200, "{}", Content_Length=99)
     with pytest.raises(NoReply):
-        DirectClient(Endpoint(f"{llm.url}/v1", "", "m")).complete(CHAT, BODY)
+        client_for(Endpoint(f"{llm.url}/v1", "", "m")).complete(CHAT, BODY)
 
 
 def certificate_and_key():
@@ -62,10 +62,10 @@ def test_only_the_pinned_certificate_is_trusted(llm):
         return context.wrap_socket(connection, server_side=True), peer
 
     llm.get_request, url = secured, f"https://127.0.0.1:{llm.server_port}/v1"
-    assert DirectClient(Endpoint(url, "", "m", own)).complete(CHAT, BODY).status == 200
+    assert client_for(Endpoint(url, "", "m", own)).complete(CHAT, BODY).status == 200
     for pinned in (certificate_and_key()[0], None):
         with pytest.raises(NoReply, match="CERTIFICATE_VERIFY_FAILED"):
-            DirectClient(Endpoint(url, "", "m", pinned)).complete(CHAT, BODY)
+            client_for(Endpoint(url, "", "m", pinned)).complete(CHAT, BODY)
 
 
 def test_a_proxy_is_used_when_one_is_set(llm, monkeypatch):

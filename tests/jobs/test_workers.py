@@ -8,7 +8,7 @@ import pytest
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
 from infer_cli.http.client import Endpoint
-from infer_cli.http.direct import DirectClient
+from infer_cli.http.direct import client_for
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Queue
 from infer_cli.jobs.worker import Pace, Worker
@@ -90,7 +90,7 @@ def test_a_worker_keeps_its_shard_while_its_engine_reads_the_instruction(cli, cl
         assert len(folder.manifest().sizes) > 1
         worker = Worker(
             *(folder, folder.manifest(), Queue(account, queue, 8)),
-            DirectClient(Endpoint(f"http://127.0.0.1:{crew.port}/v1", "", "m")),
+            client_for(Endpoint(f"http://127.0.0.1:{crew.port}/v1", "", "m")),
             concurrency=2,
             must_go=bool,
             reporter=Reporter(),

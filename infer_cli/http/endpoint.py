@@ -1,0 +1,36 @@
+"""Where a server is, and how to know that it is the right one."""
+
+import re
+import ssl
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+import httpx
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    base_url: str
+    key: str = field(repr=False)
+    model: str | None
+    certificate: str | None = field(default=None, repr=False)
+    """When given, the only certificate that is trusted."""
+    any_name: bool = False
+    """That certificate is proof enough, whichever host it names."""
+
+    def pinned_trust(self) -> ssl.SSLContext | None:
+        if not self.certificate:
+            return None
+        trust = ssl.create_default_context(cadata=self.certificate)
+        trust.check_hostname = not self.any_name
+        return trust
+
+    def trust(self) -> ssl.SSLContext:
+        """The pinned certificate, or else the usual authorities."""
+        from_environment = not is_loopback(self.base_url)
+        return self.pinned_trust() or httpx.create_ssl_context(trust_env=from_environment)
+
+
+def is_loopback(url: str) -> bool:
+    host = urlsplit(url).hostname or ""
+    return host in ("localhost", "::1") or bool(re.fullmatch(r"127[.0-9]+", host))
