@@ -1,10 +1,11 @@
-"""What a release stored must open in every later one. Never edit these samples: add new ones."""
+"""Stored formats that tests/release does not hold: older versions, and what hosts write.
+
+Every later release must open them. Never edit these samples: add new ones.
+"""
 
 import gzip
 import hashlib
 import json
-import sqlite3
-from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -20,8 +21,9 @@ from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Lease, Message
 from infer_cli.runtime.agent import cache
 from infer_cli.runtime.guard import decide
+from infer_cli.runtime.limits import GuardState
 from tests.test_aws import up  # noqa: F401 - a fixture
-from tests.test_guard import NONE, dead
+from tests.test_guard import config, dead
 
 SERVING_1 = {
     "model": "smollm2-135m",
@@ -107,16 +109,6 @@ LOCAL_RECORD_1 = {
     "build": "native",
     "fingerprints": {},
 }
-REQUEST_1 = '[null, "/v1/chat/completions", {"messages": [{"role": "user", "content": "a"}]}]'
-JOURNAL_1 = f"""
-CREATE TABLE results (model TEXT, digest BLOB, occurrence INTEGER, status INTEGER, body TEXT,
-    code TEXT, reason TEXT, PRIMARY KEY (model, digest, occurrence));
-CREATE TABLE outputs (sha256 TEXT PRIMARY KEY);
-INSERT INTO results VALUES ('served:m', x'{hashlib.sha256(REQUEST_1.encode()).hexdigest()}', 1,
-    200, '{{"choices": [{{"message": {{"content": "kept"}}}}]}}', NULL, '""');
-PRAGMA application_id = 1229866578;
-PRAGMA user_version = 1;
-"""
 
 
 def test_aws_record_1():
@@ -152,36 +144,6 @@ def test_local_record_1(cli):
     Path("home/local/a/record.json").write_text(json.dumps(LOCAL_RECORD_1))
     status = cli("status", "a", "--json").json
     assert (status["model"], status["cpu_features"]) == ("smollm2-135m", ["AVX2"])
-
-
-def test_journal_1(cli):
-    with closing(sqlite3.connect("out.csv.journal")) as database:
-        database.executescript(JOURNAL_1)
-    Path("in.csv").write_text("text\na\n")
-    target = ("--endpoint", "http://127.0.0.1:9/v1", "--model", "m")
-    cli("batch", "in.csv", "-o", "out.csv", "--prompt", "{{ text }}", *target)
-    assert Path("out.csv").read_text() == "text,answer,error\na,kept,\n"
-
-
-REQUEST_WITH_FLAGS_1 = (
-    '["a", "/v1/chat/completions", {"model": "gpt", "messages": [{"role": "system", "content": '
-    '"s"}, {"role": "user", "content": "\\u00e9"}], "top_p": 0.5, "max_tokens": 9, "temperature": '
-    '0.0, "response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": '
-    '{"type": "string"}}}}]'
-)
-
-
-def test_journal_1_of_a_request_with_every_flag(cli):
-    digest = hashlib.sha256(REQUEST_WITH_FLAGS_1.encode()).digest()
-    with closing(sqlite3.connect("out.csv.journal")) as database, database:
-        database.executescript(JOURNAL_1)
-        database.execute("UPDATE results SET digest = ?", (digest,))
-    body = '{"model": "gpt", "messages": [{"role": "user", "content": "é"}], "top_p": 0.50}'
-    Path("in.jsonl").write_text(f'{{"custom_id": "a", "body": {body}}}', encoding="utf-8")
-    flags = ("--system", "s", "--max-tokens", "9", "--temperature", "0")
-    target = ("--endpoint", "http://127.0.0.1:9/v1", "--model", "m")
-    cli("batch", "in.jsonl", "-o", "out.csv", *flags, "--schema", '{"type": "string"}', *target)
-    assert Path("out.csv").read_text() == "custom_id,answer,error\na,kept,\n"
 
 
 STACK_TAGS_1 = {"infer-cli:name": "a", "infer-cli:format": "1"}
@@ -258,8 +220,8 @@ def test_a_deployments_state_1_and_tags_1(cli, cloud, up):  # noqa: F811
 
 @pytest.mark.parametrize(("stored", "spent"), [(GUARD_1, 0.1), (METERED_GUARD_1, 12.5)])
 def test_guard_state_1(stored, spent):
-    after = decide(0, 100, NONE, 1, [dead(20), dead(30)], stored).state
-    assert (after["stopped"], after["spent"]) == ("3 boots failed in a row", spent)
+    after = decide(0, 100, config(), 1, [dead(20), dead(30)], GuardState.from_stored(stored)).state
+    assert (after.stopped, after.spent) == ("3 boots failed in a row", spent)
 
 
 def test_boot_events_1_and_the_guards_last_line():

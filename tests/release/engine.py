@@ -14,11 +14,20 @@ USAGE = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
 
 
 class HashingEngine(Server):
-    def __init__(self):
-        self.requests = []
-        """The route and body of each, without the fields that only ask for streaming."""
-        self.answers_left, self.stalled, self.closing = None, threading.Event(), threading.Event()
+    """`requests` has each one's route and body, without the fields that ask for streaming.
+
+    Once it has answered `stalls_after` requests, it sets `stalled` and answers no more.
+    """
+
+    def __init__(self, tls=None):
+        self.tls, self.lock, self.keys, self.requests = tls, threading.Lock(), set(), []
+        self.stalls_after, self.stalled, self.closing = None, threading.Event(), threading.Event()
         super().__init__()
+
+    def server_activate(self):
+        if self.tls:
+            self.socket = self.tls.wrap_socket(self.socket, server_side=True)
+        super().server_activate()
 
     def __exit__(self, *details):
         self.closing.set()
@@ -30,10 +39,13 @@ class HashingEngine(Server):
         body = json.loads(request.body())
         streamed = body.pop("stream", False)
         body.pop("stream_options", None)
-        if self.answers_left == len(self.requests):
+        with self.lock:
+            if answering := self.stalls_after != len(self.requests):
+                self.requests.append([request.path, body])
+                self.keys.add(request.headers.get("Authorization"))
+        if not answering:
             self.stalled.set()
             return self.closing.wait()
-        self.requests.append([request.path, body])
         text = json.dumps(body, sort_keys=True)
         if REFUSED in text:
             return request.send(400, {"error": {"code": 400, "message": "it is too long"}})

@@ -10,6 +10,7 @@ release's own test rig stands in for it.
 This script imports the release's internal modules, so a later release may need changes here.
 """
 
+# ruff: noqa: E402
 import contextlib
 import gzip
 import io
@@ -18,6 +19,8 @@ import os
 import shlex
 import shutil
 import signal
+import socket
+import sqlite3
 import sys
 import tarfile
 import tempfile
@@ -25,6 +28,7 @@ import time
 from datetime import date
 from importlib.metadata import version
 from pathlib import Path
+from types import SimpleNamespace
 
 CHECKOUT = Path(sys.argv[1]).resolve()
 sys.dont_write_bytecode = True
@@ -32,14 +36,48 @@ os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 sys.path.insert(1, str(CHECKOUT))
 
 # The release's conftest sets dummy credentials, and points every outside address at loopback.
-import tests.conftest  # noqa: E402, F401, I001
+import tests.conftest  # noqa: F401, I001
 
-import openpyxl  # noqa: E402
-from engine import REFUSED, HashingEngine  # noqa: E402
+import infer_cli.stacks  # before aws_cdk, which then needs no Node of the machine's
 
-import infer_cli  # noqa: E402
-from infer_cli.cli.main import run  # noqa: E402
-from tests.rig.command import Running  # noqa: E402
+import aws_cdk as cdk
+import openpyxl
+import pytest
+from aws_cdk import aws_ec2 as ec2
+from engine import REFUSED, HashingEngine
+from scenes import (
+    BUCKET,
+    HOSTNAME,
+    MODIFIED,
+    batch_deployment_name,
+    boot,
+    create_stack,
+    lasting_resources,
+)
+
+from infer_cli import Options, make_plan, remembered
+from infer_cli.aws.account import Account
+from infer_cli.aws.bucket import Bucket
+from infer_cli.batch.direct import DirectClient
+from infer_cli.cli import detach, flags
+from infer_cli.cli.batch_targets import Connection, ModelTarget
+from infer_cli.cli.main import run
+from infer_cli.cli.up import up
+from infer_cli.client import Endpoint
+from infer_cli.jobs.folder import JobFolder
+from infer_cli.jobs.lease import Queue
+from infer_cli.jobs.worker import Pace, Worker
+from infer_cli.planning.measured import Measurement, Subject
+from infer_cli.reporting import Reporter
+from tests.jobs.conftest import _part
+from tests.rig import ggufs
+from tests.rig.cloud import RIG, Cloud
+from tests.rig.command import Running, infer
+from tests.rig.hosts import CALLER
+from tests.rig.hub import Hub
+from tests.rig.parts import Parts
+from tests.rig.serving import Text, until
+from tests.test_local import link_into_cache
 
 
 def cli(*words, codes=(0,)):
@@ -57,6 +95,44 @@ def write(path, data):
 
 def lines(*records):
     return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def some(found, keys):
+    return {key: found[key] for key in keys.split()}
+
+
+@contextlib.contextmanager
+def emulator(hub_files=None):
+    weights = hub_files or {"m-Q4_0.gguf": b"GGUF"}
+    with (
+        Cloud() as cloud,
+        Text(f"{CALLER}\n") as lookup,
+        Hub(weights) as hub,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        patch.setenv("AWS_ENDPOINT_URL", cloud.url)
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("INFER_CLI_ADDRESS_URL", lookup.url)
+        patch.setenv("HF_ENDPOINT", hub.url)
+        patch.setattr(socket, "gethostname", lambda: HOSTNAME)
+        yield cloud
+        for stack in cloud.formation.stacks:
+            stack.aws.cancelled = True
+            stack.worker.join()
+
+
+@contextlib.contextmanager
+def without_a_host():
+    """A batch with --model plans as usual, and then sends its rows to the stand-in engine."""
+    with HashingEngine() as engine, pytest.MonkeyPatch.context() as patch:
+        connection = Connection(Endpoint(f"{engine.url}/v1", "", "m"), 1, bool)
+        patch.setattr(ModelTarget, "connect", lambda _: connection)
+        yield
+
+
+def keep_stack(stack, folder):
+    write(folder / "template.json", stack.body)
+    write(folder / "stack.json", json.dumps({"StackName": stack.name, "Tags": stack.tags}))
 
 
 # Journals
@@ -257,7 +333,7 @@ def journals(files):
             "requests": engine.requests,
         }
         with HashingEngine() as engine:
-            engine.answers_left = half
+            engine.stalls_after = half
             running = Running(*words, "--endpoint", f"{engine.url}/v1")
             assert engine.stalled.wait(60), running.err
             time.sleep(0.5)  # for the last answer to reach the journal
@@ -267,7 +343,277 @@ def journals(files):
     return cases
 
 
-PARTS = [journals]
+# The ids under which a journal files a model's answers
+
+ASK = f"ask.csv -o out.csv {TEXT}"
+EMBED = "embed.jsonl -o out.csv"
+SMALL = "--model r1-distill-8b"
+UNUSUAL_MODELS = {
+    "gpu": f"{ASK} {SMALL} --host gpu",
+    "epyc": f"{ASK} --model r1-distill-70b --host epyc",
+    "settings-that-leave-answers-alone": f"{ASK} {SMALL} --context 4096 --parallel 2 --spot "
+    "--tuned flash-attn=off",
+    "engine-arg": f"{ASK} {SMALL} --engine-arg --top-k --engine-arg 5",
+    "engine-arg-with-equals": f"{ASK} {SMALL} --engine-arg=--top-k=5",
+    "engine-arg-vllm": f"{ASK} {SMALL} --engine vllm --engine-arg=--seed=1",
+    "engine-arg-ollama": f"{ASK} {SMALL} --engine ollama --engine-arg OLLAMA_FLASH_ATTENTION=1",
+    "weights-in-s3": f"{ASK} {SMALL} --weights s3://models/r1/",
+    "revision": f"{ASK} {SMALL} --revision v1.0",
+    "embeddings": f"{EMBED} {SMALL}",
+    "embeddings-with-equals": f"{EMBED} {SMALL} --engine-arg=--top-k=5",
+    "embeddings-with-pooling": f"{EMBED} {SMALL} --engine-arg --pooling --engine-arg mean",
+    "hub": f"{ASK} --model org/repo",
+    "hub-ollama": f"{ASK} --model org/repo:Q8_0 --engine ollama",
+    "local": f"{ASK} --model smollm2-135m --local",
+    "local-by-hub-name": f"{ASK} --model HuggingFaceTB/SmolLM2-135M-Instruct --local",
+    "local-ollama": f"{ASK} --model smollm2-135m --local --engine ollama",
+    "local-file": f"{ASK} --model m-Q8_0.gguf --local",
+    "local-embedding-model": f"{EMBED} --model embedder.gguf --local",
+}
+
+
+def models(files):
+    """A finished journal for each catalog model on each engine, and for other kinds of model."""
+    given = {
+        "ask.csv": "text\na\n",
+        "embed.jsonl": requests_to("/v1/embeddings", "input", "a"),
+        "m-Q8_0.gguf": ggufs.made(),
+        "embedder.gguf": ggufs.made(kind="bert", pooling_type=1),
+    }
+    for name, data in given.items():
+        write(name, data)
+        os.utime(name, (MODIFIED, MODIFIED))
+        write(files / "inputs" / name, data)
+    batches = {}
+    for model in cli("models"):
+        for engine, quants in model["engines"].items():
+            line = f"{ASK} --model {model['name']}"
+            line += f" --engine {engine}" * (engine != model["engine"])
+            batches[f"{model['name']}-{engine}"] = line
+            for quant in list(quants)[1:] if model["name"] in SMALL.split() else ():
+                batches[f"{model['name']}-{engine}-{quant}"] = f"{line} --quant {quant}"
+    cases = {}
+    with emulator({"m-Q8_0.gguf": given["m-Q8_0.gguf"]}), without_a_host():
+        for name, line in (batches | UNUSUAL_MODELS).items():
+            cli(*(words := ["batch", *shlex.split(line)]))
+            with contextlib.closing(sqlite3.connect("out.csv.journal")) as journal:
+                ((model_id,),) = journal.execute("SELECT model FROM results")
+            cases[name] = {"words": words, "id": model_id}
+            keep_output(files / name)
+    return cases
+
+
+# Stacks
+
+STATUS = (
+    "name state where model quant engine context parallel instance_type host build spot private "
+    "usd_per_hour budget_usd idle_seconds fleet tunnelled hosts_wanted"
+)
+ARN = "arn:aws:{}:123456789012:{}"
+COMPARED_OPTIONS = [
+    "--spot --webui --reserve-cores 2 --reserve-memory 4 --revision v1 --tag b=1 --tag a=2",
+    "--engine-arg=--top-k=5 --engine-arg --reasoning-budget-message --engine-arg Sí",
+    "--tuned threads=4,flash-attn=off --weights s3://models/r1",
+    "--vpc-id vpc-0123456789abcdef0 --subnet-id subnet-0123456789abcdef1 "
+    "--subnet-id subnet-0123456789abcdef0 --private",
+    f"--permissions-boundary {ARN.format('iam:', 'policy/Boundary')} "
+    f"--kms-key {ARN.format('kms:us-east-1', 'key/1111')}",
+    "--on-demand 1 --on-demand-percent 50 --no-fallback --spot --domain llm.example.com "
+    f"--certificate-arn {ARN.format('acm:us-east-1', 'certificate/1111')}",
+]
+
+
+def fingerprints_of(line):
+    """What a deployment's record keeps of these options, to compare with a later `up`."""
+    given = flags.take_given(up.make_context("up", shlex.split(f"{SMALL} {line}")).params)
+    return dict(make_plan(flags.options_from(given, False, None)).fingerprints)
+
+
+def users_stack(folder):
+    app = cdk.App()
+    stack = cdk.Stack(app, "Mine")
+    vpc = ec2.Vpc.from_vpc_attributes(
+        stack, "Vpc", vpc_id="@VPC@", availability_zones=["a"], public_subnet_ids=["@SUBNET@"]
+    )
+    options = Options(model="r1-distill-8b", ttl="8h", allow=CALLER)
+    infer_cli.stacks.ModelService(stack, "Big", vpc=vpc, options=options)
+    template = app.synth().get_stack_artifact("Mine").template
+    write(folder / "template.json", json.dumps(template, separators=(",", ":")))
+    write(folder / "stack.json", json.dumps({"StackName": "Mine", "Tags": []}))
+
+
+def stacks(files):
+    single = shlex.split(f"up {SMALL} --ttl 8h --idle none --budget 30 --tag team=data --spot")
+    own = shlex.split(f"batch in.csv -o s3://results/out.csv {TEXT} {SMALL}")
+    write("in.csv", "text\na\nb\n")
+    with emulator() as cloud:
+        cli(*single, "--yes", "--no-wait")
+        keep_stack(cloud.formation.stacks[-1], files / "single")
+        cli("down")
+        cloud.aws.s3.create_bucket(Bucket="results")
+        cloud.launch_failure = "The specified instance type is not eligible for Free Tier."
+        cli(*own, "--yes", codes=(1,))
+        keep_stack(cloud.formation.stacks[-1], files / "batch")
+        users_stack(files / "construct")
+    cases = {"single": {"words": single}, "batch": {"words": own}, "construct": {}}
+    for name, case in cases.items():
+        kept = {file.name: file.read_bytes() for file in (files / name).iterdir()}
+        with emulator() as cloud, boot(cloud, create_stack(cloud, kept), HashingEngine):
+            case["status"] = some(cli("status"), STATUS)
+            if name == "batch":
+                cloud.aws.s3.create_bucket(Bucket="results")
+                cli(*own, "--limit", 1)
+                trial = cloud.aws.s3.get_object(Bucket="results", Key="out.csv")
+                write(files / "trial/out.csv", trial["Body"].read())
+                shutil.copytree("home/journals", files / "trial/home/journals")
+                case["trial_metadata"] = trial["Metadata"]
+    cases["fingerprints"] = {line: fingerprints_of(line) for line in COMPARED_OPTIONS}
+    cases["lasting"] = lasting_resources()
+    return cases
+
+
+# Detached jobs
+
+JOB = "name state model rows rows_done hosts usd_so_far deployment detail submitted_at"
+FINISHED_JOBS = "csv-from-excel xlsx jsonl jsonl-row mbox folder openai bedrock embeddings schema"
+
+
+def keep_job(cloud, name, folder):
+    """The worker's code is left out, for its size."""
+    for item in cloud.aws.s3.list_objects_v2(Bucket=BUCKET, Prefix=f"jobs/{name}/")["Contents"]:
+        data = cloud.aws.s3.get_object(Bucket=BUCKET, Key=item["Key"])["Body"].read()
+        data = b"left out" if item["Key"].endswith("worker.zip") else data
+        write(folder / item["Key"], data.replace(bytes(Path.cwd()), b"@FOLDER@"))
+
+
+def new_queue(cloud):
+    return cloud.aws.sqs.create_queue(QueueName=f"queue-{time.time_ns()}")["QueueUrl"]
+
+
+def finish(cloud, job, output, folder):
+    with HashingEngine() as engine, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ACCESS_KEY_ID", RIG)
+        stored = JobFolder(Bucket(account := Account(None, None)), job)
+        worker = Worker(
+            *(stored, stored.manifest(), Queue(account, new_queue(cloud), 10)),
+            DirectClient(Endpoint(f"{engine.url}/v1", "", "m")),
+            concurrency=2,
+            must_go=bool,
+            reporter=Reporter(),
+            pace=Pace(poll=1),
+        )
+        assert worker.run() == "finished"
+    failures = cli("results", job, "-o", output, codes=(0, 3))["failures"]
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.move(output, folder)
+    Path(f"{output}.journal").unlink()
+    return {"output": output, "failures": failures}, engine.requests
+
+
+def finished_job(cloud, batch, files):
+    source, _, output, *more = shlex.split(BATCHES[batch])
+    words = ["batch", source, *more, *SMALL.split(), "--detach"]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(detach, "start_fleet", lambda provisioner, _: provisioner.before_launch())
+        name = cli(*words)["name"]
+    collected, _ = finish(cloud, name, output, files / batch / "results")
+    keep_job(cloud, name, files / batch / "bucket")
+    return {"words": words, "job": some(cli("jobs", name)[0], JOB), **collected}
+
+
+def unfinished_job(cloud, files):
+    """A trial answered its first rows, its worker was killed, and its guard then stopped it."""
+    write("many.csv", "text\n" + "".join(f"row {number}\n" for number in range(40)))
+    shutil.copy("many.csv", files / "inputs")
+    trial = shlex.split(f"batch many.csv -o out.csv {TEXT} {SMALL} --max-tokens 20")
+    with without_a_host():
+        cli(*trial, "--limit", 3)
+    words = [*trial, "--detach", "--hosts", "2", "--spot", "--tag", "team=data", "--budget", "9"]
+    name = cli(*words, "--yes")["name"]
+    for file in Path().glob("out.*"):
+        file.unlink()
+    keep_stack(stack := cloud.formation.stacks[-1], files / "unfinished/fleet")
+    with HashingEngine() as engine:
+        engine.stalls_after = 21
+        process = _part("worker", name, new_queue(cloud), engine.server_port, AWS_ACCESS_KEY_ID=RIG)
+        until(lambda: cli("jobs", name)[0]["rows_done"] >= 21 and engine.stalled.is_set())
+        time.sleep(3)  # for the last answers to be saved
+        process.kill()
+    with boot(cloud, stack, HashingEngine):
+        status = some(cli("status"), STATUS)
+    cloud.tick(time.time() + 3600)
+    cloud.tick(time.time() + 48 * 3600)
+    until(lambda: not cloud.formation.live())
+    keep_job(cloud, name, files / "unfinished/bucket")
+    job = some(cli("jobs", name)[0], JOB)
+    cli("results", name, "--partial", codes=(3,))
+    keep_output(files / "unfinished/partial")
+    collected, left = finish(cloud, name, "out.csv", files / "unfinished/results")
+    assert len(left) == 40 - 3 - 21
+    return {"words": words, "job": job, "status": status, "left": left, **collected}
+
+
+def jobs(files):
+    for name, data in inputs().items():
+        write(name, data)
+        write(files / "inputs" / name, data)
+    with emulator() as cloud:
+        cases = {batch: finished_job(cloud, batch, files) for batch in FINISHED_JOBS.split()}
+        return cases | {"unfinished": unfinished_job(cloud, files)}
+
+
+# A local deployment, and what `bench` and `tune` saved
+
+
+def local(files):
+    """The speeds for AWS and the tuned settings are made up, and saved by the release's code."""
+    parts, words = Parts(), shlex.split("up --model smollm2-135m --local --context 512")
+    link_into_cache(Path.cwd(), parts.model.parent)
+    link_into_cache(Path.cwd(), parts.prebuilt.parents[1])
+    words += ["--build", "prebuilt"]
+    here = Subject("smollm2-135m", "llama.cpp", "Q8_0", "local-prebuilt")
+    remembered.keep_settings(here, {"threads": "1", "ubatch-size": "256"}, Reporter())
+    status = infer(*words, "--json").json
+    try:
+        cli("bench", "--local", "--input-tokens", 40, "--output-tokens", 8, "--concurrency", 1)
+        record = json.loads(Path("home/local/local/record.json").read_text())
+    finally:
+        cli("down", "--local")
+    command = record["engine_command"]
+    places = {
+        command[0]: "@ENGINE@",
+        command[command.index("--model") + 1]: "@MODEL@",
+        f"{Path.cwd()}/home/local/local": "@FOLDER@",
+        f":{command[command.index('--port') + 1]}/": ":@PORT@/",
+        f'"{command[command.index("--port") + 1]}"': '"@PORT@"',
+    }
+    text = json.dumps(record | {"pid": None}, indent=1)
+    for place, mark in places.items():
+        text = text.replace(place, mark)
+    write(files / "deployment/record.json", text)
+
+    there = Subject("r1-distill-8b", "llama.cpp", "Q4_0", "c8g.4xlarge")
+    alone = Measurement(there, 4, 1, 500, 100, 12.0, 321.0, 43.0, int(time.time()))
+    loaded = alone._replace(concurrency=4, requests_per_minute=24.0)
+    remembered.add_measurements([alone, loaded], Reporter())
+    for name in ("tuned.json", "measured.json"):
+        write(files / "home" / name, Path("home", name).read_bytes())
+    plans = {}
+    on_aws = f"{SMALL} --instance-type c8g.4xlarge --parallel 4 --offline"
+    for line in ("--model smollm2-135m --local", on_aws):
+        options = cli("plan", *line.split())["options"]
+        (measured,) = (option for option in options if option["basis"] == "measured")
+        plans[line] = some(measured, "engine quant output_tokens_per_second")
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(socket, "gethostname", lambda: HOSTNAME)
+        target = ModelTarget(SimpleNamespace(console=None), "out.csv", False, False)
+    assert target.name == batch_deployment_name("out.csv")
+    shown = some(status, f"{STATUS} cpu_features")
+    return {"deployment": {"words": words, "status": shown}, "plans": plans}
+
+
+PARTS = [journals, models, stacks, jobs, local]
 
 
 def pack(files, archive):

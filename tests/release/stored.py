@@ -16,14 +16,15 @@ def cases(release, part):
     return json.loads((release / f"{part}.json").read_text())
 
 
-def each_case(part):
-    """Run a test for every case of a part in every release."""
+def each_case(part, *only):
+    """Run a test for every case of a part, or only for those named, in every release."""
     return pytest.mark.parametrize(
         ("release", "name", "case"),
         [
             pytest.param(release, name, case, id=f"{release.name}-{name}")
             for release in RELEASES
             for name, case in cases(release, part).items()
+            if name in only or not only
         ],
     )
 
@@ -59,3 +60,8 @@ def contents(output):
         sheet.title: [[(c.value, c.data_type, c.number_format) for c in row] for row in sheet]
         for sheet in openpyxl.load_workbook(output)
     }
+
+
+def same_fields(found, released):
+    """Today's JSON, cut down to the fields that the release's has."""
+    return {key: found[key] for key in released}

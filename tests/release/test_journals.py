@@ -4,14 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.release.engine import REFUSED, HashingEngine
+from tests.release.engine import REFUSED
 from tests.release.stored import cases, contents, each_case, each_release, unpack
-
-
-@pytest.fixture
-def engine():
-    with HashingEngine() as server:
-        yield server
 
 
 @pytest.fixture

@@ -1,0 +1,116 @@
+"""Job folders as a release's commands, worker and guard wrote them."""
+
+import zipfile
+from io import BytesIO
+from pathlib import Path
+
+import pytest
+
+from tests.jobs.conftest import crew  # noqa: F401 - a fixture
+from tests.release.engine import HashingEngine
+from tests.release.scenes import BUCKET, boot, create_stack
+from tests.release.stored import (
+    cases,
+    contents,
+    each_case,
+    each_release,
+    files,
+    same_fields,
+    unpack,
+)
+from tests.rig.hub import Hub
+from tests.rig.serving import until
+
+pytestmark = pytest.mark.slow
+
+
+def restore(cloud, release, name):
+    """Put a job's folder in the bucket, and the release's output for it in `released`."""
+    unpack(release, "jobs", "inputs")
+    unpack(release, "jobs", f"{name}/results", to="released")
+    cloud.aws.s3.create_bucket(Bucket=BUCKET)
+    for key, data in files(release, "jobs", f"{name}/bucket").items():
+        body = data.replace(b"@FOLDER@", bytes(Path.cwd()))
+        cloud.aws.s3.put_object(Bucket=BUCKET, Key=key, Body=body)
+
+
+def keys(cloud):
+    return [item["Key"] for item in cloud.aws.s3.list_objects_v2(Bucket=BUCKET).get("Contents", ())]
+
+
+@each_release
+def test_finished_jobs_are_listed_found_collected_and_deleted(cli, cloud, subtests, release):
+    """A job's default name is a hash of its rows. If it changed, the job would run again."""
+    finished = {n: c for n, c in cases(release, "jobs").items() if c["job"]["state"] == "done"}
+    assert finished
+    for name, case in finished.items():
+        with subtests.test(name):
+            restore(cloud, release, name)
+            job, output = case["job"]["name"], case["output"]
+            listed = {found["name"]: found for found in cli("jobs", "--json").json}
+            assert same_fields(listed[job], case["job"]) == case["job"]
+            again = cli(*case["words"], "--json").json
+            assert (again["name"], again["submitted"]) == (job, False)
+            cli("results", job, "-o", f"{name}-{output}", code=3 if case["failures"] else 0)
+            assert contents(f"{name}-{output}") == contents(f"released/{output}")
+            cli("cancel", job, "--delete", "--yes")
+    assert keys(cloud) == []
+    assert cloud.formation.stacks == []
+
+
+@each_case("jobs", "unfinished")
+def test_todays_worker_finishes_only_what_is_left(
+    cli,
+    cloud,
+    crew,  # noqa: F811
+    engine,
+    monkeypatch,
+    release,
+    name,
+    case,
+):
+    """A trial answered its first rows, its worker was killed, and its guard then stopped it."""
+    restore(cloud, release, name)
+    job = case["job"]["name"]
+    (listed,) = cli("jobs", "--json").json
+    assert same_fields(listed, case["job"]) == case["job"]
+    cli("results", job, "--partial", code=3)
+    assert contents("out.csv") == files(release, "jobs", f"{name}/partial")["out.csv"].decode()
+
+    with Hub({"m-Q4_0.gguf": b"GGUF"}) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        cli("resume", job, "--yes")
+    until(lambda: len(cloud.running()) == case["status"]["hosts_wanted"])
+    assert same_fields(cli("status", "--json").json, case["status"]) == case["status"] | {
+        "state": "starting"
+    }
+    assert {"Key": "team", "Value": "data"} in cloud.formation.stacks[-1].tags
+    code = cloud.aws.s3.get_object(Bucket=BUCKET, Key=f"jobs/{job}/worker.zip")["Body"].read()
+    assert zipfile.is_zipfile(BytesIO(code)), "hosts would fetch the release's worker"
+
+    monkeypatch.setenv("LEASE_SECONDS", "3")  # for the dead worker's claims to lapse
+    crew.port = engine.server_port
+    assert crew.worker(job).wait(300) == 0
+    assert sorted(engine.requests, key=str) == sorted(case["left"], key=str)
+    cli("results", job)
+    assert contents("out.csv") == contents("released/out.csv")
+    assert cloud.everything() == []
+
+
+@each_case("jobs", "unfinished")
+def test_a_running_job_is_found_scaled_and_cancelled(cli, cloud, release, name, case):
+    restore(cloud, release, name)
+    job, fleet = case["job"]["name"], case["job"]["deployment"]
+    stack = create_stack(cloud, files(release, "jobs", f"{name}/fleet"))
+    with boot(cloud, stack, HashingEngine):
+        (listed,) = cli("ls", "--json").json
+        assert same_fields(listed, case["status"]) == case["status"]
+        again = cli(*case["words"], "--json").json
+        assert (again["name"], again["submitted"]) == (job, False)
+        assert (again["state"], again["hosts"]) == ("running", 2)
+        assert cli("scale", fleet, 3, "--yes", "--json").json["hosts_wanted"] == 3
+        assert len(cloud.running()) == 3
+        cli("cancel", job, "--delete", "--yes")
+    assert cloud.formation.stacks == [stack]
+    assert cloud.everything() == []
+    assert keys(cloud) == []

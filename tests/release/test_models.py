@@ -1,0 +1,44 @@
+"""A journal files each answer under a model's id. If that id changed, users would pay again."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.release.scenes import MODIFIED
+from tests.release.stored import cases, contents, each_case, each_release, unpack
+from tests.rig.hub import Hub
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(autouse=True)
+def inputs(release, monkeypatch):
+    unpack(release, "models", "inputs")
+    for file in Path().glob("*.gguf"):
+        os.utime(file, (MODIFIED, MODIFIED))
+    with Hub({"m-Q8_0.gguf": Path("m-Q8_0.gguf").read_bytes()}) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        yield
+
+
+@each_release
+def test_no_model_has_a_row_left_to_send(cli, monkeypatch, release):
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    lost = {}
+    for name, case in cases(release, "models").items():
+        unpack(release, "models", name)
+        forecast = cli(*case["words"], "--dry-run", "--json").json
+        if (forecast["rows"], forecast["requests"]) != (1, 0):
+            lost[name] = case["id"]
+    assert lost == {}
+
+
+@each_case("models", "r1-distill-70b-llama.cpp", "embeddings", "local")
+def test_a_finished_batch_starts_nothing(cli, cloud, release, name, case):
+    unpack(release, "models", name)
+    expected = contents("out.csv")
+    Path("out.csv").unlink()
+    assert cli(*case["words"], "--json").json["sent"] == 0
+    assert contents("out.csv") == expected
+    assert cloud.everything() == []
