@@ -37,6 +37,8 @@ os.environ.update(
     INFER_CLI_CONDA_CHANNEL=NOWHERE,
     INFER_CLI_HOST_METADATA_URL=NOWHERE,
     INFER_CLI_LLAMA_SOURCES=f"git {NOWHERE} 0",
+    # An engine's threads spin while they wait for each other, which takes ages on a busy machine.
+    OMP_THREAD_LIMIT="1",
     NO_PROXY=",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )

@@ -14,7 +14,9 @@ from tests.rig.sandbox import METADATA_PORT
 @pytest.fixture(scope="session")
 def sandboxes_work(parts):
     need(sys.platform == "linux" and os.geteuid() == 0, "hosts need Linux and root, for port 443")
-    need_programs("bwrap", "nginx", "git", "curl", "openssl", "useradd", "sshd", "numactl")
+    need_programs(
+        "bwrap", "unshare", "mount", "nginx", "git", "curl", "openssl", "useradd", "sshd", "numactl"
+    )
     trial = ["bwrap", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc"]
     need(subprocess.run([*trial, "true"]).returncode == 0, "bubblewrap cannot make namespaces here")
     return parts.engine, parts.python39, parts.aws_cli, parts.ollama

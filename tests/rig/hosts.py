@@ -17,7 +17,7 @@ class Hosts:
     def __init__(self, cloud, hub, parts, source):
         self.cloud, self.hub, self.parts, self.source = cloud, hub, parts, source
         self.aws, cloud.hosts = cloud.caller(), self
-        self.faults, self.sandboxes, self.doors, self.past_logs = {}, {}, {}, []
+        self.faults, self.sandboxes, self.relays, self.past_logs = {}, {}, {}, []
         self.noticed = set()
         self.lock, self.stop, self.error = threading.Lock(), threading.Event(), None
         # bubblewrap dies with the thread that started it, so this one lives throughout.
@@ -66,18 +66,18 @@ class Hosts:
             source=self.source,
             faults=self.faults,
         )
-        self.open_doors(instance, self.cloud.fleets.addresses.get(instance), data)
+        self.open_ports(instance, self.cloud.fleets.addresses.get(instance), data)
 
-    def open_doors(self, instance, address, data):
-        if address and instance not in self.doors:
+    def open_ports(self, instance, address, data):
+        if address and instance not in self.relays:
             groups = data["NetworkInterfaces"][0]["Groups"]
-            self.doors[instance] = [
+            self.relays[instance] = [
                 Relay(
                     (address, port),
                     f"{self.sandboxes[instance].io}/{name}.sock",
                     functools.partial(self.admits, groups, port),
                 )
-                for port, name in ((443, "door"), (22, "ssh"))
+                for port, name in ((443, "proxy"), (22, "ssh"))
             ]
 
     def metadata(self, instance, path, data):
@@ -91,7 +91,7 @@ class Hosts:
             return self.cloud.fleets.instance(instance).lifecycle or "on-demand"
         addresses = self.aws.ec2.describe_addresses()["Addresses"]
         address = next((a["PublicIp"] for a in addresses if a.get("InstanceId") == instance), None)
-        self.open_doors(instance, address, data)
+        self.open_ports(instance, address, data)
         return (address or "198.51.100.1") if path == "public-ipv4" else None
 
     def admits(self, groups, port):
@@ -105,8 +105,8 @@ class Hosts:
         )
 
     def remove(self, instance):
-        for door in self.doors.pop(instance, ()):
-            door.close()
+        for relay in self.relays.pop(instance, ()):
+            relay.close()
         sandbox = self.sandboxes.pop(instance)
         self.past_logs.append(sandbox.logs())
         sandbox.destroy()

@@ -18,11 +18,18 @@ from tests.rig.serving import Server, until
 METADATA_PORT = 8169
 # What the image has before any package is installed. Nothing else is on the PATH.
 IMAGE = """awk base64 basename bash cat chmod curl cut dirname env getconf grep gzip id install ln
-mkdir mountpoint mv openssl rm sed sh sleep ssh-keygen sync tail tar taskset touch tr tty uname
+mkdir mountpoint mv openssl rm sed sh sleep ssh-keygen tail tar taskset touch tr tty uname
 useradd"""
 STANDINS = ("dnf", "systemctl", "journalctl", "poweroff", "sysctl", "docker")
 CAPABILITIES = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETGID SETUID"
-
+# bubblewrap shares this machine's own device nodes, whose mode and owner root could change. In a
+# private mount namespace, this makes them read-only first. They can still be read and written.
+PROTECT_DEVICES = """
+for name in null zero full random urandom tty; do
+  mount --no-mtab --bind -o ro /dev/$name /dev/$name
+done
+exec "$@" </dev/null
+"""
 
 ETC = {
     "passwd": "root:x:0:0::/root:/bin/bash\nec2-user:*:1000:1000::/home/ec2-user:/bin/bash\n",
@@ -71,6 +78,7 @@ class Sandbox:
             "ports": list(routes),
             "gpu": self.gpu,
             "ollama": str(parts.ollama),
+            "aws_python": str(parts.aws_cli / "bin/python3"),
             "dnf_failures": 0,
             "aws": {
                 "AWS_ACCESS_KEY_ID": access_key,
@@ -81,7 +89,7 @@ class Sandbox:
             **faults,
         }
         (self.io / "settings.json").write_text(json.dumps(settings))
-        self.make_root(user_data, ports[0], access_key)
+        self.make_root(user_data)
         self.make_hardware(faults.get("cpu_flags", machine.cpu_flags(instance_type)))
         (self.io / "run-user-data").touch()
         self.power_on()
@@ -90,7 +98,7 @@ class Sandbox:
         (self.root / path).write_text(text)
         (self.root / path).chmod(0o755)
 
-    def make_root(self, user_data, aws_port, access_key):
+    def make_root(self, user_data):
         for folder in (
             "usr/bin",
             "usr/sbin",
@@ -110,17 +118,10 @@ class Sandbox:
             (self.root / "usr/bin" / name).symlink_to(f"/outside{real}")
         python = self.parts.python39 / "bin/python3"
         (self.root / "usr/bin/python3").symlink_to(python)
-        for name in STANDINS:
-            self.script(
-                f"usr/bin/{name}", f'#!/bin/sh\nexec {python} -B /rig/code/standins.py {name} "$@"'
-            )
-        self.script(
-            "usr/bin/aws",
-            f"#!/bin/sh\nexport AWS_ACCESS_KEY_ID={access_key} AWS_SECRET_ACCESS_KEY=testing\n"
-            f"export AWS_EC2_METADATA_DISABLED=true AWS_ENDPOINT_URL=http://127.0.0.1:{aws_port}\n"
-            f'exec {self.parts.aws_cli}/bin/aws "$@"',
-        )
-        self.script("usr/bin/sudo", f'#!/bin/sh\nexec {python} -B /rig/code/sudo.py "$@"')
+        programs = {name: f"standins.py {name}" for name in STANDINS}
+        for name, words in {**programs, "aws": "resident_aws.py call", "sudo": "sudo.py"}.items():
+            self.script(f"usr/bin/{name}", f'#!/bin/sh\nexec {python} -BS /rig/code/{words} "$@"')
+        self.script("usr/bin/sync", "#!/bin/sh")  # the real one flushes this machine's disks
         self.script("var/lib/user-data", user_data)
         if not self.gpu:  # until it is installed
             (self.root / "usr/bin/docker").rename(self.root / "opt/docker")
@@ -154,7 +155,16 @@ class Sandbox:
             "/rig/source": self.source,
             "/proc/cpuinfo": self.io / "cpuinfo",
         }
-        command = ["bwrap", "--die-with-parent", "--new-session", "--clearenv", "--cap-drop", "ALL"]
+        command = ["unshare", "--mount", "--propagation", "private", "sh", "-ec", PROTECT_DEVICES]
+        command += [
+            "sh",
+            "bwrap",
+            "--die-with-parent",
+            "--new-session",
+            "--clearenv",
+            "--cap-drop",
+            "ALL",
+        ]
         command += [f"--unshare-{kind}" for kind in ("net", "pid", "ipc", "uts")]
         for capability in CAPABILITIES.split():
             command += ["--cap-add", f"CAP_{capability}"]

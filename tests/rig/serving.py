@@ -59,7 +59,10 @@ class Text(Server):
 def until(condition, seconds=120):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
-    while not (value := condition()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
-    return value
+    while True:
+        began = time.monotonic()
+        if value := condition():
+            return value
+        assert began < deadline, "the condition never came true"
+        # A costly look, such as a whole command, must leave the CPU to the work that it awaits.
+        time.sleep(min(0.05 + 2 * (time.monotonic() - began), 3))

@@ -10,13 +10,14 @@ import os
 import pwd
 import re
 import shlex
+import socket
 import subprocess
 import sys
 import threading
 import time
 from pathlib import Path
 
-import docker as containers
+import resident_aws
 import sudo
 from relay import Relay
 
@@ -24,6 +25,7 @@ IO = Path("/rig/io")
 UNITS, ENABLED = Path("/etc/systemd/system"), Path("/etc/systemd/enabled")
 STATES, JOURNAL = Path("/run/units"), Path("/var/log/units")
 HOST_KEY = "/etc/ssh/ssh_host_ed25519_key"
+ONE_THREAD = {"OMP_THREAD_LIMIT": "1"}  # as in conftest.py, which says why
 PACKAGES = {
     "gcc14": {"gcc14-gcc": "gcc", "as": "as", "ld": "ld", "ar": "ar", "ranlib": "ranlib"},
     "gcc14-c++": {"gcc14-g++": "g++"},
@@ -104,8 +106,15 @@ def expand(line, environment):
     return words
 
 
+def signal_unit(name, number):
+    """A unit that is not running has process 0, which to os.kill means our own group."""
+    if pid := state_of(name).get("MainPID"):
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
 def supervise(name):
-    unit, environment = read_unit(name), {"PATH": "/usr/sbin:/usr/bin"}
+    unit, environment = read_unit(name), {"PATH": "/usr/sbin:/usr/bin", **ONE_THREAD}
     if name == "infer-worker.service":  # in place of the role's credentials from the metadata
         environment.update(settings()["aws"])
     for file in unit.get("EnvironmentFile", "").split():
@@ -156,10 +165,8 @@ def start(name):
 def restart(name):
     """A new supervisor reads the unit's environment files again."""
     (STATES / f"{name}.stop").touch()
-    while (state := state_of(name))["ActiveState"] in ("active", "activating"):
-        if state["MainPID"]:
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(state["MainPID"], 15)
+    while state_of(name)["ActiveState"] in ("active", "activating"):
+        signal_unit(name, 15)
         time.sleep(0.2)
     (STATES / f"{name}.stop").unlink()
     start(name)
@@ -178,7 +185,7 @@ def systemctl(*words):
     elif action in (["kill", "--signal=KILL"], ["stop"]):
         if action == ["stop"]:
             (STATES / f"{name}.stop").touch()
-        os.kill(state_of(name)["MainPID"], 9)
+        signal_unit(name, 9)
     elif action[:3] == ["show", "--value", "--property"]:
         print(state_of(name)[action[3]])
     elif words != ("daemon-reload",):
@@ -197,6 +204,8 @@ def journalctl(*words):
 
 
 def docker(*words):
+    import docker as containers
+
     containers.main(words, settings())
 
 
@@ -209,6 +218,12 @@ def poweroff():
     (IO / "off").touch()
 
 
+def load_aws_cli():
+    with socket.create_server(resident_aws.SOCKET, family=socket.AF_UNIX) as listener:
+        command = [settings()["aws_python"], "-B", resident_aws.__file__, "serve"]
+        subprocess.Popen(command, stdin=listener, env=settings()["aws"])
+
+
 def power_on():
     """Run user-data as cloud-init would, with no environment, or else the enabled units."""
     for folder in (STATES, JOURNAL, ENABLED):
@@ -216,7 +231,8 @@ def power_on():
     for port in settings()["ports"]:
         Relay(("127.0.0.1", port), f"{IO}/{port}.sock")
     sudo.serve()
-    Relay(f"{IO}/door.sock", ("127.0.0.1", 443))
+    load_aws_cli()
+    Relay(f"{IO}/proxy.sock", ("127.0.0.1", 443))
     Relay(f"{IO}/ssh.sock", ("127.0.0.1", 2222))
     if not Path(HOST_KEY).exists():
         subprocess.run(["/usr/bin/ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", HOST_KEY])

@@ -10,7 +10,7 @@ import subprocess
 import sys
 import threading
 
-DOOR = "/run/sudo.sock"
+SOCKET = "/run/sudo.sock"
 
 
 def _run(caller):
@@ -24,12 +24,12 @@ def _run(caller):
 
 
 def serve():
-    door = socket.create_server(DOOR, family=socket.AF_UNIX)
-    os.chown(DOOR, 1000, 1000)  # only ec2-user may
+    listener = socket.create_server(SOCKET, family=socket.AF_UNIX)
+    os.chown(SOCKET, 1000, 1000)  # only ec2-user may
 
     def accept():
         while True:
-            threading.Thread(target=_run, args=(door.accept()[0],), daemon=True).start()
+            threading.Thread(target=_run, args=(listener.accept()[0],), daemon=True).start()
 
     threading.Thread(target=accept, daemon=True).start()
 
@@ -38,6 +38,6 @@ if __name__ == "__main__":
     if sys.argv[1] != "-n" or sys.argv[2].startswith("-"):
         sys.exit(f"sudo: not understood: {sys.argv[1:]}")
     with socket.socket(socket.AF_UNIX) as root:
-        root.connect(DOOR)
+        root.connect(SOCKET)
         socket.send_fds(root, [json.dumps(sys.argv[2:]).encode()], [0, 1, 2])
         sys.exit(int(root.recv(9)))
