@@ -1,3 +1,5 @@
+import functools
+import gc
 import json
 import os
 import signal
@@ -6,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from botocore.loaders import JSONFileLoader
 from hypothesis import settings
 
 from tests.rig.command import ROOT, STARTED, Running
@@ -48,6 +51,11 @@ for number in (signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda *_: None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
+
+# Every command that runs in this process would parse botocore's large models again, and the
+# garbage collector would keep searching them. Together that was half of such a test's time.
+JSONFileLoader.load_file = staticmethod(functools.cache(JSONFileLoader().load_file))
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(autouse=True)

@@ -19,7 +19,8 @@ from tests.rig.parts import need_programs
 from tests.rig.serving import until
 
 slow = pytest.mark.slow
-SMALL = ("--model", "smollm2-135m", "--local")
+# With the default of 16 slots, each start would spend seconds on clearing 3 GB of memory.
+SMALL = ("--model", "smollm2-135m", "--local", "--parallel", 2)
 BATCH = ("batch", "in.csv", "-o", "out.csv", "--prompt", "What is the capital of {{ country }}?")
 
 
@@ -144,7 +145,7 @@ def test_a_failed_compile_shows_its_error_and_is_not_cached(engines, tmp_path, m
 @slow
 def test_ollama_never_cuts_a_prompt_or_a_reply_unflagged(engines, parts, tmp_path):
     link_into_cache(tmp_path, parts.ollama.parents[1])
-    infer("up", *SMALL, "--engine", "ollama", "--context", "256", "--parallel", "2")
+    infer("up", *SMALL, "--engine", "ollama", "--context", "256")
     variables = infer("env", "--json").json
     url = variables["OPENAI_BASE_URL"]
     client = openai.OpenAI(base_url=url, api_key=variables["OPENAI_API_KEY"])

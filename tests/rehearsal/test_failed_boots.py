@@ -1,19 +1,21 @@
 """A broken boot reaches the user with its stage and last lines, and leaves nothing billing."""
 
+import json
+import re
 import time
 from pathlib import Path
 
 import pytest
 
+from tests.rehearsal.test_main_job import NAME, SMALL
 from tests.rig import source
-from tests.rig.command import Running, infer
+from tests.rig.command import infer
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
-NAME = "GravitonLlamaStack"
 
 
-def fails(cloud, stage, words, command=("up",)):
+def fails(cloud, stage, words, command):
     run = infer(*command, "--model", "r1-distill-70b", "--yes", code=1)
     told, _, cleanup = run.err.partition("Removing ")
     assert f"The boot failed in stage {stage}" in told
@@ -24,9 +26,15 @@ def fails(cloud, stage, words, command=("up",)):
     return run
 
 
-def test_packages_that_will_not_install(cloud, hosts):
-    hosts.faults["dnf_failures"] = 99
-    fails(cloud, "packages", "Failed to download metadata")
+def failure_in(log):
+    """The last lines of each stage that a host reported as failed."""
+    events = map(json.loads, re.findall(r'(?m)^\{.*"status": "failed".*', log))
+    return {event["stage"]: "\n".join(event["lines"]) for event in events}
+
+
+def stall_downloads(hosts, hub):
+    """Until the first host is gone, so that a failure which awaited its download would hang."""
+    hub.fault = lambda *_: hosts.sandboxes and not until(lambda: hosts.past_logs, 600)
 
 
 def test_a_download_with_wrong_bytes_in_a_batch(cloud, hosts, hub):
@@ -39,23 +47,13 @@ def test_a_download_with_wrong_bytes_in_a_batch(cloud, hosts, hub):
     assert not list(Path().glob("out.csv*"))
 
 
-def test_a_full_disk(cloud, hosts):
-    hosts.faults["disk_bytes"] = 10 << 20
-    fails(cloud, "download", "No space left")
-
-
-def test_a_compile_error_does_not_wait_for_the_download(cloud, hosts, hub, set_source):
-    def stall(request, start, data):
-        return hosts.sandboxes and until(lambda: hosts.past_logs, 300)
-
-    hub.fault = stall
-    set_source("int main() { return undeclared_name; }")
-    fails(cloud, "build", "undeclared_name")
-
-
-def test_an_engine_that_dies_while_loading(cloud, hosts, hub):
-    hub.put("m-Q4_0.gguf", next(data for data in hub.files.values() if len(data) > 99)[:3_000_000])
-    fails(cloud, "load", "error loading model")
+def test_an_image_that_will_not_start_on_the_driver(cloud, hosts, hub):
+    hub.put("config.json", b"{}")
+    hub.put("model.safetensors", b"slow")
+    stall_downloads(hosts, hub)
+    hosts.faults["old_driver"] = True
+    fails(cloud, "image", "unsatisfied condition: cuda>=13.2", ("up", "--host", "gpu"))
+    assert "unsatisfied condition" in infer("logs", "GpuVllmStack").out
 
 
 def test_a_failure_before_the_agent_runs(cloud, hosts):
@@ -65,7 +63,10 @@ def test_a_failure_before_the_agent_runs(cloud, hosts):
     assert cloud.everything() == []
 
 
-def test_cdk_deploy_shows_the_reason_and_rolls_back(cloud, hosts, cdk, set_source):
+def test_cdk_deploy_rolls_back_up_recovers_and_failing_replacements_end_it(
+    cloud, hosts, hub, cdk, set_source
+):
+    stall_downloads(hosts, hub)
     set_source("int main() { return undeclared_name; }")
     run = cdk("deploy", NAME, "--require-approval", "never").ends(1)
     assert "Boot failed in stage build" in run.err
@@ -75,15 +76,24 @@ def test_cdk_deploy_shows_the_reason_and_rolls_back(cloud, hosts, cdk, set_sourc
     assert (status["state"], status["stage"], status["usd_per_hour"]) == ("failed", "build", 0)
 
     set_source(source.HANDS_OVER)
-    assert infer("up", "--model", "r1-distill-70b", "--yes", "--json").json["state"] == "ready"
+    until(lambda: not hosts.sandboxes)
+    assert infer("up", *SMALL, "--yes", "--json").json["state"] == "ready"
 
-
-def test_replacements_that_keep_failing_end_the_deployment(cloud, hosts):
-    Running("up", "--model", "r1-distill-70b", "--yes").ends()
-    hosts.faults["disk_bytes"] = 10 << 20
+    # Each replacement fails in another stage: the third and later ones on this file.
+    hub.put("m-Q4_0.gguf", next(data for data in hub.files.values() if len(data) > 99)[:3_000_000])
+    hosts.next_faults = [{"dnf_failures": 99}, {"disk_bytes": 1 << 20}]
+    gone = len(hosts.past_logs)
     hosts.terminate(hosts.only()[0])
-    until(lambda: len(hosts.past_logs) >= 4, 300)
+    until(lambda: len(hosts.past_logs) >= gone + 4, 600)
     cloud.tick(time.time())
     until(lambda: not cloud.formation.live())
     assert cloud.billing() == []
-    assert "No space left" in infer("logs", NAME).out
+    shown = infer("logs", NAME, "-n", 999).out
+    expected = {
+        "packages": "Failed to download metadata",
+        "download": "No space left",
+        "load": "error loading model",
+    }
+    for log, (stage, words) in zip(hosts.past_logs[gone + 1 :], expected.items(), strict=False):
+        assert words in failure_in(log)[stage]
+        assert words in shown

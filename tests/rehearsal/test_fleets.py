@@ -18,8 +18,8 @@ from tests.rig.command import Running, infer
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
-# Two engines share this machine's cores, and their threads would spin against each other.
-FLEET = ("--model", "r1-distill-70b", "--hosts", 2, "--yes", "--engine-arg=-t", "--engine-arg=1")
+# A job's shard fills a host's slots, so with the usual 16 the example's rows would make only one.
+FLEET = ("--model", "r1-distill-70b", "--hosts", 2, "--parallel", 4, "--yes")
 
 
 def answered(sandbox):
@@ -68,8 +68,8 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
 
     hosts.noticed.add(spot)
     until(lambda: stages() == ["draining", "ready"])
-    door = f"https://{cloud.fleets.addresses[spot]}/health"
-    assert httpx.get(door, verify=False, trust_env=False).status_code == 503
+    health = f"https://{cloud.fleets.addresses[spot]}/health"
+    assert httpx.get(health, verify=False, trust_env=False).status_code == 503
     until(lambda: "files.json" in str(cloud.aws.s3.list_objects_v2(Bucket=BUCKET)))
     served = len(hub.served)
     hosts.terminate(spot)
@@ -95,8 +95,7 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
 
 
 def test_a_detached_job_runs_and_its_hosts_go_by_themselves(cloud, hosts):
-    # A shard fills a host's slots, so with the usual 16 these rows would make only one.
-    infer("batch", *EMAILS, *FLEET, "--parallel", 4, "--detach", "--job-name", "emails")
+    infer("batch", *EMAILS, *FLEET, "--detach", "--job-name", "emails")
     until(lambda: len(hosts.sandboxes) == 2)
     cloud.tick(time.time() + 60)  # the guard meters only the hosts that it sees
     until(lambda: not cloud.running(), 600)

@@ -11,8 +11,8 @@ import httpx
 import pytest
 
 from tests.options import ODD
-from tests.rehearsal.front_door import check_front_door
-from tests.rehearsal.test_failed_boots import fails
+from tests.rehearsal.proxy import check_proxy
+from tests.rehearsal.test_failed_boots import failure_in
 from tests.rig.command import ROOT, Running, infer
 from tests.rig.serving import until
 
@@ -78,8 +78,10 @@ def test_epyc_with_ssh_logs_a_tunnel_and_a_watchdog(cloud, hosts, hub):
 
     port = free_port()
     tunnel = Running("tunnel", "--port", port).says("keeps trying")
+    hosts.next_faults = [{"cpu_flags": "avx2 avx512f avx512vbmi"}]
     hosts.terminate(instance)
     until(lambda: (reply := get(f"http://127.0.0.1:{port}/health")) and reply.is_success, 300)
+    assert "lacks avx512_vnni, avx512_bf16" in failure_in(hosts.past_logs[1])["cpu"]
     assert get(f"http://127.0.0.1:{port}/v1/models").status_code == 401
     assert "still billing" in stop(tunnel).err.splitlines()[-1]
     infer("down")
@@ -91,7 +93,7 @@ def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     context = ("engine=ollama", "webui=true", "context=1024", "parallel=2", "allow=203.0.113.7")
     flags = [word for pair in context for word in ("-c", pair)]
     cdk("deploy", "EpycLlamaStack", *flags, "--require-approval", "never").ends()
-    check_front_door("r1-distill-70b", slots=2)
+    check_proxy("r1-distill-70b", slots=2)
     assert "exceeds the context" in infer("chat", stdin="word " * 1100, code=1).err
 
     _, host = hosts.only()
@@ -111,6 +113,13 @@ def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     password = infer("env", "--json").json["WEBUI_PASSWORD"]
     assert f"WEBUI_ADMIN_PASSWORD={password}" in (host.root / "etc/infer/webui.env").read_text()
     assert password not in cloud.formation.stacks[0].body + host.logs()
+
+    # Without an admin, the web UI's first visitor could claim it.
+    host.add_faults(no_admin=True)
+    infer("ssh", "--", "sudo -n systemctl restart infer-webui.service")
+    stage = infer("ssh", "--", "sudo -n /opt/infer/boot.sh webui.run", code=1)
+    assert "did not make its admin" in stage.err
+    until(lambda: not host.process_with("webui"))
 
     assert "chats live on the host" in infer("down", typed="n\n", code=1).err
     assert cloud.running()
@@ -154,7 +163,7 @@ def test_private_vllm_with_a_gated_model(cloud, hosts, hub, parts, session_plugi
     assert "Paris" in Path("out.csv").read_text()
     tunnel = Running("tunnel").says("has the key")
     try:
-        check_front_door("llama-3.1-8b", slots=2)
+        check_proxy("llama-3.1-8b", slots=2)
     finally:
         stop(tunnel)
     assert cloud.calls.count("ssm:StartSession") == cloud.calls.count("ssm:TerminateSession")
@@ -174,22 +183,3 @@ def test_gpu_ollama_with_weights_from_s3(cloud, hosts, hub, parts):
     assert (
         "Paris" in infer("chat", "-m", "What is the capital of France?", "--temperature", "0").out
     )
-
-
-def test_an_image_that_will_not_start_on_the_driver(cloud, hosts, hub):
-    hub.put("config.json", b"{}")
-    hub.put("model.safetensors", b"slow")
-    hub.fault = lambda *_: hosts.sandboxes and until(lambda: hosts.past_logs, 300)
-    hosts.faults["old_driver"] = True
-    fails(cloud, "image", "unsatisfied condition: cuda>=13.2", ("up", "--host", "gpu"))
-    assert "unsatisfied condition" in infer("logs", "GpuVllmStack").out
-
-
-def test_a_cpu_without_the_expected_features(cloud, hosts):
-    hosts.faults["cpu_flags"] = "avx2 avx512f avx512vbmi"
-    fails(cloud, "cpu", "lacks avx512_vnni, avx512_bf16", ("up", "--host", "epyc"))
-
-
-def test_a_web_ui_that_a_visitor_could_claim(cloud, hosts):
-    hosts.faults["no_admin"] = True
-    fails(cloud, "webui", "did not make its admin", ("up", "--webui"))

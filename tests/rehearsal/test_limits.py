@@ -1,4 +1,4 @@
-"""Idleness, a batch's hold on the lifetime, and the host as the second line."""
+"""The idle limit, a batch's hold on the lifetime, and the host's own enforcement of limits."""
 
 import json
 import time
@@ -7,7 +7,8 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.rehearsal.test_main_job import EMAILS, NAME
+from infer_cli.http import probe
+from tests.rehearsal.test_main_job import EMAILS, NAME, SMALL
 from tests.rig.command import infer
 from tests.rig.serving import until
 
@@ -25,23 +26,27 @@ def set_limits(cloud, **limits):
 
 
 def test_a_long_reply_is_activity_and_probes_and_refusals_are_not(cloud, hosts):
-    infer("up", "--idle", "1m", "--yes")
-    variables, began = infer("env", "--json").json, time.time()
+    infer("up", *SMALL, "--idle", "1m", "--yes")
+    variables, (_, host) = infer("env", "--json").json, hosts.only()
     key = {"Authorization": f"Bearer {variables['OPENAI_API_KEY']}"}
     trust = httpx.create_ssl_context()
     trust.load_verify_locations(variables["SSL_CERT_FILE"])
     with httpx.Client(base_url=variables["OPENAI_BASE_URL"], verify=trust, timeout=300) as web:
-        endless = {"prompt": "a", "ignore_eos": True, "max_tokens": 8000, "n": 4, "stream": True}
+        endless = {"prompt": "a", "ignore_eos": True, "max_tokens": 8000, "stream": True}
         with web.stream("POST", "completions", json=endless, headers=key) as reply:
-            next(line for line in reply.iter_lines() if time.time() > began + 65)
-            cloud.tick(time.time())
+            lines = reply.iter_lines()
+            next(lines)
+            host.advance_clock(100)  # the request's start is now well past
+            cloud.tick(host.advance_clock(100))
             assert cloud.running()
-        ended = time.time()
-        while time.time() < ended + 40:
-            assert web.get("../health").status_code == web.get("models", headers=key).status_code
+        until(lambda: not probe.activity(web.get("../metrics", headers=key).text)[0])
+        ended = host.advance_clock(1)
+        for _ in range(4):
+            assert web.get("../health").status_code == 200
+            assert web.get("models", headers=key).status_code == 200
             assert web.post("completions", json=endless).status_code == 401
-            time.sleep(1)
-    assert active_until(cloud) < ended + 35
+            host.advance_clock(8)
+    assert ended - 30 < active_until(cloud) <= ended + 15
     cloud.tick(ended + 95)
     until(lambda: not cloud.formation.live())
     assert cloud.billing() == []
@@ -49,7 +54,7 @@ def test_a_long_reply_is_activity_and_probes_and_refusals_are_not(cloud, hosts):
 
 
 def test_a_batch_holds_its_host_which_stops_itself_when_the_guard_does_not(cloud, hosts):
-    status = infer("up", "--yes", "--json").json
+    status = infer("up", *SMALL, "--yes", "--json").json
     age = round(time.time() - status["started_at"])
     set_limits(cloud, lifetime=age + 300, budget=50)
     assert "Extended" in infer("batch", *EMAILS, "--name", NAME, "--limit", 1).err

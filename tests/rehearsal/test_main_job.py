@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.rehearsal.front_door import check_front_door, shell
+from tests.rehearsal.proxy import check_proxy, shell
 from tests.rig.command import ROOT, Running, infer
 from tests.rig.hosts import CALLER
 from tests.rig.hub import COMMIT
@@ -16,6 +16,8 @@ from tests.rig.serving import until
 pytestmark = pytest.mark.slow
 NAME = "GravitonLlamaStack"
 STAGES = ("address", "keys", "cpu", "packages", "build", "download", "load", "door")
+# The default of 16 slots makes the engine clear 3 GB of memory, which takes seconds at each start.
+SMALL = ("--model", "r1-distill-70b", "--parallel", 2)
 EMAILS = [
     *(ROOT / "examples/emails.csv", "-o", "out.csv", "--temperature", "0"),
     *("--schema", ROOT / "examples/email.schema.json", "--prompt", "Email: {{ body }}\n\nAs JSON:"),
@@ -43,7 +45,7 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
 
     assert json.loads(shell(again.out.splitlines()[-1]))["choices"][0]["message"]["content"]
     variables = infer("env", "--json").json
-    check_front_door("r1-distill-70b")
+    check_proxy("r1-distill-70b")
 
     status = infer("status", "--json").json
     assert status["engine_command"][0] == "/opt/infer/llama/llama-server"
@@ -68,8 +70,9 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
     )
 
     downloads, installs = len(hub.served), (host.io / "dnf.calls").read_text()
+    opened = infer("logs").out.count(" door (")
     assert host.run_user_data_again() == 0
-    until(lambda: infer("logs").out.count("open the front door): done") == 2)
+    until(lambda: infer("logs").out.count(" door (") == opened + 2)
     assert engine.is_running()
     host.cut_power()
     assert state() == "unreachable"
@@ -87,9 +90,7 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
 
 
 def test_batch_goes_up_outlives_its_host_and_comes_down(cloud, hosts):
-    run = Running(
-        "batch", *EMAILS, "--model", "r1-distill-70b", "--yes", "--json", "--concurrency", "1"
-    )
+    run = Running("batch", *EMAILS, *SMALL, "--yes", "--json", "--concurrency", "1")
     run.says("Batch...")
     lost, _ = hosts.only()
     hosts.terminate(lost)
@@ -102,7 +103,7 @@ def test_batch_goes_up_outlives_its_host_and_comes_down(cloud, hosts):
     assert all(row["order_number"].isdigit() and not row["error"] for row in rows)
     assert cloud.everything() == []
 
-    assert infer("batch", *EMAILS, "--model", "r1-distill-70b", "--json").json["reused"] == 8
+    assert infer("batch", *EMAILS, *SMALL, "--json").json["reused"] == 8
     assert len(cloud.formation.stacks) == 1
 
 

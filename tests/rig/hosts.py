@@ -18,6 +18,8 @@ class Hosts:
         self.cloud, self.hub, self.parts, self.source = cloud, hub, parts, source
         self.aws, cloud.hosts = cloud.caller(), self
         self.faults, self.sandboxes, self.relays, self.past_logs = {}, {}, {}, []
+        self.next_faults = []
+        """The faults of the next hosts, one for each. Those after them have `faults`."""
         self.noticed = set()
         self.lock, self.stop, self.error = threading.Lock(), threading.Event(), None
         # bubblewrap dies with the thread that started it, so this one lives throughout.
@@ -64,7 +66,7 @@ class Hosts:
             access_key=self.cloud.key_for(found["Roles"][0]["RoleName"]),
             lookup=lambda path: self.metadata(instance, path, data),
             source=self.source,
-            faults=self.faults,
+            faults=self.next_faults.pop(0) if self.next_faults else self.faults,
         )
         self.open_ports(instance, self.cloud.fleets.addresses.get(instance), data)
 

@@ -6,6 +6,7 @@ Any number of processes may share the cache. `python -m tests.rig.parts` fills i
 import asyncio
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from functools import cached_property
@@ -158,6 +159,7 @@ class Parts:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # which also ends a build
     names = [name for name, value in vars(Parts).items() if isinstance(value, cached_property)]
     for name in sys.argv[1:] or names:
         getattr(Parts(), name)

@@ -34,10 +34,12 @@ def _answer(caller, entry_point):
 def serve():
     """Standard input is the listening socket."""
     import gc
+    import warnings
 
     from awscli.clidriver import AWSCLIEntryPoint, create_clidriver
 
     gc.disable()
+    warnings.filterwarnings("ignore", ".*multi-threaded")  # the other thread is an idle logger
     listener, driver = socket.socket(fileno=os.dup(0)), create_clidriver()
     for service in SERVICES:
         driver.session.get_service_model(service)

@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+import time
 from pathlib import Path
 
 import psutil
@@ -89,6 +90,8 @@ class Sandbox:
             **faults,
         }
         (self.io / "settings.json").write_text(json.dumps(settings))
+        (self.io / "clock").write_text("0")
+        (self.io / "clock.confirmed").touch()
         self.make_root(user_data)
         self.make_hardware(faults.get("cpu_flags", machine.cpu_flags(instance_type)))
         (self.io / "run-user-data").touch()
@@ -211,6 +214,18 @@ class Sandbox:
         (self.io / "run-user-data").touch()
         until(lambda: not (self.io / "run-user-data").exists())
         return int((self.io / "user-data.status").read_text())
+
+    def add_faults(self, **faults):
+        """They affect the stand-ins that start from now on."""
+        file = self.io / "settings.json"
+        file.write_text(json.dumps(json.loads(file.read_text()) | faults))
+
+    def advance_clock(self, seconds):
+        """Give the lifecycle service's new time, once it has acted on it."""
+        ahead = int((self.io / "clock").read_text()) + seconds
+        (self.io / "clock").write_text(str(ahead))
+        until(lambda: (self.io / "clock.confirmed").read_text() == str(ahead))
+        return time.time() + ahead
 
     @property
     def powered_off(self):

@@ -117,6 +117,8 @@ def supervise(name):
     unit, environment = read_unit(name), {"PATH": "/usr/sbin:/usr/bin", **ONE_THREAD}
     if name == "infer-worker.service":  # in place of the role's credentials from the metadata
         environment.update(settings()["aws"])
+    if name == "infer-keeper.service":
+        environment["PYTHONPATH"] = str(Path(__file__).with_name("clock"))
     for file in unit.get("EnvironmentFile", "").split():
         environment.update(line.split("=", 1) for line in Path(file).read_text().splitlines())
     command = expand(unit["ExecStart"], environment)

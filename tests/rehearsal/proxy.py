@@ -1,4 +1,4 @@
-"""What the front door must do, whichever engine is behind it."""
+"""What the proxy must do, whichever engine is behind it."""
 
 import contextlib
 import http.client
@@ -48,7 +48,7 @@ def unfinished_request(url, trust, headers):
     return contextlib.closing(connection)
 
 
-def check_front_door(model, slots=16):
+def check_proxy(model, slots=16):
     Path("ask.py").write_text(OPENAI_PROGRAM)
     assert shell(f'eval "$(infer-cli env)" && {sys.executable} ask.py').split() == [model, model]
 
