@@ -22,10 +22,24 @@ JOB_DEPLOYMENT_PREFIX = "job-"
 LEASE_SECONDS = 120
 """For which a shard stays a worker's without being renewed."""
 DRAINING_FILE = "/var/lib/infer/draining"
+STAGING_STACK = "infer-cli-staging"
+STAGING_EXPORT = "infer-cli-staging-bucket"
+STAGING_DESCRIPTION = "infer-cli: the bucket for deployments' templates and code"
+"""This tells the staging stack from another stack with the same name."""
 
 
 def bucket_name(account: str, region: str) -> str:
+    """The bucket for detached jobs and cached weights."""
     return f"infer-cli-{account}-{region}"
+
+
+def has_account_namespace(region: str) -> bool:
+    """Whether S3 reserves bucket names that end in -ACCOUNT-REGION-an for that account."""
+    return region not in ("me-central-1", "me-south-1")
+
+
+def staging_bucket_name(account: str, region: str) -> str:
+    return f"{STAGING_STACK}-{account}-{region}{'-an' if has_account_namespace(region) else ''}"
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from infer_cli.runtime.guard import GuardConfig
 from infer_cli.runtime.limits import Limits
 from infer_cli.stacks import roles
 from infer_cli.stacks.roles import Statement, allow
-from infer_cli.userdata.archive import one_module
+from infer_cli.userdata.assets import GUARD_HANDLER
+from infer_cli.userdata.render import AssetLocation
 
 _READ = """
 autoscaling:DescribeAutoScalingGroups autoscaling:DescribeScalingActivities ec2:DescribeInstances
@@ -45,6 +46,7 @@ class Guard(Construct):
         *,
         plan: Plan,
         recipe: str,
+        code: AssetLocation,
         log_group: logs.CfnLogGroup,
         template: ec2.CfnLaunchTemplate,
         host_role: iam.CfnRole,
@@ -111,12 +113,8 @@ class Guard(Construct):
             "Function",
             function_name=names.guard,
             runtime="python3.14",
-            handler="index.handler",
-            code=lambda_.CfnFunction.CodeProperty(
-                zip_file=one_module(
-                    "runtime/limits.py", "runtime/parameters.py", "runtime/guard.py"
-                )
-            ),
+            handler=GUARD_HANDLER,
+            code=lambda_.CfnFunction.CodeProperty(s3_bucket=code.bucket, s3_key=code.key),
             role=role.attr_arn,
             timeout=50,
             memory_size=256,

@@ -11,22 +11,20 @@ from infer_cli.naming import NAME_TAG, AwsNames
 from infer_cli.planning.plan import Plan
 from infer_cli.stacks import roles
 from infer_cli.stacks.balancer import Balancer
-from infer_cli.stacks.substitution import substituted
-from infer_cli.userdata.render import References, user_data
 
 _Template = ec2.CfnLaunchTemplate
 _Group = autoscaling.CfnAutoScalingGroup
 
 
 def launch_template(
-    scope: Construct, plan: Plan, refs: References, *, role: iam.CfnRole, security_group_id: str
+    scope: Construct, plan: Plan, user_data: str, *, role: iam.CfnRole, security_group_id: str
 ) -> ec2.CfnLaunchTemplate:
     kind, disk, names = HOST_KINDS[plan.aws.host], plan.aws.disk, AwsNames(plan.name)
     profile = iam.CfnInstanceProfile(scope, "HostProfile", roles=[role.ref], path=role.path)
-    company, ours = plan.aws.account, {NAME_TAG: plan.name}
+    account, ours = plan.aws.account, {NAME_TAG: plan.name}
     tags = {
-        "instance": {"Name": names.group, **company.tags, **ours},
-        "volume": {**company.tags, **ours},
+        "instance": {"Name": names.group, **account.tags, **ours},
+        "volume": {**account.tags, **ours},
         "network-interface": ours,
     }
     volume = _Template.EbsProperty(
@@ -35,7 +33,7 @@ def launch_template(
         throughput=disk.mibps,
         iops=disk.iops,
         encrypted=True,
-        kms_key_id=company.kms_key,
+        kms_key_id=account.kms_key,
         delete_on_termination=True,
     )
     data = _Template.LaunchTemplateDataProperty(
@@ -53,7 +51,7 @@ def launch_template(
             _Template.NetworkInterfaceProperty(
                 device_index=0,
                 # Needed to reach AWS and ask for the Elastic IP.
-                associate_public_ip_address=not company.private,
+                associate_public_ip_address=not account.private,
                 delete_on_termination=True,
                 groups=[security_group_id],
             )
@@ -64,7 +62,7 @@ def launch_template(
             )
             for resource, pairs in tags.items()
         ],
-        user_data=Fn.base64(substituted(scope, user_data(plan, refs))),
+        user_data=Fn.base64(user_data),
     )
     return _Template(scope, "Host", launch_template_data=data)
 

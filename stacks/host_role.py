@@ -16,7 +16,7 @@ from infer_cli.naming import (
 from infer_cli.planning.plan import Plan
 from infer_cli.stacks import roles
 from infer_cli.stacks.roles import Statement, allow, arn
-from infer_cli.userdata.render import References
+from infer_cli.userdata.render import AssetLocation, References
 
 _SESSIONS = """
 ssm:UpdateInstanceInformation ssmmessages:CreateControlChannel ssmmessages:CreateDataChannel
@@ -27,17 +27,17 @@ _QUEUE = "sqs:ChangeMessageVisibility sqs:DeleteMessage sqs:ReceiveMessage sqs:S
 
 def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
     """What options add, and why each wildcard in it is needed."""
-    company, statements, wildcards = plan.aws.account, [], {}
-    if company.private:
+    account, statements, wildcards = plan.aws.account, [], {}
+    if account.private:
         statements.append(allow(_SESSIONS, "*"))
-    if company.kms_key:
+    if account.kms_key:
         via = {
             "StringEquals": {
                 "kms:ViaService": Fn.sub(f"secretsmanager.{roles.REGION}.amazonaws.com")
             }
         }
-        statements.append(allow("kms:Decrypt kms:GenerateDataKey", company.kms_key, when=via))
-    if secret := company.hf_token_secret:
+        statements.append(allow("kms:Decrypt kms:GenerateDataKey", account.kms_key, when=via))
+    if secret := account.hf_token_secret:
         # A secret's ARN ends in six random characters.
         named = (
             secret
@@ -62,11 +62,17 @@ def _in_bucket(plan: Plan) -> tuple[list[str], list[str]]:
     return ([f"{job}/*"], [*writes, f"{job}/work/*"]) if plan.aws.job else ([], writes)
 
 
+def _reading(asset: AssetLocation) -> Statement:
+    owned = {"StringEquals": {"aws:ResourceAccount": asset.owner}} if asset.owner else None
+    return allow("s3:GetObject", f"arn:{Aws.PARTITION}:s3:::{asset.bucket}/{asset.key}", when=owned)
+
+
 def host_role(
     scope: Construct,
     plan: Plan,
     refs: References,
     *,
+    asset: AssetLocation,
     log_arn: str,
     address_arn: str | None,
     queue_arn: str | None,
@@ -77,7 +83,7 @@ def host_role(
     hosts, names = arn("ec2", "instance/*"), AwsNames(plan.name)
     statements, wildcards = _optional(plan)
     statements += [
-        allow("cloudformation:DescribeStackResource", Aws.STACK_ID),
+        _reading(asset),
         allow("logs:CreateLogStream logs:PutLogEvents", log_arn),
         allow("secretsmanager:GetSecretValue", *held),
         allow("secretsmanager:PutSecretValue", refs.certificate_secret),

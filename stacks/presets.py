@@ -14,20 +14,24 @@ from infer_cli.catalog.hosts import DEFAULT_REGION, zones_by_region
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
-from infer_cli.naming import FORMAT, FORMAT_TAG, NAME_TAG, TUNNEL_URL
+from infer_cli.naming import FORMAT, FORMAT_TAG, NAME_TAG, STAGING_EXPORT, STAGING_STACK, TUNNEL_URL
 from infer_cli.planning.fleet import USUAL_HOSTS
 from infer_cli.planning.plan import AccountSettings, Plan
 from infer_cli.planning.planner import plan_on_aws
 from infer_cli.stacks.context import options_from_context
 from infer_cli.stacks.network import Network
 from infer_cli.stacks.service import ModelService
+from infer_cli.stacks.staging import depend_on_staging, staging_synthesizer
+from infer_cli.userdata.assets import Asset
+from infer_cli.userdata.render import AssetLocation
 
 
 class _WholeStackService(ModelService):
     def __init__(
-        self, scope: Construct, vpc: ec2.IVpc, network: Network | None, plan: Plan
+        self, scope: Construct, vpc: ec2.IVpc, network: Network | None, plan: Plan, staged: bool
     ) -> None:
-        self._given = plan
+        self._given, self._staged = plan, staged
+        self.published: dict[str, Asset] = {}
         self._rest_of_stack = network.arns if network else []
         super().__init__(scope, "Service", vpc=vpc)
         if network:
@@ -38,16 +42,24 @@ class _WholeStackService(ModelService):
     def _plan_for(self, options: Options) -> Plan:
         return self._given
 
+    def _publish(self, construct_id: str, asset: Asset) -> AssetLocation:
+        location = super()._publish(construct_id, asset)
+        self.published[location.key] = asset
+        if not self._staged:
+            return location
+        # The import is what keeps the staging stack from being deleted under this one.
+        return AssetLocation(cdk.Fn.import_value(STAGING_EXPORT), location.key, cdk.Aws.ACCOUNT_ID)
 
-def _users_vpc(scope: Construct, company: AccountSettings) -> ec2.IVpc:
+
+def _users_vpc(scope: Construct, account: AccountSettings) -> ec2.IVpc:
     """By id alone: a lookup would need an account at synthesis."""
-    kind, subnets = "private" if company.private else "public", list(company.subnet_ids)
+    kind, subnets = "private" if account.private else "public", list(account.subnet_ids)
     described: dict[str, Any] = {
         f"{kind}_subnet_ids": subnets,
         f"{kind}_subnet_route_table_ids": ["unused"] * len(subnets),
     }
     return ec2.Vpc.from_vpc_attributes(
-        scope, "Vpc", vpc_id=str(company.vpc_id), availability_zones=["unused"], **described
+        scope, "Vpc", vpc_id=str(account.vpc_id), availability_zones=["unused"], **described
     )
 
 
@@ -67,6 +79,9 @@ class Preset(cdk.Stack):
     `options` default to the CDK context (`-c model=...`), and `zone_ids` to the zones known to
     offer the instance type. The guard and `infer-cli down` delete this whole stack, so put your
     own resources in another one.
+
+    It adds a shared staging stack to your app, whose bucket takes its template and assets. With a
+    `synthesizer` of your own, they go where that puts them and there is no staging stack.
     """
 
     _host: ClassVar[str]
@@ -94,14 +109,15 @@ class Preset(cdk.Stack):
             options = options or options_from_context(scope.node.try_get_context)
             options = replace(self._completed(options), name=options.name or construct_id)
             plan = plan_on_aws(options, snapshot(), region)
+        if plan.name == STAGING_STACK:
+            raise BadInput(f"The name {plan.name} is reserved.", "Choose another --name.")
         zone_ids = zone_ids or plan.aws.zone_ids
-        company = plan.aws.account
-        zones = [] if company.vpc_id else zone_ids or _listed_zones(plan.aws.instance_types, region)
-        tags = {**stack_props.pop("tags", {}), **company.tags}
-        tags |= {NAME_TAG: plan.name, FORMAT_TAG: str(FORMAT)}
+        account = plan.aws.account
+        zones = [] if account.vpc_id else zone_ids or _listed_zones(plan.aws.instance_types, region)
+        tags = {**stack_props.pop("tags", {}), **account.tags}
+        synthesizer = stack_props.pop("synthesizer", None)
         defaults: dict[str, Any] = {
             "description": f"infer-cli: {plan.model} on {plan.instance_type}",
-            "synthesizer": cdk.LegacyStackSynthesizer(),
             "analytics_reporting": False,
         }
         super().__init__(
@@ -109,14 +125,19 @@ class Preset(cdk.Stack):
             construct_id,
             stack_name=plan.name,
             env=cdk.Environment(account=env.account if env else None, region=region),
-            tags=tags,
+            tags=tags | {NAME_TAG: plan.name, FORMAT_TAG: str(FORMAT)},
+            synthesizer=synthesizer or staging_synthesizer(region),
             **(defaults | stack_props),
         )
         self.node.set_context("aws:cdk:enable-path-metadata", False)
+        if synthesizer is None:
+            depend_on_staging(self, tags)
         network = Network(self, "Network", zone_ids=zones) if zones else None
-        vpc = network.vpc if network else _users_vpc(self, company)
-        self.service: ModelService = _WholeStackService(self, vpc, network, plan)
-        # A logical id is written many times, and the CDK's own are three times as long.
+        vpc = network.vpc if network else _users_vpc(self, account)
+        service = _WholeStackService(self, vpc, network, plan, staged=synthesizer is None)
+        self.service: ModelService = service
+        self._assets = service.published
+        # Deployed stacks have these short logical ids, and a new id would replace its resource.
         for element in self.node.find_all():
             if isinstance(element, cdk.CfnElement):
                 parts = element.node.path.removeprefix(self.node.path).split("/")[2:]
@@ -125,7 +146,7 @@ class Preset(cdk.Stack):
         connect = f'eval "$(infer-cli env {target})"'
         if self.service.url == TUNNEL_URL:
             connect += f" && infer-cli tunnel {target}"
-        if not (plan.aws.allow or company.private):
+        if not (plan.aws.allow or account.private):
             connect = f"infer-cli allow {target} && {connect}"
         if balancer := self.service._balancer:
             cdk.CfnOutput(self, "BalancerName", value=balancer.resource.attr_dns_name)

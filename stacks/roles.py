@@ -1,6 +1,5 @@
 """IAM roles with one inline policy, which exists as soon as the role does."""
 
-from collections.abc import Sequence
 from typing import Any
 
 from aws_cdk import Acknowledgment, Aws, CfnElement, Fn, Validations
@@ -18,7 +17,7 @@ HERE = "<AWS::Region>:<AWS::AccountId>"  # as cdk-nag prints them
 
 
 def arn(service: str, resource: str) -> str:
-    """`resource` is in Fn::Sub's syntax, which is a third the size of Fn::Join as YAML."""
+    """An ARN in this account and region. `resource` is in Fn::Sub's syntax."""
     region = "" if service == "iam" else REGION
     return Fn.sub(f"arn:${{AWS::Partition}}:{service}:{region}:${{AWS::AccountId}}:{resource}")
 
@@ -66,13 +65,8 @@ def accept_bucket(scope: Construct, key: str) -> None:
     accept_wildcard(scope, f"s3:::{bucket}/{key}", "This folder is the deployment's own.")
 
 
-def _compact(items: Sequence[str]) -> str | list[str]:
-    return items[0] if len(items) == 1 else list(items)
-
-
 def allow(actions: str, *resources: str, when: dict[str, Any] | None = None) -> Statement:
-    names, targets = _compact(actions.split()), _compact(resources)
-    statement = {"Effect": "Allow", "Action": names, "Resource": targets}
+    statement = {"Effect": "Allow", "Action": actions.split(), "Resource": list(resources)}
     return {**statement, "Condition": when} if when else statement
 
 

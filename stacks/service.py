@@ -1,4 +1,4 @@
-"""One model behind its front door."""
+"""One model behind its proxy."""
 
 import hashlib
 import json
@@ -23,14 +23,15 @@ from infer_cli.naming import FORMAT, TUNNEL_URL, AwsNames
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import plan_on_aws
 from infer_cli.stacks import host
+from infer_cli.stacks.assets import add_asset
 from infer_cli.stacks.balancer import Balancer
 from infer_cli.stacks.cleanup import cleanup_role
 from infer_cli.stacks.guard import Guard
 from infer_cli.stacks.host_role import host_role
 from infer_cli.stacks.queue import shard_queues
 from infer_cli.stacks.roles import BUCKET, accept, ec2_arn
-from infer_cli.stacks.substitution import substituted
-from infer_cli.userdata.render import References, archive, user_data
+from infer_cli.userdata.assets import Asset, guard_asset, host_asset
+from infer_cli.userdata.render import AssetLocation, References, sample_user_data, user_data
 
 LOG_DAYS = 7
 
@@ -49,7 +50,8 @@ class ModelService(Construct):
 
     `subnets` default to the VPC's public ones, or with `options.private` to those with a way out.
     The deployment is named by `options.name`, or else by the construct's path. Neither its guard
-    nor `infer-cli down` ever deletes your stack: they only stop the host.
+    nor `infer-cli down` ever deletes your stack: they only stop the host. The host's and the
+    guard's code are assets of your app, so the account needs `cdk bootstrap` as for any other.
 
     Public: `plan`, `url`, `connections`, `role`, `api_key` and `certificate`.
     """
@@ -68,7 +70,7 @@ class ModelService(Construct):
     ) -> None:
         super().__init__(scope, construct_id)
         self.plan = self._plan_for(options or Options())
-        self._names, self._company = AwsNames(self.plan.name), self.plan.aws.account
+        self._names, self._account = AwsNames(self.plan.name), self.plan.aws.account
         for other in cdk.Stack.of(self).node.find_all():
             if (
                 isinstance(other, ModelService)
@@ -77,7 +79,8 @@ class ModelService(Construct):
             ):
                 raise BadInput(f"Two services are named {self.plan.name}.", "Rename one.")
         selected = self._select(vpc, subnets)
-        # Whatever replaces the host.
+        self._host_asset = host_asset(self.plan)
+        # The recipe identifies everything whose change replaces the host. These settings do not.
         outside = (
             "allow",
             "limits",
@@ -89,7 +92,7 @@ class ModelService(Construct):
             "commit",
         )
         launch = asdict(self.plan.aws) | dict.fromkeys(outside)
-        self._recipe = _digest(f"{user_data(self.plan)}{launch}")[:8]
+        self._recipe = _digest(f"{sample_user_data(self._host_asset)}{launch}")[:8]
 
         self._queues = shard_queues(self) if self.plan.aws.job else ()
         self._add_access(vpc, selected.subnet_ids)
@@ -100,7 +103,7 @@ class ModelService(Construct):
         for resource in (self._group, *self._needs_gateway):
             resource.node.add_dependency(selected.internet_connectivity_established)
         if self._rest_of_stack is None:  # a stack of our own carries them itself
-            for key, value in self._company.tags.items():
+            for key, value in self._account.tags.items():
                 cdk.Tags.of(self).add(key, value)
 
     def _plan_for(self, options: Options) -> Plan:
@@ -111,8 +114,11 @@ class ModelService(Construct):
         known = None if cdk.Token.is_unresolved(region) else region
         return plan_on_aws(named, snapshot(), known, vpc_is_given=True)
 
+    def _publish(self, construct_id: str, asset: Asset) -> AssetLocation:
+        return add_asset(self, construct_id, asset)
+
     def _select(self, vpc: ec2.IVpc, subnets: ec2.SubnetSelection | None) -> ec2.SelectedSubnets:
-        private = self._company.private
+        private = self._account.private
         usual = ec2.SubnetType.PRIVATE_WITH_EGRESS if private else ec2.SubnetType.PUBLIC
         selected = vpc.select_subnets(**(subnets or ec2.SubnetSelection(subnet_type=usual))._values)
         if not private and not selected.has_public:
@@ -160,7 +166,7 @@ class ModelService(Construct):
             self,
             construct_id,
             generate_secret_string=recipe if generated else None,
-            kms_key_id=self._company.kms_key,
+            kms_key_id=self._account.kms_key,
         )
         accept(secret, "SMG4", "It ends with the deployment, and clients hold it until then.")
         self._secret_arns.append(secret.ref)
@@ -184,15 +190,12 @@ class ModelService(Construct):
             retention_in_days=LOG_DAYS,
         )
         self._logs.apply_removal_policy(cdk.RemovalPolicy.RETAIN)
-        self._logs.add_metadata("Agent", archive(self.plan).text)
 
     def _add_host(self) -> None:
         # A wait condition cannot be updated, so each recipe gets its own.
         self._signal = cdk.CfnWaitConditionHandle(self, f"Signal{self._recipe}")
         refs = References(
             region=cdk.Aws.REGION,
-            stack=cdk.Aws.STACK_ID,
-            agent_resource=self._logs.logical_id,
             signal_url=self._signal.ref,
             log_group=self._logs.ref,
             address=self._address.ref if self._address else "127.0.0.1",
@@ -203,10 +206,12 @@ class ModelService(Construct):
             bucket=BUCKET if self.plan.aws.job or self.plan.aws.cache_weights else None,
             queue=self._queues[0].ref if self._queues else None,
         )
+        location = self._publish("HostFiles", self._host_asset)
         self._role = role = host_role(
             self,
             self.plan,
             refs,
+            asset=location,
             log_arn=self._logs.attr_arn,
             address_arn=self._address_arn,
             queue_arn=self._queues[0].attr_arn if self._queues else None,
@@ -215,8 +220,9 @@ class ModelService(Construct):
         account = f"arn:{cdk.Aws.PARTITION}:iam::{cdk.Aws.ACCOUNT_ID}"
         role_arn = f"{account}:role{self._names.role_path(cdk.Aws.REGION)}{role.ref}"
         self.role = iam.Role.from_role_arn(self, "RoleHandle", role_arn)
+        script = user_data(self._host_asset, location, refs)
         self._template = host.launch_template(
-            self, self.plan, refs, role=role, security_group_id=self._firewall.security_group_id
+            self, self.plan, script, role=role, security_group_id=self._firewall.security_group_id
         )
 
     def _parameter(self, construct_id: str, name: str, value: str) -> ssm.CfnParameter:
@@ -238,7 +244,7 @@ class ModelService(Construct):
             certificate_secret=self.certificate.secret_arn,
             log_group=self._logs.ref,
             host=self.plan.aws.host,
-            private=self._company.private,
+            private=self._account.private,
             spot=self.plan.aws.spot,
             webui_secret=self._webui_arn,
             fingerprints=dict(self.plan.fingerprints),
@@ -246,7 +252,7 @@ class ModelService(Construct):
             job=self.plan.aws.job,
             cache_weights=self.plan.aws.cache_weights,
         )
-        return self._parameter("Record", self._names.record, substituted(self, record.to_json()))
+        return self._parameter("Record", self._names.record, record.to_json())
 
     def _add_guard(self) -> Guard:
         role_arn = None
@@ -271,6 +277,7 @@ class ModelService(Construct):
             "Guard",
             plan=self.plan,
             recipe=self._recipe,
+            code=self._publish("GuardCode", guard_asset()),
             log_group=self._logs,
             template=self._template,
             host_role=self._role,

@@ -1,12 +1,13 @@
 """The commands against the emulator, where no host ever boots."""
 
 import json
+import shutil
 import time
 from pathlib import Path
 
 import pytest
 
-from infer_cli.aws import boot, teardown
+from infer_cli.aws import boot, launch, staging, teardown
 from tests.rig.hosts import CALLER
 from tests.rig.hub import COMMIT, Hub
 from tests.rig.serving import until
@@ -20,7 +21,7 @@ BATCH = ("batch", "in.csv", "-o", "out.csv", "--prompt", "{{ text }}", "--model"
 
 @pytest.fixture(autouse=True)
 def hub(monkeypatch):
-    for module in (boot, teardown):
+    for module in (boot, launch, staging, teardown):
         monkeypatch.setattr(module, "POLL_SECONDS", 0.05)
     Path("in.csv").write_text("text\nhello\n")
     with Hub({"m-Q4_0.gguf": b"GGUF", "config.json": b"{}", "m.safetensors": b"weights"}) as server:
@@ -174,8 +175,9 @@ def test_in_a_users_stack_only_the_hosts_are_ever_stopped(cli, cloud):
     from infer_cli import Options
     from infer_cli.stacks.network import Network
 
-    app = cdk.App()
-    mine = cdk.Stack(app, "Mine", synthesizer=cdk.LegacyStackSynthesizer())
+    app = cdk.App(builtin_cloud_formation_validation=False)
+    synthesizer = cdk.CliCredentialsStackSynthesizer(file_assets_bucket_name="users-own")
+    mine = cdk.Stack(app, "Mine", synthesizer=synthesizer)
     vpc = Network(mine, "Net", zone_ids=["use1-az1"]).vpc
     for name, ttl in (("timed", "30m"), ("manual", None)):
         ModelService(mine, name, vpc=vpc, options=Options(name=name, ttl=ttl))
@@ -185,6 +187,9 @@ def test_in_a_users_stack_only_the_hosts_are_ever_stopped(cli, cloud):
         k: v for k, v in resources.items() if not v["Type"].endswith("WaitCondition")
     }
     cloud.aws.s3.create_bucket(Bucket="users-own")
+    for folder in Path(app.outdir).glob("asset.*"):  # as the cdk command publishes them
+        zipped = Path(shutil.make_archive("asset", "zip", folder)).read_bytes()
+        cloud.aws.s3.put_object(Bucket="users-own", Key=f"{folder.suffix[1:]}.zip", Body=zipped)
     cloud.formation.stacks.append(stack := Stack(cloud, "Mine", json.dumps(template), []))
     stack.create()
     until(lambda: stack.status == "CREATE_COMPLETE")
@@ -196,7 +201,7 @@ def test_in_a_users_stack_only_the_hosts_are_ever_stopped(cli, cloud):
     assert refused.splitlines()[-1].startswith("timed has no host")
     run = cli("down", "manual", "--json")
     assert "your stack Mine, which stays" in run.err
-    kept = {(thing["kind"], thing["usd_per_month"]) for thing in run.json["kept"]}
+    kept = {(each["kind"], each["usd_per_month"]) for each in run.json["kept"]}
     assert kept == {("address", 3.65), ("secret", 0.4)}
     assert "cdk deploy Mine" in run.err
     assert cloud.running() == []

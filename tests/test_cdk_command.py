@@ -1,14 +1,29 @@
-import json
+"""The real cdk command, against an emulated account that has no bootstrap."""
+
 import re
+import sys
+import time
 from pathlib import Path
 
 import pytest
 
-from tests.rig.command import ROOT, Running
+from tests.rig.command import ROOT
+from tests.rig.serving import until
+from tests.test_aws import hub, up  # noqa: F401 - fixtures
 
 pytestmark = pytest.mark.slow
-LIMIT = 51200
-SPARE = 1500  # for long tags and engine arguments
+APP = f"""
+import sys
+sys.path.insert(0, {str(ROOT)!r})
+from infer_cli import Options
+from infer_cli.stacks import GravitonLlamaStack
+import aws_cdk as cdk
+
+app = cdk.App(builtin_cloud_formation_validation=False)
+allow = tuple(f"192.0.2.{{n}}" for n in range(30))
+GravitonLlamaStack(app, "Mine", options=Options(allow=allow, ttl="30m"))
+app.synth()
+"""
 PRESETS = (
     "GravitonLlamaStack",
     "EpycLlamaStack",
@@ -18,40 +33,31 @@ PRESETS = (
 )
 
 
-def size_as_sent(cdk, name):
-    return len(cdk("synth", "--app", Path("assembly").absolute(), name).ends().out.encode())
+def deployed(run, cloud):
+    """Answer the stack's wait condition as its host would, since none boots here."""
+    until(lambda: cloud.running() or run.process.poll() is not None, 600)
+    for stack in cloud.formation.live():
+        for name, url in list(stack.values.items()):
+            if name.startswith("Signal"):
+                cloud.signals[url.removeprefix(cloud.url)] = {"Status": "SUCCESS"}
+    return run.ends()
 
 
-def test_every_model_on_every_host_that_it_fits_is_within_the_limits(cdk):
-    Running(ROOT / "tests/catalog_app.py", "assembly", program=["python"]).ends()
-    sizes = {}
-    for path in Path("assembly").glob("*.template.json"):
-        template = json.loads(path.read_text())
-        sizes[path.name.split(".")[0]] = len(json.dumps(template))
-        hosts = [r for r in template["Resources"].values() if r["Type"].endswith("LaunchTemplate")]
-        assert len(json.dumps(hosts[0]["Properties"]["LaunchTemplateData"]["UserData"])) < 8000
-    assert len(sizes) > 80
-    # As YAML, which is how the cdk command sends them: the longest of each kind.
-    for kind in {name.partition("-")[0] for name in sizes}:
-        longest = max((name for name in sizes if name.startswith(kind)), key=sizes.get)
-        assert sizes[longest] < size_as_sent(cdk, longest) < LIMIT - SPARE
+def test_a_users_app_deploys_a_large_template_and_shares_the_staging_stack(cli, cloud, cdk, up):  # noqa: F811
+    Path("mine.py").write_text(APP)
+    app = ("--app", f"{sys.executable} {Path('mine.py').absolute()}")
+    deployed(cdk("deploy", "Mine", *app, "--require-approval", "never"), cloud)
+    (stack,), (staging,) = cloud.formation.stacks, cloud.formation.staging
+    assert (stack.status, staging.status) == ("CREATE_COMPLETE", "CREATE_COMPLETE")
+    assert len(stack.body) > 51200
+    cloud.tick(time.time())  # the guard runs from the zip that the cdk command made
 
-
-def test_a_fleet_with_a_load_balancer_fits(cdk):
-    certificate = f"arn:aws:acm:us-east-1:123456789012:certificate/{'1' * 36}"
-    asked = [f"certificate-arn={certificate}", "domain=llm.example.com", "hosts=100", "budget=500"]
-    asked += ["cache-weights=true", "allow=192.0.2.0/24", "ttl=8h", "idle=1h"]
-    template = (
-        cdk("synth", "SpotFleetStack", *(w for pair in asked for w in ("-c", pair))).ends().out
-    )
-    assert "least_outstanding_requests" in template
-    assert len(template.encode()) < LIMIT - SPARE
-
-
-def test_an_oversize_template_is_explained_and_nothing_is_made(cdk, cloud):
-    many = ",".join(f"192.0.2.{n}" for n in range(60))
-    run = cdk("deploy", "GravitonLlamaStack", "-c", f"allow={many}", "--require-approval", "never")
-    assert "larger than 50KiB" in run.ends(1).err
+    up("--name", "other")
+    assert [found["name"] for found in cli("ls", "--json").json] == ["Mine", "other"]
+    assert "in use by Mine" in cli("down", "other").err
+    cdk("destroy", *app, "--force").ends()  # with no name, as if the app had one stack
+    assert (cloud.formation.live(), cloud.formation.staging) == ([], [staging])
+    cli("down", "Mine")
     assert cloud.everything() == []
 
 
@@ -67,6 +73,6 @@ def test_context_fails_only_the_preset_that_it_does_not_suit(cdk):
     context = ("-c", "model=r1-671b", "-c", "ttl=48h")
     template = cdk("synth", "EpycLlamaStack", *context).ends().out
     assert "InstanceType: r8a.16xlarge" in template
-    assert '"lifetime": 172800' in template
+    assert '"lifetime":172800' in template
     assert "no weights for vllm" in cdk("deploy", "GpuVllmStack", *context).ends(1).err
     assert "Did you mean ttl" in cdk("synth", "-c", "tttl=2h").ends(1).err

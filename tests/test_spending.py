@@ -33,7 +33,9 @@ def make_ready(cloud, active):
     ("step", "stacks"),
     [
         ("iam:SimulatePrincipalPolicy", 0),
-        ("cloudformation:CreateStack", 1),
+        ("cloudformation:CreateStack", 0),  # that of the staging stack
+        ("s3:PutObject", 0),
+        ("cloudformation:DescribeStackEvents", 1),
         ("logs:FilterLogEvents", 1),
     ],
 )
@@ -46,7 +48,7 @@ def test_up_is_killed_at_each_step(cli, cloud, step, stacks):
         until(cloud.running)
         cloud.tick(time.time() + 1200)
         assert (settled(cloud), cloud.billing()) == ("DELETE_COMPLETE", [])
-        cli("down", NAME)
+    cli("down", NAME)
     assert cloud.everything() == []
 
 

@@ -1,3 +1,4 @@
+import hashlib
 import json
 import re
 import subprocess
@@ -14,7 +15,6 @@ from aws_cdk import aws_ec2 as ec2
 from infer_cli import BadInput, Options
 from infer_cli.stacks import SpotFleetStack
 from infer_cli.stacks.context import check_keys, options_from_context
-from infer_cli.stacks.substitution import substituted
 from tests.options import EVERYTHING_PRIVATE, FLEET
 from tests.rig.stack import dependencies
 
@@ -54,8 +54,8 @@ def own():
 
 
 @pytest.fixture(scope="module")
-def company():
-    return synthesised(lambda app: EpycLlamaStack(app, "Company", options=EVERYTHING_PRIVATE))
+def private():
+    return synthesised(lambda app: EpycLlamaStack(app, "Private", options=EVERYTHING_PRIVATE))
 
 
 def of_type(template, kind):
@@ -76,22 +76,23 @@ def test_the_cdk_nag_check_that_every_template_here_passes_can_fail():
         )
 
 
-def test_cfn_lint_passes(preset, own, company):
+def test_cfn_lint_passes(preset, own, private):
     gpu = synthesised(lambda app: GpuVllmStack(app, "Gpu"))
-    templates = {f"{n}.json": made[0] for n, made in enumerate((preset, own, company, gpu))}
+    templates = {f"{n}.json": made[0] for n, made in enumerate((preset, own, private, gpu))}
+    templates["staging.json"] = preset[1].get_stack_by_name("infer-cli-staging").template
     for name, template in templates.items():
         Path(name).write_text(json.dumps(template))
     subprocess.run(["cfn-lint", "--", *templates], check=True)
 
 
-def test_a_company_account(company):
-    template, asked = company[0], EVERYTHING_PRIVATE
+def test_an_account_with_its_own_network_key_and_boundary(private):
+    template, asked = private[0], EVERYTHING_PRIVATE
     assert not of_type(template, "::EIP") | of_type(template, "::VPC")
     host = only(template, "::LaunchTemplate")["LaunchTemplateData"]
     assert host["NetworkInterfaces"][0]["AssociatePublicIpAddress"] is False
     assert "SecurityGroupIngress" not in only(template, "::SecurityGroup")
     encrypted = [host["BlockDeviceMappings"][0]["Ebs"], *of_type(template, "::Secret").values()]
-    assert [thing["KmsKeyId"] for thing in encrypted] == [asked.kms_key] * 4
+    assert [each["KmsKeyId"] for each in encrypted] == [asked.kms_key] * 4
     boundaries = [role["PermissionsBoundary"] for role in of_type(template, "::Role").values()]
     assert boundaries == [asked.permissions_boundary] * 3
     for kind in host["TagSpecifications"][:2]:
@@ -107,10 +108,10 @@ def test_a_company_account(company):
 def test_the_assembly_needs_no_bootstrap(preset):
     template, assembly = preset
     files = {path.name: path.read_text() for path in Path(assembly.directory).glob("*.json")}
-    assert not [name for name in files if "assets" in name]
-    assert not re.search(
-        "hnb659fds|cdk-bootstrap|assumeRoleArn|aws:cdk:asset", "".join(files.values())
-    )
+    assert not re.search("hnb659fds|cdk-bootstrap|assumeRoleArn", "".join(files.values()))
+    assets = json.loads(files[f"{NAME}.assets.json"])["files"].values()
+    buckets = [place["bucketName"] for asset in assets for place in asset["destinations"].values()]
+    assert buckets == ["infer-cli-staging-${AWS::AccountId}-us-east-1-an"] * 3
     assert "missing" not in json.loads(files["manifest.json"])
     assert "Parameters" not in template
 
@@ -145,7 +146,7 @@ def test_roles_change_nothing_outside_the_deployment(preset):
     for role in of_type(preset[0], "::Role").values():
         assert "ManagedPolicyArns" not in role
         for statement in role["Policies"][0]["PolicyDocument"]["Statement"]:
-            if statement["Resource"] == "*":
+            if statement["Resource"] == ["*"]:
                 actions = re.findall(r'"\w+:(\w+)', json.dumps(statement["Action"]))
                 assert all(action.startswith(("Describe", "Get")) for action in actions)
             elif re.search(r':(instance|network-interface)/\*"', json.dumps(statement)):
@@ -178,26 +179,69 @@ def test_a_fleet_passes_both_checks_and_its_guard_launches_only_from_its_own_tem
     Path("fleet.json").write_text(json.dumps(template))
     subprocess.run(["cfn-lint", "fleet.json"], check=True)
     (policy,) = template["Resources"]["GuardRole"]["Properties"]["Policies"]
-    granted = {str(s["Action"]): s for s in policy["PolicyDocument"]["Statement"]}
+    granted = {s["Action"][0]: s for s in policy["PolicyDocument"]["Statement"]}
     source = granted["ec2:RunInstances"]["Condition"]["ArnEquals"]["ec2:LaunchTemplate"]
     assert source["Fn::Sub"].endswith(":launch-template/${Host}")
 
 
-@pytest.mark.slow
-def test_an_oversize_template_is_refused_with_a_fix(cli):
-    many = [word for n in range(90) for word in ("--allow", f"192.0.2.{n}")]
-    told = cli("up", "--dry-run", "--out", "plan", *many, code=2).err
-    assert "CloudFormation takes 51,200" in told
-    assert "infer-cli allow" in told
+def test_the_construct_uses_its_apps_own_assets(own):
+    assert [stack.stack_name for stack in own[1].stacks] == ["Mine"]
+    for function in of_type(own[0], "::Function").values():
+        assert function["Code"]["S3Bucket"]["Fn::Sub"].startswith("cdk-hnb659fds-assets-")
+    assert "ImportValue" not in json.dumps(own[0])
 
 
-def test_substituted_text_keeps_its_own_dollars():
-    stack = cdk.Stack(cdk.App(), "Mine")
-    address = ec2.CfnEIP(stack, "A")
-    text = f"${{x}} {address.ref} {address.attr_allocation_id} {address.logical_id} {stack.region}"
-    assert stack.resolve(substituted(stack, text)) == {
-        "Fn::Sub": "${!x} ${A} ${A.AllocationId} A ${AWS::Region}"
+def test_a_host_reads_only_its_own_asset_and_only_from_this_accounts_bucket(preset):
+    resources = preset[0]["Resources"]
+    statements = resources["HostRole"]["Properties"]["Policies"][0]["PolicyDocument"]["Statement"]
+    (reading,) = [statement for statement in statements if "s3:" in str(statement["Action"])]
+    assert reading["Condition"] == {
+        "StringEquals": {"aws:ResourceAccount": {"Ref": "AWS::AccountId"}}
     }
+    (key,) = re.findall(r"[0-9a-f]{64}\.zip", json.dumps(reading))
+    script = json.dumps(resources["Host"])
+    assert key in script
+    assert """--expected-bucket-owner '", {"Ref": "AWS::AccountId"}""" in script
+
+
+@pytest.mark.slow
+def test_presets_share_one_staging_stack_for_each_stage_account_and_region():
+    app, here = cdk.App(), cdk.Environment(region="us-east-1")
+    stage = cdk.Stage(app, "Prod", env=cdk.Environment(account="111122223333"))
+    theirs = cdk.DefaultStackSynthesizer(qualifier="mine")
+    stacks = [
+        GravitonLlamaStack(app, "A", env=here),
+        GravitonLlamaStack(app, "B", env=here),
+        GravitonLlamaStack(app, "C", env=cdk.Environment(region="eu-west-1")),
+        GravitonLlamaStack(stage, "D", env=here),
+        GravitonLlamaStack(app, "E", env=here, synthesizer=theirs),
+    ]
+    assembly = app.synth()
+    assert [[needed.node.path for needed in stack.dependencies] for stack in stacks] == [
+        ["InferCliStaging-us-east-1"],
+        ["InferCliStaging-us-east-1"],
+        ["InferCliStaging-eu-west-1"],
+        ["Prod/InferCliStaging-111122223333-us-east-1"],
+        [],
+    ]
+    assert {needed.stack_name for s in stacks for needed in s.dependencies} == {"infer-cli-staging"}
+    bootstrapped = json.dumps(assembly.get_stack_by_name("E").template)
+    assert ("cdk-mine-assets" in bootstrapped, "ImportValue" in bootstrapped) == (True, False)
+    nested = Path(assembly.get_nested_assembly(stage.artifact_id).directory)
+    (manifest,) = nested.glob("*.assets.json")
+    for asset in json.loads(manifest.read_text())["files"].values():
+        assert (nested / asset["source"]["path"]).exists()
+
+
+def test_the_staging_bucket_is_private_and_reserved_for_the_account_and_nothing_expires(preset):
+    staging = preset[1].get_stack_by_name("infer-cli-staging")
+    assert [resource["Properties"] for resource in staging.template["Resources"].values()] == [
+        {
+            "BucketName": {"Fn::Sub": "infer-cli-staging-${AWS::AccountId}-us-east-1-an"},
+            "BucketNamespace": "account-regional",
+        }
+    ]
+    assert staging.tags == {}
 
 
 def test_logical_ids_that_hold_state_are_stable(preset):
@@ -207,12 +251,22 @@ def test_logical_ids_that_hold_state_are_stable(preset):
     ]
 
 
+def files_in(folder):
+    paths = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in paths}
+
+
 def test_a_dry_run_writes_that_same_template_with_no_account(preset, cli, monkeypatch):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     plan = cli("up", "--dry-run", "--out", "plan", "--json", "--ttl", "none", "--idle", "none").json
     assert json.loads(Path("plan/template.json").read_text()) == preset[0]
-    assert Path("plan/template.json").stat().st_size < 51200
-    assert "infer-engine.service" in Path("plan/user-data.sh").read_text()
+    staging = preset[1].get_stack_by_name("infer-cli-staging").template
+    assert json.loads(Path("plan/staging-template.json").read_text()) == staging
+    published = [files_in(folder) for folder in Path(preset[1].directory).glob("asset.*")]
+    assert sorted(published, key=len) == [files_in("plan/guard"), files_in("plan/host")]
+    assert "etc/systemd/system/infer-engine.service" in files_in("plan/host")
+    manifest = Path("plan/host/manifest.json").read_bytes()
+    assert hashlib.sha256(manifest).hexdigest() in Path("plan/user-data.sh").read_text()
     assert (plan["usd_per_hour"], plan["stop_after_seconds"]) == (2.5922, None)
     assert cli("up", "--dry-run", "--json").json["stop_after_seconds"] == 86400
 
@@ -226,6 +280,8 @@ def test_mistakes_in_a_users_app_are_refused():
     private = ec2.SubnetSelection(subnet_type=ec2.SubnetType.PRIVATE_WITH_EGRESS)
     with pytest.raises(BadInput, match="public subnet"):
         ModelService(stack, "C", vpc=vpc, subnets=private)
+    with pytest.raises(BadInput, match="reserved"):
+        GravitonLlamaStack(cdk.App(), "infer-cli-staging")
     with pytest.raises(BadInput, match="These regions do"):
         GravitonLlamaStack(cdk.App(), NAME, env=cdk.Environment(region="xx-north-9"))
 

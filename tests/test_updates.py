@@ -1,6 +1,7 @@
 """What a second `cdk deploy` may change. A new logical id replaces its resource: never edit one."""
 
 import re
+from functools import cache
 
 import pytest
 
@@ -41,11 +42,12 @@ WAITING = re.compile("(Big)?(Signal|Ready)[0-9a-f]{8}")
 
 
 def resources(build):
-    app = cdk.App()
+    app = cdk.App(builtin_cloud_formation_validation=False)
     stack = build(app)
     return app.synth().get_stack_artifact(stack.artifact_id).template["Resources"]
 
 
+@cache
 def preset(name, options):
     return resources(lambda app: PRESETS[name](app, name, options=options))
 
@@ -82,7 +84,13 @@ def test_only_a_new_recipe_replaces_the_host_and_it_keeps_what_cannot_be_made_ag
     before = preset("GravitonLlamaStack", Options())
     limits = Options(ttl="8h", idle="1h", budget="30", allow=("192.0.2.1",))
     assert changed(limits) == {"Firewall", "GuardLimits", "GuardFunction", "Record"}
-    assert changed(Options(context=4096)) == {"Host", "Waiting", "Logs", "GuardFunction", "Record"}
+    assert changed(Options(context=4096)) == {
+        "Host",
+        "HostRole",
+        "Waiting",
+        "GuardFunction",
+        "Record",
+    }
 
 
 def test_properties_whose_change_replaces_a_resource():

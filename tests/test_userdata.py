@@ -1,18 +1,20 @@
-import ast
-import base64
+import contextlib
 import json
 import re
 import subprocess
 import sys
+import zipfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from infer_cli import Options, make_plan
-from infer_cli.userdata.archive import HostFile, agent_files, pack
-from infer_cli.userdata.files import host_files
-from infer_cli.userdata.render import References, user_data
+from infer_cli import BadInput, Options, make_plan
+from infer_cli.catalog.hosts import HOST_KINDS
+from infer_cli.catalog.models import models
+from infer_cli.userdata.assets import Asset, guard_asset, host_asset
+from infer_cli.userdata.files import HostFile, host_files
+from infer_cli.userdata.render import sample_user_data
 from infer_cli.userdata.units import unit_word
 from tests.options import ODD, RECIPES
 from tests.rig.command import ROOT
@@ -34,7 +36,7 @@ def text_of(recipe, name):
 
 def test_scripts_pass_shellcheck(plan):
     scripts = files_of(plan, ".sh")
-    scripts |= {"readable.sh": user_data(plan), "real.sh": user_data(plan, References())}
+    scripts["user-data.sh"] = sample_user_data(host_asset(plan))
     for name, text in scripts.items():
         Path(name).write_text(text)
     subprocess.run(["shellcheck", *scripts], check=True)
@@ -58,11 +60,22 @@ def test_that_check_can_fail():
     assert verdict({"a.service": text.replace("Restart=", "Restarts=")}) != 0
 
 
-def test_the_readable_script_spells_out_every_file_and_fits_ec2s_limit(plan):
-    readable = user_data(plan)
-    assert all(file.text in readable for file in host_files(plan))
-    assert len(readable.encode()) < 16384
-    assert user_data(plan, References()).isascii()
+def test_every_model_has_an_asset_on_every_host_that_it_fits():
+    plans = []
+    for host, kind in HOST_KINDS.items():
+        for engine in kind.stacks:
+            for model in models():
+                with contextlib.suppress(BadInput):
+                    plans.append(make_plan(Options(model=model, host=host, engine=engine)))
+    assert len({host_asset(plan).sha256 for plan in plans}) == len(plans) > 75
+
+
+def test_user_data_differs_between_plans_only_in_the_hash(plan):
+    asset, usual = host_asset(plan), host_asset(make_plan(Options()))
+    script = sample_user_data(asset)
+    assert script.replace(asset.sha256, usual.sha256) == sample_user_data(usual)
+    assert script.isascii()
+    assert len(script) < 8000  # half of EC2's limit, before the references are filled in
 
 
 def test_each_cpu_gets_its_own_build_and_each_slot_the_whole_context():
@@ -93,10 +106,10 @@ def test_reserved_memory_is_kept_from_the_engine():
     assert "--memory=113g" in text_of("cpu-ollama", "infer-engine.service")
 
 
-def test_the_door_waits_an_hour_and_never_sends_a_request_twice(plan):
-    door = files_of(plan, "nginx.conf")["nginx.conf"]
-    assert "proxy_read_timeout 3600s;" in door
-    assert "proxy_next_upstream off;" in door
+def test_the_proxy_waits_an_hour_and_never_sends_a_request_twice(plan):
+    proxy = files_of(plan, "nginx.conf")["nginx.conf"]
+    assert "proxy_read_timeout 3600s;" in proxy
+    assert "proxy_next_upstream off;" in proxy
 
 
 def test_an_override_stays_text_in_the_script():
@@ -123,35 +136,61 @@ def test_text_stays_text_in_a_unit(word, written):
     assert unit_word(word) == written
 
 
-@pytest.mark.parametrize("has_lzma", [True, False])
-def test_a_host_unpacks_what_a_python_with_or_without_lzma_has_packed(has_lzma, monkeypatch):
-    if not has_lzma:
-        monkeypatch.setitem(sys.modules, "lzma", None)
-    text = f"{ODD}\né {has_lzma}\n"
-    packed = pack([HostFile("a", 0o700, text), HostFile("b", 0o600, "")])
-    assert base64.a85decode(packed.text).startswith(b"\xfd7zXZ") is has_lzma
-    program = re.search(r"python3 -c '(.*?)' &&", user_data(make_plan(Options())), re.S)[1]
-    command = [sys.executable, "-c", re.sub("[0-9a-f]{64}", packed.sha256, program)]
-    subprocess.run(command, input=json.dumps({"Agent": packed.text}), text=True, check=True)
-    assert (Path("a").read_text(), Path("a").stat().st_mode & 0o777) == (text, 0o700)
-    assert Path("b").read_text() == ""
+def unpack(asset, entries=None):
+    """Run user-data's own unpacking program, and nothing else of it."""
+    Path("asset.zip").write_bytes(asset.zipped())
+    if entries:
+        with zipfile.ZipFile("asset.zip", "w") as archive:
+            for name, text in (asset.texts | entries).items():
+                archive.writestr(name, text)
+    script = sample_user_data(asset)
+    sha256, program = re.search(r"(?s)python3 - \S+ (\w+) <<'END'\n(.*?)\nEND", script).groups()
+    command = [sys.executable, "-", "asset.zip", sha256]
+    return subprocess.run(command, input=program, text=True, capture_output=True)
 
 
-def test_packing_changes_nothing_of_the_agent_but_prose_and_types():
-    def code(text):
-        tree = ast.parse(text, feature_version=(3, 9))
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
-                node.body = node.body[bool(ast.get_docstring(node)) :]
-            node.annotation = (
-                None if isinstance(node, ast.arg) else getattr(node, "annotation", None)
-            )
-            node.returns = None
-        return ast.dump(tree)
+TWO_FILES = [HostFile("etc/a", 0o700, f"{ODD}\r\né\n"), HostFile("etc/deep/b", 0o600, "")]
 
-    sources = {path.stem: path for path in (ROOT / "infer_cli/runtime/agent").glob("*.py")}
-    packed = agent_files(f"infer_cli.runtime.agent.{name}" for name in sources)
-    packed = [file for file in packed if "/agent/" in file.path]
-    assert len(packed) == len(sources)
-    for file in packed:
-        assert code(file.text) == code(sources[Path(file.path).stem].read_text())
+
+def test_a_host_installs_each_file_with_its_text_and_mode():
+    assert unpack(Asset(TWO_FILES), {"etc/unlisted": "x"}).returncode == 0
+    installed = sorted(path for path in Path("etc").rglob("*") if path.is_file())
+    assert [
+        (str(path), path.stat().st_mode & 0o777, path.read_bytes().decode()) for path in installed
+    ] == TWO_FILES
+
+
+@pytest.mark.parametrize("with_manifest", [False, True])
+def test_a_host_installs_nothing_from_an_asset_that_was_changed(with_manifest):
+    changed = Asset([TWO_FILES[0], TWO_FILES[1]._replace(text="other")]).texts
+    run = unpack(Asset(TWO_FILES), changed if with_manifest else {"etc/deep/b": "other"})
+    assert (run.returncode, Path("etc").exists()) == (1, False)
+    assert "does not match its hash" in run.stderr
+
+
+def test_the_hash_follows_paths_modes_and_texts_but_not_their_order():
+    first, second = TWO_FILES
+    assert Asset([second, first]).sha256 == Asset(TWO_FILES).sha256
+    others = [second, *(second._replace(**c) for c in ({"path": "c"}, {"mode": 1}, {"text": " "}))]
+    assert len({Asset([first, other]).sha256 for other in others}) == 4
+
+
+def test_the_agent_and_the_guard_are_the_packages_own_files():
+    on_host, in_lambda = host_asset(make_plan(Options())).texts, guard_asset().texts
+    for path in (ROOT / "infer_cli/runtime").rglob("*.py"):
+        name = path.relative_to(ROOT).as_posix()
+        assert on_host[f"opt/infer/{name}"] == path.read_text()
+        assert in_lambda.get(name) == (path.read_text() if name.count("/") == 2 else None)
+
+
+def test_the_agent_imports_on_python_39_with_nothing_but_its_asset(parts):
+    asset = host_asset(make_plan(Options()))
+    asset.write(Path("root"))
+    modules = [
+        path.removeprefix("/opt/infer/").removesuffix(".py").replace("/", ".")
+        for path in json.loads(asset.texts["manifest.json"])
+        if path.startswith("/opt/infer/infer_cli/") and not path.endswith("/guard.py")
+    ]
+    assert "infer_cli.runtime.ollama.adapter" in modules
+    command = [parts.python39 / "bin/python3", "-ES", "-c", f"import {', '.join(modules)}"]
+    subprocess.run(command, cwd="root/opt/infer", check=True)

@@ -1,21 +1,27 @@
-"""A plan, as the script that a host runs at its first boot."""
+"""The script that a host runs at its first boot."""
 
 import json
 from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
-from infer_cli.planning.plan import Plan
-from infer_cli.userdata import stages
-from infer_cli.userdata.archive import Archive, agent_files, pack
-from infer_cli.userdata.files import host_files, render_template
+from infer_cli.userdata.assets import MANIFEST, Asset
+from infer_cli.userdata.files import render_template
+
+
+class AssetLocation(NamedTuple):
+    """Where an asset is in S3. The defaults are placeholders, for a person to read."""
+
+    bucket: str = "STAGING_BUCKET"
+    key: str = "ASSET.zip"
+    owner: str | None = "ACCOUNT"
+    """The account that must own the bucket. None for a bucket that a user's own app chose."""
 
 
 @dataclass(frozen=True)
 class References:
-    """What only CloudFormation knows. The defaults stand in for a reader."""
+    """What only CloudFormation knows. The defaults are placeholders, for a person to read."""
 
     region: str = "REGION"
-    stack: str = "STACK_ID"
-    agent_resource: str = "RESOURCE_WITH_THE_ARCHIVE"
     signal_url: str = "WAIT_CONDITION"
     log_group: str = "LOG_GROUP"
     address: str = "ELASTIC_IP"
@@ -27,23 +33,17 @@ class References:
     queue: str | None = None
 
 
-def archive(plan: Plan) -> Archive:
-    modules = [
-        f"infer_cli.runtime.agent.{name}"
-        for name in ("lifecycle", *stages.stages(plan).agent_modules())
-    ]
-    modules += ["infer_cli.runtime.ollama.adapter"] * (plan.serving.engine == "ollama")
-    return pack([*agent_files(modules), *host_files(plan)])
-
-
-def user_data(plan: Plan, refs: References | None = None) -> str:
-    """Without `refs`, the script for a reader: it spells out the packed files too."""
-    known = asdict(refs or References())
-    for_agent = {k: v for k, v in known.items() if v and k not in ("stack", "agent_resource")}
+def user_data(asset: Asset, location: AssetLocation, refs: References) -> str:
     return render_template(
         "user-data.sh",
-        files=[] if refs else host_files(plan),
-        refs=known,
-        stack_json=json.dumps(for_agent, separators=(",", ":")),
-        sha256=archive(plan).sha256,
+        refs=refs,
+        stack_json=json.dumps({k: v for k, v in asdict(refs).items() if v}, indent=2),
+        location=location,
+        manifest=MANIFEST,
+        sha256=asset.sha256,
     )
+
+
+def sample_user_data(asset: Asset) -> str:
+    """The script with placeholders for what only CloudFormation knows."""
+    return user_data(asset, AssetLocation(), References())

@@ -1,6 +1,7 @@
-"""The bucket that holds detached jobs and cached weights. It belongs to no stack."""
+"""One of our buckets: by default the one for jobs and cached weights, which is in no stack."""
 
 from collections import Counter
+from collections.abc import Callable
 from contextlib import closing
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from infer_cli.aws.account import Account, AwsError, Json, Unreachable
 from infer_cli.naming import bucket_name
 
 USD_PER_GB_MONTH = 0.023
-_A_REQUEST = 1000
+_KEYS_PER_REQUEST = 1000
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 _TIDY = {
     "ID": "infer-cli",
@@ -28,21 +29,34 @@ def usd_per_month(size_bytes: int) -> float:
 class Bucket:
     """Its name can be guessed, so every call insists that this account owns it."""
 
-    def __init__(self, account: Account, owner: str | None = None) -> None:
-        self.account, self._owner = account, owner
+    def __init__(
+        self,
+        account: Account,
+        owner: str | None = None,
+        naming: Callable[[str, str], str] = bucket_name,
+    ) -> None:
+        self.account, self._owner, self._naming = account, owner, naming
 
     @cached_property
     def _place(self) -> dict[str, Any]:
         owner = self._owner or self.account.call("sts:GetCallerIdentity")["Account"]
-        return {"Bucket": bucket_name(owner, self.account.region), "ExpectedBucketOwner": owner}
+        return {"Bucket": self._naming(owner, self.account.region), "ExpectedBucketOwner": owner}
 
     @property
     def name(self) -> str:
         return str(self._place["Bucket"])
 
+    def url(self, key: str) -> str:
+        region = self.account.region
+        domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+        return f"https://s3.{region}.{domain}/{self.name}/{key}"
+
+    def exists(self) -> bool:
+        return bool(self.account.call("s3:HeadBucket", "404", **self._place))
+
     def ensure(self) -> None:
         """A new bucket is private and encrypted by default."""
-        if self.account.call("s3:HeadBucket", "404", **self._place):
+        if self.exists():
             return
         region = self.account.region
         where = (
@@ -100,9 +114,9 @@ class Bucket:
             raise
 
     def delete(self, keys: list[str]) -> None:
-        for first in range(0, len(keys), _A_REQUEST):
+        for first in range(0, len(keys), _KEYS_PER_REQUEST):
             some = {
-                "Objects": [{"Key": key} for key in keys[first : first + _A_REQUEST]],
+                "Objects": [{"Key": key} for key in keys[first : first + _KEYS_PER_REQUEST]],
                 "Quiet": True,
             }
             for error in self.account.call("s3:DeleteObjects", **self._place, Delete=some).get(

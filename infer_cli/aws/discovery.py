@@ -3,27 +3,21 @@
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
 
-from infer_cli.aws.account import Account, Json
+from infer_cli.aws.account import Account
 from infer_cli.aws.deployment import AwsDeployment
-from infer_cli.aws.remote import RemoteStack, describe_stack, log_groups, parameter
+from infer_cli.aws.remote import RemoteStack, describe_stack, log_groups, parameter, tagged_name
 from infer_cli.aws.state import last_words, log_lines
 from infer_cli.deployment.base import Status
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
-from infer_cli.naming import NAME_TAG, ROOT, AwsNames
-
-
-def _tagged_name(stack: Json) -> str | None:
-    """A stack is ours only under its own name: tags can be copied onto a user's stack."""
-    tags = {tag["Key"]: tag["Value"] for tag in stack.get("Tags", [])}
-    return stack["StackName"] if tags.get(NAME_TAG) == stack["StackName"] else None
+from infer_cli.naming import ROOT, AwsNames
 
 
 def find(account: Account, name: str) -> AwsDeployment | None:
     text = parameter(account, AwsNames(name).record)
     record = DeploymentRecord.from_json(text) if text else None
     stack = describe_stack(account, record.stack_id if record else name)
-    if stack is None or not (record or _tagged_name(stack)):
+    if stack is None or not (record or tagged_name(stack)):
         return None
     remote = RemoteStack(account, name, stack["StackId"], record)
     return AwsDeployment(remote, stack["CreationTime"].timestamp())
@@ -35,7 +29,7 @@ def find_all(account: Account) -> list[AwsDeployment]:
     )
     names = {path.split("/")[2] for path in stored if path.endswith("/record")}
     for stack in account.items("cloudformation:DescribeStacks", "Stacks"):
-        if name := _tagged_name(stack):
+        if name := tagged_name(stack):
             names.add(name)
     return [found for name in sorted(names) if (found := find(account, name))]
 

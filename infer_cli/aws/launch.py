@@ -1,6 +1,8 @@
-"""Create the stack that `cdk deploy` would."""
+"""Do what `cdk deploy` would: upload the template and assets, and create the stack."""
 
 import contextlib
+import hashlib
+import logging
 import time
 import uuid
 from typing import TYPE_CHECKING
@@ -8,16 +10,24 @@ from typing import TYPE_CHECKING
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.deployment import AwsDeployment
 from infer_cli.aws.remote import RemoteStack, describe_stack
+from infer_cli.aws.staging import ATTEMPTS, POLL_SECONDS, Staging, StagingError
+from infer_cli.aws.teardown import tear_down
 from infer_cli.deployment.base import Deployment
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, InferError
+from infer_cli.naming import STAGING_STACK
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
 
 if TYPE_CHECKING:
     from infer_cli.stacks.synth import Synthesised
 
+log = logging.getLogger(__name__)
+START_SECONDS = 60
+
 
 def check_name(account: Account, name: str, replacing: Deployment | None) -> None:
+    if name == STAGING_STACK and not replacing:
+        raise BadInput(f"The name {name} is reserved.", "Choose another --name.")
     if isinstance(replacing, AwsDeployment) and not replacing.remote.owns_stack:
         raise BadInput(
             f"{name} is stopped, and is part of your own stack.", "Choose another --name."
@@ -29,24 +39,81 @@ def check_name(account: Account, name: str, replacing: Deployment | None) -> Non
 
 
 def may_have_been_created(error: BaseException) -> bool:
-    """Only a refusal by AWS is certain."""
-    return not isinstance(error, AwsError)
+    """Whether the deployment's stack may exist although `create` raised this error."""
+    return not isinstance(error, AwsError | StagingError)
 
 
 def _prepare_auto_scaling(account: Account) -> None:
-    """An account's first group makes this role itself, and can then fail to use it so soon."""
+    """Create Auto Scaling's role early. A first group that creates it can fail to use it."""
     with contextlib.suppress(AwsError):  # it exists, or the stack will say what is wrong
         account.call("iam:CreateServiceLinkedRole", AWSServiceName="autoscaling.amazonaws.com")
 
 
+def _upload(staging: Staging, stack: "Synthesised") -> str:
+    """Use the keys that the cdk command would. Return the template's URL."""
+    for key, asset in stack.assets.items():
+        staging.bucket.put(key, asset.zipped())
+    template = stack.template.encode()
+    key = f"{hashlib.sha256(template).hexdigest()}.json"
+    staging.bucket.put(key, template)
+    return staging.bucket.url(key)
+
+
+def _wait_for_import(remote: RemoteStack) -> None:
+    """Wait until the new stack has imported the bucket's name, or has failed to."""
+    deadline = time.monotonic() + START_SECONDS
+    while time.monotonic() < deadline and remote.stack()["StackStatus"] == "CREATE_IN_PROGRESS":
+        # CloudFormation resolves imports before it starts on the first resource.
+        if any(event["LogicalResourceId"] != remote.names.name for event in remote.stack_events()):
+            return
+        time.sleep(POLL_SECONDS)
+
+
+def _attempt(
+    staging: Staging, plan: Plan, stack: "Synthesised", reporter: Reporter
+) -> AwsDeployment | None:
+    """Return None, with nothing left behind, if a `down` removed the staging stack meanwhile."""
+    account = staging.account
+    staging_id = staging.ensure(stack.staging_template, plan.aws.account.tags)
+    try:
+        reply = account.call(
+            "cloudformation:CreateStack",
+            StackName=plan.name,
+            TemplateURL=_upload(staging, stack),
+            Capabilities=["CAPABILITY_IAM"],
+            Tags=[{"Key": key, "Value": value} for key, value in stack.tags.items()],
+            ClientRequestToken=f"infer-cli-{uuid.uuid4()}",  # makes a retried call harmless
+        )
+    except AwsError:
+        if staging.is_intact(staging_id):
+            raise
+        return None
+    remote = RemoteStack(account, plan.name, reply["StackId"])
+    deployment = AwsDeployment(remote, time.time(), plan)
+    try:
+        _wait_for_import(remote)
+        if staging.is_intact(staging_id):
+            return deployment
+    except InferError as error:  # the stack exists and may bill, so the caller must get it
+        log.debug("Could not confirm that the staging stack is intact: %s", error.message)
+        return deployment
+    try:
+        tear_down(remote, reporter)
+    except InferError as error:  # as a kind of error after which the stack may exist
+        raise InferError(error.message, error.fix) from None
+    return None
+
+
 def create(account: Account, plan: Plan, stack: "Synthesised", reporter: Reporter) -> AwsDeployment:
     _prepare_auto_scaling(account)
-    reply = account.call(
-        "cloudformation:CreateStack",
-        StackName=plan.name,
-        TemplateBody=stack.template,
-        Capabilities=["CAPABILITY_IAM"],
-        Tags=[{"Key": key, "Value": value} for key, value in stack.tags.items()],
-        ClientRequestToken=f"infer-cli-{uuid.uuid4()}",  # makes a retried call harmless
-    )
-    return AwsDeployment(RemoteStack(account, plan.name, reply["StackId"]), time.time(), plan)
+    staging = Staging(account)
+    try:
+        for _ in range(ATTEMPTS):
+            if deployment := _attempt(staging, plan, stack, reporter):
+                return deployment
+            reporter.note("Another command has just removed the staging stack. Trying again.")
+        raise StagingError("Another command keeps removing the staging stack.", "Try again later.")
+    except BaseException:
+        with contextlib.suppress(InferError):  # `down` tries again
+            staging.remove_if_unused()
+        raise

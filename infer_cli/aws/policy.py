@@ -1,12 +1,12 @@
-"""The least rights with which every command works. CloudFormation acts with the caller's own."""
+"""The IAM rights that the commands need. CloudFormation acts with its caller's rights."""
 
 from typing import Any, NamedTuple
 
-from infer_cli.naming import NAME_TAG, ROOT
+from infer_cli.naming import NAME_TAG, ROOT, STAGING_STACK
 
 
 class Rights(NamedTuple):
-    """All its actions take the first resource's kind: the simulator denies any other."""
+    """One statement. Vital actions must take its first resource's kind, or the simulator denies."""
 
     name: str
     actions: str
@@ -14,10 +14,12 @@ class Rights(NamedTuple):
     vital: bool = True
     """Whether a deployment fails without them, or could not be removed."""
     when: dict[str, Any] | None = None
+    purpose: str = "deploy"
+    """The policy in `documents` that it belongs to."""
 
     @property
     def named(self) -> list[str]:
-        """The simulator refuses a wildcard among other actions."""
+        """The actions without a wildcard. The simulator refuses one among other actions."""
         return [action for action in self.actions.split() if "*" not in action]
 
 
@@ -26,6 +28,7 @@ def _arns(service: str, *resources: str) -> tuple[str, ...]:
     return tuple(f"arn:aws:{service}:{region}:*:{resource}" for resource in resources)
 
 
+_STAGING = f"arn:aws:s3:::{STAGING_STACK}-*"
 _BALANCER = """AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeleteListener
 DeleteLoadBalancer DeleteTargetGroup ModifyLoadBalancerAttributes ModifyTargetGroupAttributes"""
 RIGHTS = (
@@ -139,12 +142,14 @@ RIGHTS = (
     Rights(
         "Balancer",
         " ".join(f"elasticloadbalancing:{action}" for action in _BALANCER.split()),
+        purpose="fleets",
     ),
     Rights(
         "Queues",
         """sqs:CreateQueue sqs:DeleteQueue sqs:GetQueueAttributes sqs:GetQueueUrl
         sqs:ListQueueTags sqs:TagQueue""",
         _arns("sqs", "job-*"),
+        purpose="fleets",
     ),
     Rights(
         "Bucket",
@@ -152,7 +157,17 @@ RIGHTS = (
         s3:PutObject""",
         ("arn:aws:s3:::infer-cli-*",),
         vital=False,
+        purpose="fleets",
     ),
+    Rights("StagingBucket", "s3:CreateBucket s3:ListBucket", (_STAGING,)),
+    Rights("StagingObjects", "s3:GetObject s3:PutObject", (f"{_STAGING}/*",)),
+    Rights(
+        "StagingUpkeep",
+        "s3:DeleteBucket s3:DeleteObject s3:Get* s3:List* s3:PutBucketTagging s3:TagResource",
+        (_STAGING,),
+        vital=False,
+    ),
+    Rights("StagingUsers", "cloudformation:ListImports", vital=False),
     Rights(
         "Leftovers",
         "ec2:DeleteNetworkInterface ec2:DeleteVolume ec2:TerminateInstances",
@@ -164,17 +179,43 @@ RIGHTS = (
         """ec2-instance-connect:SendSSHPublicKey ssm:StartSession ssm:TerminateSession
         ssmmessages:OpenDataChannel""",
         vital=False,
+        purpose="connect",
     ),
+)
+_CDK = Rights(
+    "CdkCommand",
+    """cloudformation:CreateChangeSet cloudformation:DeleteChangeSet
+    cloudformation:DescribeChangeSet cloudformation:ExecuteChangeSet cloudformation:GetTemplate
+    cloudtrail:LookupEvents""",
+    purpose="cdk",
 )
 
 
+def _statement(rights: Rights) -> dict[str, Any]:
+    allowed = {"Effect": "Allow", "Action": rights.actions.split(), "Resource": [*rights.resources]}
+    return allowed | ({"Condition": rights.when} if rights.when else {})
+
+
+def documents() -> dict[str, dict[str, Any]]:
+    """One policy for each purpose. Everyone needs "deploy", and the others add to it."""
+    found: dict[str, dict[str, Any]] = {}
+    for rights in (*RIGHTS, _CDK):
+        policy = found.setdefault(rights.purpose, {"Version": "2012-10-17", "Statement": []})
+        policy["Statement"].append({"Sid": rights.name, **_statement(rights)})
+    return found
+
+
 def document() -> dict[str, Any]:
-    statements = [
-        {"Sid": r.name, "Effect": "Allow", "Action": r.actions.split(), "Resource": [*r.resources]}
-        | ({"Condition": r.when} if r.when else {})
-        for r in RIGHTS
-    ]
-    return {"Version": "2012-10-17", "Statement": statements}
+    """One policy for every infer-cli command.
+
+    Statements for the same resources are merged, since IAM takes only 6,144 characters.
+    """
+    merged: dict[str, dict[str, Any]] = {}
+    for rights in RIGHTS:
+        scope = str((rights.resources, rights.when))
+        statement = merged.setdefault(scope, _statement(rights) | {"Action": []})
+        statement["Action"] = sorted({*statement["Action"], *rights.actions.split()})
+    return {"Version": "2012-10-17", "Statement": list(merged.values())}
 
 
 def example(rights: Rights, partition: str, region: str, account: str, name: str) -> str:

@@ -7,7 +7,7 @@ from infer_cli.aws.account import Account, Json
 from infer_cli.aws.state import BootEvent, Instance, Snapshot, boot_event, instance_of
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
-from infer_cli.naming import AwsNames
+from infer_cli.naming import NAME_TAG, AwsNames
 from infer_cli.runtime.limits import GuardState, LimitChanges, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 
@@ -15,6 +15,12 @@ from infer_cli.runtime.parameters import stored_object
 def describe_stack(account: Account, name_or_id: str) -> Json | None:
     reply = account.call("cloudformation:DescribeStacks", "does not exist", StackName=name_or_id)
     return reply["Stacks"][0] if reply else None
+
+
+def tagged_name(stack: Json) -> str | None:
+    """The name of a deployment's own stack. The tag must match it, since tags can be copied."""
+    tags = {tag["Key"]: tag["Value"] for tag in stack.get("Tags", [])}
+    return stack["StackName"] if tags.get(NAME_TAG) == stack["StackName"] else None
 
 
 def parameter(account: Account, name: str) -> str | None:

@@ -12,6 +12,7 @@ from infer_cli.aws.leftovers import LeftoverSearch, in_stack
 from infer_cli.aws.polling import patiently
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.resources import Resource
+from infer_cli.aws.staging import Staging
 from infer_cli.aws.state import stack_failure
 from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError
@@ -90,8 +91,15 @@ def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
         raise SomethingLeft(remote.names.name, [*left, stack])
 
 
-def sweep(account: Account, name: str, just_deleted: bool = False) -> list[Resource]:
-    """Remove what has outlived a stack and give it, or raise with what still stays."""
+def release_staging(account: Account) -> list[LeftoverResource]:
+    """Remove the staging stack and its bucket if nothing uses them. Otherwise return them."""
+    return Staging(account).remove_if_unused()
+
+
+def _remove_leftovers(
+    account: Account, name: str, just_deleted: bool
+) -> tuple[list[Resource], list[LeftoverResource]]:
+    """Return what had outlived the stack, and what is still there."""
     search = LeftoverSearch(account, name, just_deleted)
     found = first = patiently(search.run, POLL_SECONDS)
     refused: dict[Resource, str] = {}
@@ -107,9 +115,25 @@ def sweep(account: Account, name: str, just_deleted: bool = False) -> list[Resou
         LeftoverResource(kind, "(not checked)", 0, "", why)
         for kind, why in search.unchecked.items()
     ]
+    return first, left
+
+
+def sweep(
+    account: Account, name: str, just_deleted: bool = False, reporter: Reporter | None = None
+) -> list[Resource]:
+    """Remove and return what has outlived a stack, or raise with what could not be removed.
+
+    The staging stack goes too if nothing uses it. It is shared, so it is not in the result.
+    """
+    found, left = _remove_leftovers(account, name, just_deleted)
+    try:
+        if (kept := release_staging(account)) and reporter:
+            reporter.note(f"The stack {kept[0].id} and its bucket stay. {kept[0].reason}")
+    except SomethingLeft as error:
+        left += error.left
     if left:
         raise SomethingLeft(name, left)
-    return first
+    return found
 
 
 def kept_by_user(remote: RemoteStack) -> list[LeftoverResource]:
@@ -162,7 +186,7 @@ def tear_down(remote: RemoteStack, reporter: Reporter) -> list[LeftoverResource]
         _delete_stack(remote, reporter)
     _wait_until(lambda: not remote.instances(), "The host did not terminate")
     if remote.owns_stack:
-        sweep(remote.account, name, just_deleted=True)
+        sweep(remote.account, name, just_deleted=True, reporter=reporter)
         kept = kept_in_bucket(remote)
         reporter.note(f"{name} is gone.{'' if kept else ' Nothing of it is billing.'}")
         return kept

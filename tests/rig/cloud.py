@@ -1,14 +1,18 @@
 """One endpoint for all of AWS: moto, our CloudFormation, and a check of each caller's rights."""
 
 import functools
+import io
 import json
 import os
 import re
 import subprocess
 import sys
+import sysconfig
+import tempfile
 import threading
 import time
 import uuid
+import zipfile
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, urlsplit
 
@@ -19,12 +23,13 @@ from moto.autoscaling.models import autoscaling_backends
 from moto.ec2.models import ec2_backends
 from moto.iam.models import iam_backends
 from moto.moto_api._internal.models import moto_api_backend
+from moto.s3.models import s3_backends
 from moto.secretsmanager.models import secretsmanager_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 
 from tests.rig import rights
 from tests.rig.account import Account
-from tests.rig.cloudformation import CloudFormation, Refusal, xml
+from tests.rig.cloudformation import STAGING, CloudFormation, Refusal, xml
 from tests.rig.fleets import Fleets
 from tests.rig.serving import Server
 from tests.rig.stack import ACCOUNT, REGION
@@ -38,6 +43,14 @@ _LAMBDA_ACTIONS = {  # by method, and whether it is about the function's policy
     ("DELETE", False): "DeleteFunction",
     ("POST", True): "AddPermission",
     ("DELETE", True): "RemovePermission",
+}
+_BUCKET_ACTIONS = {  # by method and query
+    ("PUT", ""): "CreateBucket",
+    ("DELETE", ""): "DeleteBucket",
+    ("PUT", "lifecycle"): "PutLifecycleConfiguration",
+    ("PUT", "tagging"): "PutBucketTagging",
+    ("GET", "location"): "GetBucketLocation",
+    ("GET", "encryption"): "GetEncryptionConfiguration",
 }
 _moto = DomainDispatcherApplication(create_backend_app)
 _session, _making_client = boto3.Session(), threading.Lock()
@@ -72,9 +85,17 @@ class Cloud(Server):
         """Actions that CloudFormation and the deployment's roles are refused."""
         self.account, self.on_call, self.wanted = Account(), lambda action: None, 1
         self.launch_failure = self.hosts = self.address_lookup = None
+        self.before_imports = lambda stack: None
+        """Called when a stack has been accepted, and has not yet resolved its imports."""
         self.client = functools.cache(self.client)
         super().__init__()
         self.aws = self.caller()
+
+    def __exit__(self, *details):
+        for stack in self.formation.staging:
+            if stack.worker:
+                stack.worker.join()
+        super().__exit__(*details)
 
     def caller(self):
         return Caller(self)
@@ -108,6 +129,16 @@ class Cloud(Server):
 
     def allows(self, key, action):
         return not rights.refused(self.granted(key) or (), [rights.Need(action)])
+
+    def read_as_user(self, bucket, key):
+        need = rights.Need("s3:GetObject", f"arn:aws:s3:::{bucket}/{key}")
+        if rights.refused(self.granted(USER), [need]):
+            self.denied.append(need)
+            raise Refusal("ValidationError", "S3 error: Access Denied")
+        held = s3_backends[ACCOUNT]["aws"].buckets.get(bucket)
+        if not (found := held and held.keys.get(key)):
+            raise Refusal("ValidationError", "S3 error: The specified key does not exist.")
+        return found.value
 
     def answer(self, request):
         body = request.body()
@@ -243,16 +274,13 @@ class Cloud(Server):
             for target in self.aws.events.list_targets_by_rule(Rule=rule["Name"])["Targets"]:
                 function = self.functions[target["Arn"]]
                 event = {"time": f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}"}
-                entry = function["Handler"].removeprefix("index.")
                 environment = {
                     **os.environ,
                     "AWS_DEFAULT_REGION": REGION,
                     **function["Environment"]["Variables"],
                     "AWS_ACCESS_KEY_ID": self.key_for(function["Role"]),
                 }
-                program = f"{function['Code']['ZipFile']}\n{entry}({event!r}, None)"
-                command = [sys.executable, "-c", program]
-                run = subprocess.run(command, env=environment, capture_output=True, text=True)
+                run = _invoke(function, event, environment)
                 assert not (check and run.returncode), run.stderr
                 self.log(function["LoggingConfig"]["LogGroup"], run.stdout.splitlines())
 
@@ -278,7 +306,7 @@ class Cloud(Server):
         ]
 
     def make_vpc(self):
-        """A company's VPC, with a public and a private subnet."""
+        """A user's own VPC, with a public and a private subnet."""
         ec2 = self.aws.ec2
         vpc = ec2.create_vpc(CidrBlock="10.0.0.0/16")["Vpc"]["VpcId"]
         subnets = [
@@ -304,7 +332,8 @@ class Cloud(Server):
         aws = self.aws
         return [
             *self.billing(),
-            *(stack.name for stack in self.formation.live()),
+            *(stack.name for stack in self.formation.all_live()),
+            *(b["Name"] for b in aws.s3.list_buckets()["Buckets"] if STAGING in b["Name"]),
             *(vpc["VpcId"] for vpc in aws.ec2.describe_vpcs()["Vpcs"] if not vpc["IsDefault"]),
             *(
                 role["RoleName"]
@@ -340,6 +369,24 @@ class Cloud(Server):
         ]
 
 
+def _invoke(function, event, environment):
+    """Run a function's own zip, in a Python that has boto3 and cannot see the checkout."""
+    module, _, entry = function["Handler"].rpartition(".")
+    program = f"import {module}; {module}.{entry}({event!r}, None)"
+    archive = zipfile.ZipFile(io.BytesIO(function["Code"]["ZipFile"]))
+    # Lambda runs as another user than the files' owner.
+    assert all(file.external_attr >> 16 & 0o004 for file in archive.infolist())
+    with archive, tempfile.TemporaryDirectory() as folder:
+        archive.extractall(folder)
+        return subprocess.run(
+            [sys.executable, "-S", "-c", program],
+            env=environment | {"PYTHONPATH": sysconfig.get_path("purelib")},
+            cwd=folder,
+            capture_output=True,
+            text=True,
+        )
+
+
 def _asked(request, service, body):
     if service != "s3":
         return json.loads(body or "{}")
@@ -349,9 +396,8 @@ def _asked(request, service, body):
 
 def _s3_action(request):
     if "/" not in urlsplit(request.path).path.strip("/") and "?delete" not in request.path:
-        if request.command != "PUT":
-            return "ListBucket"
-        return "PutLifecycleConfiguration" if "?lifecycle" in request.path else "CreateBucket"
+        about = urlsplit(request.path).query.rstrip("=")
+        return _BUCKET_ACTIONS.get((request.command, about), "ListBucket")
     if request.command == "DELETE" and "uploadId" in request.path:
         return "AbortMultipartUpload"
     if request.command == "DELETE" or "?delete" in request.path:

@@ -1,14 +1,14 @@
 """CloudFormation's API. moto's own has no rollback, wait conditions or resource events."""
 
 import json
+import re
 from datetime import datetime
 from xml.sax.saxutils import escape
 
-import yaml
+from tests.rig.stack import Stack, parsed
 
-from tests.rig.stack import Stack
-
-TEMPLATE_LIMIT = 51200
+BODY_LIMIT, URL_LIMIT = 51200, 10**6
+STAGING = "infer-cli-staging"
 
 
 class Refusal(Exception):
@@ -29,25 +29,51 @@ class CloudFormation:
     """Each public method is the action with that name. Updates are not emulated."""
 
     def __init__(self, cloud):
-        self.cloud, self.stacks = cloud, []
+        self.cloud, self.stacks, self.staging = cloud, [], []
+        """Staging stacks are listed apart, since few tests are about them."""
 
     def live(self):
         return [stack for stack in self.stacks if stack.status != "DELETE_COMPLETE"]
 
+    def all_live(self):
+        return [*self.live(), *(s for s in self.staging if s.status != "DELETE_COMPLETE")]
+
+    def exports(self):
+        return {name: value for s in self.all_live() for name, value in s.exports.items()}
+
+    def importers(self, export):
+        return [stack.name for stack in self.all_live() if export in stack.imports]
+
     def _find(self, request):
         name = request.get("StackName") or request["ChangeSetName"].removesuffix("/changes")
-        for stack in self.stacks:
-            if name == stack.id or (name == stack.name and stack in self.live()):
+        for stack in (*self.stacks, *self.staging):
+            if name == stack.id or (name == stack.name and stack.status != "DELETE_COMPLETE"):
                 return stack
         raise Refusal("ValidationError", f"Stack with id {name} does not exist")
 
+    def _template(self, request):
+        """One in S3 is read with the caller's rights."""
+        if ("TemplateBody" in request) == ("TemplateURL" in request):
+            raise Refusal("ValidationError", "Specify exactly one of TemplateBody or TemplateUrl")
+        if "TemplateBody" in request:
+            if len(request["TemplateBody"].encode()) > BODY_LIMIT:
+                raise Refusal("ValidationError", "templateBody must have length at most 51200")
+            return request["TemplateBody"]
+        # The cdk command builds the address from AWS_ENDPOINT_URL.
+        hosts = rf"https://s3\.[\w-]+\.amazonaws\.com|{re.escape(self.cloud.url)}"
+        if not (place := re.fullmatch(rf"(?:{hosts})/([^/]+)/(.+)", request["TemplateURL"])):
+            raise Refusal("ValidationError", "TemplateURL must be a supported URL.")
+        body = self.cloud.read_as_user(*place.groups())
+        if len(body) > URL_LIMIT:
+            raise Refusal("ValidationError", "Template may not exceed 1000000 bytes in size.")
+        return body.decode()
+
     def _new(self, request):
-        name, body = request["StackName"], request["TemplateBody"]
-        if any(stack.name == name for stack in self.live()):
+        name, body = request["StackName"], self._template(request)
+        if any(stack.name == name for stack in self.all_live()):
             raise Refusal("AlreadyExistsException", f"Stack [{name}] already exists")
-        if len(body.encode()) > TEMPLATE_LIMIT:
-            raise Refusal("ValidationError", "templateBody must have length at most 51200")
-        if not {"CAPABILITY_IAM", "CAPABILITY_NAMED_IAM"} & set(request.values()):
+        allowed = {"CAPABILITY_IAM", "CAPABILITY_NAMED_IAM"} & set(request.values())
+        if "AWS::IAM::" in body and not allowed:
             raise Refusal("InsufficientCapabilitiesException", "Requires CAPABILITY_IAM")
         if "RoleARN" in request:
             raise Refusal("ValidationError", "This account is not bootstrapped")
@@ -56,9 +82,10 @@ class CloudFormation:
             for key, value in request.items()
             if key.startswith("Tags.") and key.endswith(".Key")
         ]
-        self.stacks.append(Stack(self.cloud, name, body, tags))
-        self.cloud.for_the_user(self.stacks[-1].aws)
-        return self.stacks[-1]
+        stack = Stack(self.cloud, name, body, tags)
+        (self.staging if name == STAGING else self.stacks).append(stack)
+        self.cloud.for_the_user(stack.aws)
+        return stack
 
     def CreateStack(self, request):
         stack = self._new(request)
@@ -70,7 +97,7 @@ class CloudFormation:
 
     def CreateChangeSet(self, request):
         stack = self._new(request) if request["ChangeSetType"] == "CREATE" else self._find(request)
-        if yaml.safe_load(request["TemplateBody"]) != stack.template:
+        if parsed(self._template(request)) != stack.template:
             raise Refusal("InvalidAction", "Updates are not emulated")
         return {"Id": f"{stack.id}/changes", "StackId": stack.id}
 
@@ -116,11 +143,12 @@ class CloudFormation:
                     "StackId": stack.id,
                     "StackName": stack.name,
                     "StackStatus": stack.status,
+                    "Description": stack.template.get("Description"),
                     "CreationTime": stack.created,
                     "Tags": stack.tags,
                     "Outputs": stack.outputs,
                 }
-                for stack in ([self._find(request)] if "StackName" in request else self.live())
+                for stack in ([self._find(request)] if "StackName" in request else self.all_live())
             ]
         }
 
@@ -128,8 +156,15 @@ class CloudFormation:
         return {"StackEvents": self._find(request).events[::-1]}
 
     def DescribeStackResource(self, request):
+        """The release's hosts read their agent from a resource's metadata."""
         resource = self._find(request).template["Resources"][request["LogicalResourceId"]]
         return {"StackResourceDetail": {"Metadata": json.dumps(resource.get("Metadata", {}))}}
+
+    def ListImports(self, request):
+        name = request["ExportName"]
+        if not (importers := self.importers(name)):
+            raise Refusal("ValidationError", f"Export '{name}' is not imported by any stack.")
+        return {"Imports": importers}
 
     def GetTemplate(self, request):
         return {"TemplateBody": self._find(request).body}

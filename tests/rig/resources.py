@@ -12,6 +12,9 @@ import time
 import uuid
 import zipfile
 
+from moto.core import DEFAULT_ACCOUNT_ID
+from moto.s3.models import s3_backends
+
 MAKERS = {}
 _PLAIN_IMAGE = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default-x86_64"
 
@@ -247,12 +250,37 @@ def profile(aws, name, props):
     return name, made, delete
 
 
+@maker("S3::Bucket")
+def bucket(aws, name, props):
+    ref = props["BucketName"]
+    # In us-east-1, S3 itself would let an owner create the same bucket twice.
+    if ref in s3_backends[DEFAULT_ACCOUNT_ID]["aws"].buckets:
+        raise RuntimeError(f"{ref} already exists")
+    aws.s3.create_bucket(Bucket=ref, BucketNamespace=props.get("BucketNamespace", "global"))
+    if tags := [tag for tag in aws.tags if not tag["Key"].startswith("aws:")]:
+        aws.s3.put_bucket_tagging(Bucket=ref, Tagging={"TagSet": tags})
+    return ref, {}, lambda: aws.s3.delete_bucket(Bucket=ref)
+
+
+def _zipped_code(aws, code):
+    """Lambda copies code from S3 once, with its caller's rights. The release's code is inline."""
+    if "ZipFile" not in code:
+        return aws.s3.get_object(Bucket=code["S3Bucket"], Key=code["S3Key"])["Body"].read()
+    held = io.BytesIO()
+    with zipfile.ZipFile(held, "w") as archive:
+        entry = zipfile.ZipInfo("index.py")
+        entry.external_attr = 0o644 << 16
+        archive.writestr(entry, code["ZipFile"])
+    return held.getvalue()
+
+
 @maker("Lambda::Function")
 def function(aws, name, props):
-    ref, code = props["FunctionName"], io.BytesIO()
-    with zipfile.ZipFile(code, "w") as archive:
-        archive.writestr("index.py", props["Code"]["ZipFile"])
-    made = getattr(aws, "lambda").create_function(**{**props, "Code": {"ZipFile": code.getvalue()}})
+    ref, props = (
+        props["FunctionName"],
+        props | {"Code": {"ZipFile": _zipped_code(aws, props["Code"])}},
+    )
+    made = getattr(aws, "lambda").create_function(**props)
     aws.cloud.functions[made["FunctionArn"]] = props
     return (
         ref,

@@ -37,19 +37,19 @@ _OPERATORS = {
     "ForAllValues:StringEquals": lambda given, wanted: set(given or ()) <= set(wanted),
     "Null": lambda given, wanted: str(given is None).lower() in wanted,
 }
-# What the manual says to add to docs/policy.json: one's own buckets, and the cdk command's calls.
-_ADDED = [
-    {"Action": "s3:*", "NotResource": "arn:aws:s3:::infer-cli-*"},
-    {"Action": ["cloudformation:*ChangeSet", "cloudformation:GetTemplate"], "Resource": "*"},
-    {"Action": "cloudtrail:LookupEvents", "Resource": "*"},
+# The manual says to add rights to one's own buckets.
+_OWN_BUCKETS = {"Action": "s3:*", "NotResource": "arn:aws:s3:::infer-cli-*"}
+USERS_STATEMENTS = [
+    *policy.document()["Statement"],
+    *policy.documents()["cdk"]["Statement"],
+    _OWN_BUCKETS,
 ]
-USERS_STATEMENTS = [*policy.document()["Statement"], *_ADDED]
 
 
 class Need(NamedTuple):
     action: str
     resource: str | None = "*"
-    """None for a thing that does not exist, which the service then says."""
+    """None for a resource that does not exist, which the service then says."""
     context: dict = {}  # noqa: RUF012 - never changed
 
 

@@ -15,6 +15,10 @@ from tests.rig.resources import MAKERS
 ACCOUNT, REGION = "123456789012", "us-east-1"
 
 
+def parsed(body):
+    return json.loads(body) if body.lstrip().startswith("{") else yaml.safe_load(body)
+
+
 def dependencies(template):
     graph = {}
     for name, resource in template["Resources"].items():
@@ -27,12 +31,13 @@ def dependencies(template):
 class Stack:
     def __init__(self, cloud, name, body, tags):
         self.name, self.body, self.tags = name, body, tags
-        self.template = yaml.safe_load(body)
+        self.template = parsed(body)
         self.aws = cloud.caller()
         self.aws.tags = [*tags, {"Key": "aws:cloudformation:stack-name", "Value": name}]
         self.id = self.aws.arn("cloudformation", f"stack/{name}/{uuid.uuid4()}")
         self.created, self.status = datetime.now(UTC), "REVIEW_IN_PROGRESS"
         self.events, self.outputs, self.made = [], [], {}
+        self.exports, self.imports = {}, {}
         self.values = {
             "AWS::Region": REGION,
             "AWS::AccountId": ACCOUNT,
@@ -55,6 +60,8 @@ class Stack:
             case {"Fn::Sub": text}:
                 filled = re.sub(r"\$\{(?!!)(.*?)\}", lambda found: self.values[found[1]], text)
                 return filled.replace("${!", "${")
+            case {"Fn::ImportValue": name}:
+                return self.imports[name]
             case {"Fn::Join": [glue, parts]}:
                 return glue.join(parts)
             case {"Fn::Split": [glue, text]}:
@@ -94,7 +101,21 @@ class Stack:
     def create(self):
         self.in_background("CREATE_IN_PROGRESS", self.create_all)
 
+    def take_imports(self):
+        """Return a name that no stack exports, if there is one."""
+        self.aws.cloud.before_imports(self)
+        names = set(re.findall(r'"Fn::ImportValue": "(.*?)"', json.dumps(self.template)))
+        with self.aws.cloud.lock:
+            exports = self.aws.cloud.formation.exports()
+            missing = min(names - exports.keys(), default=None)
+            self.imports = {} if missing else {name: exports[name] for name in names}
+        return missing
+
     def create_all(self):
+        if missing := self.take_imports():
+            self.event("ROLLBACK_IN_PROGRESS", reason=f"No export named {missing} found")
+            self.event("ROLLBACK_COMPLETE")
+            return
         for name in TopologicalSorter(dependencies(self.template)).static_order():
             resource = self.template["Resources"][name]
             self.event("CREATE_IN_PROGRESS", name)
@@ -123,11 +144,22 @@ class Stack:
             for key, output in self.template.get("Outputs", {}).items()
         ]
         if not self.aws.cancelled:
+            self.exports = {
+                output["Export"]["Name"]: self.resolve(output["Value"])
+                for output in self.template.get("Outputs", {}).values()
+                if "Export" in output
+            }
             self.event("CREATE_COMPLETE")
 
     def delete(self, role=None, force=False):
+        for name in self.exports:
+            # The call succeeds, and the stack goes back to the state that it was in.
+            if users := self.aws.cloud.formation.importers(name):
+                reason = f"Export {name} cannot be deleted as it is in use by {users[0]}"
+                self.event(self.status, reason=reason)
+                return
         if self.status not in ("DELETE_IN_PROGRESS", "DELETE_COMPLETE"):
-            self.aws.cancelled = True
+            self.aws.cancelled, self.exports = True, {}
 
             def work():
                 self.aws.role = role or self.aws.role  # once tied to a stack, a role stays
@@ -148,9 +180,7 @@ class Stack:
                     self.made[name]()
                     ending = "DELETE_COMPLETE"
             except Exception as error:
-                if not force and not re.search(
-                    "NotFound|NoSuchEntity|not found|index out", str(error)
-                ):
+                if not force and not re.search("NotFound|NoSuch|not found|index out", str(error)):
                     self.event("DELETE_FAILED", name, str(error))
                     held |= graph[name]
                     continue

@@ -16,7 +16,6 @@ def main() -> None:
     try:
         if action == "stage":
             sys.exit(run_stage(Host(), arguments[0], arguments[1:]))
-        # A host has only the modules that its plan needs.
         module, step = action.split(".")
         getattr(importlib.import_module(f".{module}", __package__), step)(Host())
     except (StepError, OSError, subprocess.SubprocessError) as error:

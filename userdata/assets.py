@@ -1,0 +1,95 @@
+"""The code and settings that run in AWS, as folders of ordinary files.
+
+They reach AWS through S3. That also keeps users' text out of the template, where CloudFormation
+would read `{{resolve:...}}` in it as a reference.
+"""
+
+import hashlib
+import io
+import json
+import stat
+import zipfile
+from collections.abc import Iterable, Iterator
+from importlib.resources import files
+from pathlib import Path
+
+from infer_cli.planning.plan import Plan
+from infer_cli.userdata.files import HostFile, host_files
+
+MANIFEST = "manifest.json"
+GUARD_HANDLER = "infer_cli.runtime.guard.handler"
+_READABLE = 0o644
+_AGENT_FOLDER = "/opt/infer"
+_AGENT_SOURCES = ("errors.py", "http/probe.py", "hub", "runtime")
+_AGENT_ENTRY = "from infer_cli.runtime.agent.main import main\n\nmain()\n"
+# In place of an __init__.py that may import modules which are not shipped.
+_PARTIAL_PACKAGE = '"""The part of this package that runs in AWS."""\n'
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+class Asset:
+    """Some files, and a manifest with the path, mode and hash of each.
+
+    The asset's hash is the manifest's. It does not depend on a compressor or on file times, so
+    the same plan always gives the same hash and replaces no host.
+    """
+
+    def __init__(self, contents: Iterable[HostFile]) -> None:
+        ordered = sorted(contents)
+        listed = {f.path: {"mode": f"{f.mode:o}", "sha256": _sha256(f.text)} for f in ordered}
+        manifest = json.dumps(listed, indent=2) + "\n"
+        self.sha256 = _sha256(manifest)
+        self.texts = {MANIFEST: manifest} | {f.path.lstrip("/"): f.text for f in ordered}
+
+    def write(self, folder: Path) -> list[Path]:
+        for name, text in self.texts.items():
+            path = folder / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(text.encode())
+            # The cdk command zips the mode too, and Lambda runs the code as another user.
+            path.chmod(_READABLE)
+        return [folder / name for name in self.texts]
+
+    def zipped(self) -> bytes:
+        held = io.BytesIO()
+        with zipfile.ZipFile(held, "w") as archive:
+            for name, text in self.texts.items():
+                entry = zipfile.ZipInfo(name)
+                entry.external_attr = (stat.S_IFREG | _READABLE) << 16
+                archive.writestr(entry, text, zipfile.ZIP_DEFLATED)
+        return held.getvalue()
+
+
+def _sources(path: str, subpackages: bool = True) -> Iterator[tuple[str, str]]:
+    """The path and text of one module of infer_cli, or of every module in one of its packages."""
+    found = files("infer_cli") / path
+    if not found.is_dir():
+        yield f"infer_cli/{path}", found.read_text(encoding="utf-8")
+        return
+    for child in found.iterdir():
+        is_package = subpackages and (child / "__init__.py").is_file()
+        if is_package or (child.name.endswith(".py") and child.name[:-3].isidentifier()):
+            yield from _sources(f"{path}/{child.name}")
+
+
+def guard_asset() -> Asset:
+    """The Lambda function's code: the modules directly in infer_cli/runtime."""
+    sources = {"infer_cli/__init__.py": _PARTIAL_PACKAGE}
+    sources.update(_sources("runtime", subpackages=False))
+    return Asset(HostFile(path, _READABLE, text) for path, text in sources.items())
+
+
+def host_asset(plan: Plan) -> Asset:
+    """The agent and the plan's own files, each at the path that it has on a host."""
+    sources = {
+        "__main__.py": _AGENT_ENTRY,
+        "infer_cli/__init__.py": _PARTIAL_PACKAGE,
+        "infer_cli/http/__init__.py": _PARTIAL_PACKAGE,
+    }
+    for path in _AGENT_SOURCES:
+        sources.update(_sources(path))
+    agent = [HostFile(f"{_AGENT_FOLDER}/{path}", _READABLE, text) for path, text in sources.items()]
+    return Asset([*agent, *host_files(plan)])
