@@ -13,19 +13,18 @@ from pathlib import Path
 
 from throughput_servers import Tokens
 
-from infer_cli.engines import llamacpp
-from infer_cli.planning import here
+from infer_cli.engines.llamacpp import binaries
 
 TOOL = "llama-batched-bench"
 SEQUENCES = ("8", "16", "32")
 
 
 def _binary() -> Path:
-    folder = here.native_engine().parent / "tools"
+    folder = binaries.native_path().parent / "tools"
     if not (folder / TOOL).exists():
-        options = llamacpp.build_options(llamacpp.THIS_CPU)
+        options = binaries.options(binaries.THIS_CPU)
         subprocess.run(
-            ["bash", llamacpp.recipe(), folder, llamacpp.sources(), *options],
+            ["bash", binaries.RECIPE, folder, binaries.sources(), *options],
             env={**os.environ, "LLAMA_TOOL": TOOL, "PYTHON": sys.executable},
             stdout=sys.stderr,
             check=True,

@@ -21,7 +21,7 @@ from infer_cli.batch.priming import prime
 from infer_cli.batch.runner import SPARE_REQUESTS
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.deployment.base import problem_reaching
-from infer_cli.engines import llamacpp
+from infer_cli.engines.llamacpp import binaries
 from infer_cli.http.client import CHAT, Endpoint
 from infer_cli.http.direct import client_for
 from infer_cli.local import deployment, native, prebuilt
@@ -82,7 +82,7 @@ class Rivals:
     def __init__(self, work: Path, quant: str, folder: Path) -> None:
         self._work, self._folder, self._quant = work, folder, quant
         self._plan = make_plan(Options(model=MODEL, quant=quant, local=True, build="native"))
-        self._binary = native.binary(llamacpp.sources(), Reporter())
+        self._binary = native.binary(binaries.sources(), Reporter())
         self._callers = self._plan.serving.parallel + SPARE_REQUESTS
         self.model = model_file(self._plan, Reporter())
         self.written: dict[str, float] = {}

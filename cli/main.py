@@ -10,40 +10,39 @@ from typing import TYPE_CHECKING
 
 import click
 
-from infer_cli.cli.console import Console
+from infer_cli.cli.console import EXIT_INTERRUPTED, Console
 from infer_cli.errors import InferError
 from infer_cli.reporting import suggestion
 
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-EXIT_INTERRUPTED = 130
 # Each command's module and summary. Only the module of the command that runs is loaded.
 COMMANDS = {
-    "models": ("plan", "List the models that can be asked for by name."),
-    "plan": ("plan", "Rank what can serve a model, by cost. Needs no account."),
-    "doctor": ("doctor", "Check that the account can run a deployment."),
+    "models": ("planning", "List the models that can be asked for by name."),
+    "plan": ("planning", "Rank what can serve a model, by cost. Needs no account."),
+    "doctor": ("planning", "Check that the account can run a deployment."),
     "up": ("up", "Start a model and wait until it answers."),
     "batch": ("batch", "Run every row of a file."),
     "jobs": ("jobs", "List detached jobs, with their progress and spend."),
     "results": ("jobs", "Write a detached job's output."),
     "resume": ("jobs", "Start a new fleet for an unfinished job."),
     "cancel": ("jobs", "Stop a detached job."),
-    "bench": ("bench", "Measure speed and cost."),
-    "tune": ("tune", "Find and apply the engine's fastest settings."),
+    "bench": ("measuring", "Measure speed and cost."),
+    "tune": ("measuring", "Find and apply the engine's fastest settings."),
     "ls": ("manage", "List the deployments."),
     "status": ("manage", "Show a deployment's stage, health, cost and time left."),
-    "env": ("env", "Print shell exports for OpenAI clients."),
-    "chat": ("chat", "Talk to a deployment."),
-    "logs": ("reach", "Show a deployment's log."),
-    "ssh": ("reach", "Open a shell on the host, or run one command."),
-    "tunnel": ("reach", "Serve a deployment at localhost."),
-    "extend": ("extend", "Move a deployment's deadline, idle stop or budget."),
-    "scale": ("scale", "Change how many hosts a fleet has."),
+    "env": ("connect", "Print shell exports for OpenAI clients."),
+    "chat": ("connect", "Talk to a deployment."),
+    "logs": ("connect", "Show a deployment's log."),
+    "ssh": ("connect", "Open a shell on the host, or run one command."),
+    "tunnel": ("connect", "Serve a deployment at localhost."),
+    "extend": ("manage", "Move a deployment's deadline, idle stop or budget."),
+    "scale": ("manage", "Change how many hosts a fleet has."),
     "allow": ("manage", "Admit addresses to a deployment."),
-    "down": ("down", "Remove a deployment, and check that nothing of it is left."),
-    "cache": ("cache", "List or clear the weights cached in S3."),
-    "live-check": ("live_check", "Try a whole deployment in your account, for under $1."),
+    "down": ("manage", "Remove a deployment, and check that nothing of it is left."),
+    "cache": ("manage", "List or clear the weights cached in S3."),
+    "live-check": ("manage", "Try a whole deployment in your account, for under $1."),
     "completion": ("completion", "Print the script for Tab completion."),
 }
 # What other tools call them.
@@ -64,7 +63,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
-        module = import_module(f"infer_cli.cli.{COMMANDS[cmd_name][0]}")
+        module = import_module(f"infer_cli.cli.commands.{COMMANDS[cmd_name][0]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
 
@@ -137,7 +136,7 @@ def run(arguments: Sequence[str]) -> int:
         console.note(f"Error: {error.filename or 'Input or output'}: {error.strerror or error}.")
         return 1
     finally:
-        console.remind()
+        console.finish()
 
 
 def main() -> None:

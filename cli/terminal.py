@@ -26,7 +26,7 @@ def _copy_in(channel: paramiko.Channel, read: Callable[[], bytes]) -> None:
         channel.shutdown_write()
 
 
-def run(transport: paramiko.Transport, command: str | None, with_input: bool = True) -> int:
+def run(transport: paramiko.Transport, command: str | None) -> int:
     """Without a command, a shell. Gives the exit status, or -1 if the connection was lost."""
     channel = transport.open_session()
 
@@ -47,8 +47,7 @@ def run(transport: paramiko.Transport, command: str | None, with_input: bool = T
         errors = threading.Thread(target=_copy_out, args=(channel.recv_stderr, sys.stderr.buffer))
         errors.daemon = True
         errors.start()
-        if with_input:
-            threading.Thread(target=_copy_in, args=(channel, keys or read), daemon=True).start()
+        threading.Thread(target=_copy_in, args=(channel, keys or read), daemon=True).start()
         _copy_out(channel.recv, sys.stdout.buffer)
         errors.join()
         return channel.recv_exit_status()

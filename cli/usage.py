@@ -1,6 +1,5 @@
 """Help in sections, and an answer to the slips that people make on a command line."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,28 +9,24 @@ import click
 OWN_SECTION = "Options"
 
 
-class SharedOption(click.Option):
-    """One that `--help` lists under a heading of its own."""
+class SectionOption(click.Option):
+    """An option that `--help` may list under a heading of its own."""
 
-    def __init__(self, *names: Any, section: str, **settings: Any) -> None:
+    def __init__(self, *names: Any, section: str | None, **settings: Any) -> None:
         super().__init__(*names, **settings)
-        self.section = section
+        self.section = section or OWN_SECTION
 
 
 def sections(command: click.Command, context: click.Context) -> dict[str, list[click.Option]]:
     found: dict[str, list[click.Option]] = defaultdict(list, {OWN_SECTION: []})
     for option in command.get_params(context):
         if isinstance(option, click.Option):
-            found[option.section if isinstance(option, SharedOption) else OWN_SECTION] += [option]
+            found[option.section if isinstance(option, SectionOption) else OWN_SECTION] += [option]
     return found
 
 
 def rows(options: Sequence[click.Option], context: click.Context) -> list[tuple[str, str]]:
-    """Without click's `[x>=1]`: a number out of range is told its range."""
-    records = filter(None, (option.get_help_record(context) for option in options))
-    return [
-        (spelling, re.sub(r" +\[[\d.<=]*x[<>=\d.]+\]$", "", text)) for spelling, text in records
-    ]
+    return [*filter(None, (option.get_help_record(context) for option in options))]
 
 
 def _meant(words: Sequence[str], given: Mapping[str, object]) -> str:

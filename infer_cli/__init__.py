@@ -6,21 +6,47 @@ The names in `__all__` here and in `infer_cli.stacks` are public. Every other mo
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, NoConsent
 
-__all__ = ["BadInput", "InferError", "Options", "Plan", "make_plan"]
+__all__ = [
+    "BadInput",
+    "BatchResult",
+    "CommandResult",
+    "DeploymentHandle",
+    "InferError",
+    "NoConsent",
+    "Options",
+    "Plan",
+    "Question",
+    "Session",
+    "make_plan",
+]
 
 if TYPE_CHECKING:
+    from infer_cli.api.context import Question
+    from infer_cli.api.handle import DeploymentHandle
+    from infer_cli.api.results import BatchResult, CommandResult
+    from infer_cli.api.session import Session
     from infer_cli.config.options import Options
     from infer_cli.planning.plan import Plan
     from infer_cli.planning.planner import make_plan
 else:
+    _MODULES = {
+        "BatchResult": "api.results",
+        "CommandResult": "api.results",
+        "DeploymentHandle": "api.handle",
+        "Options": "config.options",
+        "Plan": "planning.plan",
+        "Question": "api.context",
+        "Session": "api.session",
+        "make_plan": "planning.planner",
+    }
 
     def __getattr__(name: str) -> object:
-        """The planner loads on first use, so that `--help` need not wait for it."""
-        if name not in __all__:
+        """Each name loads on first use, so that `--help` need not wait for it."""
+        if name not in _MODULES:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module("infer_cli.planning.planner"), name)
+        return getattr(import_module(f"infer_cli.{_MODULES[name]}"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -5,11 +5,16 @@ class InferError(Exception):
     """Something failed. `message` names the cause and `fix` says what to do."""
 
     exit_code = 1
+    result: object = None
+    """What had been done or found before the failure, if that is of any use."""
 
     def __init__(self, message: str, fix: str = "") -> None:
-        super().__init__(f"{message}\n{fix}" if fix else message)
-        self.message = message
-        self.fix = fix
+        super().__init__()
+        self.reword(message, fix)
+
+    def reword(self, message: str, fix: str) -> None:
+        self.message, self.fix = message, fix
+        self.args = (f"{message}\n{fix}" if fix else message,)
 
 
 class BadInput(InferError):
@@ -20,6 +25,14 @@ class BadInput(InferError):
 
 class NoAccount(InferError):
     """No AWS region or credentials are configured at all."""
+
+
+class NoConsent(InferError):
+    """The user did not agree, so nothing was done."""
+
+
+class NoCapacity(InferError):
+    """AWS has no such host to give now."""
 
 
 class StepError(Exception):

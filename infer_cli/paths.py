@@ -1,6 +1,7 @@
 """Where local state and downloads live."""
 
 import os
+import threading
 from pathlib import Path
 
 import platformdirs
@@ -23,7 +24,7 @@ def failed_log(name: str) -> Path:
 def write_private(path: Path, text: str) -> None:
     """Replace `path` in one step with a file that only its owner can read."""
     path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-    draft = path.with_name(f"{path.name}.{os.getpid()}.tmp")
+    draft = path.with_name(f"{path.name}.{os.getpid()}.{threading.get_ident()}.tmp")
     draft.touch(mode=0o600)
     draft.write_text(text, encoding="utf-8", newline="\n")
     draft.replace(path)

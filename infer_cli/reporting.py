@@ -1,6 +1,7 @@
-"""How long-running work tells a person what it is doing."""
+"""How long-running work reports its progress, and how numbers are written for people."""
 
-from collections.abc import Callable, Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
 
@@ -9,7 +10,7 @@ Advance = Callable[[float, float, str], None]
 
 
 class Reporter:
-    """Says nothing. The command line overrides both methods."""
+    """The base class reports nothing."""
 
     def note(self, text: str) -> None:
         """Report one finished thought."""
@@ -17,6 +18,28 @@ class Reporter:
     @contextmanager
     def progress(self, label: str) -> Iterator[Advance]:
         yield lambda done, total, detail: None
+
+
+class LineReporter(Reporter):
+    """Reports progress as a note every few seconds, as suits a log."""
+
+    EVERY_SECONDS = 10
+
+    @contextmanager
+    def progress(self, label: str) -> Iterator[Advance]:
+        self.note(f"{label}...")
+        due, unsaid = time.monotonic() + self.EVERY_SECONDS, ""
+
+        def advance(done: float, total: float, detail: str) -> None:
+            nonlocal due, unsaid
+            unsaid = f"{label}: {done / (total or 1):.0%} {detail}".rstrip()
+            if time.monotonic() >= due:
+                self.note(unsaid)
+                due, unsaid = time.monotonic() + self.EVERY_SECONDS, ""
+
+        yield advance
+        if unsaid:
+            self.note(unsaid)
 
 
 def duration(seconds: float) -> str:
@@ -56,3 +79,9 @@ def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
 
 def indent(lines: list[str]) -> str:
     return "\n".join(f"    {line}" for line in lines)
+
+
+def table(rows: Sequence[Sequence[object]]) -> str:
+    cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)

@@ -16,6 +16,7 @@ from pathlib import Path
 from infer_cli import Options, make_plan, paths
 from infer_cli.catalog.hosts import HOST_KINDS
 from infer_cli.engines import llamacpp
+from infer_cli.engines.llamacpp import binaries
 from infer_cli.http import probe
 from infer_cli.http.client import CHAT, Client, Endpoint
 from infer_cli.local.model_file import model_file
@@ -34,10 +35,10 @@ EXECUTED = {"i8mm": r"\bsmmla\b", "SVE": r"\bz\d+\.[bhsd]\b", "NEON": r"\bv\d+\.
 
 
 def build() -> Path:
-    binary = paths.cache() / "engines" / f"b{llamacpp.BUILD_NUMBER}-graviton" / "llama-server"
+    binary = paths.cache() / "engines" / f"b{binaries.BUILD_NUMBER}-graviton" / "llama-server"
     if not binary.exists():
-        options = [*llamacpp.build_options(GRAVITON.cpu_options), *CROSS]
-        recipe = ["bash", str(llamacpp.recipe()), str(binary.parent), llamacpp.sources(), *options]
+        options = [*binaries.options(GRAVITON.cpu_options), *CROSS]
+        recipe = ["bash", str(binaries.RECIPE), str(binary.parent), binaries.sources(), *options]
         subprocess.run(recipe, check=True, env={**os.environ, "PYTHON": sys.executable})
     return binary
 

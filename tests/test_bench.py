@@ -155,8 +155,8 @@ def test_failures_are_counted_and_the_page_stands_alone(bench, server):
     ("words", "message"),
     [
         (["--suite", "gpu", "--input-tokens", 5], "A suite has its own"),
-        (["--concurrency", "1,x"], "not a valid integer"),
-        (["--concurrency", "0"], "not in the range"),
+        (["--concurrency", "1,x"], "from 1 to 1024, not 'x'"),
+        (["--concurrency", "0"], "from 1 to 1024, not '0'"),
         (["--input-tokens", 50, "--shared-tokens", 50], "must be fewer"),
         (["--report", "absent/r.html"], "cannot be written"),
         (["--input-tokens", 10**6, "--requests", 100], "Lower --requests"),

@@ -37,7 +37,9 @@ def test_the_wheel_has_every_file_under_one_import_name(tmp_path):
 def test_the_manuals_python_runs_beside_stacks_of_the_users_own_with_no_node(monkeypatch):
     Path("stacks").mkdir()
     Path("stacks/__init__.py").write_text("MINE = True\n")
-    planning, app = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text())
+    *_, planning, app = re.findall(
+        r"(?s)```python\n(.*?)```", (ROOT / "docs/python.md").read_text()
+    )
     Path("app.py").write_text(f"from stacks import MINE\n{planning}{app}")
     monkeypatch.setenv("PATH", "")
     monkeypatch.setenv("CDK_OUTDIR", "cdk.out")

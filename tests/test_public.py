@@ -9,9 +9,10 @@ import pytest
 
 import infer_cli
 from infer_cli import stacks
-from infer_cli.cli import flags
-from infer_cli.cli.live_report import Report
-from infer_cli.cli.views import deployments
+from infer_cli.api.live_report import LiveReport
+from infer_cli.api.results import status_result
+from infer_cli.config.commands import ACCOUNT_OPTIONS, SKIP_CHECK
+from infer_cli.config.options import DEPLOYMENT_OPTIONS
 from infer_cli.deployment.base import Status
 from infer_cli.jobs.progress import Progress
 from scripts.reference import commands
@@ -41,6 +42,9 @@ def spellings(command):
 def test_python_names():
     assert {
         "infer_cli": set(infer_cli.__all__),
+        "Session": {name for name in vars(infer_cli.Session) if name[0] != "_"},
+        "DeploymentHandle": {name for name in vars(infer_cli.DeploymentHandle) if name[0] != "_"},
+        "Question": set(infer_cli.Question._fields),
         "stacks": set(stacks.__all__),
         "Options": {field.name for field in dataclasses.fields(infer_cli.Options)},
     } == PUBLIC["python"]
@@ -51,12 +55,13 @@ def test_python_names():
 
 def test_flags():
     shared = {
-        name: spellings(click.command()(getattr(flags, name)(lambda: None)))
-        for name in ("what", "where")
+        "what": {option.flag for option in (*DEPLOYMENT_OPTIONS, SKIP_CHECK)},
+        "where": {option.flag for option in ACCOUNT_OPTIONS},
     }
     found = dict(shared)
     for name, command in commands():
-        found[name] = spellings(command)
+        assert {"--config", "--debug"} <= spellings(command)
+        found[name] = spellings(command) - {"--config", "--debug"}
         for group, members in shared.items():
             if members <= found[name]:
                 found[name] = found[name] - members | {group}
@@ -78,6 +83,6 @@ def test_json_of_commands(cli, llm, monkeypatch, name):
 
 def test_json_of_what_needs_a_deployment():
     status = Status(name="a", state="ready", where="local", serving=None, started_at=0)
-    assert PUBLIC["json"]["status"] <= set(deployments.status_json(status, 0))
+    assert PUBLIC["json"]["status"] <= set(status_result(status, 0))
     assert PUBLIC["json"]["jobs"] <= set(Progress._fields)
-    assert PUBLIC["json"]["live-check"] <= set(Report(None).data())
+    assert PUBLIC["json"]["live-check"] <= set(LiveReport(None).data())

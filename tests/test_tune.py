@@ -8,17 +8,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan, paths
-from infer_cli.cli.recall import with_tuning
-from infer_cli.deployment.restartable import Started
-from infer_cli.engines import tuning
+from infer_cli.api.saved_tuning import with_tuning
+from infer_cli.api.tuning import to_try
+from infer_cli.engines.llamacpp import ENGINE
+from infer_cli.engines.tuning import Started
 from infer_cli.planning import results_store
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.agent import topology
-from infer_cli.tune import space
 from infer_cli.tune.search import OutOfTime, Search
 from infer_cli.userdata.files import host_files
 
+tuning = ENGINE.tuning
 BASE = ["llama-server", "--parallel", "4", "--kv-unified-per-slot", "8192", "--offline"]
 SEVENTY = Subject("r1-distill-70b", "llama.cpp", "Q4_0", "c8g.16xlarge")
 STORED = {
@@ -38,10 +39,12 @@ def started(settings, own=(), nodes=2):
 
 
 def search(speed, goal="throughput", most_slots=64):
-    found = Search({}, lambda settings: speed(started(settings).in_force))
+    found = Search(
+        {}, lambda settings: speed(tuning.in_force(started(settings).command, 64)), tuning.spell
+    )
     found.run(
-        space.knobs(goal, started({}), True),
-        lambda knob, best: space.ways(knob, started(best), lambda slots: slots <= most_slots),
+        tuning.worth_trying(goal, started({})),
+        lambda knob, best: tuning.ways(knob, started(best), lambda slots: slots <= most_slots),
     )
     return found
 
@@ -96,22 +99,22 @@ def test_what_fails_or_does_not_fit_is_not_chosen_and_time_ends_the_search():
 
 def test_the_user_s_own_settings_and_a_fleet_s_slots_are_left_alone():
     own = started({}, own=["-t", "8", "--flash_attn=on", "-ctk", "q8_0"], nodes=1)
-    assert set(space.knobs("throughput", own, False)) == {
+    assert set(to_try(tuning, "throughput", own, is_fleet=True)) == {
         *("kv-unified", "threads-batch", "ubatch-size", "batch-size")
     }
-    assert set(space.ORDER["throughput"]) == set(tuning.KNOBS)
-    assert "parallel" not in space.knobs("latency", started({}), True)
+    assert set(to_try(tuning, "throughput", started({}), is_fleet=False)) == set(tuning.patterns)
+    assert "parallel" not in to_try(tuning, "latency", started({}), is_fleet=False)
 
 
 @given(
     st.fixed_dictionaries(
         {},
-        optional={k: st.from_regex(v[0], fullmatch=True) for k, v in tuning.KNOBS.items()},
+        optional={k: st.from_regex(v, fullmatch=True) for k, v in tuning.patterns.items()},
     )
 )
 def test_settings_survive_being_spelled_and_being_run(settings):
     assert tuning.parse(tuning.spell(settings)) == settings
-    assert started(settings).settings == settings
+    assert tuning.settings_of(started(settings)) == settings
 
 
 @pytest.mark.parametrize(
@@ -156,9 +159,9 @@ def test_a_damaged_file_stops_no_plan(cli, text):
 
 def test_a_damaged_file_is_set_aside_and_a_newer_one_is_left_alone():
     store("tuned", "{")
-    results_store.keep_settings(SEVENTY, {"threads": "8"}, Reporter())
-    assert results_store.settings_for(SEVENTY, Reporter()) == {"threads": "8"}
+    results_store.save_tuning(SEVENTY, "threads=8", Reporter())
+    assert results_store.saved_tuning(SEVENTY, Reporter()) == {"threads": "8"}
     assert (paths.home() / "tuned.damaged").read_text() == "{"
     store("tuned", '{"version": 2}')
-    results_store.keep_settings(SEVENTY, {}, Reporter())
+    results_store.save_tuning(SEVENTY, None, Reporter())
     assert (paths.home() / "tuned.json").read_text() == '{"version": 2}'

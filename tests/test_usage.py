@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.cli.env import assignment
 from infer_cli.cli.main import COMMANDS
+from infer_cli.cli.views.shell import assignment
 from tests.rig.command import PROGRAM, ROOT, Running, infer
 from tests.rig.serving import until
 from tests.test_local import engines  # noqa: F401 - a fixture
@@ -25,13 +25,13 @@ BATCH = f"batch in.csv -o out.csv {LOCAL}"
         ("help batch", "Did you mean --help?"),
         ("--region us-east-1 ls", "after the command: infer-cli ls --region"),
         ("up r1-distill-8b", "--model r1-distill-8b"),
-        ("up --dry-run --region us-east-1a", "not written as a region"),
+        ("up --dry-run --region us-east-1a", "such as us-east-1"),
         ("chat Hello~there", "-m 'Hello there'"),
         (f"batch in.csv out.csv {LOCAL}", "-o out.csv"),
         (f"{BATCH} --prompt Sum up: it", "Put quotes round"),
         (BATCH, "'id', 'Body'.\nFor example: --prompt 'Sum up: {{ body }}'"),
         (f"{BATCH} --prompt {{body}}", "Double the braces: {{ body }}"),
-        (f"{BATCH} --prompt prompt.txt", "$(cat prompt.txt)"),
+        (f"{BATCH} --prompt prompt.txt", "--prompt-file prompt.txt"),
         (f"{BATCH} --prompt {{{{id}}}} --schema {{type:object}}", "taken its quotes"),
         (f"batch *.csv -o out.csv {LOCAL} --prompt {{{{id}}}}", "give their folder"),
         (f"batch in.csv -o - {LOCAL}", "cannot write to stdout"),

@@ -7,16 +7,11 @@ from typing import NamedTuple
 import jinja2
 
 from infer_cli import naming
-from infer_cli.catalog.hosts import HOST_KINDS
-from infer_cli.engines import llamacpp, ollama
 from infer_cli.planning.plan import Plan
 from infer_cli.userdata import stages, units
 
 QUEUED_PER_SLOT = 16
-STALL_SECONDS = 15 * 60
 STALL_SECONDS_PER_GB = 2  # one step of a very large model can take longer
-# Ollama shows no progress inside a reply that is not streamed, which may take an hour.
-OLLAMA_STALL_SECONDS = 65 * 60
 
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader("infer_cli.userdata"),
@@ -39,8 +34,7 @@ def _draining(plan: Plan) -> str | None:
 
 
 def _config(plan: Plan) -> str:
-    hosting, weights, kind = plan.aws, plan.weights, HOST_KINDS[plan.aws.host]
-    built, on_ollama = (plan.serving.engine == engine.NAME for engine in (llamacpp, ollama))
+    hosting, weights = plan.aws, plan.weights
     settings = {
         "metadata_url": hosting.metadata_url,
         "parameters": naming.AwsNames(plan.name).parameters,
@@ -59,26 +53,24 @@ def _config(plan: Plan) -> str:
         "models": units.models_folder(plan),
         "engine_url": f"http://127.0.0.1:{units.ENGINE_PORT}",
         "stall_seconds": max(
-            OLLAMA_STALL_SECONDS if on_ollama else STALL_SECONDS,
+            plan.engine.stall_seconds,
             STALL_SECONDS_PER_GB * weights.size_bytes // 10**9,
         ),
         "draining": _draining(plan),
         "gpus": hosting.gpus,
         "memory_gib": plan.memory_needed_gib,
         "reserve_cores": hosting.reserve_cores,
-        "cpu_flags": kind.cpu_flags if built else (),
-        "cpu_features": kind.cpu_features if built else (),
+        "cpu_flags": (),
+        "cpu_features": (),
+        "shares_prompts": False,
+        **units.engine_setup(plan).agent_settings,
     }
-    if on_ollama:
-        settings |= {"ollama_url": units.OLLAMA_URL, "registry_url": plan.registry_url}
-        settings |= {"tag": weights.tag}
     if plan.tuned:
         settings |= {"tuned": {hosting.instance_type: " ".join(plan.tuned)}}
     if hosting.cache_weights:
         settings |= {"label": plan.serving.quant}
     if hosting.job:
         settings |= {"job": hosting.job, "parallel": plan.serving.parallel}
-        settings |= {"shares_prompts": built}
     if hosting.webui:
         settings |= {"webui_url": naming.WEBUI_URL, "webui_email": naming.WEBUI_EMAIL}
     return json.dumps(settings) + "\n"
@@ -91,18 +83,13 @@ def render_template(template: str, **values: object) -> str:
 def host_files(plan: Plan) -> list[HostFile]:
     """All but the agent."""
     found = [HostFile("/etc/infer/config.json", 0o600, _config(plan))]
-    build = []
-    if plan.serving.engine == llamacpp.NAME:
-        options = llamacpp.build_options(HOST_KINDS[plan.aws.host].cpu_options)
-        build = [units.ENGINE_FOLDER, plan.engine_sources, *options]
-        recipe = llamacpp.recipe().read_text(encoding="utf-8")
-        found.append(HostFile("/opt/infer/build-llama.sh", 0o755, recipe))
+    engine = units.engine_setup(plan)
+    found += [HostFile(path, 0o755, text) for path, text in engine.scripts.items()]
     boot = render_template(
         "boot.sh",
         stages=stages.stages(plan),
         packages=stages.packages(plan),
-        binary=units.BINARY,
-        build_arguments=build,
+        install_stages=engine.install_stages,
         images=stages.images(plan),
         gpu_check=stages.gpu_check(plan),
         nvme=units.NVME if plan.aws.gpus else None,

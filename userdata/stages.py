@@ -2,15 +2,8 @@
 
 from typing import NamedTuple
 
-from infer_cli.engines import llamacpp, ollama, vllm
 from infer_cli.planning.plan import Plan
-from infer_cli.userdata.units import WEBUI_IMAGE
-
-_ENGINE_IMAGES = {vllm.NAME: vllm.IMAGE, ollama.NAME: ollama.IMAGE}
-_GPU_CHECKS = {
-    vllm.NAME: ["python3", vllm.IMAGE, "-c", "import torch; torch.zeros(1).cuda()"],
-    ollama.NAME: ["nvidia-smi", ollama.IMAGE, "-L"],
-}
+from infer_cli.userdata.units import WEBUI_IMAGE, engine_setup
 
 
 class Stages(NamedTuple):
@@ -26,36 +19,35 @@ class Stages(NamedTuple):
 
 
 def images(plan: Plan) -> list[str]:
-    engine = _ENGINE_IMAGES.get(plan.serving.engine)
-    return [image for image in (engine, plan.aws.webui and WEBUI_IMAGE) if image]
+    return [image for image in (plan.engine.image, plan.aws.webui and WEBUI_IMAGE) if image]
 
 
 def gpu_check(plan: Plan) -> list[str]:
     """Fails, with Docker's own message, if the image cannot use this driver."""
-    run = ["docker", "run", "--rm", "--gpus", "all", "--entrypoint"]
-    return [*run, *_GPU_CHECKS[plan.serving.engine]] if plan.aws.gpus else []
+    if not (plan.aws.gpus and plan.engine.image):
+        return []
+    program, *words = engine_setup(plan).gpu_check
+    run = ["docker", "run", "--rm", "--gpus", "all", "--entrypoint", program]
+    return [*run, plan.engine.image, *words]
 
 
 def packages(plan: Plan) -> list[str]:
     """Never curl, which conflicts with the image's curl-minimal. The GPU image has Docker."""
     wanted = ["nginx", "ec2-instance-connect", *["python3.11"] * bool(plan.aws.job)]
-    if plan.serving.engine == llamacpp.NAME:
-        wanted += ["gcc14", "gcc14-c++", "cmake", "make", "git", "python3-pip", "numactl"]
+    wanted += engine_setup(plan).packages
     return [*wanted, "docker"] if images(plan) and not plan.aws.gpus else wanted
 
 
 def stages(plan: Plan) -> Stages:
-    hosting, engine = plan.aws, plan.serving.engine
+    hosting, engine = plan.aws, engine_setup(plan)
     first = ["address steps.address"] if hosting.has_address else []
     first += ["disk"] if hosting.gpus else []
     setup = ["keys steps.keys"] + ([] if hosting.gpus else ["cpu topology.arrange"])
-    software = ["packages"]
-    software += ["build"] if engine == llamacpp.NAME else []
+    software = ["packages", *engine.install_stages]
     software += ["image"] if images(plan) else []
     download = f"download {'cache' if hosting.cache_weights else 'weights'}.fetch"
     lanes = [setup, software] + ([] if plan.weights.form == "tag" else [[download]])
-    last = ["pull ollama_steps.pull"] if engine == ollama.NAME else []
-    last += ["load steps.load", "door steps.proxy"]
+    last = [*engine.load_stages, "load steps.load", "door steps.proxy"]
     last += ["webui webui.run"] if hosting.webui else []
     last += ["worker job.fetch"] if hosting.job else []
     last += ["announce steps.announce"]

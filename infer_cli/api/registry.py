@@ -7,13 +7,14 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from infer_cli import paths
-from infer_cli.config.options import check_name
+from infer_cli.catalog.hosts import DEFAULT_REGION
+from infer_cli.config.values import check_name
 from infer_cli.errors import BadInput, InferError, NoAccount
 from infer_cli.reporting import Reporter
 
 if TYPE_CHECKING:
     from infer_cli.aws.account import Account
-    from infer_cli.deployment.base import Deployment
+    from infer_cli.deployment.base import Deployment, Status
 
 
 @dataclass
@@ -44,6 +45,18 @@ class Registry:
         from infer_cli.aws import discovery
 
         return list(discovery.find_all(self.account))
+
+    def in_every_region(self) -> tuple[list[Status], InferError | None]:
+        """Expired deployments too. The error names the regions that could not be read."""
+        from infer_cli.aws import discovery
+        from infer_cli.aws.account import Account, configured_region
+
+        region = configured_region(self.region, self.profile) or DEFAULT_REGION
+        statuses, unread = discovery.everywhere(Account(region, self.profile))
+        if first := next(iter(unread.values()), None):
+            failed = f"These regions could not be read: {', '.join(unread)}. {first.message}"
+            return statuses, InferError(failed, first.fix)
+        return statuses, None
 
     def sweep(self, name: str) -> tuple[bool, float | None]:
         """Remove what a deleted stack left. Gives whether there was any, and its cost."""

@@ -5,26 +5,25 @@ import os
 import socket
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import httpx
 
+from infer_cli.api import capabilities
+from infer_cli.api.capabilities import Needs
+from infer_cli.api.context import Context
+from infer_cli.api.ingress import ensure_ingress
+from infer_cli.api.provisioning import BATCH_PREFIX, Provisioner
 from infer_cli.batch.runner import SPARE_REQUESTS, Patience
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.tally import Price
-from infer_cli.cli import batch_engines as engines
-from infer_cli.cli import readiness
-from infer_cli.cli.batch_engines import Needs
-from infer_cli.cli.console import Console
-from infer_cli.cli.provision import BATCH_PREFIX, Provisioner, open_way
 from infer_cli.deployment.base import LIVE, Deployment, Status, problem_reaching
-from infer_cli.engines import llamacpp
+from infer_cli.engines import engine_named
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import Endpoint, is_loopback
 from infer_cli.planning.plan import Serving
+from infer_cli.reporting import Reporter
 
 URL_CONCURRENCY = 8
 URL_PATIENCE_SECONDS = 60
@@ -43,7 +42,7 @@ class Connection(NamedTuple):
     """How many slots of a host can share one reading of a prompt."""
 
 
-class Served(NamedTuple):
+class ServedModel(NamedTuple):
     model_id: str
     """Whose answers these will be, for the journal."""
     model: str | None
@@ -52,18 +51,18 @@ class Served(NamedTuple):
 
 class Target(ABC):
     @abstractmethod
-    def identify(self, needs: Needs) -> Served:
+    def identify(self, needs: Needs) -> ServedModel:
         """Say what will answer, or refuse if it cannot. Starts nothing."""
 
     @abstractmethod
     def connect(self) -> Connection: ...
 
     def release(self) -> None:  # noqa: B027 - a URL has nothing to release
-        """Remove what the batch is answerable for."""
+        """Remove what the batch must not leave running."""
 
 
 class UrlTarget(Target):
-    def __init__(self, url: str, model: str | None, console: Console) -> None:
+    def __init__(self, url: str, model: str | None, reporter: Reporter) -> None:
         url, key = url.strip().rstrip("/"), os.environ.get("OPENAI_API_KEY", "").strip()
         try:
             parts = httpx.URL(url)
@@ -76,13 +75,13 @@ class UrlTarget(Target):
         if not (key.isascii() and key.isprintable()):
             raise BadInput("OPENAI_API_KEY has characters that no key has.", "Copy it again.")
         if parts.scheme == "http" and not is_loopback(url):
-            console.note(f"{url} is plain HTTP: the rows and the key travel unencrypted.")
-        self.endpoint, self.console, self.needs = Endpoint(url, key, model), console, Needs()
+            reporter.note(f"{url} is plain HTTP: the rows and the key travel unencrypted.")
+        self.endpoint, self.reporter, self.needs = Endpoint(url, key, model), reporter, Needs()
 
-    def identify(self, needs: Needs) -> Served:
+    def identify(self, needs: Needs) -> ServedModel:
         self.needs, model = needs, self.endpoint.model
         # A named model may move to another address. Without a name, the address is all we know.
-        return Served(f"served:{model or self.endpoint.base_url}", model)
+        return ServedModel(f"served:{model or self.endpoint.base_url}", model)
 
     def connect(self) -> Connection:
         if problem := problem_reaching(self.endpoint, tries=4):
@@ -91,16 +90,17 @@ class UrlTarget(Target):
                 "Check that it is running, and that OPENAI_API_KEY holds its key.",
             )
         if self.needs.reasoning_budget:
-            engines.check_budget(engine := engines.engine_at(self.endpoint))
-            if engine is None:
-                self.console.note(
-                    "llama.cpp and vLLM take --reasoning-budget. This server does not say that it "
-                    "is either, so it may ignore or refuse it."
+            if engine := capabilities.engine_at(self.endpoint):
+                engine.check_reasoning_budget(None, ())
+            else:
+                self.reporter.note(
+                    "Not every server takes --reasoning-budget. This one does not say which "
+                    "engine it is, so it may ignore or refuse it."
                 )
         return Connection(self.endpoint, URL_CONCURRENCY, lambda s: s < URL_PATIENCE_SECONDS)
 
 
-def _patience(deployment: Deployment, console: Console) -> Patience:
+def _patience(deployment: Deployment, reporter: Reporter) -> Patience:
     told = {None, ""}
 
     def worth_waiting(seconds: float) -> bool:
@@ -110,7 +110,7 @@ def _patience(deployment: Deployment, console: Console) -> Patience:
             return seconds < RESTART_PATIENCE_SECONDS
         if status.detail not in told:
             told.add(status.detail)
-            console.note(str(status.detail))
+            reporter.note(str(status.detail))
         # The guard limits how long a replacement host may boot.
         replacing = status.state == "starting" and status.where != "local"
         return replacing or (status.state in LIVE and seconds < RESTART_PATIENCE_SECONDS)
@@ -118,49 +118,56 @@ def _patience(deployment: Deployment, console: Console) -> Patience:
     return worth_waiting
 
 
-def _connect(
-    deployment: Deployment, seen: Status | None, console: Console, yes: bool
-) -> Connection:
-    """`seen` is its status of a moment ago. Each look at a stack takes several calls to AWS."""
-    if (status := seen) is None or status.state != "ready":
-        readiness.wait(deployment, console)
-        status = open_way(deployment, console, (), yes)
+def _connection(deployment: Deployment, status: Status, reporter: Reporter) -> Connection:
     if status.state != "ready" or status.serving is None:
         raise InferError(f"{status.name} is {status.state}.", status.detail or "")
-    concurrency, patience = status.serving.parallel + SPARE_REQUESTS, _patience(deployment, console)
-    price = Price(status.usd_per_hour)
-    sharing = status.serving.parallel * llamacpp.shares_prompts(status.engine_command or ())
-    endpoint = deployment.endpoint()
-    return Connection(endpoint, concurrency, patience, price, deployment, status.fleet, sharing)
+    slots, engine = status.serving.parallel, engine_named(status.serving.engine)
+    return Connection(
+        deployment.endpoint(),
+        slots + SPARE_REQUESTS,
+        _patience(deployment, reporter),
+        Price(status.usd_per_hour),
+        deployment,
+        status.fleet,
+        slots * engine.shares_prompts(status.engine_command or ()),
+    )
 
 
-def _served(serving: Serving) -> Served:
-    return Served(serving.weights_id, serving.model, serving.context)
+def _connect(context: Context, deployment: Deployment, seen: Status | None) -> Connection:
+    """`seen` is its status of a moment ago. Each look at a stack takes several calls to AWS."""
+    if seen is None or seen.state != "ready":
+        deployment.wait(context.reporter)
+        seen = ensure_ingress(context, deployment)
+    return _connection(deployment, seen, context.reporter)
 
 
-def _served_by(status: Status, needs: Needs) -> Served:
+def _served(serving: Serving) -> ServedModel:
+    return ServedModel(serving.weights_id, serving.model, serving.context)
+
+
+def _served_by(status: Status, needs: Needs) -> ServedModel:
     if status.serving is None:
         raise InferError(f"{status.name} is {status.state}.", status.detail or "Try again shortly.")
-    engines.check(needs, status.serving, status.engine_command)
+    capabilities.check(needs, status.serving, status.engine_command)
     return _served(status.serving)
 
 
 class NamedTarget(Target):
-    def __init__(self, deployment: Deployment, console: Console, yes: bool, down: bool) -> None:
-        self.deployment, self.console, self.yes, self.down = deployment, console, yes, down
+    def __init__(self, context: Context, deployment: Deployment, down: bool) -> None:
+        self.context, self.deployment, self.down = context, deployment, down
         self.seen: Status | None = None
-        console.watched.append(deployment)
+        context.watched.append(deployment)
 
-    def identify(self, needs: Needs) -> Served:
+    def identify(self, needs: Needs) -> ServedModel:
         self.seen = self.deployment.status()
         return _served_by(self.seen, needs)
 
     def connect(self) -> Connection:
-        return _connect(self.deployment, self.seen, self.console, self.yes)
+        return _connect(self.context, self.deployment, self.seen)
 
     def release(self) -> None:
         if self.down and not self.deployment.removed:
-            self.deployment.down(self.console)
+            self.deployment.down(self.context.reporter)
 
 
 class ModelTarget(Target):
@@ -170,62 +177,44 @@ class ModelTarget(Target):
     """
 
     def __init__(self, provisioner: Provisioner, output: str, keep: bool, down: bool) -> None:
-        self.provisioner, self.console = provisioner, provisioner.console
+        self.provisioner, self.context = provisioner, provisioner.context
         self.keep, self.down = keep, down
         whole = output if is_remote(output) else Path(output).resolve()
         place = os.fsencode(f"{socket.gethostname()}:{whole}")
-        self.name = BATCH_PREFIX + hashlib.sha256(place).hexdigest()[:8]
+        self.name: str | None = BATCH_PREFIX + hashlib.sha256(place).hexdigest()[:8]
         self.found: Deployment | None = None
         self.left_over: Deployment | None = None
         self.seen: Status | None = None
-        self.fit_to_job: Callable[[], object] = lambda: None
 
-    def adapt(self, needs: Needs) -> None:
-        """Make the plan one that can do what the batch needs."""
-        provisioner = self.provisioner
-        if provisioner.plan.weights.embeds and not needs.embeddings:
-            raise BadInput(
-                f"{provisioner.plan.model} is an embedding model, and cannot answer prompts.",
-                "Give it OpenAI Batch requests to /v1/embeddings, or choose a chat model.",
-            )
-        if needs.embeddings and provisioner.options.cheapest and not provisioner.options.engine:
-            provisioner.change(engine=llamacpp.NAME)
-        if needs.embeddings and provisioner.plan.serving.engine == llamacpp.NAME:
-            provisioner.change(engine_arg=engines.embedding_arguments(provisioner.plan))
-
-    def identify(self, needs: Needs) -> Served:
-        provisioner = self.provisioner
-        self.left_over = provisioner.named(self.name)
-        if self.left_over and provisioner.suits(status := self.left_over.status()):
+    def identify(self, needs: Needs) -> ServedModel:
+        provisioner, asked = self.provisioner, self.provisioner.resolver.asked
+        self.left_over = provisioner.named(str(self.name))
+        if self.left_over and provisioner.suits(status := self.left_over.status(), asked):
             self.found, self.seen = self.left_over, status
+        elif self.keep or asked.options.name:
+            self.found, self.name = provisioner.existing(), None
         else:
-            self._find_another()
-        self.console.watched += filter(None, {self.found, self.left_over})
+            self.found = provisioner.any_that_suits()
+        self.context.watched.extend(filter(None, {self.found, self.left_over}))
         if self.found:
             self.seen = self.seen or self.found.status()
             return _served_by(self.seen, needs)
-        provisioner.settle()
-        engines.check(needs, provisioner.plan.serving, provisioner.plan.engine_args)
-        return _served(provisioner.plan.serving)
-
-    def _find_another(self) -> None:
-        provisioner = self.provisioner
-        self.fit_to_job()
-        if self.keep or provisioner.options.name:
-            self.found, self.name = provisioner.existing(), provisioner.plan.name
-        else:
-            self.found = provisioner.any_that_suits()
+        plan = provisioner.resolver.settled.plan
+        capabilities.check(needs, plan.serving, plan.engine_args)
+        return _served(plan.serving)
 
     def connect(self) -> Connection:
+        reporter = self.context.reporter
         if self.left_over and self.left_over is not self.found:
-            self.left_over.down(self.console)
+            self.left_over.down(reporter)
         if self.found:
-            self.console.note(f"Using {self.found.name}, which already serves this model.")
-            return _connect(self.found, self.seen, self.console, self.provisioner.yes)
+            reporter.note(f"Using {self.found.name}, which already serves this model.")
+            return _connect(self.context, self.found, self.seen)
         started = self.provisioner.start(self.name)
         began = time.monotonic()
+        self.provisioner.wait(started)
         # Whatever --allow says, the batch itself must get in.
-        made = _connect(started, None, self.console, yes=True)
+        made = _connection(started, ensure_ingress(self.context, started, ask=False), reporter)
         boot = time.monotonic() - began
         return made._replace(price=made.price and made.price._replace(boot_seconds=boot))
 
@@ -233,20 +222,4 @@ class ModelTarget(Target):
         own = [] if self.keep else [self.provisioner.started, self.left_over]
         for deployment in [*own, self.found if self.down else None]:
             if deployment and not deployment.removed:
-                deployment.down(self.console)
-
-
-@contextmanager
-def released(target: Target, console: Console) -> Iterator[None]:
-    """Release the target however the block ends. A failure to do so hides no earlier one."""
-    try:
-        yield
-    except BaseException as error:
-        if isinstance(error, KeyboardInterrupt):
-            console.note("Stopping. Ctrl-C again would skip the clean-up.")
-        try:
-            target.release()
-        except InferError as second:
-            console.note(f"The clean-up failed too: {second}")
-        raise
-    target.release()
+                deployment.down(self.context.reporter)

@@ -1,8 +1,10 @@
 """One account and region, with AWS's errors reworded for people."""
 
+import logging
 import os
 import shlex
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -13,6 +15,7 @@ from botocore.config import Config
 
 from infer_cli.errors import BadInput, InferError, NoAccount
 
+log = logging.getLogger(__name__)
 Json = dict[str, Any]
 _SIGN_IN = "Sign in (`aws sso login` or `aws configure`), or choose a --profile."
 CLIENTS = {"servicequotas": "service-quotas", "elasticloadbalancing": "elbv2"}
@@ -48,7 +51,7 @@ class AwsError(InferError):
         elif self.denied:
             fix = f"Ask for the right to call {action}, or choose another --profile."
         super().__init__(f"AWS refused {action} ({code}): {text}", fix)
-        self._said = f"{code} {text}"
+        self.code, self._said = code, f"{code} {text}"
 
     def means(self, words: str | None) -> bool:
         return words is not None and words in self._said
@@ -76,6 +79,20 @@ def _reworded(action: str) -> Iterator[None]:
         raise Unreachable(f"The reply to {action} is not AWS's.", "Check any proxy.") from None
     except exceptions.BotoCoreError as error:
         raise BadLogin(f"The AWS login does not work: {error}", _SIGN_IN) from None
+
+
+@contextmanager
+def _logged(action: str) -> Iterator[None]:
+    """Requests and replies may hold secrets or rows, so only the action and its end are logged."""
+    began, end = time.monotonic(), "ok"
+    try:
+        with _reworded(action):
+            yield
+    except BaseException as error:
+        end = error.code if isinstance(error, AwsError) else type(error).__name__
+        raise
+    finally:
+        log.debug("AWS %s: %s after %.2f s.", action, end, time.monotonic() - began)
 
 
 def configured_region(region: str | None, profile: str | None) -> str | None:
@@ -118,7 +135,7 @@ class Account:
     def call(self, action: str, absent: str | None = None, **request: Any) -> Json:
         """`action` is as in IAM. An error that mentions `absent` gives an empty result."""
         try:
-            with _reworded(action):
+            with _logged(action):
                 client, method = self._client(action)
                 return dict(getattr(client, method)(**request))
         except AwsError as error:
@@ -129,7 +146,7 @@ class Account:
     def items(self, action: str, path: str, absent: str | None = None, **request: Any) -> list[Any]:
         """What the JMESPath `path` finds on all pages."""
         try:
-            with _reworded(action):
+            with _logged(action):
                 client, method = self._client(action)
                 pages = client.get_paginator(method).paginate(**request)
                 return [item for item in pages.search(path) if item is not None]

@@ -3,7 +3,6 @@
 import contextlib
 import math
 import time
-from collections.abc import Callable
 
 from infer_cli import paths
 from infer_cli.aws import access, state
@@ -13,8 +12,8 @@ from infer_cli.aws.meter import with_changes
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.teardown import tear_down
 from infer_cli.deployment.base import LIVE, Deployment, Status, as_started
-from infer_cli.engines import llamacpp
-from infer_cli.errors import BadInput, InferError
+from infer_cli.engines import ENGINES
+from infer_cli.errors import BadInput, InferError, NoCapacity
 from infer_cli.http.client import Endpoint
 from infer_cli.naming import WEBUI_URL
 from infer_cli.planning.plan import Plan
@@ -32,14 +31,11 @@ class AwsDeployment(Deployment):
         self._meter = limits and Meter(limits, GuardState(), began, limits.hosts)
         """As last seen, for when AWS can no longer be asked."""
         self._seen_stopped = False
-        self.alternatives: Callable[[], str] = str
-        """What else to try, should there be no capacity."""
 
     @property
     def _limits(self) -> Limits | None:
         record = self.remote.known_record
-        planned = record.terms if record else self._plan.aws.limits if self._plan else None
-        return planned and Limits(*planned)
+        return record.terms if record else self._plan.aws.limits if self._plan else None
 
     def _read(self) -> tuple[state.Snapshot, Meter | None]:
         snapshot = self.remote.snapshot()
@@ -66,6 +62,7 @@ class AwsDeployment(Deployment):
             detail = f"{detail} {state.stack_failure(remote.stack_events())}"
         facts = remote.json_parameter(remote.names.facts)
         described = record or self._plan
+        engine = ENGINES.get(described.serving.engine) if described else None
         return Status(
             name=self.name,
             state=now,
@@ -79,7 +76,7 @@ class AwsDeployment(Deployment):
             base_url=record.base_url if record else None,
             engine_command=facts.get("engine_command"),
             cpu_features=facts.get("cpu_features"),
-            build="native" if described and described.serving.engine == llamacpp.NAME else None,
+            build="native" if engine and engine.builds else None,
             host=record.host if record else None,
             spot=bool(record and record.spot),
             private=bool(record and record.private),
@@ -112,6 +109,18 @@ class AwsDeployment(Deployment):
         if record and record.webui_secret:
             return f"Open WebUI's chats live on the host of {self.name}, and are destroyed with it."
         return None
+
+    def resize(self, hosts: int, on_demand: int | None) -> None:
+        request: dict[str, object] = {"MaxSize": hosts, "DesiredCapacity": hosts}
+        if on_demand is not None:
+            share = {"OnDemandBaseCapacity": on_demand}
+            request["MixedInstancesPolicy"] = {"InstancesDistribution": share}
+        action, group = "autoscaling:UpdateAutoScalingGroup", self.remote.names.group
+        self.remote.account.call(action, None, AutoScalingGroupName=group, **request)
+
+    def balancer_name(self) -> str | None:
+        outputs = self.remote.stack().get("Outputs", ())
+        return next((o["OutputValue"] for o in outputs if o["OutputKey"] == "BalancerName"), None)
 
     def running_meter(self) -> Meter:
         """Raises unless its limits can be changed now."""
@@ -167,8 +176,8 @@ class AwsDeployment(Deployment):
         log = "\n".join([*self.logs(), explanation, ""])
         self.down(reporter)
         paths.write_private(saved, log)
-        fix = failure.fix + (self.alternatives() if failure.capacity else "")
-        raise InferError(failure.summary, f"{fix}\nThe log is kept in {saved}.".strip())
+        kind = NoCapacity if failure.capacity else InferError
+        raise kind(f"{failure.summary} The log is kept in {saved}.", failure.fix)
 
     def wait_for_rest(self, reporter: Reporter) -> None:
         if self.remote.whole_record().fleet:
@@ -182,6 +191,7 @@ class AwsDeployment(Deployment):
         spent = self._meter.spent(time.time()) if self._meter else None
         self.kept = tear_down(self.remote, reporter)
         self.removed, self.usd_in_all = True, spent
+        self._endpoints.close()
         if spent is not None:
             reporter.note(f"It cost about {dollars(spent)} in all.")
         if self.kept:
@@ -206,7 +216,7 @@ class AwsDeployment(Deployment):
 
 def on_aws(deployment: Deployment) -> AwsDeployment:
     if not isinstance(deployment, AwsDeployment):
-        raise BadInput(f"{deployment.name} runs on this machine, on loopback and for nothing.")
+        raise BadInput(f"{deployment.name} runs on this machine.", "This works only on AWS.")
     return deployment
 
 

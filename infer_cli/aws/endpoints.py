@@ -4,6 +4,7 @@ import atexit
 import json
 import random
 import threading
+from contextlib import ExitStack
 from functools import cached_property
 
 from infer_cli.aws import state
@@ -19,6 +20,11 @@ from infer_cli.reporting import Reporter
 class EndpointResolver:
     def __init__(self, remote: RemoteStack) -> None:
         self.remote, self.name = remote, remote.names.name
+        self._opened = ExitStack()
+
+    def close(self) -> None:
+        """Close the tunnel, if one was needed."""
+        self._opened.close()
 
     def _secret(self, arn: str) -> str:
         if value := self.remote.secret(arn):
@@ -36,6 +42,7 @@ class EndpointResolver:
         port = tunnel.listen(0, PLAIN_PORT)
         tunnel.connect()
         atexit.register(tunnel.close)
+        self._opened.callback(tunnel.close)
         threading.Thread(target=tunnel.follow, daemon=True).start()
         return f"http://127.0.0.1:{port}/v1"
 

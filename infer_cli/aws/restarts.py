@@ -1,4 +1,4 @@
-"""Restart a host's llama.cpp over SSH."""
+"""Restart a host's engine over SSH."""
 
 import json
 import shlex
@@ -9,11 +9,12 @@ from infer_cli.aws import ssh
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.state import Instance
 from infer_cli.aws.tunnel import Tunnel
-from infer_cli.deployment.restartable import DidNotStart, Started
+from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.engines.tuning import Started
 from infer_cli.errors import InferError
 from infer_cli.http.client import Endpoint
 from infer_cli.reporting import Reporter, indent
-from infer_cli.runtime.agent.host import storable
+from infer_cli.runtime.parameters import storable
 from infer_cli.userdata.units import ENGINE_PORT
 
 MOST_STORED = 4096

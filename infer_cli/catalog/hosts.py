@@ -16,8 +16,6 @@ GP3_FREE_IOPS = 3000
 
 @dataclass(frozen=True)
 class HostKind:
-    stacks: Mapping[str, str]
-    """The preset for each engine that it runs, the default engine first."""
     ladder: tuple[str, ...]
     """The default instance type is the first of these that holds the model."""
     image_parameter: str
@@ -32,7 +30,6 @@ _X86 = ("AVX", "AVX2", "FMA", "F16C", "BMI2", "AVX512", "AVX512_VBMI", "AVX512_V
 # CPU features are named, not detected: what is compiled and checked here is what a host builds.
 HOST_KINDS = {
     "graviton": HostKind(
-        stacks=dict.fromkeys(("llama.cpp", "ollama"), "GravitonLlamaStack"),
         ladder=("c8g.16xlarge", "r8g.16xlarge", "r8g.24xlarge", "r8g.48xlarge"),
         image_parameter=f"{_AL2023}-arm64",
         cpu_options=("-DGGML_NATIVE=OFF", "-DGGML_CPU_ARM_ARCH=armv9-a+i8mm+sve"),
@@ -40,7 +37,6 @@ HOST_KINDS = {
         cpu_flags=("asimd", "sve", "sve2", "i8mm"),
     ),
     "epyc": HostKind(
-        stacks=dict.fromkeys(("llama.cpp", "ollama"), "EpycLlamaStack"),
         ladder=("m8a.16xlarge", "r8a.16xlarge", "r8a.24xlarge", "r8a.48xlarge"),
         image_parameter=f"{_AL2023}-x86_64",
         cpu_options=("-DGGML_NATIVE=OFF", *(f"-DGGML_{name}=ON" for name in _X86)),
@@ -48,7 +44,6 @@ HOST_KINDS = {
         cpu_flags=("avx512f", "avx512vbmi", "avx512_vnni", "avx512_bf16"),
     ),
     "gpu": HostKind(
-        stacks={"vllm": "GpuVllmStack", "ollama": "GpuOllamaStack"},
         ladder=("g6e.xlarge", "g6e.12xlarge", "g6e.48xlarge"),
         image_parameter="/aws/service/deeplearning/ami/x86_64/"
         "base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id",

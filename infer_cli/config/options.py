@@ -1,77 +1,226 @@
-"""What a user asks for, as flags of `up`, as CDK context or in Python."""
+"""The options that describe a deployment."""
 
-import hashlib
-import ipaddress
-import json
-import re
 from dataclasses import dataclass
+from functools import partial
 
-from infer_cli.errors import BadInput
+from infer_cli.catalog.hosts import HOST_KINDS, instance_types
+from infer_cli.catalog.models import models
+from infer_cli.config.option import declare, declared_in
+from infer_cli.config.values import check_name as check_name
+from infer_cli.engines import ENGINES
+from infer_cli.hashing import fingerprint as fingerprint
 
-_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
-_TERM = r"([0-9]{1,7}(?:\.[0-9]{1,7})?)([dhms])"
+DEFAULT_LIMITS = {"ttl": "24h", "idle": "1h"}
+"""Of the commands and `Session`. A CDK app has only the limits that it is given."""
+JOB_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
+_ARN = r"arn:aws[a-z-]*"
+_BUILDS = tuple(dict.fromkeys(build for engine in ENGINES.values() for build in engine.builds))
+_model = partial(declare, section="Model")
+_hosts = partial(declare, section="Hosts", aws_only=True)
+_limits = partial(declare, section="Limits", aws_only=True)
+_access = partial(declare, section="Access", aws_only=True)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Each field is the flag of `infer-cli up` with that name. None leaves it to the planner."""
 
-    model: str = "r1-distill-70b"
-    quant: str | None = None
-    engine: str | None = None
-    context: int | None = None
-    parallel: int | None = None
-    host: str | None = None
-    instance_type: str | tuple[str, ...] | None = None
-    """Several make a fleet."""
-    local: bool = False
-    build: str | None = None
-    ttl: str | None = None
-    """A lifetime such as "24h". Without one, the deployment runs until it is removed."""
-    name: str | None = None
-    allow: tuple[str, ...] = ()
-    """IPv4 addresses or networks to admit. Without any, nobody can connect."""
-    spot: bool = False
-    webui: bool = False
-    engine_arg: tuple[str, ...] = ()
-    """Each is one more word of the engine's command line, or for Ollama a NAME=VALUE."""
-    reserve_cores: int = 0
-    reserve_memory: int = 0
-    """In GiB."""
-    weights: str | None = None
-    """An s3:// prefix that holds the model's files."""
-    revision: str | None = None
-    hf_token_secret: str | None = None
-    tag: tuple[str, ...] = ()
-    """Each is KEY=VALUE."""
-    vpc_id: str | None = None
-    subnet_id: tuple[str, ...] = ()
-    private: bool = False
-    permissions_boundary: str | None = None
-    kms_key: str | None = None
-    cheapest: bool = False
-    """Of what the other options leave open, take what `infer-cli plan` ranks first."""
-    idle: str | None = None
-    """Stop after so long without a request, such as "1h"."""
-    budget: str | float | None = None
-    """Stop before it has cost so many dollars."""
-    hosts: int | None = None
-    """Makes it a fleet."""
-    on_demand: int | None = None
-    on_demand_percent: int = 0
-    no_fallback: bool = False
-    certificate_arn: str | None = None
-    domain: str | None = None
-    cache_weights: bool = False
-    job_name: str | None = None
-    """The detached job that its hosts work on. `batch --detach` sets it."""
-    tuned: str | None = None
-    """Settings that `infer-cli tune` printed."""
+    model: str = _model(
+        "r1-distill-70b",
+        "A name from `models`, ORG/REPO on the hub, or a path.",
+        "NAME",
+        suggestions=models,
+        is_path=True,
+    )
+    quant: str | None = _model(None, "The quantisation, such as Q8_0.", "NAME")
+    engine: str | None = _model(
+        None,
+        "The program that serves the model.",
+        "|".join(ENGINES),
+        suggestions=ENGINES.keys,
+        any_case=True,
+    )
+    context: int | None = _model(
+        None, "The most tokens in one request, counting prompt and reply.", "N", kind=int
+    )
+    parallel: int | None = _model(None, "How many requests the engine runs at once.", "N", kind=int)
+    engine_arg: tuple[str, ...] = _model(
+        (), "One more word for the engine's command line.", "WORD", compared=True
+    )
+    tuned: str | None = _model(
+        None,
+        "Engine settings from `tune`. Default: those saved for this model and instance type.",
+        "SETTINGS|none",
+        compared=True,
+    )
+    build: str | None = _model(
+        None,
+        "Whether --local installs the engine or compiles it for this CPU.",
+        "|".join(_BUILDS),
+        suggestions=lambda: _BUILDS,
+        any_case=True,
+    )
+    weights: str | None = _model(
+        None,
+        "Take the model's files from S3.",
+        "s3://BUCKET/PREFIX",
+        pattern=(r"s3://[a-z0-9.-]{3,63}(/[\w+=.@/-]{0,300})?", "s3://bucket/prefix/"),
+        aws_only=True,
+        compared=True,
+    )
+    revision: str | None = _model(
+        None,
+        "The commit, branch or tag to take from the hub. Default: main.",
+        "COMMIT",
+        pattern=(r"[\w.-]{1,64}", "a commit, branch or tag"),
+        aws_only=True,
+        compared=True,
+    )
+    hf_token_secret: str | None = _model(
+        None,
+        "The secret in Secrets Manager that holds a token for the hub.",
+        "NAME",
+        pattern=(
+            rf"{_ARN}:secretsmanager:[a-z0-9-]+:\d{{12}}:secret:[\w/+=.@-]{{1,300}}"
+            r"|(?!hf_[A-Za-z0-9]{20})[\w/+=.@-]{1,300}",
+            "the name or ARN of a secret that holds the token, never the token",
+        ),
+        aws_only=True,
+    )
+
+    host: str | None = _hosts(
+        None,
+        "The kind of host.",
+        "|".join(HOST_KINDS),
+        suggestions=HOST_KINDS.keys,
+        any_case=True,
+        beats=("instance_type",),
+    )
+    instance_type: str | tuple[str, ...] | None = _hosts(
+        None,
+        "An instance type, such as c8g.16xlarge. Several make a fleet.",
+        "TYPE",
+        repeats=True,
+        suggestions=instance_types,
+        beats=("host",),
+    )
+    cheapest: bool = _hosts(False, "Use the host and engine that `plan` ranks first.")
+    spot: bool = _hosts(False, "Use a Spot host. It is replaced if AWS reclaims it.", compared=True)
+    hosts: int | None = _hosts(
+        None, "Start a fleet of this many hosts. All but --on-demand are Spot.", "N", kind=int
+    )
+    on_demand: int | None = _hosts(
+        None, "How many of a fleet's hosts are On-Demand. Default: 1.", "N", kind=int, compared=True
+    )
+    on_demand_percent: int = _hosts(
+        0, "The percentage of the other hosts that is On-Demand. Default: 0.", "N", compared=True
+    )
+    no_fallback: bool = _hosts(
+        False, "Do not fall back to On-Demand when Spot is unavailable.", compared=True
+    )
+    cache_weights: bool = _hosts(False, "Keep the weights in S3, so that later hosts boot sooner.")
+    reserve_cores: int = _hosts(
+        0, "Leave this many cores for other work on the host.", "N", compared=True
+    )
+    reserve_memory: int = _hosts(
+        0, "Leave this many GiB of memory for other work on the host.", "GIB", compared=True
+    )
+
+    ttl: str | None = _limits(
+        None, f"Remove it after this long. Default: {DEFAULT_LIMITS['ttl']}.", "24h|none"
+    )
+    idle: str | None = _limits(
+        None,
+        f"Remove it after this long without a request. Default: {DEFAULT_LIMITS['idle']}.",
+        "1h|none",
+    )
+    budget: str | float | None = _limits(
+        None, "Remove it before it has cost this many dollars.", "USD|none", also=(int, float)
+    )
+
+    name: str | None = _access(None, "The deployment's name.", "NAME", aws_only=False)
+    allow: tuple[str, ...] = _access(
+        (), "An IPv4 address or network that may connect. Default: this machine.", "CIDR"
+    )
+    webui: bool = _access(False, "Add Open WebUI, which you reach through `tunnel`.", compared=True)
+    certificate_arn: str | None = _access(
+        None,
+        "Add a load balancer that uses this certificate from ACM.",
+        "ARN",
+        pattern=(
+            rf"{_ARN}:acm:[a-z0-9-]+:\d{{12}}:certificate/[\w-]{{1,64}}",
+            "the ARN of a certificate in ACM, in the same region",
+        ),
+        compared=True,
+    )
+    domain: str | None = _access(
+        None,
+        "The certificate's domain name. You point it at the load balancer.",
+        "NAME",
+        pattern=(
+            r"(?=.{1,253}$)([A-Za-z0-9-]{1,63}\.)+[A-Za-z][A-Za-z0-9-]{1,62}",
+            "a name such as llm.example.com",
+        ),
+        compared=True,
+    )
+    vpc_id: str | None = _access(
+        None,
+        "Use this VPC instead of making one. It needs --subnet-id.",
+        "ID",
+        pattern=(r"vpc-[0-9a-f]{8,17}", "vpc-0123456789abcdef0"),
+        compared=True,
+    )
+    subnet_id: tuple[str, ...] = _access(
+        (),
+        "A subnet that hosts may use.",
+        "ID",
+        pattern=(r"subnet-[0-9a-f]{8,17}", "subnet-0123456789abcdef0"),
+        compared=True,
+    )
+    private: bool = _access(
+        False, "Give hosts no public address, and reach them by Session Manager.", compared=True
+    )
+    permissions_boundary: str | None = _access(
+        None,
+        "Attach this permissions boundary to every role.",
+        "ARN",
+        pattern=(
+            rf"{_ARN}:iam::(\d{{12}}|aws):policy/[\w+=,.@/-]{{1,300}}",
+            "arn:aws:iam::123456789012:policy/Boundary",
+        ),
+        compared=True,
+    )
+    kms_key: str | None = _access(
+        None,
+        "Encrypt the disk and the secrets with this KMS key.",
+        "ARN",
+        pattern=(
+            rf"{_ARN}:kms:[a-z0-9-]+:\d{{12}}:key/[\w-]{{1,64}}",
+            "the key's ARN, not its alias",
+        ),
+        compared=True,
+    )
+    tag: tuple[str, ...] = _access((), "A tag for the resources.", "KEY=VALUE", compared=True)
+
+    local: bool = declare(
+        False,
+        "Use this machine, and never call AWS.",
+        section="Account",
+        beats=("endpoint", "detach", "job_name", "deadline"),
+    )
+    job_name: str | None = declare(
+        None,
+        "The detached job's name. A job with that name is started only once.",
+        "NAME",
+        pattern=(JOB_NAME, "up to 64 letters, digits, dots, hyphens and underscores"),
+    )
 
     def __post_init__(self) -> None:
-        for name in ("allow", "engine_arg", "tag", "subnet_id"):
-            given = getattr(self, name)
-            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        for option in OPTIONS.values():
+            if option.repeats and option.name != "instance_type":
+                given = getattr(self, option.name)
+                listed = (given,) if isinstance(given, str) else tuple(given)
+                object.__setattr__(self, option.name, listed)
         types = self.instance_types
         object.__setattr__(self, "instance_type", types if types[1:] else next(iter(types), None))
 
@@ -86,54 +235,21 @@ class Options:
         return bool(counted or self.certificate_arn or self.instance_types[1:])
 
 
-AWS_ONLY = (
-    *("host", "instance_type", "ttl", "allow", "spot", "webui", "reserve_cores", "reserve_memory"),
-    *("weights", "revision", "hf_token_secret", "tag", "vpc_id", "subnet_id", "private"),
-    *("permissions_boundary", "kms_key", "cheapest", "idle", "budget", "hosts", "on_demand"),
-    *("on_demand_percent", "no_fallback", "certificate_arn", "domain", "cache_weights"),
-)
-_COMPARED = (
-    *("spot", "webui", "engine_arg", "reserve_cores", "reserve_memory", "weights", "revision"),
-    *("tag", "on_demand", "on_demand_percent", "no_fallback", "certificate_arn", "domain"),
-    *("vpc_id", "subnet_id", "private", "permissions_boundary", "kms_key", "tuned"),
-)
+OPTIONS = {option.name: option for option in declared_in(Options)}
+DEPLOYMENT_OPTIONS = tuple(o for o in OPTIONS.values() if o.name not in ("local", "job_name"))
+"""Those that `up`, `plan`, `batch` and the cdk command share."""
 
 
-def fingerprint(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:8]
+def check_patterns(options: Options) -> None:
+    """Text that passes is safe wherever a plan goes."""
+    for option in OPTIONS.values():
+        given = getattr(options, option.name)
+        for value in (given if isinstance(given, tuple) else [given]) if option.pattern else ():
+            if value is not None:
+                option.check_pattern(value, option.flag)
 
 
 def fingerprints(options: Options) -> dict[str, str]:
-    """Of the options that a running deployment must share with a request that gives them."""
-    return {name: fingerprint(value) for name in _COMPARED if (value := getattr(options, name))}
-
-
-def parse_lifetime(text: str | None, what: str = "lifetime") -> int | None:
-    if text is None or text.strip().lower() == "none":
-        return None
-    compact = text.lower().replace(" ", "")
-    if not re.fullmatch(f"(?:{_TERM}){{1,4}}", compact):
-        raise BadInput(
-            f"{text!r} is not a {what}.", "Give a number and a unit (90m, 24h, 1d12h), or none."
-        )
-    return round(sum(float(n) * _SECONDS[unit] for n, unit in re.findall(_TERM, compact)))
-
-
-def parse_network(text: str) -> str:
-    try:
-        return str(ipaddress.IPv4Network(text.strip()))
-    except ValueError as error:
-        raise BadInput(
-            f"{text!r} is not an IPv4 address or network: {error}.",
-            "Give one such as 203.0.113.7 or 203.0.113.0/24.",
-        ) from None
-
-
-def check_name(name: str) -> str:
-    # 40 leaves room for the prefixes within Lambda's limit of 64.
-    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9-]{0,39}", name):
-        raise BadInput(
-            f"{name!r} cannot name a deployment.",
-            "Use up to 40 letters, digits and hyphens, beginning with a letter.",
-        )
-    return name
+    """Hashes of the options that a running deployment must share in order to be reused."""
+    compared = (option.name for option in OPTIONS.values() if option.compared)
+    return {name: fingerprint(value) for name in compared if (value := getattr(options, name))}

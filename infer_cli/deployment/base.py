@@ -7,12 +7,13 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
+from infer_cli.config.option import flag
 from infer_cli.config.options import Options
 from infer_cli.deployment.environment import variables
-from infer_cli.engines.arguments import value_of
+from infer_cli.engines import ENGINES
+from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import InferError
 from infer_cli.http.client import Client, Endpoint
-from infer_cli.planning.checks import flag
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter
 
@@ -138,7 +139,8 @@ class Deployment(ABC):
 
 def as_started(serving: Serving, command: Sequence[str] | None) -> Serving:
     """`tune` may have changed the slots since the record was written."""
-    slots = value_of(command or (), "--parallel")
+    tuning = ENGINES[serving.engine].tuning if serving.engine in ENGINES else None
+    slots = tuning.in_force(command, 1)[SLOTS] if tuning and command else ""
     return replace(serving, parallel=int(slots)) if slots.isdecimal() else serving
 
 

@@ -1,30 +1,10 @@
 """An engine that can be started again with other settings, wherever it runs."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
-from infer_cli.engines import tuning
+from infer_cli.engines.tuning import Started
 from infer_cli.errors import InferError
 from infer_cli.http.client import Endpoint
-
-
-class Started(NamedTuple):
-    command: list[str]
-    tuned: list[str]
-    """The words of the command that tuning added."""
-    own: list[str]
-    """Those from --engine-arg."""
-    cores: int
-    nodes: int
-    """The machine's NUMA nodes."""
-
-    @property
-    def in_force(self) -> dict[str, str]:
-        return tuning.in_force(self.command, self.cores)
-
-    @property
-    def settings(self) -> dict[str, str]:
-        named = tuning.named_in(self.tuned)
-        return {name: value for name, value in self.in_force.items() if name in named}
 
 
 class DidNotStart(InferError):

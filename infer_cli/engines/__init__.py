@@ -1,26 +1,36 @@
-"""What each engine needs, and how it is started."""
+"""The programs that serve a model. Each is one module, and no other code names one."""
 
-from collections.abc import Mapping, Sequence
-from typing import Protocol
+from collections.abc import Mapping
 
-from infer_cli.catalog.models import Weights
 from infer_cli.engines import llamacpp, ollama, vllm
+from infer_cli.engines.base import Engine
+from infer_cli.errors import InferError
+
+__all__ = ["ENGINES", "Engine", "engine_named", "engines_on", "local_engines", "titles"]
+
+ENGINES: Mapping[str, Engine] = {
+    engine.name: engine for engine in (llamacpp.ENGINE, vllm.ENGINE, ollama.ENGINE)
+}
+"""A host's default is the first that runs on it."""
 
 
-class Engine(Protocol):
-    NAME: str
-    DEFAULT_PARALLEL: int
-    RESERVED: str
-    """Matches the settings that --engine-arg may not touch."""
-
-    def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
-        """What a key's and a value's number take in the cache, given the user's own arguments."""
-
-    def memory_gib(
-        self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
-    ) -> float:
-        """Of the GPUs, where there are any. `cached_gib` is what one whole request caches."""
+def engine_named(name: str) -> Engine:
+    """For a name that a deployment's record holds."""
+    if name not in ENGINES:
+        raise InferError(f"This infer-cli does not know the engine {name}.", "Upgrade to use it.")
+    return ENGINES[name]
 
 
-_ALL: tuple[Engine, ...] = (llamacpp, vllm, ollama)
-ENGINES: Mapping[str, Engine] = {engine.NAME: engine for engine in _ALL}
+def engines_on(host: str) -> dict[str, Engine]:
+    """Those that run on a kind of host, with the default first."""
+    return {name: engine for name, engine in ENGINES.items() if host in engine.presets}
+
+
+def local_engines() -> dict[str, Engine]:
+    return {name: engine for name, engine in ENGINES.items() if engine.runs_locally}
+
+
+def titles(engines: "Mapping[str, Engine] | list[Engine]") -> str:
+    """For a message, as in "llama.cpp or Ollama"."""
+    listed = engines.values() if isinstance(engines, Mapping) else engines
+    return " or ".join(engine.title for engine in listed)

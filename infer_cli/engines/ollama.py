@@ -1,38 +1,36 @@
-"""Ollama: in Docker on hosts, and from conda-forge with --local."""
+"""Ollama: in Docker on hosts, and from conda-forge on this machine.
 
-import os
-from collections.abc import Sequence
+It runs behind the adapter in `runtime/ollama`, which adds a key and stops silent truncation.
+"""
 
+import re
+import sys
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from types import MappingProxyType
+
+from infer_cli import paths
 from infer_cli.catalog.models import Weights
-from infer_cli.engines.arguments import CACHE_BYTES, value_of
+from infer_cli.engines import gguf
+from infer_cli.engines.arguments import value_of
+from infer_cli.engines.base import (
+    Engine,
+    EngineSettings,
+    HostSetup,
+    Launch,
+    ModelFiles,
+    TargetHost,
+    ThisMachine,
+)
+from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable, container
+from infer_cli.errors import BadInput, InferError, StepError
+from infer_cli.hashing import fingerprint
+from infer_cli.reporting import Reporter, size
 
-NAME = "ollama"
 VERSION = "0.24.0"
 IMAGE = f"ollama/ollama:{VERSION}"
-PREBUILT_SPEC = f"ollama =={VERSION} cpu*"
 PORT = 11434
-DEFAULT_PARALLEL = 4
-TENSOR_TYPES = frozenset(range(40)) - {4, 5, 31, 32, 33, 36, 37, 38}
-RESERVED = r"OLLAMA_(HOST|MODELS|ORIGINS|CONTEXT_LENGTH|NUM_PARALLEL|KEEP_ALIVE|NO_CLOUD)"
-
-
-def registry() -> str:
-    return (os.environ.get("INFER_CLI_OLLAMA_REGISTRY") or "https://registry.ollama.ai").rstrip("/")
-
-
-def cache_bytes(words: Sequence[str]) -> tuple[float, float]:
-    """Without flash attention, Ollama ignores the type that it is asked for."""
-    heeded = value_of(words, "OLLAMA_FLASH_ATTENTION").lower() in ("1", "true")
-    each = CACHE_BYTES.get(value_of(words, "OLLAMA_KV_CACHE_TYPE"), 2) if heeded else 2
-    return each, each
-
-
-def memory_gib(
-    weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
-) -> float:
-    """Weights, a KV cache for each slot, and working buffers."""
-    held = weights.size_bytes / 2**30 + cached_gib * parallel
-    return held + (1.5 * gpus if gpus else weights.size_bytes * 0.05 / 2**30 + 1)
 
 
 def environment(
@@ -49,3 +47,151 @@ def environment(
         "OLLAMA_NO_CLOUD": "1",
         **dict(setting.split("=", 1) for setting in extra),
     }
+
+
+def prebuilt(machine: ThisMachine) -> Path:
+    return machine.install("ollama", f"ollama =={VERSION} cpu*", "ollama")
+
+
+def _load_model(
+    url: str, settings: EngineSettings, file: Path | None, store: Path, reporter: Reporter
+) -> None:
+    """Give a running Ollama a file, or have it pull the tag, and then load the model."""
+    from infer_cli.runtime.ollama import api
+
+    tag = str(settings.weights.tag)
+    try:
+        if file:
+            api.create(url, settings.model, api.link(store, file), None)
+        elif not api.has(url, settings.model):
+            with reporter.progress(f"Pulling {tag}") as advance:
+                source = api.pull(
+                    url, settings.registry_url, tag, lambda n, of: advance(n, of, size(of))
+                )
+            api.create(url, settings.model, source, None)
+        api.load(url, settings.model)
+    except StepError as error:
+        raise InferError(f"{error}", "The same command resumes a download.") from None
+
+
+class Ollama(Engine):
+    name, title = "ollama", "Ollama"
+    owners = ("ollama", "library")
+    presets = MappingProxyType(
+        {"graviton": "GravitonLlamaStack", "epyc": "EpycLlamaStack", "gpu": "GpuOllamaStack"}
+    )
+    form = "gguf"
+    default_parallel = 4
+    reserved = r"OLLAMA_(HOST|MODELS|ORIGINS|CONTEXT_LENGTH|NUM_PARALLEL|KEEP_ALIVE|NO_CLOUD)"
+    image = IMAGE
+    runs_locally = True
+    # It shows no progress inside a reply that is not streamed, which may take an hour.
+    stall_seconds = 65 * 60
+    cpu_speed = 0.85  # assumed, since no published figure tells it
+
+    def alias(self, model: str) -> str:
+        """In its names, a slash would mean a namespace."""
+        return model.replace("/", "-")
+
+    def split_arguments(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        for word in words:
+            if not re.match(r"(OLLAMA|GGML|CUDA)_[A-Z0-9_]+=", word):
+                raise BadInput(
+                    f"Ollama takes settings, not arguments such as {word!r}.",
+                    "For example: --engine-arg OLLAMA_FLASH_ATTENTION=1",
+                )
+        return words
+
+    def cannot_load(self, files: ModelFiles) -> str | None:
+        split = "Ollama cannot load a split GGUF: use llama.cpp, or merge the parts."
+        unknown = gguf.unknown_quantisation(self.name, files, type_count=40)
+        return unknown or (split if files.parts > 1 else None)
+
+    def check_reasoning_budget(self, model: str | None, command: Sequence[str]) -> None:
+        raise BadInput(
+            "Ollama takes no reasoning budget, and would ignore --reasoning-budget.",
+            "Leave it out, or run the model on llama.cpp or vLLM.",
+        )
+
+    def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
+        """Without flash attention, Ollama ignores the type that it is asked for."""
+        heeded = value_of(words, "OLLAMA_FLASH_ATTENTION").lower() in ("1", "true")
+        each = gguf.CACHE_BYTES.get(value_of(words, "OLLAMA_KV_CACHE_TYPE"), 2) if heeded else 2
+        return each, each
+
+    def memory_gib(
+        self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
+    ) -> float:
+        """Weights, a KV cache for each slot, and working buffers."""
+        held = weights.size_bytes / 2**30 + cached_gib * parallel
+        return held + (1.5 * gpus if gpus else weights.size_bytes * 0.05 / 2**30 + 1)
+
+    def seconds_to_load(self, download: float, software: float) -> float:
+        """It pulls the model itself, so the download waits for the software."""
+        return download + software
+
+    def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup:
+        folder, url = host.models_folder, f"http://127.0.0.1:{PORT}"
+        variables = environment(
+            address=f"0.0.0.0:{PORT}",
+            folder=folder,
+            context=settings.context,
+            parallel=settings.parallel,
+            extra=settings.arguments,
+        )
+        options = ["-p", f"127.0.0.1:{PORT}:{PORT}", "-v", f"{folder}:{folder}"]
+        options += ["--gpus", "all"] if host.gpus else [Variable("$CPUSET")]
+        options += [f"--memory={host.memory_limit_gib}g"] if host.memory_limit_gib else []
+        placed = () if host.gpus else (PLACEMENT,)
+        adapter = ["/usr/bin/python3", "-m", "infer_cli.runtime.ollama.adapter", str(host.port)]
+        adapter += [url, KEY_FILE, settings.model, str(settings.context)]
+        return HostSetup(
+            units={
+                "engine": container(self.name, options, variables, [IMAGE], *placed),
+                "adapter": Unit("Ollama's adapter", adapter, ["WorkingDirectory=/opt/infer"], True),
+            },
+            gpu_check=("nvidia-smi", "-L"),
+            load_stages=("pull ollama_steps.pull",),
+            agent_settings={
+                "ollama_url": url,
+                "registry_url": settings.registry_url,
+                "tag": settings.weights.tag,
+            },
+        )
+
+    def launch(self, settings: EngineSettings, build: str | None, machine: ThisMachine) -> Launch:
+        from infer_cli.runtime.ollama import api
+
+        tag = settings.weights.tag
+        file = None if tag else machine.model_file()
+        binary, (port, inner) = str(prebuilt(machine)), machine.free_ports(2)
+        identity = fingerprint(tag or settings.weights_id)
+        store = paths.cache() / "ollama" / f"{settings.model}-{identity}"
+        url = f"http://127.0.0.1:{inner}"
+
+        def finish(alive: Callable[[], bool]) -> None:
+            while not api.get(f"{url}/api/version"):
+                if not alive():
+                    return  # waiting for it to answer shows why
+                time.sleep(0.1)
+            _load_model(url, settings, file, store, machine.reporter)
+
+        variables = environment(
+            address=f"127.0.0.1:{inner}",
+            folder=str(store),
+            context=settings.context,
+            parallel=settings.parallel,
+            extra=settings.arguments,
+        )
+        adapter = [str(port), url, str(machine.key_file), settings.model, str(settings.context)]
+        return Launch(
+            port=port,
+            command=[sys.executable, "-m", "infer_cli.local.ollama_process", binary, *adapter],
+            engine_command=[binary, "serve"],
+            # It keeps its identity in HOME.
+            environment={**variables, "HOME": str(machine.key_file.parent)},
+            finish=finish,
+        )
+
+
+ENGINE = Ollama()

@@ -1,74 +1,88 @@
-"""The settings of llama.cpp that `tune` may change. None of them chooses what the model says."""
+"""How an engine tells `tune` which settings it may change."""
 
 import re
-from collections.abc import Mapping, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from infer_cli.engines.arguments import value_of
 from infer_cli.errors import BadInput
 
 Settings = Mapping[str, str]
-_NUMBER, _SWITCH = "[1-9][0-9]{0,3}", "on|off"
-# Each one's values, and the engine's other names for it.
-KNOBS = {
-    "parallel": (_NUMBER, ("-np",)),
-    "kv-unified": (_SWITCH, ("-kvu", "-no-kvu", "--no-kv-unified")),
-    "flash-attn": (_SWITCH, ("-fa",)),
-    "threads": (_NUMBER, ("-t",)),
-    "threads-batch": (_NUMBER, ("-tb",)),
-    "batch-size": (_NUMBER, ("-b",)),
-    "ubatch-size": (_NUMBER, ("-ub",)),
-    "numa": ("numactl|distribute", ()),
-}
+GOALS = ("throughput", "latency")
+SLOTS = "parallel"
+"""Every engine's name for the setting that --parallel decides."""
 
 
-def parse(text: str | None) -> dict[str, str]:
-    """What `spell` wrote."""
-    settings = {}
-    for pair in [] if text in (None, "", "none") else str(text).split(","):
-        name, _, value = pair.strip().partition("=")
-        if name not in KNOBS or not re.fullmatch(KNOBS[name][0], value):
-            raise BadInput(
-                f"{pair[:40]!r} is not a setting that `tune` finds.",
-                f"Give --tuned what `tune` printed, or none. It sets {', '.join(KNOBS)}.",
-            )
-        settings[name] = value
-    return settings
+class Started(NamedTuple):
+    """An engine as it runs now."""
+
+    command: list[str]
+    tuned: list[str]
+    """The words of the command that tuning added."""
+    own: list[str]
+    """The words that came from --engine-arg."""
+    cores: int
+    nodes: int
+    """The machine's NUMA nodes."""
 
 
-def spell(settings: Settings) -> str:
-    return ",".join(f"{name}={settings[name]}" for name in KNOBS if name in settings) or "none"
+class Tuning(ABC):
+    patterns: Mapping[str, str]
+    """The values that each setting may take. No setting may change what the model says."""
 
+    def parse(self, text: str | None) -> dict[str, str]:
+        """Read what `spell` wrote."""
+        settings = {}
+        for pair in [] if text in (None, "", "none") else str(text).split(","):
+            name, _, value = pair.strip().partition("=")
+            if name not in self.patterns or not re.fullmatch(self.patterns[name], value):
+                raise BadInput(
+                    f"{pair[:40]!r} is not a setting that `tune` finds.",
+                    "Give --tuned what `tune` printed, or none. "
+                    f"It sets {', '.join(self.patterns)}.",
+                )
+            settings[name] = value
+        return settings
 
-def words(settings: Settings, context: int) -> list[str]:
-    """To follow the usual command, since the engine takes the last of each flag."""
-    found = []
-    for name, value in settings.items():
-        if name == "kv-unified":
-            found += ["--kv-unified" if value == "on" else "--no-kv-unified"]
-        else:
-            found += [f"--{name}", value]
-    if "parallel" in settings:
-        found += ["--ctx-size", str(context * int(settings["parallel"]))]
-    return found
+    def spell(self, settings: Settings) -> str:
+        pairs = (f"{name}={settings[name]}" for name in self.patterns if name in settings)
+        return ",".join(pairs) or "none"
 
+    def settings_of(self, started: Started) -> dict[str, str]:
+        """Those that tuning has set."""
+        named = self.named_in(started.tuned)
+        in_force = self.in_force(started.command, started.cores)
+        return {name: value for name, value in in_force.items() if name in named}
 
-def named_in(arguments: Sequence[str]) -> set[str]:
-    flags = {word.partition("=")[0].replace("_", "-") for word in arguments}
-    return {name for name, (_, others) in KNOBS.items() if flags & {f"--{name}", *others}}
+    @abstractmethod
+    def words(self, settings: Settings, context: int) -> list[str]:
+        """The arguments that apply the settings, when they follow the usual command."""
 
+    @abstractmethod
+    def named_in(self, arguments: Sequence[str]) -> set[str]:
+        """The settings that these arguments decide."""
 
-def in_force(command: Sequence[str], cores: int) -> dict[str, str]:
-    """What a command line sets, or else the engine's own defaults on a CPU."""
-    given = {name: value_of(command, f"--{name}", *others) for name, (_, others) in KNOBS.items()}
-    layouts = [word for word in command if word in ("--kv-unified", *KNOBS["kv-unified"][1])]
-    threads = given["threads"] or str(cores)
-    return {
-        "parallel": given["parallel"],
-        "kv-unified": "on" if layouts and "no-" not in layouts[-1] else "off",
-        "flash-attn": "off" if given["flash-attn"] == "off" else "on",
-        "threads": threads,
-        "threads-batch": given["threads-batch"] or threads,
-        "batch-size": given["batch-size"] or "2048",
-        "ubatch-size": given["ubatch-size"] or "512",
-        "numa": given["numa"] or "numactl",
-    }
+    @abstractmethod
+    def in_force(self, command: Sequence[str], cores: int) -> dict[str, str]:
+        """Every setting's value: what the command gives, or else the engine's default."""
+
+    @abstractmethod
+    def added_to(self, command: Sequence[str]) -> Sequence[str]:
+        """The words that follow the usual command."""
+
+    @abstractmethod
+    def model_file(self, command: Sequence[str]) -> str: ...
+
+    @abstractmethod
+    def worth_trying(self, goal: str, started: Started) -> list[str]:
+        """The settings that may help this engine here, with the likeliest gain first."""
+
+    @abstractmethod
+    def ways(
+        self, name: str, started: Started, slots_fit: Callable[[int], bool]
+    ) -> list[list[dict[str, str]]]:
+        """Series of changes, each of which leads step by step away from the present value."""
+
+    @abstractmethod
+    def across_threads(self, started: Started) -> dict[int, Settings]:
+        """The changes that run it with each of a few numbers of threads."""

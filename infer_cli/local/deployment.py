@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import logging
 import secrets
 import shutil
 import time
@@ -12,14 +13,17 @@ import psutil
 
 from infer_cli import paths
 from infer_cli.deployment.base import Deployment, State, Status, as_started, problem_reaching
+from infer_cli.engines import engine_named
 from infer_cli.errors import InferError
 from infer_cli.http import probe
-from infer_cli.http.client import Endpoint
-from infer_cli.local import launches, processes
+from infer_cli.http.client import EMBEDDINGS, Client, Endpoint, NoReply
+from infer_cli.local import processes
 from infer_cli.local.locks import only_one
+from infer_cli.local.machine import LocalMachine
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter, duration, indent
 
+log = logging.getLogger(__name__)
 FORMAT = 1
 LOAD_TIMEOUT_SECONDS = 3600
 
@@ -78,13 +82,32 @@ class LocalDeployment(Deployment):
     def logs(self) -> list[str]:
         return (self.folder / "engine.log").read_text("utf-8", "replace").splitlines()
 
+    @property
+    def _embeds(self) -> bool:
+        engine = engine_named(self.record["serving"]["engine"])
+        return engine.is_embedding(self.record["engine_command"])
+
     def _comes_up(self) -> bool:
-        endpoint, began = self.endpoint(), time.monotonic()
-        while not probe.answers(endpoint.base_url, endpoint.key, str(endpoint.model)):
+        """An embedding model can give no completion, so it need only accept requests."""
+        endpoint, began, embeds = self.endpoint(), time.monotonic(), self._embeds
+        while not (
+            problem_reaching(endpoint) is None
+            if embeds
+            else probe.answers(endpoint.base_url, endpoint.key, str(endpoint.model))
+        ):
             if not self._process() or time.monotonic() - began > LOAD_TIMEOUT_SECONDS:
                 return False
             time.sleep(0.05)
         return True
+
+    def _check_embeddings(self) -> None:
+        complaint = "it hung up"
+        with contextlib.closing(Client(self.endpoint())) as client, contextlib.suppress(NoReply):
+            if (reply := client.complete(EMBEDDINGS, {"input": "Hi"})).status == 200:
+                return
+            complaint = reply.complaint
+        self.down(Reporter())
+        raise InferError(f"The engine gives no embeddings: {complaint}", "Check any --engine-arg.")
 
     def wait(self, reporter: Reporter) -> None:
         began = time.monotonic()
@@ -97,8 +120,10 @@ class LocalDeployment(Deployment):
                 "Check any --engine-arg, that the file is a whole GGUF model, and that memory "
                 "is free.",
             )
-        model = self.record["serving"]["model"]
-        reporter.note(f"{model} answers, after {duration(time.monotonic() - began)}.")
+        if self._embeds:
+            self._check_embeddings()
+        model, does = self.endpoint().model, "gives embeddings" if self._embeds else "answers"
+        reporter.note(f"{model} {does}, after {duration(time.monotonic() - began)}.")
 
     def _stop(self) -> None:
         if process := self._process():
@@ -112,7 +137,7 @@ class LocalDeployment(Deployment):
 
     @property
     def tuned(self) -> list[str]:
-        """The words that end llama.cpp's command, and that `restart` replaces."""
+        """The words that end the engine's command, and that `restart` replaces."""
         return list(self.record.get("tuned", ()))
 
     def restart(self, tuned: list[str]) -> bool:
@@ -150,7 +175,11 @@ def find(name: str) -> Deployment | None:
 def start(plan: Plan, reporter: Reporter) -> Deployment:
     """Start the engine in a session of its own, so that it outlives this command."""
     folder = _root() / plan.name
-    launch = launches.prepare(plan, folder / "key", reporter)
+    machine = LocalMachine(plan, folder / "key", reporter)
+    launch = plan.engine.launch(plan.engine_settings, plan.build, machine)
+    if advice := plan.engine.advice_on(plan.build):
+        reporter.note(advice)
+    log.debug("Starting %s on port %d.", launch.engine_command[0], launch.port)
     with only_one(folder, reporter):
         if started_meanwhile := find(plan.name):
             raise InferError(f"Another command started {plan.name}.", started_meanwhile.reminder())
@@ -166,7 +195,7 @@ def start(plan: Plan, reporter: Reporter) -> Deployment:
                 "fingerprints": plan.fingerprints,
                 "engine_command": launch.engine_command,
                 "cpu_features": launch.cpu_features,
-                "build": launch.build,
+                "build": plan.build,
                 "tuned": plan.tuned,
             }
             paths.write_private(folder / "record.json", json.dumps(record, indent=1))

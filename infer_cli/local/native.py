@@ -1,28 +1,33 @@
-"""Compile the pinned llama.cpp for this CPU, with the recipe that hosts use."""
+"""Compile an engine for this CPU, with the recipe that hosts use."""
 
 import os
 import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
-from infer_cli.engines import llamacpp
 from infer_cli.errors import InferError
 from infer_cli.local import processes
 from infer_cli.local.locks import only_one
-from infer_cli.planning import here
 from infer_cli.reporting import Advance, Reporter, indent
 
 
 def binary(sources: str, reporter: Reporter) -> Path:
-    target = here.native_engine()
+    from infer_cli.engines.llamacpp import binaries
+    from infer_cli.local.machine import LocalMachine
+
+    return binaries.native(LocalMachine(None, Path(), reporter), sources)  # type: ignore[arg-type]
+
+
+def compile_once(title: str, target: Path, command: Sequence[str], reporter: Reporter) -> Path:
     with only_one(target.parent, reporter):
         if not target.exists():
             _check_tools()
             target.parent.mkdir(exist_ok=True)
-            with reporter.progress("Compiling llama.cpp for this CPU (once)") as advance:
-                _build(target.parent, sources, advance)
+            with reporter.progress(f"Compiling {title} for this CPU (once)") as advance:
+                _build(title, target.parent, command, advance)
     return target
 
 
@@ -35,14 +40,13 @@ def _check_tools() -> None:
         )
 
 
-def _build(folder: Path, sources: str, advance: Advance) -> None:
+def _build(title: str, folder: Path, command: Sequence[str], advance: Advance) -> None:
     log = folder / "build.log"
-    options = llamacpp.build_options(llamacpp.THIS_CPU)
     environment = {**os.environ, "PYTHON": sys.executable}
     with (
         log.open("w", encoding="utf-8") as sink,
         subprocess.Popen(
-            ["bash", str(llamacpp.recipe()), str(folder), sources, *options],
+            command,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -63,6 +67,6 @@ def _build(folder: Path, sources: str, advance: Advance) -> None:
     if process.returncode:
         last = log.read_text(encoding="utf-8").splitlines()[-15:]
         raise InferError(
-            f"llama.cpp did not compile:\n{indent(last)}",
+            f"{title} did not compile:\n{indent(last)}",
             f"The whole log is {log}. --build prebuilt needs no compiler.",
         )

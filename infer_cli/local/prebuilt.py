@@ -3,10 +3,10 @@
 import asyncio
 import os
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from infer_cli import paths
-from infer_cli.engines import llamacpp, ollama
 from infer_cli.errors import InferError
 from infer_cli.local.locks import only_one
 from infer_cli.reporting import Reporter
@@ -25,18 +25,20 @@ async def _install(prefix: Path, spec: str) -> None:
     await rattler.install(records, prefix, cache_dir=packages / "packages", show_progress=False)
 
 
-def _installed(folder: str, spec: str, program: str, reporter: Reporter) -> Path:
+def install(folder: str, spec: str, program: str, reporter: Reporter) -> Path:
     prefix, name = paths.cache() / "engines" / folder, spec.split()[0]
     stamp = prefix / "installed"
     with only_one(prefix, reporter):
         if not stamp.exists() or stamp.read_text() != spec:
             reporter.note(f"Installing a prebuilt {name} from conda-forge (once).")
             try:
-                asyncio.run(_install(prefix, spec))
+                # In a thread of its own, since a notebook's thread already runs an event loop.
+                with ThreadPoolExecutor(1) as thread:
+                    thread.submit(asyncio.run, _install(prefix, spec)).result()
             except Exception as error:  # rattler's errors share no narrower class
                 raise InferError(
                     f"The prebuilt {name} could not be installed: {error}",
-                    "Check the network, or compile llama.cpp with --build native.",
+                    "Check the network. With llama.cpp, --build native needs no conda-forge.",
                 ) from None
             stamp.write_text(spec)
     if sys.platform == "win32":
@@ -45,8 +47,8 @@ def _installed(folder: str, spec: str, program: str, reporter: Reporter) -> Path
 
 
 def llama_server(reporter: Reporter) -> Path:
-    return _installed("prebuilt", llamacpp.PREBUILT_SPEC, "llama-server", reporter)
+    return install("prebuilt", "llama.cpp ==9222 cpu*", "llama-server", reporter)
 
 
 def ollama_server(reporter: Reporter) -> Path:
-    return _installed("ollama", ollama.PREBUILT_SPEC, "ollama", reporter)
+    return install("ollama", "ollama ==0.24.0 cpu*", "ollama", reporter)

@@ -1,8 +1,9 @@
-"""Restart this machine's llama.cpp."""
+"""Restart the engine on this machine."""
 
 import psutil
 
-from infer_cli.deployment.restartable import DidNotStart, Started
+from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.engines.tuning import Started, Tuning
 from infer_cli.errors import InferError
 from infer_cli.http.client import Endpoint
 from infer_cli.local.deployment import LocalDeployment
@@ -12,15 +13,15 @@ from infer_cli.reporting import indent
 class LocalEngine:
     instance_type: str | None = None
 
-    def __init__(self, deployment: LocalDeployment) -> None:
-        self._deployment = deployment
+    def __init__(self, deployment: LocalDeployment, tuning: Tuning) -> None:
+        self._deployment, self._tuning = deployment, tuning
 
     def endpoint(self) -> Endpoint:
         return self._deployment.endpoint()
 
     def started(self) -> Started:
         command, tuned = self._deployment.record["engine_command"], self._deployment.tuned
-        own = command[command.index("--offline") + 1 : len(command) - len(tuned)]
+        own = list(self._tuning.added_to(command[: len(command) - len(tuned)]))
         # No NUMA modes: nothing here places the engine, or turns the kernel's balancing off.
         return Started(command, tuned, own, psutil.cpu_count(logical=False) or 1, nodes=1)
 

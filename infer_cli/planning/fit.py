@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from infer_cli.catalog.hosts import CHIPS, InstanceType
 from infer_cli.catalog.models import Weights
-from infer_cli.engines import Engine, llamacpp, vllm
-from infer_cli.engines.llamacpp import CONTEXT_STEP
+from infer_cli.engines import Engine
 from infer_cli.errors import BadInput
 
 DEFAULT_CONTEXT = 8192
-MAX_PARALLEL = 256  # llama.cpp's limit
+CONTEXT_STEP = 256  # engines pad a slot's context to a multiple of this
+MAX_PARALLEL = 256
 _SMALLEST_DEFAULT_CONTEXT = 2048
 _LARGEST_VOLUME_GB = 64_000
 _CACHE_SHARE = 1 / 3
@@ -37,7 +37,7 @@ class Room(NamedTuple):
     gpus: int = 0
     disk_gb: float = _LARGEST_VOLUME_GB
     ample_gib: float = 0
-    """What llama.cpp may grow to for the sake of more slots."""
+    """What the engine may grow to for the sake of more slots."""
 
 
 def usable_gib(memory_gib: float) -> float:
@@ -112,12 +112,12 @@ class Requirements(NamedTuple):
     def _candidates(self, room: Room) -> Iterator[Fit]:
         """Best first. What the user left open gives way, slots before context."""
         roomy = self._contexts()[0]
-        if self.engine.NAME == llamacpp.NAME and not self.parallel and not self.weights.embeds:
-            for slots in llamacpp.MORE_PARALLEL:
+        if not self.parallel and not self.weights.embeds:
+            for slots in self.engine.more_parallel:
                 fit, cached = self._fit(roomy, slots, room), slots * self.cached_gib(roomy)
                 if fit.memory_gib <= room.ample_gib and cached <= room.usable_gib * _CACHE_SHARE:
                     yield fit
-        fewer = range(self.engine.DEFAULT_PARALLEL, 0, -1)
+        fewer = range(self.engine.default_parallel, 0, -1)
         for size in self._contexts():
             for slots in [self.parallel] if self.parallel else fewer:
                 yield self._fit(size, slots, room)
@@ -151,11 +151,10 @@ class Requirements(NamedTuple):
         ), self.largest_context_in(room)
 
     def at_once(self, fit: Fit, room: Room, tokens: int) -> int:
-        """How many requests of so many tokens really run together. vLLM's share one pool."""
-        if self.engine.NAME != vllm.NAME:
-            return fit.parallel
-        empty, holding_one = (
-            vllm.memory_gib(self.weights, cached, 1, room.gpus, self.arguments)
-            for cached in (0, self.cached_gib(tokens))
-        )
-        return max(min(int((room.usable_gib - empty) / (holding_one - empty)), fit.parallel), 1)
+        """How many requests of so many tokens really run together."""
+
+        def needed(count: int) -> float:
+            cached = count * self.cached_gib(tokens)
+            return self.engine.memory_gib(self.weights, cached, 1, room.gpus, self.arguments)
+
+        return self.engine.at_once(fit.parallel, room.usable_gib, needed)

@@ -4,7 +4,7 @@ from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
-from infer_cli.engines import ENGINES, llamacpp, vllm
+from infer_cli.engines import ENGINES, Engine, engines_on, local_engines, titles
 from infer_cli.errors import BadInput
 from infer_cli.planning import fit
 from infer_cli.planning.checks import check_choice
@@ -12,27 +12,33 @@ from infer_cli.planning.checks import check_choice
 WEBUI_GIB = 2
 
 
-def local_engine(options: Options) -> str:
-    if options.engine == vllm.NAME:
-        raise BadInput("vLLM runs only on GPU hosts.", "With --local, use llama.cpp or ollama.")
-    return options.engine or llamacpp.NAME
+def local_engine(options: Options) -> Engine:
+    usable = local_engines()
+    engine = ENGINES[options.engine or next(iter(usable))]
+    if not engine.runs_locally:
+        raise BadInput(
+            f"{engine.title} runs only on {' and '.join(engine.presets).upper()} hosts.",
+            f"With --local, use {titles(usable)}.",
+        )
+    return engine
 
 
-def host_and_engine(options: Options, model: Model) -> tuple[str, str]:
+def host_and_engine(options: Options, model: Model) -> tuple[str, Engine]:
     check_choice("host", options.host, HOST_KINDS)
     for name in options.instance_types:
         check_choice("instance type", name, instance_types())
-    host = options.host or ("gpu" if options.engine == vllm.NAME else None)
+    usual = instance_types()[model.instance_type].host
+    possible = list(ENGINES[options.engine].presets) if options.engine else [usual]
+    host = options.host or (usual if usual in possible else possible[0])
     for name in options.instance_types[:1]:
         host = instance_types()[name].host
         if options.host not in (None, host):
             raise BadInput(f"{name} is a {host} host, not {options.host}.")
-    host = host or instance_types()[model.instance_type].host
-    offered = HOST_KINDS[host].stacks
+    offered = engines_on(host)
     engine = options.engine or next((e for e in offered if e in model.engines), next(iter(offered)))
     if engine not in offered:
         raise BadInput(f"A {host} host does not run {engine}.", f"It runs {' or '.join(offered)}.")
-    return host, engine
+    return host, offered[engine]
 
 
 def room_on(instance: InstanceType, request: fit.Requirements, options: Options) -> fit.Room:
@@ -57,7 +63,7 @@ def cheapest_that_fits(options: Options, request: fit.Requirements) -> InstanceT
     roomy = [
         instance
         for instance in instance_types().values()
-        if request.engine in [ENGINES[name] for name in HOST_KINDS[instance.host].stacks]
+        if instance.host in request.engine.presets
         and request.best_in(room_on(instance, request, options))
     ]
     return min(roomy, key=lambda instance: snapshot().on_demand[instance.name], default=None)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from infer_cli.catalog.models import Weights
+from infer_cli.engines import ENGINES, Engine
+from infer_cli.engines.base import EngineSettings
 from infer_cli.errors import BadInput
 from infer_cli.planning.spending import SpendLimits
 
@@ -120,13 +122,31 @@ class Plan:
     build: str | None
     hosting: Hosting | None
     tuned: tuple[str, ...] = ()
-    """More words for llama.cpp. In a fleet, only hosts of the first type take them."""
+    """More arguments for the engine. In a fleet, only hosts of the first type take them."""
 
     @property
     def aws(self) -> Hosting:
         if self.hosting is None:
             raise BadInput("A local plan has no stack.", "Leave --local out.")
         return self.hosting
+
+    @property
+    def engine(self) -> Engine:
+        return ENGINES[self.serving.engine]
+
+    @property
+    def engine_settings(self) -> EngineSettings:
+        return EngineSettings(
+            model=self.model,
+            weights=self.weights,
+            weights_id=self.serving.weights_id,
+            context=self.serving.context,
+            parallel=self.serving.parallel,
+            arguments=self.engine_args,
+            tuned=self.tuned,
+            registry_url=self.registry_url,
+            sources=self.engine_sources,
+        )
 
     @property
     def model(self) -> str:

@@ -4,16 +4,13 @@ import math
 import os
 from dataclasses import replace
 
-from infer_cli.catalog.hosts import HOST_KINDS, InstanceType
+from infer_cli.catalog.hosts import InstanceType
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import Prices, snapshot
-from infer_cli.config.options import (
-    Options,
-    check_name,
-    fingerprints,
-    parse_network,
-)
-from infer_cli.engines import ENGINES, llamacpp, ollama, tuning
+from infer_cli.config.options import Options, check_patterns, fingerprints
+from infer_cli.config.values import check_name, parse_network
+from infer_cli.engines import ENGINES, Engine, local_engines, titles
+from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput
 from infer_cli.planning import checks, fit, fleet, hardware, here, ranking, sizing, spending
 from infer_cli.planning.plan import Hosting, Plan, Serving
@@ -24,10 +21,10 @@ from infer_cli.planning.weights import (
     find_model,
     hub_url,
     quant_asked,
+    registry_url,
 )
 
 LOCAL_NAME = "local"
-BUILDS = ("prebuilt", "native")
 
 
 def make_plan(options: Options, *, local_memory_gib: float | None = None) -> Plan:
@@ -38,19 +35,20 @@ def make_plan(options: Options, *, local_memory_gib: float | None = None) -> Pla
     if not options.local:
         return plan_on_aws(options, snapshot(), snapshot().region)
     checks.check_choice("engine", options.engine, ENGINES)
-    checks.check_shapes(options)
+    check_patterns(options)
     engine = hardware.local_engine(options)
     choice, request = _request(options, find_model(options), engine)
-    room = here.room(choice.name, choice.quant, request.weights, options.build, local_memory_gib)
-    return _plan(options, LOCAL_NAME, choice, request, room, None)
+    build = engine.local_build(options.build)
+    room = here.room(
+        choice.name, choice.quant, request.weights, build == "native", local_memory_gib
+    )
+    return _plan(replace(options, build=build), LOCAL_NAME, choice, request, room, None)
 
 
 def local_plans(options: Options) -> tuple[list[Plan], list[ranking.Rejected]]:
     """Each engine and quantisation that this machine can serve, and why the others cannot."""
     model, plans, rejected = find_model(options), [], []
-    for engine in (
-        [hardware.local_engine(options)] if options.engine else (llamacpp.NAME, ollama.NAME)
-    ):
+    for engine in [hardware.local_engine(options).name] if options.engine else local_engines():
         for choice in ranking.choices(model, engine, quant_asked(options)):
             if isinstance(choice, ranking.Refused):
                 rejected.append(ranking.Rejected(LOCAL_NAME, engine, *choice.args))
@@ -68,13 +66,13 @@ def plan_on_aws(
 ) -> Plan:
     """`region` is None for a stack that could go anywhere."""
     checks.check_choice("engine", options.engine, ENGINES)
-    checks.check_shapes(options)
+    check_patterns(options)
     if options.cheapest:
         if not (ranked := ranking.rank(options, prices, region)).options:
             raise ranking.nothing_fits(ranked)
         options = ranked.options[0].applied_to(options)
     if options.build == "prebuilt":
-        raise BadInput("Hosts always build llama.cpp for their CPU.", "Leave --build out.")
+        raise BadInput("Hosts always build the engine for their CPU.", "Leave --build out.")
     model = find_model(options)
     host, engine = hardware.host_and_engine(options, model)
     choice, request = _request(options, model, engine)
@@ -116,29 +114,32 @@ def _check_source(options: Options, request: fit.Requirements) -> None:
         raise BadInput("--cache-weights is for weights from the hub.", "Leave it out.")
     if not weights.chats and not any("chat-template" in word for word in options.engine_arg):
         raise BadInput(
-            f"{weights.repo or weights.path} has no chat template, so vLLM would refuse to chat.",
+            f"{weights.repo or weights.path} has no chat template, "
+            f"so {request.engine.title} would refuse to chat.",
             "Choose its instruction-tuned version, or give --engine-arg=--chat-template=….",
         )
 
 
-def _request(options: Options, model: Model, engine: str) -> tuple[Choice, fit.Requirements]:
-    checks.check_choice("build", options.build, BUILDS)
-    if options.build and engine != llamacpp.NAME:
-        raise BadInput(f"--build is for llama.cpp, not {engine}.", "Leave it out.")
-    if tuning.parse(options.tuned) and engine != llamacpp.NAME:
-        raise BadInput(f"--tuned is for llama.cpp, not {engine}.", "Leave it out.")
-    choice = choose(model, engine, quant_asked(options))
+def _request(options: Options, model: Model, engine: Engine) -> tuple[Choice, fit.Requirements]:
+    if options.build and not engine.builds:
+        others = titles([other for other in ENGINES.values() if other.builds])
+        raise BadInput(f"--build is for {others}, not {engine.name}.", "Leave it out.")
+    checks.check_choice("build", options.build, engine.builds)
+    if options.tuned not in (None, "", "none") and not engine.tuning:
+        others = titles([other for other in ENGINES.values() if other.tuning])
+        raise BadInput(f"--tuned is for {others}, not {engine.name}.", "Leave it out.")
+    choice = choose(model, engine.name, quant_asked(options))
     weights = choice.weights
     if weights.form == "tag" and (options.weights or options.revision):
         raise BadInput(
-            f"Ollama pulls {choice.name} from its own registry.",
+            f"{engine.title} pulls {choice.name} from its own registry.",
             "Leave --weights and --revision out, or use another engine.",
         )
     if options.weights:
         weights = replace(weights, s3=options.weights, file=None)
     if options.revision and not weights.identity:
         weights = replace(weights, revision=options.revision)
-    return choice, ranking.request_for(options, engine, choice._replace(weights=weights), None)
+    return choice, ranking.request_for(options, engine.name, choice._replace(weights=weights), None)
 
 
 def _fit(options: Options, choice: Choice, request: fit.Requirements, room: fit.Room) -> fit.Fit:
@@ -163,28 +164,31 @@ def _plan(
     hosting: Hosting | None,
 ) -> Plan:
     fitted, engine = _fit(options, choice, request, room), request.engine
-    decided = {"parallel", *tuning.named_in(options.engine_arg)}
-    tuned = {k: v for k, v in tuning.parse(options.tuned).items() if k not in decided}
+    tuned: list[str] = []
+    if tuning := engine.tuning:
+        decided = {SLOTS, *tuning.named_in(options.engine_arg)}
+        settings = {k: v for k, v in tuning.parse(options.tuned).items() if k not in decided}
+        tuned = tuning.words(settings, fitted.context)
     return Plan(
         name=default_name if options.name is None else check_name(options.name),
         memory_needed_gib=fitted.shown_gib,
         serving=Serving(
             model=choice.name,
             quant=choice.quant,
-            engine=engine.NAME,
+            engine=engine.name,
             context=fitted.context,
             parallel=fitted.parallel,
-            weights_id=answers_id(options, engine.NAME, choice),
+            weights_id=answers_id(options, engine.name, choice),
         ),
         weights=request.weights,
         hub_url=hub_url(),
-        registry_url=ollama.registry(),
-        engine_sources=llamacpp.sources(),
+        registry_url=registry_url(),
+        engine_sources=engine.sources(),
         engine_args=checks.engine_arguments(options.engine_arg, engine),
         fingerprints=fingerprints(options),
         build=options.build,
         hosting=hosting,
-        tuned=tuple(tuning.words(tuned, fitted.context)),
+        tuned=tuple(tuned),
     )
 
 
@@ -198,7 +202,7 @@ def _hosting(
     vpc_is_given: bool,
 ) -> Hosting:
     size, instance, mixed = request.weights.size_bytes, types[0], fleet.fleet(options, types)
-    containers = sizing.containers(request.engine.NAME, options.webui)
+    containers = sizing.containers(request.engine, options.webui)
     disk = sizing.disk_for(size, instance, containers)
     extras = sizing.extras_usd_per_hour(disk, not options.private, prices)
     boot = sizing.quickest_boot_seconds(size, instance)
@@ -224,5 +228,5 @@ def _hosting(
         price_basis=prices.describe(),
         metadata_url=os.environ.get("INFER_CLI_HOST_METADATA_URL") or "http://169.254.169.254",
         region=region,
-        preset=fleet.STACK if mixed else HOST_KINDS[instance.host].stacks[request.engine.NAME],
+        preset=fleet.STACK if mixed else request.engine.presets[instance.host],
     )

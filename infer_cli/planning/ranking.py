@@ -8,7 +8,8 @@ from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types, of
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import Prices
 from infer_cli.config.options import Options
-from infer_cli.engines import ENGINES, tuning
+from infer_cli.engines import ENGINES
+from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput
 from infer_cli.planning import checks, figures, hardware, sizing
 from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
@@ -108,8 +109,8 @@ def choices(model: Model, engine: str, quant: str | None) -> Iterator[Choice | R
 def request_for(
     options: Options, engine: str, choice: Choice, job: WorkloadEstimate | None
 ) -> Requirements:
-    slots = options.parallel
-    if slots is None and (tuned := tuning.parse(options.tuned).get("parallel")):
+    slots, tuning = options.parallel, ENGINES[engine].tuning
+    if slots is None and tuning and (tuned := tuning.parse(options.tuned).get(SLOTS)):
         slots = int(tuned)
     asked = (options.context, slots, options.engine_arg, job.context if job else 0)
     request = Requirements(ENGINES[engine], choice.weights, *asked)
@@ -136,10 +137,10 @@ def _option(
         hardware.check_reserve(options, instance)
     except BadInput as error:
         raise Refused(choice.quant, "fit", error.message) from None
-    engine, room = request.engine.NAME, hardware.room_on(instance, request, options)
+    engine, room = request.engine.name, hardware.room_on(instance, request, options)
     if (fit := request.best_in(room)) is None:
         raise refusal(choice, *request.refusal(room))
-    size, containers = choice.weights.size_bytes, sizing.containers(engine, options.webui)
+    size, containers = choice.weights.size_bytes, sizing.containers(request.engine, options.webui)
     disk = sizing.disk_for(size, instance, containers)
     extras = sizing.extras_usd_per_hour(disk, not options.private, prices)
     hourly = prices.on_demand[instance.name]
@@ -147,7 +148,9 @@ def _option(
     held = (choice.quant, choice.weights, room.gpus, fit.memory_gib, options.reserve_cores)
     setup = Setup(instance, engine, *held)
     rates = figures.rates(choice.name, setup, request, fit, room, job, measured)
-    ready = figures.estimate(sizing.ready_seconds(size, instance, engine, disk), figures.ELSEWHERE)
+    ready = figures.estimate(
+        sizing.ready_seconds(size, instance, request.engine, disk), figures.ELSEWHERE
+    )
     forecast = None
     if job and rates.request_seconds:
         forecast = figures.forecast(job, rates.request_seconds, ready, hourly, options.hosts or 1)
@@ -173,7 +176,7 @@ def rank(
     spot = options.spot and len(prices.spot) > len(sold) / 2
     found, rejected = [], []
     for engine in [options.engine] if options.engine else ENGINES:
-        hosts = [i for i in instances if engine in HOST_KINDS[i.host].stacks]
+        hosts = [i for i in instances if i.host in ENGINES[engine].presets]
         for instance in instances if options.engine else ():
             if instance not in hosts:
                 reason = f"A {instance.host} host does not run {engine}."

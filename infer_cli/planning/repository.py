@@ -10,18 +10,18 @@ from typing import Any, NamedTuple
 from infer_cli.catalog import data, gguf_header, transformers_config
 from infer_cli.catalog.gguf_header import Header, Stream
 from infer_cli.catalog.models import Model, Weights
-from infer_cli.config.options import fingerprint
-from infer_cli.engines import llamacpp, ollama, vllm
+from infer_cli.engines import ENGINES, Engine, engines_on
+from infer_cli.engines.base import ModelFiles
+from infer_cli.engines.gguf import WITHDRAWN
 from infer_cli.errors import BadInput
+from infer_cli.hashing import fingerprint
 from infer_cli.hub.repos import SPLIT_SUFFIX, split_parts
 from infer_cli.planning.quants import bits_of, same_quant
 
 _LABEL = re.compile(r"(?i)[-._/]((?:UD-)?(?:[IT]?Q\d|MXFP4|NVFP4)\w*|B?F16|FP16|F32)(?=[-.])")
-_WITHDRAWN = re.compile(r".*_[48]_[48]|Q4_[23]")
 _PREFERRED = ("Q4_0", "Q4_K_M", "Q8_0")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
 _MAX_JSON = 2**25
-_REPLACEMENT = "Q4_0 is repacked for the CPU as it loads, and Q4_K_M works everywhere"
 
 
 class FileInfo(NamedTuple):
@@ -98,19 +98,23 @@ def _check_claims(repository: Repository, path: str, label: str, header: Header)
         raise BadInput(f"{path} is named {label}, but holds {held}.", "Choose another --quant.")
     if kind not in json.loads(data("architectures.json")):
         raise BadInput(
-            f"{path} is a model of the kind {str(kind)[:40]!r}, which llama.cpp "
-            f"b{llamacpp.BUILD_NUMBER} cannot load.",
-            "Choose another model, or its safetensors for vLLM.",
+            f"{path} is a model of the kind {str(kind)[:40]!r}, "
+            "which the pinned engines cannot load.",
+            "Choose another model, or its safetensors.",
         )
 
 
-def _why_not(engine: str, label: str, parts: list[str], types: frozenset[int]) -> str | None:
-    known = (llamacpp if engine == llamacpp.NAME else ollama).TENSOR_TYPES
-    if _WITHDRAWN.fullmatch(label) or types - known:
-        return f"The pinned {engine} cannot load the quantisation {label}: {_REPLACEMENT}."
-    if engine == ollama.NAME and len(parts) > 1:
-        return "Ollama cannot load a split GGUF: use llama.cpp, or merge the parts."
-    return None
+def _loading(form: str) -> list[Engine]:
+    return [engine for engine in ENGINES.values() if engine.form == form]
+
+
+def _offer(found: Found, files: ModelFiles, weights: Weights) -> None:
+    """Note the weights under each engine that loads their form, or else why it cannot."""
+    for engine in _loading(weights.form):
+        if reason := engine.cannot_load(files):
+            found.unusable[engine.name, files.quant] = reason
+        else:
+            found.engines.setdefault(engine.name, {})[files.quant] = weights
 
 
 def _labelled(repository: Repository) -> dict[str, str]:
@@ -123,7 +127,7 @@ def _labelled(repository: Repository) -> dict[str, str]:
 
     def rank(label: str) -> tuple[bool, int]:
         usual = _PREFERRED.index(label) if label in _PREFERRED else len(_PREFERRED)
-        return not label or bool(_WITHDRAWN.fullmatch(label)), usual + (bits_of(label) < 4)
+        return not label or bool(WITHDRAWN.fullmatch(label)), usual + (bits_of(label) < 4)
 
     return {label: found[label] for label in sorted(found, key=rank)}
 
@@ -134,7 +138,7 @@ def _gguf(repository: Repository, firsts: dict[str, str], quant: str | None) -> 
     for label, first in firsts.items():
         if lacking := [part for part in split_parts(first) if part not in repository.files]:
             gap = f"{repository.name} lacks {lacking[0]}, a part of its split model."
-            found.unusable.update({(engine.NAME, label): gap for engine in (llamacpp, ollama)})
+            found.unusable.update({(engine.name, label): gap for engine in _loading("gguf")})
         else:
             whole[label] = split_parts(first)
     if not whole:
@@ -147,11 +151,9 @@ def _gguf(repository: Repository, firsts: dict[str, str], quant: str | None) -> 
         own = label == chosen
         if own and not (label and repository.labels_bind):
             label = gguf_header.quant_of(headers[0].metadata)
-        for engine in (llamacpp.NAME, ollama.NAME) if label else ():
-            if reason := _why_not(engine, label, parts, types if own else frozenset()):
-                found.unusable[engine, label] = reason
-            else:
-                found.engines.setdefault(engine, {})[label] = _placed(repository, weights, parts)
+        if label:
+            files = ModelFiles(label, len(parts), types if own else frozenset())
+            _offer(found, files, _placed(repository, weights, parts))
     return found
 
 
@@ -176,16 +178,15 @@ def _safetensors(repository: Repository, shards: list[str]) -> Found:
     except (ValueError, RecursionError) as error:
         reason = "its config.json is not JSON" if isinstance(error, json.JSONDecodeError) else error
         raise BadInput(f"{repository.name} cannot be served: {reason}.") from None
-    if (method := transformers_config.method_of(config)) not in (None, *vllm.QUANTISATIONS):
-        reason = f"vLLM {vllm.VERSION} cannot load the quantisation {str(method)[:40]}."
-        return Found({}, {(vllm.NAME, quant): f"{reason} Look for an AWQ, GPTQ or GGUF copy."})
     kept = ("tokenizer_config.json", "chat_template.json")
     template = _text(repository, "chat_template.jinja") or "".join(
         text for name in kept if "chat_template" in (text := _text(repository, name))
     )
     reasoning = "deepseek_r1" if "<think>" in template else None
     weights = replace(weights, chats=bool(template), reasoning=reasoning)
-    return Found({vllm.NAME: {quant: _placed(repository, weights, shards)}}, {})
+    found, files = Found({}, {}), ModelFiles(quant, method=transformers_config.method_of(config))
+    _offer(found, files, _placed(repository, weights, shards))
+    return found
 
 
 def describe(repository: Repository, quant: str | None) -> Model:
@@ -204,5 +205,5 @@ def describe(repository: Repository, quant: str | None) -> Model:
         raise BadInput(next(iter(unusable.values())))
     gb = next(iter(next(iter(engines.values())).values())).size_bytes / 1e9
     host = f"c8g.{4 if gb < 10 else 8 if gb < 25 else 16}xlarge"
-    usual = host if llamacpp.NAME in engines else "g6e.xlarge"
+    usual = host if engines.keys() & engines_on("graviton").keys() else "g6e.xlarge"
     return Model(repository.name, repository.name, usual, engines, unusable)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from infer_cli import paths
-from infer_cli.engines import tuning
+from infer_cli.engines import ENGINES
 from infer_cli.errors import InferError
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.reporting import Reporter
@@ -58,7 +58,7 @@ def _change(name: str, edit: Callable[[list[Json]], list[Json]], reporter: Repor
         try:
             entries: list[Json] = _entries(name, dict)
         except _Newer as error:
-            return reporter.note(f"{path} {error}, so this is not remembered.")
+            return reporter.note(f"{path} {error}, so this is not saved.")
         except ValueError:
             aside, entries = path.replace(path.with_suffix(".damaged")), []
             reporter.note(f"{path} was damaged, and is set aside as {aside.name}.")
@@ -90,11 +90,17 @@ def add_measurements(runs: list[Measurement], reporter: Reporter) -> None:
     _change("measured", edit, reporter)
 
 
-def settings_for(subject: Subject, reporter: Reporter) -> dict[str, str]:
-    found = _read("tuned", lambda e: (e["subject"], tuning.parse(str(e["settings"]))), reporter)
-    return dict(found).get(subject, {})
+def _tuning(entry: Json) -> tuple[Subject, dict[str, str]]:
+    engine = ENGINES.get(entry["subject"].engine)
+    tuning = engine and engine.tuning
+    return entry["subject"], tuning.parse(str(entry["settings"])) if tuning else {}
 
 
-def keep_settings(subject: Subject, settings: tuning.Settings, reporter: Reporter) -> None:
-    new = [{"subject": subject, "settings": tuning.spell(settings)}] if settings else []
+def saved_tuning(subject: Subject, reporter: Reporter) -> dict[str, str]:
+    return dict(_read("tuned", _tuning, reporter)).get(subject, {})
+
+
+def save_tuning(subject: Subject, spelled: str | None, reporter: Reporter) -> None:
+    """With None, what was saved for the subject is forgotten."""
+    new = [{"subject": subject, "settings": spelled}] if spelled else []
     _change("tuned", lambda old: [e for e in old if e["subject"] != subject] + new, reporter)

@@ -4,7 +4,7 @@ import math
 
 from infer_cli.catalog import hosts
 from infer_cli.catalog.prices import HOURS_A_MONTH, IPV4_USD_PER_HOUR, Prices
-from infer_cli.engines import llamacpp, ollama, vllm
+from infer_cli.engines import Engine
 from infer_cli.planning.plan import Disk
 
 BALANCER_USD_PER_HOUR = 0.0225 + 0.008 + 6 * IPV4_USD_PER_HOUR
@@ -17,8 +17,8 @@ _DOWNLOAD_BYTES_PER_SECOND = 200e6
 _BUILD_CORE_MINUTES = 14
 
 
-def containers(engine: str, webui: bool) -> int:
-    return (engine != llamacpp.NAME) + webui
+def containers(engine: Engine, webui: bool) -> int:
+    return bool(engine.image) + webui
 
 
 def disk_for(weight_bytes: int, instance: hosts.InstanceType, containers: int) -> Disk:
@@ -45,17 +45,15 @@ def quickest_boot_seconds(weight_bytes: int, instance: hosts.InstanceType) -> in
 
 
 def ready_seconds(
-    weight_bytes: int, instance: hosts.InstanceType, engine: str, disk: Disk
+    weight_bytes: int, instance: hosts.InstanceType, engine: Engine, disk: Disk
 ) -> float:
     """The launch, the longer of the download and the software, then the load."""
     disk_speed = (_FASTEST_MIBPS if instance.gpus else disk.mibps) * 2**20
     download = weight_bytes / min(_DOWNLOAD_BYTES_PER_SECOND, disk_speed)
-    software = 60 * (2 + _slow_build_minutes(instance)) if engine == llamacpp.NAME else 120
+    software = 120 if engine.image else 60 * (2 + _slow_build_minutes(instance))
     if instance.gpus:
         software = 360
-    # Ollama pulls a model itself, so it must be there first.
-    both = download + software if engine == ollama.NAME else max(download, software)
-    return 150 + both + weight_bytes / disk_speed + 120 * (engine == vllm.NAME)
+    return 150 + engine.seconds_to_load(download, software) + weight_bytes / disk_speed
 
 
 def boot_timeout_seconds(weight_bytes: int, instance: hosts.InstanceType, containers: int) -> int:

@@ -8,14 +8,12 @@ from typing import NamedTuple
 
 from infer_cli.catalog.hosts import CHIPS, InstanceType
 from infer_cli.catalog.models import Weights
-from infer_cli.engines import ollama, vllm
+from infer_cli.engines import ENGINES
 from infer_cli.planning.quants import bits_of
 
 # Assumed, since no published figure tells them apart.
 LAYER_SECONDS = 50e-6
-OLLAMA_ON_CPU = 0.85
 SIXTEEN_BITS_ON_CPU = 0.5
-SPLIT_OVER_GPUS = 0.7
 
 
 class Efficiency(NamedTuple):
@@ -65,14 +63,13 @@ def _cpu(setup: Setup, efficiency: Efficiency) -> tuple[float, float]:
             cores = min(cores, instance.vcpus // 2)
         else:
             across = efficiency.two_sockets
-    share = cores / chip.cores * (OLLAMA_ON_CPU if setup.engine == ollama.NAME else 1)
+    share = cores / chip.cores * ENGINES[setup.engine].cpu_speed
     wide = SIXTEEN_BITS_ON_CPU if bits_of(setup.quant) > 8 else 1
     return share * efficiency.cpu_memory * across, share * efficiency.cpu_compute * wide
 
 
 def _gpu(setup: Setup, efficiency: Efficiency) -> tuple[float, float]:
-    """vLLM's GPUs work together. Ollama's take turns."""
-    together = setup.gpus * SPLIT_OVER_GPUS if setup.engine == vllm.NAME and setup.gpus > 1 else 1
+    together = ENGINES[setup.engine].gpu_speed(setup.gpus)
     return together * efficiency.gpu_memory, together * efficiency.gpu_compute
 
 

@@ -2,13 +2,13 @@
 
 import math
 import re
-from typing import NamedTuple
 
 from infer_cli.catalog.prices import Prices
-from infer_cli.config.options import Options, parse_lifetime
+from infer_cli.config.options import Options
+from infer_cli.config.values import parse_lifetime
 from infer_cli.errors import BadInput
 from infer_cli.reporting import duration
-from infer_cli.runtime.limits import LEAD_SECONDS
+from infer_cli.runtime.limits import LEAD_SECONDS, Limits
 
 SHORTEST_IDLE_SECONDS = 60
 JOB_RENEWAL_SECONDS = 30 * 60
@@ -17,18 +17,10 @@ UNKNOWN_REGION_MARKUP = 1.75
 _SAME_PRICES = ("us-east-1", "us-east-2", "us-west-2")
 
 
-class SpendLimits(NamedTuple):
-    """As runtime/limits.py reads them. Deployment records store these fields."""
+class SpendLimits(Limits):
+    """The limits as they are planned."""
 
-    lifetime: int | None
-    idle: int | None
-    budget: float | None
-    usd_per_host: float
-    usd_fixed: float
-    hosts: int
-    markup: float
-    renewal: int = 0
-    """A detached job lives this long after its last progress, whatever its lifetime."""
+    __slots__ = ()
 
     @property
     def usd_per_hour(self) -> float:

@@ -6,9 +6,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.catalog.models import Model, Weights, models
-from infer_cli.config.options import Options, fingerprint
-from infer_cli.engines import llamacpp, ollama
+from infer_cli.config.options import Options
+from infer_cli.engines import ENGINES
 from infer_cli.errors import BadInput
+from infer_cli.hashing import fingerprint
 from infer_cli.planning.quants import same_quant
 from infer_cli.reporting import suggestion
 
@@ -29,6 +30,11 @@ class Choice(NamedTuple):
 
 def hub_url() -> str:
     return (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
+
+
+def registry_url() -> str:
+    """Where weights of the form `tag` come from."""
+    return (os.environ.get("INFER_CLI_OLLAMA_REGISTRY") or "https://registry.ollama.ai").rstrip("/")
 
 
 def _exists(text: str) -> bool:
@@ -64,12 +70,13 @@ def find_model(options: Options) -> Model:
 
         return on_disk.model_at(Path(model).expanduser().absolute(), options.quant)
     titles = {entry.title.lower(): name for name, entry in models().items()}
-    # Ollama's name for it, such as deepseek-r1:70b.
+    # Its tag in the registry, such as deepseek-r1:70b.
     tagged = (
         name
         for name, entry in models().items()
-        for weights in entry.engines.get(ollama.NAME, {}).values()
-        if f"{weights.tag}-".startswith(f"{model.lower()}-") and ":" in model
+        for quants in entry.engines.values()
+        for weights in quants.values()
+        if weights.tag and f"{weights.tag}-".startswith(f"{model.lower()}-") and ":" in model
     )
     named = titles.get(model.lower()) or next(tagged, None)
     hint = suggestion(named or model.lower(), models())
@@ -87,7 +94,8 @@ def quant_asked(options: Options) -> str | None:
 def answers_id(options: Options, engine: str, choice: Choice) -> str:
     """Differs whenever the answers could."""
     unusual = [engine, options.engine_arg, options.weights, options.revision]
-    suffix = "" if unusual == [llamacpp.NAME, (), None, None] else f":{fingerprint(unusual)}"
+    usual = ENGINES[engine].is_reference and not any(unusual[1:])
+    suffix = "" if usual else f":{fingerprint(unusual)}"
     return choice.weights_id + suffix
 
 
@@ -96,8 +104,7 @@ def choose(model: Model, engine: str, quant: str | None) -> Choice:
     chosen = next((name for name in quants if quant is None or same_quant(name, quant)), None)
     if chosen is not None:
         weights = quants[chosen]
-        # In Ollama's names a slash would mean a namespace.
-        name = model.name.replace("/", "-") if engine == ollama.NAME else model.name
+        name = ENGINES[engine].alias(model.name)
         return Choice(name, chosen, f"{model.name}:{weights.identity or chosen}", weights)
     for (refuser, name), reason in model.unusable.items():
         if refuser == engine and (quant is None or same_quant(name, quant)):
@@ -105,7 +112,8 @@ def choose(model: Model, engine: str, quant: str | None) -> Choice:
     if not quants or quant is None:
         raise BadInput(
             f"{model.name} has no weights for {engine}.",
-            f"It runs on {', '.join(model.engines)}. vLLM loads safetensors, and the others GGUF.",
+            f"It runs on {', '.join(model.engines)}. {ENGINES[engine].title} needs "
+            f"{ENGINES[engine].form} files.",
         )
     others = [e for e, held in model.engines.items() if any(same_quant(q, quant) for q in held)]
     hint = f" Or use --engine {others[0]}." if others else ""

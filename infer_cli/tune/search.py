@@ -1,11 +1,10 @@
-"""Change one setting at a time, and keep a change only when noise cannot explain its gain."""
+"""Settings one setting at a time, and keep a change only when noise cannot explain its gain."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from infer_cli.engines.tuning import Settings, spell
-from infer_cli.tune.space import Change
+from infer_cli.engines.tuning import Settings
 
 REPEATS = 3
 LEAST_GAIN = 1.03
@@ -23,7 +22,13 @@ def beats(challenger: Sequence[float], holder: Sequence[float]) -> bool:
 class Search:
     """`measure` gives a speed, or None for settings that do not work, and may run out of time."""
 
-    def __init__(self, start: Settings, measure: Callable[[Settings], float | None]) -> None:
+    def __init__(
+        self,
+        start: Settings,
+        measure: Callable[[Settings], float | None],
+        spell: Callable[[Settings], str],
+    ) -> None:
+        self._spell = spell
         self.start = self.best = start
         self._measure = measure
         self.speeds: dict[str, list[float]] = defaultdict(list)
@@ -31,19 +36,19 @@ class Search:
         self.untried: list[str] = []
 
     def speed_of(self, settings: Settings) -> float | None:
-        return median(runs) if (runs := self.speeds.get(spell(settings))) else None
+        return median(runs) if (runs := self.speeds.get(self._spell(settings))) else None
 
     def _run(self, settings: Settings) -> float | None:
         if (speed := self._measure(settings)) is None:
-            self.failed.append(spell(settings))
+            self.failed.append(self._spell(settings))
         else:
-            self.speeds[spell(settings)].append(speed)
+            self.speeds[self._spell(settings)].append(speed)
         return speed
 
     def _wins(self, challenger: Settings) -> bool:
         """The two run in turn, so that a drift in the machine's speed favours neither."""
         ours: list[float] = []
-        theirs = self.speeds[spell(self.best)][-1:]
+        theirs = self.speeds[self._spell(self.best)][-1:]
         for turn in range(REPEATS):
             if turn or not theirs:
                 if (speed := self._run(self.best)) is None:
@@ -56,7 +61,7 @@ class Search:
                 return False
         return beats(ours, theirs)
 
-    def _climb(self, way: Sequence[Change]) -> bool:
+    def _climb(self, way: Sequence[Settings]) -> bool:
         before = self.best
         for change in way:
             if not self._wins(challenger := {**self.best, **change}):
@@ -65,7 +70,7 @@ class Search:
         return self.best is not before
 
     def run(
-        self, knobs: Sequence[str], ways: Callable[[str, Settings], list[list[Change]]]
+        self, knobs: Sequence[str], ways: Callable[[str, Settings], Sequence[Sequence[Settings]]]
     ) -> None:
         self.untried = list(knobs)
         try:

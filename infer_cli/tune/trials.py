@@ -7,9 +7,8 @@ from contextlib import closing, contextmanager
 
 from infer_cli.bench.load import Load
 from infer_cli.bench.prompts import RequestShape
-from infer_cli.deployment.restartable import DidNotStart, Restartable, Started
-from infer_cli.engines import tuning
-from infer_cli.engines.tuning import Settings
+from infer_cli.deployment.restartable import DidNotStart, Restartable
+from infer_cli.engines.tuning import SLOTS, Settings, Started, Tuning
 from infer_cli.errors import InferError
 from infer_cli.http.client import Client
 from infer_cli.reporting import Reporter
@@ -19,20 +18,27 @@ REQUESTS_ALONE, REQUESTS_PER_SLOT = 4, 2
 
 
 class Trials:
-    def __init__(self, engine: Restartable, context: int, reporter: Reporter) -> None:
+    def __init__(
+        self, engine: Restartable, tuning: Tuning, context: int, reporter: Reporter
+    ) -> None:
         self._engine, self._context, self._reporter = engine, context, reporter
-        self.now = engine.started()
-        self.seen = {tuning.spell(self.now.settings): self.now}
-        self._first, self._restart_seconds = self.now, 0.0
+        self.tuning, self.now = tuning, engine.started()
+        self.seen = {tuning.spell(self.settings): self.now}
+        self._first, self._restart_seconds = self.settings, 0.0
         self._disturbed = False
         """Whether a restart or a run was cut short."""
 
+    @property
+    def settings(self) -> Settings:
+        """Those that tuning has set on the engine as it runs now."""
+        return self.tuning.settings_of(self.now)
+
     def use(self, settings: Settings) -> Started:
-        if self._disturbed or settings != self.now.settings:
+        if self._disturbed or settings != self.settings:
             began, self._disturbed = time.monotonic(), True
-            self.now = self._engine.restart(tuning.words(settings, self._context))
+            self.now = self._engine.restart(self.tuning.words(settings, self._context))
             self._restart_seconds = max(self._restart_seconds, time.monotonic() - began)
-            self.seen[tuning.spell(settings)], self._disturbed = self.now, False
+            self.seen[self.tuning.spell(settings)], self._disturbed = self.now, False
         return self.now
 
     @contextmanager
@@ -41,7 +47,7 @@ class Trials:
             yield
         except BaseException:
             self._reporter.note("Going back to the settings that it had.")
-            self.use(self._first.settings)
+            self.use(self._first)
             raise
 
     def _timed(self, shape: RequestShape, callers: int, until: float) -> float:
@@ -66,12 +72,13 @@ class Trials:
         """Requests a minute. Time for the last restart is kept back from the deadline."""
         if time.monotonic() + 2 * self._restart_seconds >= deadline:
             raise OutOfTime
-        name = tuning.spell(settings)
+        name = self.tuning.spell(settings)
         try:
-            slots = int(self.use(settings).in_force["parallel"])
+            started = self.use(settings)
         except DidNotStart as error:
             self._reporter.note(f"  {name}: {error.message}")
             return None
+        slots = int(self.tuning.in_force(started.command, started.cores)[SLOTS])
         try:
             speed = self._timed(shape, 1 if alone else slots, deadline - self._restart_seconds)
         except InferError as error:

@@ -4,15 +4,14 @@ from pathlib import Path
 import pytest
 from openai.types.chat import ChatCompletion
 
-from infer_cli.api import targets
+from infer_cli.api import capabilities, targets
+from infer_cli.api.context import Consent, Context
 from infer_cli.api.registry import Registry
 from infer_cli.batch.job import prepared
 from infer_cli.batch.outcome import answer_of, judge, with_reasoning_apart
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.workload import Sample, Workload, workload_of
-from infer_cli.cli import batch_engines
-from infer_cli.cli.console import Console
 from infer_cli.deployment.base import Status
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Endpoint, Reply
@@ -88,7 +87,7 @@ def test_the_budget_is_sent_or_refused_and_never_ignored(batch, llm):
 def test_what_each_engine_can_do(model, engine, need, arguments, words):
     serving, told = Serving(model, "Q8_0", engine, 8192, 4, "id"), None
     try:
-        batch_engines.check(batch_engines.Needs(**{need: True}), serving, arguments)
+        capabilities.check(capabilities.Needs(**{need: True}), serving, arguments)
     except BadInput as error:
         told = str(error)
     assert words in told if words else told is None
@@ -113,7 +112,7 @@ class Hosted:
         self.looks += 1
         serving = Serving("m", "Q8_0", "llama.cpp", 100, 2, "m:Q8_0")
         return Status(
-            name="a", state="ready", where="x", serving=serving, started_at=0, usd_per_hour=3600
+            name="a", state="ready", where="local", serving=serving, started_at=0, usd_per_hour=3600
         )
 
     def hold(self, seconds, reporter):
@@ -144,7 +143,10 @@ def test_a_run_says_what_is_too_long_what_was_replaced_and_what_it_cost(cli, llm
 
 def test_boot_is_part_of_the_cost_of_a_host_that_the_batch_started(llm, monkeypatch):
     class Starter:
-        console = Console()
+        context = Context(None, Reporter(), Consent(True, None))
+
+        def wait(self, deployment):
+            pass
 
         def start(self, name):
             return Hosted(llm)

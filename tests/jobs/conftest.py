@@ -8,7 +8,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from infer_cli.cli import jobs
+from infer_cli.api import jobs
 from tests.rig.command import ROOT, STARTED
 from tests.rig.serving import until
 from tests.test_aws import hub  # noqa: F401 - a fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.catalog.hosts import instance_types, zones_by_region
 from infer_cli.catalog.models import models
-from infer_cli.config.options import parse_lifetime
+from infer_cli.config.values import parse_lifetime
 from infer_cli.planning import fit
 
 
@@ -152,7 +152,7 @@ def test_the_context_that_a_refusal_suggests_does_fit():
         ({"engine_arg": ("a\nb",)}, "line break"),
         ({"engine_arg": ("--seed 1",)}, "several words"),
         *(({"engine_arg": (a,)}, "cannot set") for a in ("--host", "--api_key=k", "-c", "--tools")),
-        ({"engine_arg": ("--verbose=--tools",)}, "cannot set --tools"),
+        ({"engine_arg": ("--verbose=--tools",)}, "cannot set '--tools'"),
         ({"engine_arg": ("--api-key",), "engine": "vllm"}, "cannot set"),
         ({"engine_arg": ("OLLAMA_HOST=0.0.0.0",), "engine": "ollama"}, "cannot set"),
         ({"engine_arg": ("--verbose",), "engine": "ollama"}, "takes settings"),

@@ -118,7 +118,7 @@ def test_each_of_four_requests_gets_the_whole_context():
 
 
 def test_weights_must_fit_the_disk():
-    request = fit.Requirements(llamacpp, make_plan(Options()).weights)
+    request = fit.Requirements(llamacpp.ENGINE, make_plan(Options()).weights)
     room = fit.Room("it", usable_gib=500, disk_gb=30)
     assert request.best_in(room) is None
     assert request.refusal(room) == ("needs 40.1 GB of disk, and it has 30.0 GB", None)
@@ -196,7 +196,7 @@ def test_this_machine_is_planned_too(cli, plan):
         (["--quant", "Q4_KM"], "Did you mean Q4_K_M"),
         (["--requests", 5], "--input-tokens and --output-tokens together"),
         ([*EMAILS, "--deadline", "soon"], "not a deadline"),
-        ([*EMAILS, "--deadline", "0h"], "longer than nothing"),
+        ([*EMAILS, "--deadline", "0h"], "must be longer than 0h"),
         ([*EMAILS, "--context", 512], "does not fit in a context of 512"),
     ],
 )

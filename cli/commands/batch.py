@@ -1,0 +1,32 @@
+"""`batch`."""
+
+import click
+
+from infer_cli.cli.options import Call, command, files
+from infer_cli.cli.views import batches
+
+EXIT_FAILED_ROWS = 3
+
+
+@command(click.Argument(["input"], required=False, shell_complete=files))
+def batch(call: Call, input: str | None) -> None:
+    """Run every row of a file through a model. The same command resumes it.
+
+    INPUT is CSV, TSV, xlsx, JSON, JSON Lines, .eml, mbox, or a folder of text or mail, and then
+    needs --prompt. It may also be OpenAI Batch or Bedrock JSONL. It may be gzipped, in s3://, or -
+    for stdin.
+
+    With --model, it starts the model, runs the rows and removes the deployment. Unless you add
+    --local, that happens on AWS, after you have agreed to the price.
+
+    \b
+      infer-cli batch in.csv -o out.csv --prompt 'Sum up: {{ text }}' --model r1-distill-70b
+    """
+    if (input := input or call.screen.get("input")) is None:
+        raise click.UsageError("Missing argument 'INPUT'.")
+    if call.options.get("dry_run") or call.options.get("detach"):
+        call.run(call.session.batch, input)
+    elif "output" not in call.options:
+        raise click.UsageError("Missing option '--output' / '-o'.")
+    elif call.run(call.session.batch, input, view=batches.attached).failed:
+        raise click.exceptions.Exit(EXIT_FAILED_ROWS)

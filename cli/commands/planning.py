@@ -1,0 +1,39 @@
+"""`models`, `plan` and `doctor`."""
+
+import json
+
+import click
+
+from infer_cli.cli.options import Call, command
+from infer_cli.cli.views.models import catalog
+
+
+@command()
+def models(call: Call) -> None:
+    """List the models that can be asked for by name."""
+    call.run(call.session.models, view=catalog)
+
+
+@command()
+def plan(call: Call) -> None:
+    """Rank what can serve a model, by cost, and say why the rest cannot. Needs no account.
+
+    \b
+      infer-cli plan --model r1-distill-70b
+      infer-cli plan --requests 6000 --input-tokens 800 --output-tokens 150 --deadline 8h
+    """
+    call.run(call.session.plan)
+
+
+@command()
+def doctor(call: Call) -> None:
+    """Check that the account can run a deployment, and give each problem's fix.
+
+    It takes the flags of `up`, and changes nothing.
+    """
+    if call.screen.get("policy"):
+        from infer_cli.aws.policy import document
+
+        click.echo(json.dumps(document(), indent=2))
+    else:
+        call.run(call.session.doctor)

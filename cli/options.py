@@ -1,0 +1,159 @@
+"""Make a click command from the options that `config` declares for it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+from click.shell_completion import CompletionItem
+
+from infer_cli.api.caller import Caller
+from infer_cli.api.context import Context
+from infer_cli.api.session import Session
+from infer_cli.cli.console import Console
+from infer_cli.cli.debug import showing_log
+from infer_cli.cli.usage import Command, SectionOption
+from infer_cli.config import project
+from infer_cli.config.commands import ACCOUNT_OPTIONS, COMMAND_OPTIONS
+from infer_cli.config.option import Option, combined
+from infer_cli.errors import BadInput
+
+if TYPE_CHECKING:
+    from infer_cli.api.handle import DeploymentHandle
+
+View = Callable[[Any], str]
+
+
+class Terminal(Caller):
+    """The command line as a caller. Its errors keep their flags, and its reminders come last."""
+
+    can_come_back = True
+
+    def __init__(self, console: Console) -> None:
+        super().__init__(
+            console, (lambda asked: console.ask(asked.text)) if console.can_ask else None
+        )
+        self._console = console
+
+    @contextmanager
+    def _ending(self, context: Context) -> Iterator[None]:
+        self._console.last_words.append(context.reminders)
+        yield
+
+
+class Call:
+    """One run of a command. `options` are for the session, and `screen` only for printing."""
+
+    def __init__(self, name: str, console: Console, values: dict[str, Any]) -> None:
+        self.console, self.session = console, Session._of(Terminal(console))
+        keywords = {option.name for option in COMMAND_OPTIONS[name] if not option.screen_only}
+        self.options = {key: value for key, value in values.items() if key in keywords}
+        self.screen = {key: value for key, value in values.items() if key not in keywords}
+
+    def deployment(self, name: str | None) -> "DeploymentHandle":
+        account = {option.name: self.options.get(option.name) for option in ACCOUNT_OPTIONS}
+        return self.session.deployment(name, **account)
+
+    def show(self, result: Any, view: View = str) -> None:
+        as_json = bool(self.screen.get("json"))
+        self.console.result("" if as_json else view(result), result, as_json)
+
+    @contextmanager
+    def showing_partial(self, show: Callable[[Any], None]) -> Iterator[None]:
+        """An error may carry what was done before it."""
+        try:
+            yield
+        except BaseException as error:
+            if (result := getattr(error, "result", None)) is not None:
+                show(result)
+            raise
+
+    def run(self, method: Callable[..., Any], *arguments: object, view: View = str) -> Any:
+        """Call a method of the session with the options, and print what it gives."""
+        with self.showing_partial(lambda result: self.show(result, view)):
+            result = method(*arguments, **self.options)
+        self.show(result, view)
+        return result
+
+
+def files(
+    context: click.Context, parameter: click.Parameter, begun: str
+) -> list[CompletionItem[str]]:
+    return [CompletionItem(begun, type="file")]
+
+
+def _parameter(option: Option) -> click.Option:
+    def complete(
+        context: click.Context, parameter: click.Parameter, begun: str
+    ) -> list[CompletionItem[str]]:
+        words = option.suggestions() if option.suggestions else option.choices
+        found = [CompletionItem(word) for word in words if word.startswith(begun)]
+        return found or (files(context, parameter, begun) if option.is_path else [])
+
+    spelling = option.flag + (f"/--{option.opposite}" if option.opposite else "")
+    takes: dict[str, Any] = {"is_flag": True, "default": None}
+    if option.kind is not bool:
+        metavar = option.metavar or "|".join(option.choices)
+        takes = {"type": option.kind, "metavar": metavar, "multiple": option.repeats}
+    return SectionOption(
+        [spelling, *filter(None, [option.short]), option.name],
+        help=option.help,
+        section=option.section,
+        shell_complete=complete,
+        **takes,
+    )
+
+
+def _in_file(name: str, named: str | None, console: Console) -> dict[str, Any]:
+    path = Path(named or project.USUAL_NAME)
+    if named == "none" or not (named or (path.is_file() and name != "completion")):
+        return {}
+    try:
+        return dict(project.load(path).values[name])
+    except BadInput as error:
+        # A broken file must not stand between anyone and `down`.
+        ignoring = "" if named else "To ignore the file, add --config none."
+        raise BadInput(error.message, f"{error.fix} {ignoring}".strip()) from None
+
+
+def _values(name: str, context: click.Context, console: Console) -> dict[str, Any]:
+    """The flags that were typed, and what the project file adds to them."""
+    options = COMMAND_OPTIONS[name]
+    typed = {
+        option.name: option.checked(context.params[option.name], option.flag)
+        for option in options
+        if context.get_parameter_source(option.name) == ParameterSource.COMMANDLINE
+    }
+    values = combined(options, _in_file(name, typed.get("config"), console), typed)
+    if "config" not in typed and Path(project.USUAL_NAME).is_file() and name != "completion":
+        keys = {option.name: option.key for option in options}
+        used = ", ".join(keys.get(key, key) for key in values if key not in typed)
+        console.note(f"Read {project.USUAL_NAME}, which sets {used or 'nothing for this command'}.")
+    return values
+
+
+def command(
+    *arguments: click.Argument, cls: type[Command] = Command
+) -> Callable[[Callable[..., None]], click.Command]:
+    """The function takes a `Call` and the arguments. Its docstring is the command's help."""
+
+    def make(function: Callable[..., None]) -> click.Command:
+        name = function.__name__.replace("_", "-")
+
+        @click.pass_context
+        def run(context: click.Context, /, **params: Any) -> None:
+            console = context.ensure_object(Console)
+            call = Call(name, console, _values(name, context, console))
+            with showing_log() if call.screen.get("debug") else nullcontext():
+                function(call, *(params[str(argument.name)] for argument in arguments))
+
+        parameters = [*arguments, *map(_parameter, COMMAND_OPTIONS[name])]
+        return cls(name, callback=run, params=parameters, help=function.__doc__)
+
+    return make
+
+
+def optional(name: str = "name") -> click.Argument:
+    return click.Argument([name], required=False)

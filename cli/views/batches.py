@@ -1,0 +1,46 @@
+"""What `batch` and `results` print when they end."""
+
+from infer_cli.api.results import CommandResult
+from infer_cli.reporting import dollars, duration
+
+
+def _answered(result: CommandResult) -> str:
+    return f"{result.output}: {result.succeeded:,} of {result.rows:,} rows answered."
+
+
+def _causes(result: CommandResult) -> str:
+    causes = ", ".join(f"{count:,} {code}" for code, count in result.failures.items())
+    return f"Failed: {causes}. Each row says why"
+
+
+def attached(result: CommandResult) -> str:
+    lines = [_answered(result)]
+    if result.models_replaced:
+        lines.append(f"{result.model} answered in place of {', '.join(result.models_replaced)}.")
+    if result.sent:
+        lines.append(
+            f"Sent {result.sent:,} in {duration(result.seconds)}: {result.input_tokens:,} tokens "
+            f"in, {result.output_tokens:,} out, {result.output_tokens_per_second:.1f} out a second."
+        )
+    if result.usd_per_hour and result.sent:
+        boot = f", with {duration(result.boot_seconds)} of boot" if result.boot_seconds else ""
+        lines.append(
+            f"Cost: about {dollars(result.usd)} at {dollars(result.usd_per_hour)} an hour{boot}. "
+            f"That is {dollars(result.usd_per_1000_rows)} per 1,000 rows."
+        )
+    if result.reused:
+        lines.append(f"Took {result.reused:,} from an earlier run's journal.")
+    if result.journal != f"{result.output}.journal":
+        lines.append(f"Its journal is {result.journal}.")
+    if result.failed:
+        lines.append(f"{_causes(result)}, and --retry-failed sends them again.")
+    return "\n".join(lines)
+
+
+def collected(result: CommandResult) -> str:
+    rate = dollars(result.usd_per_1000_rows)
+    lines = [
+        _answered(result),
+        f"Cost: about {dollars(result.usd)}. That is {rate} per 1,000 rows.",
+    ]
+    return "\n".join([*lines, f"{_causes(result)}."] if result.failed else lines)

@@ -1,0 +1,26 @@
+"""What `tune` found."""
+
+from infer_cli.api.results import CommandResult
+from infer_cli.reporting import figure, table
+
+
+def text(data: CommandResult) -> str:
+    if "trials" not in data:
+        return f"{data.name} runs with the default settings."
+    rows = [
+        (trial["tuned"], " ".join(map(figure, trial["requests_per_minute"])))
+        for trial in data["trials"]
+    ]
+    rows += [(name, "failed") for name in data["failed"]]
+    lines = [table([("SETTINGS", "REQUESTS A MINUTE, IN EACH RUN"), *rows]), ""]
+    if data["changed"]:
+        speeds = (figure(data[f"requests_per_minute{when}"]) for when in ("_before", ""))
+        lines.append(
+            f"{data['name']} now runs with --tuned {data['tuned']}: from {' to '.join(speeds)} "
+            f"requests a minute, {data['gain']:.2f} times."
+        )
+    else:
+        lines.append(f"Nothing that was tried is clearly faster, so {data['name']} is unchanged.")
+    if data["untried"]:
+        lines.append(f"Time ran out before it had finished with {', '.join(data['untried'])}.")
+    return "\n".join(lines)

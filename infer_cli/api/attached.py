@@ -1,0 +1,129 @@
+"""Run a checked batch on its target, and wait for it."""
+
+import logging
+import sqlite3
+from collections import Counter
+from contextlib import ExitStack, closing
+
+from infer_cli.api.capabilities import Needs
+from infer_cli.api.cleanup import on_failure
+from infer_cli.api.context import Context
+from infer_cli.api.keep_alive import KeepAlive
+from infer_cli.api.results import BatchResult, Json, carrying
+from infer_cli.api.targets import Target
+from infer_cli.batch.job import Batch
+from infer_cli.batch.pool import Pool
+from infer_cli.batch.priming import prime
+from infer_cli.batch.store import Store, is_remote
+from infer_cli.errors import InferError
+from infer_cli.http.direct import client_for
+from infer_cli.reporting import Reporter
+
+log = logging.getLogger(__name__)
+
+
+def store_for(context: Context, *places: object) -> Store | None:
+    if not any(isinstance(place, str) and is_remote(place) for place in places):
+        return None
+    from infer_cli.aws.objects import Objects
+
+    return Objects(context.registry.region, context.registry.profile)
+
+
+def warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporter) -> int:
+    count, places = work.too_long_for(context_tokens) if context_tokens else (0, [])
+    if count:
+        reporter.note(
+            f"{count:,} of the rows may be too long for the context of {context_tokens:,} tokens "
+            f"({'; '.join(places)}{'; …' if count > len(places) else ''}). Those that are will "
+            "fail. A deployment with a larger --context would take them."
+        )
+    return count
+
+
+def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
+    endpoint, each, patience, price, deployment, is_fleet, sharing = target.connect()
+    log.debug("Sending to %s, %d at once for each host.", endpoint.base_url, concurrency or each)
+    hosts = deployment.endpoints()[0] if deployment and is_fleet and sharing else [endpoint]
+    with ExitStack() as held:
+        pool = Pool(endpoint, deployment.endpoints) if deployment and is_fleet else None
+        client = held.enter_context(closing(pool or client_for(endpoint)))
+        alive = deployment and held.enter_context(closing(KeepAlive(deployment, reporter)))
+        work.run(
+            client,
+            lambda: concurrency or each * (pool.hosts if pool else 1),
+            patience,
+            price,
+            alive.check if alive else lambda _: None,
+            lambda first: prime(hosts, sharing, first),
+        )
+
+
+def _save_rows_so_far(work: Batch, reporter: Reporter) -> None:
+    try:
+        if work.tally.sent and work.job.output:
+            work.write()
+            reporter.note(f"{work.job.output} has the rows so far. The same command resumes.")
+    except (InferError, sqlite3.Error) as error:
+        reporter.note(str(error))
+
+
+def _rounded(usd: float | None) -> float | None:
+    return None if usd is None else round(usd, 6)
+
+
+def outcome(work: Batch, failures: Counter[str]) -> Json:
+    """The fields that a detached job's result has too."""
+    return {
+        "output": work.destination.name,
+        "journal": str(work.destination.journal),
+        "rows": work.rows,
+        "succeeded": work.rows - failures.total(),
+        "failed": failures.total(),
+        "failures": dict(failures.most_common()),
+    }
+
+
+def _effort(work: Batch) -> Json:
+    tally = work.tally
+    return {
+        "sent": tally.sent,
+        "reused": work.rows - tally.sent,
+        "input_tokens": tally.input_tokens,
+        "output_tokens": tally.output_tokens,
+        "seconds": round(tally.seconds, 1),
+        "output_tokens_per_second": round(tally.output_tokens_per_second, 1),
+        "usd_per_hour": tally.price and tally.price.usd_per_hour,
+        "boot_seconds": round(tally.price.boot_seconds, 1) if tally.price else 0,
+        "usd": _rounded(tally.usd),
+        "usd_per_1000_rows": _rounded(tally.usd_per_1000_rows),
+    }
+
+
+def run(
+    context: Context, work: Batch, target: Target, needs: Needs, concurrency: int | None
+) -> BatchResult:
+    reporter, too_long = context.reporter, 0
+    # Before anything can be released: a second run must not remove the first one's deployment.
+    work.claim()
+    served = target.identify(needs)
+    replaced = sorted(map(str, work.models_named - {None, served.model})) if served.model else []
+    with on_failure(target.release, reporter):
+        unfinished = work.unfinished_for(served.model_id)
+        log.debug("%d of %d rows need an answer from %s.", unfinished, work.rows, served.model_id)
+        if unfinished:
+            if replaced:
+                reporter.note(f"{served.model} answers in place of {', '.join(replaced)}.")
+            too_long = warn_of_long_rows(work, served.context, reporter)
+            try:
+                _send_rows(work, target, concurrency, reporter)
+            except BaseException:
+                _save_rows_so_far(work, reporter)
+                raise
+        about = {"model": served.model, "models_replaced": replaced, "too_long": too_long}
+        result = BatchResult(outcome(work, work.write()) | _effort(work) | about)
+        if not (work.job.output and isinstance(work.job.input, str)):
+            result.records = list(work.records())
+    with carrying(result):
+        target.release()
+    return result

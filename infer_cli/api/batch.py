@@ -1,0 +1,149 @@
+"""`batch`: check the options and the input, choose where it runs, and hand it on."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from infer_cli.api import attached, capabilities, forecast
+from infer_cli.api.account import Access, AccountContext, has_login
+from infer_cli.api.capabilities import Needs
+from infer_cli.api.context import Context
+from infer_cli.api.provisioning import Provisioner
+from infer_cli.api.resolving import Draft, Resolver, deployment_values, options_from
+from infer_cli.api.results import CommandResult
+from infer_cli.api.targets import ModelTarget, NamedTarget, Target, UrlTarget
+from infer_cli.batch.job import Batch, prepared
+from infer_cli.batch.spec import BatchSpec
+from infer_cli.config.option import flag, flags
+from infer_cli.config.rows import ROW_OPTIONS
+from infer_cli.config.values import parse_time_allowed
+from infer_cli.errors import BadInput
+
+Rows = str | Iterable[Mapping[str, Any]]
+MOST_PROMPT_CHARACTERS = 10**6
+
+
+def _refuse(given: Mapping[str, Any], names: Iterable[str], choice: str) -> None:
+    if unused := [name for name in names if name in given]:
+        raise BadInput(f"{flags(unused)} cannot go with {choice}.")
+
+
+def _check_choices(given: Mapping[str, Any]) -> None:
+    for one, other in (("keep", "down"), ("prompt", "prompt_file"), ("system", "system_file")):
+        if one in given and other in given:
+            raise BadInput(f"Give {flag(one)} or {flag(other)}, not both.")
+    if "job_name" in given and "detach" not in given:
+        raise BadInput("--job-name goes with --detach.")
+    on_aws = "model" in given and not given.keys() & {"local", "endpoint"}
+    for name in ("detach", "deadline"):
+        if name in given and not on_aws:
+            raise BadInput(
+                f"{flag(name)} starts hosts on AWS.", "Give --model, and no --local or --endpoint."
+            )
+    deploying = [name for name in deployment_values(given) if name != "model"]
+    if "detach" in given:
+        _refuse(given, ("keep", "down", "concurrency", "name", "webui"), "--detach")
+    if "endpoint" in given:
+        _refuse(given, (*deploying, "keep", "down", "local"), "--endpoint")
+    elif "model" not in given and "name" in given:
+        _refuse(given, (name for name in deploying if name != "name"), "a running deployment")
+    elif not given.keys() & {"model", "local"}:
+        raise BadInput("Say what to run it on: --model, --name or --endpoint.")
+
+
+def _text_in(name: str, option: str) -> str:
+    """Without its last line breaks, as `$(cat FILE)` gives it, so that either resumes the other."""
+    try:
+        with Path(name).open(encoding="utf-8-sig") as file:
+            text = file.read(MOST_PROMPT_CHARACTERS + 1)
+    except OSError as error:
+        raise BadInput(
+            f"{name} cannot be read: {error.strerror}.", f"Check {flag(option)}."
+        ) from None
+    except UnicodeDecodeError:
+        raise BadInput(f"{name} is not UTF-8 text.", "Save it as UTF-8.") from None
+    if len(text) > MOST_PROMPT_CHARACTERS:
+        raise BadInput(
+            f"{name} has over {MOST_PROMPT_CHARACTERS:,} characters.", f"Check {flag(option)}."
+        )
+    if not text.strip():
+        raise BadInput(f"{name} is empty.", f"Write the text in it, or leave {flag(option)} out.")
+    return text.rstrip("\n")
+
+
+def _spec(rows: Rows, given: Mapping[str, Any]) -> BatchSpec:
+    settings = {name: given[name] for name in ROW_OPTIONS if name in given}
+    for name in ("prompt", "system"):
+        if file := given.get(option := f"{name}_file"):
+            settings[name] = _text_in(file, option)
+    return BatchSpec(input=rows, output=given.get("output"), **settings)
+
+
+def _needs(work: Batch) -> Needs:
+    return Needs(work.embeddings, work.job.reasoning_budget is not None)
+
+
+def _on_running_server(
+    context: Context, spec: BatchSpec, given: Mapping[str, Any]
+) -> CommandResult:
+    target: Target
+    if "endpoint" in given:
+        target = UrlTarget(given["endpoint"], given.get("model"), context.reporter)
+    else:
+        target = NamedTarget(context, context.registry.pick(given["name"]), "down" in given)
+    with prepared(
+        spec, context.reporter, attached.store_for(context, spec.input, spec.output)
+    ) as work:
+        if "endpoint" in given and "model" not in given and None in work.models_named:
+            raise BadInput("--endpoint needs --model, to name the model that the server has.")
+        if "dry_run" in given:
+            return forecast.workload(work, target.identify(_needs(work)).model_id)
+        return attached.run(context, work, target, _needs(work), given.get("concurrency"))
+
+
+def _fitted(draft: Draft, needs: Needs) -> Draft:
+    if draft.plan.weights.embeds and not needs.embeddings:
+        raise BadInput(
+            f"{draft.plan.model} is an embedding model, and cannot answer prompts.",
+            "Give it OpenAI Batch requests to /v1/embeddings, or choose a chat model.",
+        )
+    return draft.for_embeddings() if needs.embeddings else draft
+
+
+def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> CommandResult:
+    dry_run, detach = "dry_run" in given, "detach" in given
+    deadline = parse_time_allowed(given.get("deadline"), "deadline")
+    access: Access = "prices" if has_login(context.registry.profile) else "none"
+    account = AccountContext(context.registry, access if dry_run else "full")
+    # Before the input is read, which can take minutes.
+    draft = Draft.of(options_from(context, given), account)
+    with prepared(
+        spec, context.reporter, attached.store_for(context, spec.input, spec.output)
+    ) as work:
+        needs = _needs(work)
+        options, plan = draft = _fitted(draft, needs)
+        sized = not options.local and bool(deadline or dry_run or detach)
+        resolver = Resolver(account, draft, forecast.job_of(work, draft, deadline), sized)
+        if dry_run or detach:
+            capabilities.check(needs, plan.serving, plan.engine_args)
+            with work.peeking(plan.serving.weights_id):
+                attached.warn_of_long_rows(work, plan.serving.context, context.reporter)
+        if dry_run and options.local:
+            return forecast.workload(work, plan.serving.weights_id)
+        if dry_run:
+            return forecast.on_aws(work, resolver)
+        if detach:
+            from infer_cli.api.detach import submit
+
+            return submit(context, resolver, work, given.get("job_name"))
+        place = spec.output or str(work.destination.journal)
+        target = ModelTarget(
+            Provisioner(context, resolver), place, "keep" in given, "down" in given
+        )
+        return attached.run(context, work, target, needs, given.get("concurrency"))
+
+
+def run(context: Context, rows: Rows, given: Mapping[str, Any]) -> CommandResult:
+    _check_choices(given)
+    running = "endpoint" in given or ("name" in given and "model" not in given)
+    return (_on_running_server if running else _on_model)(context, _spec(rows, given), given)

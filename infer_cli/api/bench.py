@@ -1,0 +1,159 @@
+"""`bench`: measure speed and cost."""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from infer_cli.api import bench_targets
+from infer_cli.api.bench_targets import BenchTarget, check_fits, shape_from
+from infer_cli.api.context import Context
+from infer_cli.api.results import CommandResult, carrying
+from infer_cli.bench import report, suites, tables
+from infer_cli.bench.load import Load
+from infer_cli.bench.prompts import RequestShape
+from infer_cli.bench.runs import BenchSubject, Case, Run, cases_for
+from infer_cli.config.commands import MOST_CALLERS
+from infer_cli.engines import engine_named
+from infer_cli.errors import BadInput, InferError
+from infer_cli.http.client import Client
+from infer_cli.planning import results_store
+from infer_cli.reporting import Reporter
+from infer_cli.tune.trials import Trials
+
+MOST_PROMPT_TOKENS_IN_A_RUN = 50_000_000
+
+
+def _levels(given: Iterable[str | int]) -> list[int]:
+    parts = [part for text in given for part in str(text).replace(",", " ").split()]
+    for part in parts:
+        if not (part.isdecimal() and len(part) < 9 and 1 <= int(part) <= MOST_CALLERS):
+            raise BadInput(
+                f"--concurrency takes numbers from 1 to {MOST_CALLERS}, not {part[:20]!r}."
+            )
+    return sorted(set(map(int, parts)))
+
+
+def _check_writable(path: Path) -> None:
+    existed = path.exists()
+    try:
+        path.open("ab").close()
+    except OSError as error:
+        raise BadInput(f"{path} cannot be written: {error.strerror}.", "Check --report.") from None
+    if not existed:
+        path.unlink()
+
+
+def _targets(context: Context, given: Mapping[str, Any]) -> list[BenchTarget]:
+    if "model" in given and "endpoint" not in given:
+        raise BadInput("--model goes with --endpoint.", "`infer-cli up` starts a model.")
+    names = dict.fromkeys(given.get("name", () if "endpoint" in given else [None]))
+    deployments = [context.registry.pick(name) for name in names]
+    found = [bench_targets.of_deployment(context, deployment) for deployment in deployments]
+    if "endpoint" in given:
+        found.append(bench_targets.at_url(given["endpoint"], given.get("model"), context.reporter))
+    # A given price applies only to what has none of its own.
+    return [
+        target._replace(served=target.served._replace(usd_per_hour=given.get("usd_per_hour")))
+        if target.served.usd_per_hour is None
+        else target
+        for target in found
+    ]
+
+
+def _run(load: Load, served: BenchSubject, case: Case, reporter: Reporter) -> Run:
+    with reporter.progress(f"{served.name}, {tables.label(case)}") as advance:
+        outcome = load.run(
+            case.shape,
+            case.requests,
+            case.concurrency,
+            advance=lambda done: advance(done, case.requests, f"{done} of {case.requests}"),
+        )
+    run = Run(served, case, outcome, round(time.time()))
+    for caveat in run.caveats():
+        reporter.note(f"  {caveat}")
+    return run
+
+
+def _as_it_is(target: BenchTarget, cases: list[Case], reporter: Reporter) -> Iterator[Run]:
+    with ExitStack() as held:
+        load = Load([held.enter_context(closing(Client(one))) for one in target.endpoints])
+        for case in cases:
+            yield _run(load, target.served, case, reporter)
+
+
+def _across_threads(context: Context, target: BenchTarget, cases: list[Case]) -> Iterator[Run]:
+    served, reporter = target.served, context.reporter
+    tuning = engine_named(str(served.engine)).tuning if target.deployment else None
+    if target.deployment is None or tuning is None:
+        reporter.note(
+            f"{served.name} is measured as it is, because it cannot be restarted with other "
+            "thread counts."
+        )
+        yield from _as_it_is(target, cases, reporter)
+        return
+    with bench_targets.engine_of(target.deployment, tuning, reporter) as engine:
+        bench_targets.check_idle(context, engine, served.name)
+        trials = Trials(engine, tuning, served.context or 0, reporter)
+        first = trials.settings
+        with trials.undone_on_failure():
+            for threads, change in tuning.across_threads(trials.now).items():
+                trials.use({**first, **change})
+                counted = [case._replace(threads=threads) for case in cases]
+                yield from _as_it_is(
+                    target._replace(endpoints=[engine.endpoint()]), counted, reporter
+                )
+        trials.use(first)
+
+
+def _cases(context: Context, given: Mapping[str, Any]) -> list[tuple[BenchTarget, list[Case]]]:
+    """Everything is checked before anything is measured."""
+    if (suite := given.get("suite")) and any(given.get(key) for key in RequestShape._fields):
+        raise BadInput("A suite has its own numbers of tokens. Give it or them, not both.")
+    shapes = suites.shapes(suite) if suite else [(None, shape_from(given))]
+    levels = _levels(given.get("concurrency", ())) or ([1] if suite else [])
+    if "report" in given:
+        _check_writable(Path(given["report"]))
+    targets = _targets(context, given)
+    planned = [(t, cases_for(t.served, shapes, levels, given.get("requests"))) for t in targets]
+    for target, cases in planned:
+        for case in cases:
+            check_fits(target.served.name, sum(case.shape[:2]), target.served.context)
+            if case.requests * case.shape.input_tokens > MOST_PROMPT_TOKENS_IN_A_RUN:
+                raise BadInput(
+                    f"A run may read {MOST_PROMPT_TOKENS_IN_A_RUN:,} tokens.", "Lower --requests."
+                )
+    return planned
+
+
+def _result(runs: list[Run], given: Mapping[str, Any], reporter: Reporter) -> CommandResult:
+    compared = suites.compare(given["suite"], runs) if "suite" in given else []
+    found = tables.tables(runs, compared)
+    with carrying(result := CommandResult(tables.data(runs, compared), tables.text(found))):
+        if page := given.get("report"):
+            Path(page).write_text(report.page(runs, found), encoding="utf-8")
+            reporter.note(f"Wrote {page}.")
+    return result
+
+
+def bench(context: Context, given: Mapping[str, Any]) -> CommandResult:
+    planned, reporter, runs = _cases(context, given), context.reporter, list[Run]()
+    try:
+        for target, cases in planned:
+            by_threads = given.get("suite") == "epyc"
+            for run in (
+                _across_threads(context, target, cases)
+                if by_threads
+                else _as_it_is(target, cases, reporter)
+            ):
+                runs.append(run)
+                if target.plain and (found := run.measurement()):
+                    results_store.add_measurements([found], reporter)
+        if failed := [run for run in runs if not run.done]:
+            raise InferError(f"Every request failed in {len(failed)} of {len(runs)} runs.")
+    except BaseException:
+        # The finished runs have been paid for.
+        with carrying(_result(runs, given, reporter) if runs else None):
+            raise
+    return _result(runs, given, reporter)

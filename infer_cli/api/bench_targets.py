@@ -1,0 +1,140 @@
+"""What `bench` and `tune` measure: a deployment or a URL, under a workload."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager, suppress
+from typing import Any, NamedTuple
+
+from infer_cli.api.account import AccountContext
+from infer_cli.api.capabilities import engine_at
+from infer_cli.api.context import Context
+from infer_cli.api.ingress import ensure_ingress
+from infer_cli.api.registry import Registry
+from infer_cli.api.targets import UrlTarget
+from infer_cli.bench.prompts import RequestShape
+from infer_cli.bench.runs import BenchSubject
+from infer_cli.config.commands import USUAL_INPUT_TOKENS, USUAL_OUTPUT_TOKENS
+from infer_cli.deployment.base import Deployment, Status
+from infer_cli.deployment.restartable import Restartable
+from infer_cli.engines.tuning import Tuning
+from infer_cli.errors import BadInput, InferError
+from infer_cli.http.client import Client, Endpoint, NoReply
+from infer_cli.local.deployment import LocalDeployment
+from infer_cli.planning.plan import Serving
+from infer_cli.reporting import Reporter
+
+
+class BenchTarget(NamedTuple):
+    served: BenchSubject
+    endpoints: list[Endpoint]
+    deployment: Deployment | None = None
+    plain: bool = False
+    """Whether it runs as `plan` assumes, so that its figures are of use there."""
+
+
+def at_url(url: str, model: str | None, reporter: Reporter) -> BenchTarget:
+    endpoint = UrlTarget(url, model, reporter).connect().endpoint
+    if model is None:
+        listed = []
+        with closing(Client(endpoint)) as client, suppress(NoReply, LookupError, TypeError):
+            listed = [str(entry["id"]) for entry in client.models().body["data"]]
+        if len(listed) != 1:
+            has = f"It has {', '.join(listed[:10])}." if listed else "It lists none."
+            raise BadInput("--endpoint needs --model, to name the model that the server has.", has)
+        model = listed[0]
+    named = Endpoint(endpoint.base_url, endpoint.key, model)
+    engine = engine_at(endpoint)
+    return BenchTarget(
+        BenchSubject(endpoint.base_url, model, engine.name if engine else None), [named]
+    )
+
+
+def ready(context: Context, deployment: Deployment) -> tuple[Status, Serving]:
+    context.watched.append(deployment)
+    if (status := deployment.status()).state == "starting":
+        deployment.wait(context.reporter)
+    if status.state != "ready":
+        status = ensure_ingress(context, deployment)
+    if status.state != "ready" or status.serving is None:
+        raise InferError(f"{status.name} is {status.state}.", status.detail or "")
+    return status, status.serving
+
+
+def _price(status: Status, registry: Registry) -> tuple[str | None, float | None]:
+    """A deployment is metered at On-Demand prices. Spot hosts cost less, if AWS says so."""
+    if status.where == "local":
+        return None, None
+    spot = [str(host.instance_type) for host in status.hosts if host.purchase == "spot"]
+    if not spot:
+        return "on-demand", status.usd_per_hour
+    prices = AccountContext(registry, "prices").prices
+    purchase = "spot" if len(spot) == len(status.hosts) else "mixed"
+    if not all(name in prices.spot and name in prices.on_demand for name in spot):
+        return f"{purchase}, at on-demand prices", status.usd_per_hour
+    return purchase, status.usd_per_hour - sum(prices.on_demand[n] - prices.spot[n] for n in spot)
+
+
+def of_deployment(context: Context, deployment: Deployment) -> BenchTarget:
+    status, serving = ready(context, deployment)
+    endpoints, hosts = deployment.endpoints()
+    types = {str(host.instance_type) for host in status.hosts if host.stage == "ready"}
+    purchase, price = _price(status, context.registry)
+    served = BenchSubject(
+        name=status.name,
+        model=serving.model,
+        engine=serving.engine,
+        quant=serving.quant,
+        instance_type="+".join(sorted(types)) or status.instance_type or "local",
+        hosts=max(hosts, 1),
+        purchase=purchase,
+        usd_per_hour=price,
+        parallel=serving.parallel,
+        context=serving.context,
+    )
+    unusual = {"engine_arg", "reserve_cores"} & set(status.fingerprints)
+    return BenchTarget(
+        served, endpoints or [deployment.endpoint()], deployment, not unusual and len(types) < 2
+    )
+
+
+@contextmanager
+def engine_of(deployment: Deployment, tuning: Tuning, reporter: Reporter) -> Iterator[Restartable]:
+    if isinstance(deployment, LocalDeployment):
+        from infer_cli.local.restarts import LocalEngine
+
+        yield LocalEngine(deployment, tuning)
+        return
+    from infer_cli.aws.deployment import remote_of
+    from infer_cli.aws.restarts import HostEngine
+
+    if remote_of(deployment).whole_record().job:
+        raise BadInput(
+            f"{deployment.name} works on a job.", "Use a deployment from `infer-cli up`."
+        )
+    with closing(HostEngine(remote_of(deployment), deployment.endpoint().key, reporter)) as engine:
+        yield engine
+
+
+def check_idle(context: Context, engine: Restartable, name: str) -> None:
+    """A restart would cut off somebody's requests."""
+    with closing(Client(engine.endpoint())) as client:
+        busy = client.is_busy()
+    if busy and not context.consent.is_given(f"{name} is answering requests. Restart it anyway?"):
+        raise BadInput(
+            f"{name} is answering requests, which a restart would cut off.", "Wait, or add --yes."
+        )
+
+
+def shape_from(given: Mapping[str, Any]) -> RequestShape:
+    shared = given.get("shared_tokens", 0)
+    read = given.get("input_tokens", USUAL_INPUT_TOKENS + shared)
+    if shared >= read:
+        raise BadInput("--shared-tokens is a part of --input-tokens, so it must be fewer.")
+    return RequestShape(read, given.get("output_tokens", USUAL_OUTPUT_TOKENS), shared)
+
+
+def check_fits(name: str, tokens: float, context: int | None) -> None:
+    if context and tokens > context:
+        raise BadInput(
+            f"A request of {tokens:,.0f} tokens does not fit {name}'s context of {context:,}.",
+            "Ask for fewer tokens, or start it with a larger --context.",
+        )

@@ -1,0 +1,44 @@
+"""Check that an engine can do what a batch needs, before anything bills."""
+
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from typing import NamedTuple
+
+from infer_cli.engines import ENGINES, Engine, engine_named, titles
+from infer_cli.errors import BadInput
+from infer_cli.http.client import Client, Endpoint, NoReply
+from infer_cli.planning.plan import Serving
+
+
+class Needs(NamedTuple):
+    embeddings: bool = False
+    reasoning_budget: bool = False
+
+
+def embedding_engines() -> list[Engine]:
+    return [engine for engine in ENGINES.values() if engine.embeds]
+
+
+def check(needs: Needs, serving: Serving, arguments: Sequence[str] | None) -> None:
+    """`arguments` are the engine's, or None while a starting host has not reported them."""
+    engine = engine_named(serving.engine)
+    if needs.embeddings and not engine.embeds:
+        raise BadInput(
+            f"Embeddings need {titles(embedding_engines())}, and this is {serving.engine}.",
+            "Choose that with --engine, or give an embedding server as --endpoint.",
+        )
+    if needs.embeddings and arguments is not None and not engine.is_embedding(arguments):
+        raise BadInput(
+            "That deployment was not started for embeddings.",
+            "Give --model in place of --name, and the batch starts one that is.",
+        )
+    if needs.reasoning_budget:
+        engine.check_reasoning_budget(serving.model, arguments or ())
+
+
+def engine_at(endpoint: Endpoint) -> Engine | None:
+    """Each engine names itself in its list of models."""
+    with closing(Client(endpoint)) as client, suppress(NoReply, LookupError, TypeError):
+        owner = client.models().body["data"][0]["owned_by"]
+        return next((engine for engine in ENGINES.values() if owner in engine.owners), None)
+    return None

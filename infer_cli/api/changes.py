@@ -1,0 +1,87 @@
+"""`extend` and `scale`: change a running deployment's limits or its size."""
+
+import math
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from infer_cli.api import preflight
+from infer_cli.api.context import Context, Question
+from infer_cli.aws.deployment import on_aws
+from infer_cli.aws.meter import with_changes
+from infer_cli.aws.preflight import Preflight
+from infer_cli.config.values import parse_lifetime
+from infer_cli.deployment.base import Deployment
+from infer_cli.errors import BadInput
+from infer_cli.planning.fleet import check_size
+from infer_cli.planning.spending import parse_budget, parse_idle
+from infer_cli.reporting import dollars, moment
+from infer_cli.runtime.limits import BUDGET, LIFETIME, LimitChanges, Meter
+
+
+def limit_changes(meter: Meter, given: Mapping[str, Any], now: float) -> LimitChanges:
+    changes: LimitChanges = {}
+    if "by" in given or "ttl" in given:
+        seconds = parse_lifetime(given.get("by", given.get("ttl")))
+        if seconds is None or "ttl" in given:
+            changes["lifetime"] = None if seconds is None else round(now - meter.began + seconds)
+        elif meter.limits.lifetime is None:
+            raise BadInput("It has no lifetime to add to.", "Give --ttl, which counts from now.")
+        else:
+            changes["lifetime"] = meter.limits.lifetime + seconds
+    if "idle" in given:
+        changes["idle"] = parse_idle(given["idle"])
+    if "budget" in given:
+        changes["budget"] = parse_budget(given["budget"])
+    return changes
+
+
+def _when(meter: Meter) -> str:
+    return f"at {moment(meter.stop_at)}" if meter.stop_at else "never"
+
+
+def extend(context: Context, deployment: Deployment, given: Mapping[str, Any]) -> None:
+    if not given.keys() & {"by", "ttl", "idle", "budget"} or {"by", "ttl"} <= given.keys():
+        raise BadInput("Give --by or --ttl, --idle or --budget.")
+    before, now = on_aws(deployment).running_meter(), time.time()
+    changes = limit_changes(before, given, now)
+    after = with_changes(before, changes, now)
+    if (after.stop_at or math.inf) < (before.stop_at or math.inf):
+        context.consent.to_change(
+            f"It would stop sooner: {_when(after)}, instead of {_when(before)}. Go on?"
+        )
+    on_aws(deployment).change_limits(before, changes)
+    if "lifetime" in changes and after.stop_at != after.deadlines.get(LIFETIME):
+        context.reporter.note("Its budget runs out first: --budget raises it.")
+    elif "budget" in changes and after.stop_at != after.deadlines.get(BUDGET):
+        context.reporter.note("Its lifetime ends first: --by adds to it.")
+    context.watched.append(deployment)
+
+
+def scale(
+    context: Context, deployment: Deployment, hosts: int | None, on_demand: int | None
+) -> None:
+    if hosts is None and on_demand is None:
+        raise BadInput("Give the number of hosts, or --on-demand.")
+    remote, before = on_aws(deployment).remote, on_aws(deployment).running_meter()
+    if (fleet := remote.whole_record().fleet) is None:
+        raise BadInput(f"{deployment.name} is a single host.", "Start a fleet with `up --hosts N`.")
+    if hosts == 0:
+        raise BadInput("A fleet needs a host.", f"To remove it: infer-cli down {deployment.name}")
+    after = before._replace(hosts=before.hosts if hosts is None else hosts)
+    check_size(after.hosts, on_demand or 0)
+    if after.hosts > before.hosts or on_demand:
+        changed = fleet if on_demand is None else fleet._replace(on_demand=on_demand)
+        was, now = fleet.on_demand_hosts(before.hosts), changed.on_demand_hosts(after.hosts)
+        more = (max(now - was, 0), max(after.hosts - now - before.hosts + was, 0))
+        if "quota" not in context.skipped_checks:
+            room = Preflight(remote.account).room_for(
+                fleet.instance_types[0], *more, fleet.fallback
+            )
+            preflight.raise_on_errors(room, context.reporter)
+        stop = f" It then stops at {moment(after.stop_at)}." if after.stop_at else ""
+        price = f"{after.hosts} hosts cost at most {dollars(after.usd_per_hour)} an hour.{stop}"
+        context.reporter.note(price)
+        context.consent.to_spend(Question("Change it?", price, after.usd_per_hour))
+    on_aws(deployment).resize(after.hosts, on_demand)
+    context.watched.append(deployment)

@@ -1,0 +1,73 @@
+"""What one call of a `Session` carries with it: where to look, whom to tell, and whom to ask."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
+
+from infer_cli.api.registry import Registry
+from infer_cli.errors import BadInput, NoConsent
+from infer_cli.reporting import Reporter
+
+if TYPE_CHECKING:
+    from infer_cli.deployment.base import Deployment
+
+
+class Question(NamedTuple):
+    """What a `confirm` callback is asked. `str()` gives all of it, for showing to a person."""
+
+    text: str
+    details: str = ""
+    """The plan, with its price and limits."""
+    usd_per_hour: float = 0
+    """The most that will be billed if the answer is yes. It is 0 if nothing starts to bill."""
+
+    def __str__(self) -> str:
+        return f"{self.details}\n{self.text}".strip()
+
+
+Confirm = Callable[[Question], object]
+
+
+class CannotAsk(NoConsent, BadInput):
+    """There is nobody to ask, and no `yes`."""
+
+    def __init__(self, question: Question) -> None:
+        super().__init__(
+            f"This starts billing ${question.usd_per_hour:,.2f} an hour, and nobody has agreed.",
+            "Add --yes.",
+        )
+
+
+class Consent(NamedTuple):
+    yes: bool
+    confirm: Confirm | None
+
+    def is_given(self, text: str) -> bool:
+        return self.yes or bool(self.confirm and self.confirm(Question(text)))
+
+    def to_spend(self, question: Question) -> None:
+        """Raise unless someone agrees."""
+        if self.yes:
+            return
+        if self.confirm is None:
+            raise CannotAsk(question)
+        if not self.confirm(question):
+            raise NoConsent("Nothing was started.")
+
+    def to_change(self, text: str) -> None:
+        """Raise if someone refuses. A script may do this without being asked."""
+        if self.confirm and not self.is_given(text):
+            raise NoConsent("Nothing was changed.")
+
+
+@dataclass(frozen=True)
+class Context:
+    registry: Registry
+    reporter: Reporter
+    consent: Consent
+    skipped_checks: tuple[str, ...] = ()
+    watched: "list[Deployment]" = field(default_factory=list)
+    """However the call ends, the user is reminded of those that still run."""
+
+    def reminders(self) -> list[str]:
+        return [found.reminder() for found in dict.fromkeys(self.watched) if not found.removed]

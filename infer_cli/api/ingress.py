@@ -1,0 +1,47 @@
+"""Who may connect to a deployment on AWS."""
+
+import time
+from collections.abc import Sequence
+
+from infer_cli.api.context import Context
+from infer_cli.api.results import CommandResult
+from infer_cli.config.values import parse_network
+from infer_cli.deployment.base import Deployment, Status
+
+ADMISSION_SECONDS = 20
+
+
+def ensure_ingress(
+    context: Context, deployment: Deployment, allow: tuple[str, ...] = (), ask: bool = True
+) -> Status:
+    """Admit `allow` to a ready deployment, or else offer to admit this machine."""
+    status = deployment.status()
+    if status.where == "local" or status.private or (status.state == "ready" and not allow):
+        return status
+    from infer_cli.aws import access
+    from infer_cli.aws.deployment import remote_of
+
+    remote = remote_of(deployment)
+    if allow:
+        access.admit(remote, allow)
+    else:
+        caller = access.caller_network()
+        if not access.covers(access.admitted(remote), caller):
+            question = f"Admit this machine, {caller}, to {deployment.name}?"
+            if ask and not context.consent.is_given(question):
+                return status
+            access.admit(remote, [caller])
+            context.reporter.note(f"Admitted {caller}.")
+    deadline = time.monotonic() + (0 if allow else ADMISSION_SECONDS)
+    while (status := deployment.status()).state == "unreachable" and time.monotonic() < deadline:
+        time.sleep(1)
+    return status
+
+
+def change(deployment: Deployment, addresses: Sequence[str], remove: bool) -> CommandResult:
+    from infer_cli.aws import access
+    from infer_cli.aws.deployment import remote_of
+
+    networks, remote = [parse_network(text) for text in addresses], remote_of(deployment)
+    (access.revoke if remove else access.admit)(remote, networks or [access.caller_network()])
+    return CommandResult({"name": deployment.name, "allow": access.admitted(remote)})

@@ -1,0 +1,44 @@
+"""A detached job's progress in words, and what to do next."""
+
+from collections.abc import Sequence
+
+from infer_cli.api.context import Context
+from infer_cli.api.results import CommandResult, Json
+from infer_cli.jobs.progress import Progress
+from infer_cli.reporting import duration, table
+
+
+def listing(jobs: Sequence[Progress | CommandResult]) -> str:
+    rows = [
+        (
+            job.name,
+            job.state,
+            job.model,
+            f"{job.rows_done:,} of {job.rows:,}",
+            job.hosts,
+            duration(job.seconds_left) if job.seconds_left else None,
+            f"{job.usd_so_far:.2f}",
+        )
+        for job in jobs
+    ]
+    details = [f"{job.name}: {job.detail}" for job in jobs if job.detail]
+    return "\n".join(
+        [table([("JOB", "STATE", "MODEL", "ROWS", "HOSTS", "LEFT", "$ SO FAR"), *rows]), *details]
+    )
+
+
+def standing(context: Context, found: Progress, **more: object) -> CommandResult:
+    fields: Json = {**found._asdict(), **more}
+    return CommandResult(
+        fields, f"{listing([found])}\n{next_step(found, context.registry.account.flags)}"
+    )
+
+
+def next_step(job: Progress, flags: str) -> str:
+    results = f"infer-cli results {job.name} {flags}"
+    if job.state == "done":
+        return f"Collect it: {results}"
+    if job.is_live:
+        return f"Its hosts are removed when it is done. Collect it then: {results} --wait"
+    resume = f"infer-cli resume {job.name} {flags}"
+    return f"Resume it: {resume}\nOr take the rows so far: {results} --partial"

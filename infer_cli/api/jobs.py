@@ -1,0 +1,151 @@
+"""`jobs`, `results`, `resume` and `cancel`."""
+
+import contextlib
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from infer_cli.api import attached, detach
+from infer_cli.api.account import AccountContext
+from infer_cli.api.context import Context
+from infer_cli.api.job_text import next_step, standing
+from infer_cli.api.provisioning import Provisioner
+from infer_cli.api.resolving import Draft, Resolver, deployment_values
+from infer_cli.api.results import BatchResult, CommandResult, carrying
+from infer_cli.aws.account import Unreachable
+from infer_cli.aws.bucket import Bucket
+from infer_cli.config.options import JOB_NAME, Options
+from infer_cli.errors import BadInput, InferError
+from infer_cli.jobs import transfer
+from infer_cli.jobs.folder import JobFolder, Manifest
+from infer_cli.jobs.progress import Progress, deployment_name, progress
+from infer_cli.naming import JOBS_PREFIX
+from infer_cli.reporting import Reporter, dollars, duration, suggestion
+
+POLL_SECONDS = 15
+
+
+def _bucket(context: Context) -> Bucket:
+    if context.registry.local_only:
+        raise BadInput("Detached jobs run on AWS.", "Leave --local out.")
+    return Bucket(context.registry.account)
+
+
+def _missing(bucket: Bucket, name: str) -> BadInput:
+    return BadInput(
+        f"There is no job named {name} in {bucket.account.region}."
+        f"{suggestion(name, bucket.folders(JOBS_PREFIX))}",
+        "`infer-cli jobs` lists them, and --region looks elsewhere.",
+    )
+
+
+def _folder(context: Context, name: str) -> JobFolder:
+    if not re.fullmatch(JOB_NAME, name, re.ASCII):
+        raise _missing(_bucket(context), name)
+    return JobFolder(_bucket(context), name)
+
+
+def _job(context: Context, name: str) -> tuple[JobFolder, Manifest]:
+    folder = _folder(context, name)
+    if (manifest := folder.manifest()) is None:
+        raise _missing(folder.bucket, name)
+    return folder, manifest
+
+
+def listed(context: Context, name: str | None) -> list[CommandResult]:
+    if name:
+        return [CommandResult(progress(*_job(context, name), time.time())._asdict())]
+    bucket = _bucket(context)
+    folders = [JobFolder(bucket, found) for found in bucket.folders(JOBS_PREFIX)]
+    jobs = [progress(f, manifest, time.time()) for f in folders if (manifest := f.manifest())]
+    if not jobs:
+        context.reporter.note(f"There is no job in {bucket.account.region}.")
+    return [CommandResult(job._asdict()) for job in sorted(jobs, key=lambda j: j.submitted_at)]
+
+
+def _waited(folder: JobFolder, manifest: Manifest, found: Progress, reporter: Reporter) -> Progress:
+    told: set[str | None] = {None}
+    with reporter.progress(folder.name) as advance:
+        while found.is_live:
+            left = f"{duration(found.seconds_left or 0)} left, {dollars(found.usd_so_far)} so far"
+            detail = f"{found.rows_done:,} rows, {found.hosts} hosts, {left}"
+            advance(found.rows_done, found.rows, detail)
+            if found.detail not in told:
+                told.add(found.detail)
+                reporter.note(str(found.detail))
+            time.sleep(POLL_SECONDS)
+            with contextlib.suppress(Unreachable):
+                found = progress(folder, manifest, time.time())
+    return found
+
+
+def _remove_fleet(context: Context, job: str) -> None:
+    if deployment := context.registry.on_aws(name := deployment_name(job)):
+        context.watched.append(deployment)
+        deployment.down(context.reporter)
+    else:
+        context.registry.sweep(name)
+
+
+def results(context: Context, job: str, given: Mapping[str, Any]) -> BatchResult:
+    (folder, manifest), reporter = _job(context, job), context.reporter
+    if not (output := given.get("output") or manifest.output):
+        raise BadInput("The job was submitted without an output.", "Give --output.")
+    with transfer.collecting(
+        manifest, output, reporter, attached.store_for(context, output)
+    ) as work:
+        work.claim()
+        found = progress(folder, manifest, time.time())
+        if "wait" in given and found.is_live:
+            found = _waited(folder, manifest, found, reporter)
+        if found.state != "done" and "partial" not in given:
+            raise InferError(
+                f"{job} is {found.state}, with {found.rows_done:,} of {found.rows:,} rows."
+                + (f" {found.detail}" if found.detail else ""),
+                next_step(found, context.registry.account.flags),
+            )
+        failures = transfer.collect(folder, manifest, work, reporter)
+        rate = found.usd_so_far / max(work.rows - failures["not_run"], 1) * 1000
+        cost = {"usd": found.usd_so_far, "usd_per_1000_rows": round(rate, 6)}
+        result = BatchResult({**attached.outcome(work, failures), "state": found.state, **cost})
+    if found.state == "done":
+        with carrying(result):
+            try:
+                _remove_fleet(context, job)
+            except InferError as error:  # the guard removes all that bills
+                reporter.note(f"Its fleet could not be removed. {error}")
+    return result
+
+
+def resume(context: Context, job: str, given: Mapping[str, Any]) -> CommandResult:
+    folder, manifest = _job(context, job)
+    if (found := progress(folder, manifest, time.time())).state not in ("stopped", "cancelled"):
+        context.reporter.note(f"{job} is {found.state}, so nothing was started.")
+        return standing(context, found)
+    stored, account = dict(manifest.options), AccountContext(context.registry, "full")
+    if given.keys() & {"host", "cheapest"}:
+        stored |= {"instance_type": None, "host": None}
+    options = replace(Options(**stored), **deployment_values(given))
+    resolver = Resolver(account, Draft.of(options, account))
+    detach.check_model(resolver.settled.plan, folder, manifest)
+    detach.start_fleet(Provisioner(context, resolver), folder)
+    return standing(context, progress(folder, manifest, time.time()))
+
+
+def cancel(context: Context, job: str, delete: bool) -> CommandResult:
+    folder = _folder(context, job)
+    # An upload that broke off has rows and no manifest.
+    if job not in folder.bucket.folders(JOBS_PREFIX):
+        raise _missing(folder.bucket, job)
+    if delete:
+        context.consent.to_change(f"Delete {job} and its results?")
+    try:
+        folder.set_cancelled(True)
+    finally:
+        _remove_fleet(context, job)
+    if delete:
+        folder.bucket.clear(folder.root)
+        return CommandResult({"name": job, "state": "deleted"}, f"Deleted {job}.")
+    return standing(context, progress(*_job(context, job), time.time()))

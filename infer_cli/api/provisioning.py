@@ -1,0 +1,193 @@
+"""Find or start the deployment that was asked for, with consent before anything bills."""
+
+import contextlib
+import logging
+import shlex
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from infer_cli.api.context import Context, Question
+from infer_cli.api.descriptions import plan_text
+from infer_cli.api.registry import Registry
+from infer_cli.api.resolving import Draft, Resolver
+from infer_cli.config.options import DEPLOYMENT_OPTIONS, Options
+from infer_cli.deployment.base import LIVE, Deployment, Status, differences
+from infer_cli.errors import BadInput, InferError, NoCapacity
+from infer_cli.local import deployment as local
+from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
+from infer_cli.planning.plan import Plan
+
+if TYPE_CHECKING:
+    from infer_cli.stacks.synth import Synthesised
+
+log = logging.getLogger(__name__)
+BATCH_PREFIX, LIVE_CHECK_PREFIX = "batch-", "live-check-"
+_CDK = threading.Lock()
+
+
+def synthesised(plan: Plan) -> "Synthesised":
+    """The CDK talks to one Node process, which cannot serve two threads at once."""
+    with _CDK:
+        from infer_cli.stacks.synth import synthesise
+
+        return synthesise(plan)
+
+
+def _as_flags(options: Options) -> str:
+    words = []
+    for option in DEPLOYMENT_OPTIONS:
+        if option.name != "name" and (value := getattr(options, option.name)):
+            for item in value if isinstance(value, tuple) else [value]:
+                words += [option.flag] if item is True else [option.flag, str(item)]
+    return shlex.join(words)
+
+
+class Provisioner:
+    """`suggests` is False for a command that has no flags with which to choose another host."""
+
+    def __init__(self, context: Context, resolver: Resolver, suggests: bool = True) -> None:
+        self.context, self.resolver, self._suggests = context, resolver, suggests
+        self._local = resolver.asked.options.local
+        self.started: Deployment | None = None
+        """Set even when starting was interrupted, if the deployment came to exist."""
+
+    @cached_property
+    def aws(self) -> Registry:
+        """The registry, once the region and the login are known to work."""
+        from infer_cli.api import preflight
+
+        registry = self.context.registry
+        preflight.raise_on_errors(preflight.check_login(registry), self.context.reporter)
+        return registry
+
+    @property
+    def _wanted(self) -> Draft:
+        """Any running deployment is as good as the cheapest, unless a deadline sets the size."""
+        return self.resolver.settled if self.resolver.sized else self.resolver.asked
+
+    def named(self, name: str) -> Deployment | None:
+        return local.find(name) if self._local else self.aws.on_aws(name)
+
+    def suits(self, status: Status, wanted: Draft | None = None) -> bool:
+        options, plan = wanted or self._wanted
+        reasons = differences(status, plan, options) if status.state in LIVE else [status.state]
+        log.debug(
+            "%s %s.", status.name, f"does not suit: {'; '.join(reasons)}" if reasons else "suits"
+        )
+        return not reasons
+
+    def any_that_suits(self) -> Deployment | None:
+        """Leaves out those of a batch, a job or a check, which may be removed at any moment."""
+        running = local.find_all() if self._local else self.aws.all_on_aws()
+        running.sort(key=lambda found: found.name != self._wanted.plan.name)
+        passing = (BATCH_PREFIX, LIVE_CHECK_PREFIX, JOB_DEPLOYMENT_PREFIX)
+        lasting = (found for found in running if not found.name.startswith(passing))
+        return next((found for found in lasting if self.suits(found.status())), None)
+
+    def existing(self) -> Deployment | None:
+        """What to attach to. Raises if a different deployment has the name."""
+        options, plan = self._wanted
+        if options.name is None:
+            if found := self.any_that_suits():
+                return found
+            options, plan = self.resolver.settled  # the default name follows the kind of host
+        found = self.named(plan.name)
+        if found is None or (status := found.status()).state not in LIVE:
+            return None
+        # A stack has no record in its first seconds.
+        while status.serving is None and status.state == "starting":
+            time.sleep(2)
+            status = found.status()
+        if status.state in LIVE and (reasons := differences(status, plan, options)):
+            flags = self.context.registry.flags(found)
+            again = f"infer-cli up {_as_flags(options)} {flags}"
+            raise BadInput(
+                f"{found.name} is already running, and {'; '.join(reasons)}.",
+                f"To switch: infer-cli down {found.name} {flags} && {again} --name {found.name}\n"
+                f"To run both: {again} --name {found.name[:38]}-2",
+            )
+        return found if status.state in LIVE else None
+
+    def start(
+        self,
+        name: str | None = None,
+        replace_live: bool = True,
+        prepare: Callable[[], None] = lambda: None,
+    ) -> Deployment:
+        """Whatever has the name is removed first, so it must be dead or the caller's own.
+
+        `prepare` is called after the user has agreed, and before anything bills.
+        """
+        name = name or self.resolver.settled.plan.name
+        old, reporter = self.named(name), self.context.reporter
+        if old and not replace_live and old.status().state in LIVE:
+            raise InferError(f"{name} is already running.")
+        if not self._local:
+            return self._create(self._approved(name, old), old, prepare)
+        if old:
+            old.down(reporter)
+        plan = self.resolver.resolve(name=name)[1]
+        reporter.note(plan_text(plan))
+        self.started = local.start(plan, reporter)
+        self.context.watched.append(self.started)
+        return self.started
+
+    def wait(self, deployment: Deployment) -> None:
+        """If AWS has no capacity, the error names other hosts that would do."""
+        try:
+            deployment.wait(self.context.reporter)
+        except NoCapacity as error:
+            if not (self._suggests and self.started):
+                raise
+            others = self.resolver.chooser.alternatives(*self.resolver.settled)
+            raise NoCapacity(error.message, error.fix + others) from None
+
+    def _approved(self, name: str, old: Deployment | None) -> Plan:
+        """The plan, once it has passed the preflight and the user has agreed to it."""
+        from infer_cli.api import preflight
+        from infer_cli.aws import access, launch
+
+        context, account, asked = self.context, self.resolver.account, self.resolver.asked.options
+        admits_caller = not (asked.private or asked.allow or asked.job_name)
+        allow = (access.caller_network(),) if admits_caller else asked.allow
+        options, plan = self.resolver.resolve(name=name, allow=allow)
+        launch.check_name(context.registry.account, name, old)
+        # What is about to be removed would count against these quotas.
+        skipped = (*context.skipped_checks, *(("vpcs", "addresses") if old else ()))
+        found = preflight.run(account, options if self._suggests else None, plan, skipped)
+        preflight.raise_on_errors(found, context.reporter)
+        details = "\n".join([plan_text(plan), *self.resolver.chooser.remarks(options, plan)])
+        context.reporter.note(details)
+        context.consent.to_spend(Question("Start it?", details, plan.usd_per_hour))
+        zones, commit = tuple(account.preflight.zones or ()), account.preflight.commit
+        return replace(plan, hosting=replace(plan.aws, zone_ids=zones, commit=commit))
+
+    def _create(
+        self, plan: Plan, old: Deployment | None, prepare: Callable[[], None]
+    ) -> Deployment:
+        from infer_cli.aws import launch
+        from infer_cli.aws.bucket import Bucket
+
+        account, reporter = self.context.registry.account, self.context.reporter
+        if old:
+            old.down(reporter)
+        if plan.aws.cache_weights:
+            Bucket(account).ensure()
+        prepare()
+        reporter.note(f"Creating the stack {plan.name} in {account.region}.")
+        stack = synthesised(plan)
+        try:
+            self.started = launch.create(account, plan, stack, reporter)
+        except BaseException as error:
+            if launch.may_have_been_created(error):
+                reporter.note(f"The stack may exist. Check: infer-cli ls {account.flags}")
+                with contextlib.suppress(InferError):
+                    self.started = self.named(plan.name)
+            raise
+        finally:
+            self.context.watched.extend(filter(None, [self.started]))
+        return self.started

@@ -1,0 +1,96 @@
+"""`down`: remove deployments, and whatever earlier ones have left behind."""
+
+from infer_cli.api.context import Context
+from infer_cli.api.results import CommandResult, carrying
+from infer_cli.deployment.base import Deployment, LeftoverResource, SomethingLeft
+from infer_cli.errors import BadInput, InferError
+from infer_cli.reporting import dollars
+
+
+class Removal:
+    """One failure does not stop the other removals. `result` raises them all at the end."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._removed: list[str] = []
+        self._costs: list[float | None] = []
+        self._left: list[LeftoverResource] = []
+        self._kept: list[LeftoverResource] = []
+        self._errors: list[str] = []
+
+    def _failed(self, name: str, error: InferError) -> None:
+        self._left += error.left if isinstance(error, SomethingLeft) else []
+        self._errors.append(str(error) if isinstance(error, SomethingLeft) else f"{name}: {error}")
+
+    def remove(self, deployments: list[Deployment]) -> None:
+        self._context.watched.extend(deployments)
+        for deployment in deployments:
+            try:
+                deployment.down(self._context.reporter)
+            except InferError as error:
+                self._failed(deployment.name, error)
+            else:
+                self._removed.append(deployment.name)
+                self._costs.append(deployment.usd_in_all)
+                self._kept += deployment.kept
+
+    def sweep(self, name: str) -> bool:
+        """Says whether a deployment with this name had left anything."""
+        try:
+            found, usd = self._context.registry.sweep(name)
+        except SomethingLeft as error:
+            self._failed(name, error)
+            return True
+        if found:
+            cost = "" if usd is None else f" It cost about {dollars(usd)} in all."
+            self._context.reporter.note(f"Removed what {name}'s stack left behind.{cost}")
+            self._costs.append(usd)
+        return found
+
+    def result(self) -> CommandResult:
+        known = [cost for cost in self._costs if cost is not None]
+        fields = {
+            "removed": self._removed,
+            "usd_total": round(sum(known), 2) if known else None,
+            "left": [resource._asdict() for resource in self._left],
+            "kept": [resource._asdict() for resource in dict.fromkeys(self._kept)],
+        }
+        with carrying(result := CommandResult(fields)):
+            if self._errors:
+                raise InferError("\n".join(self._errors))
+        return result
+
+
+def _meant(context: Context, name: str | None, removal: Removal) -> list[Deployment]:
+    registry = context.registry
+    if name and (found := registry.find(name)):
+        return [found]
+    everything = registry.everything(forgiving=name is None)
+    if name and removal.sweep(name):
+        return []
+    if not everything:
+        context.reporter.note(f"There is no deployment {registry.where()}.")
+    elif name or len(everything) > 1:
+        # Success here would tell someone who misspelt a name that their host is gone.
+        lead = f"There is no deployment named {name}. " if name else ""
+        names = ", ".join(found.name for found in everything)
+        raise BadInput(f"{lead}These exist: {names}.", "Name one, or use --all.")
+    return everything
+
+
+def down(context: Context, name: str | None, everything: bool) -> CommandResult:
+    if everything and name:
+        raise BadInput("Give a name or --all, not both.")
+    registry, removal = context.registry, Removal(context)
+    chosen = registry.everything() if everything else _meant(context, name, removal)
+    if everything and not chosen:
+        context.reporter.note(f"There is no deployment {registry.where()}.")
+    losses = [found.loses_on_removal for found in chosen if found.loses_on_removal]
+    if losses or (everything and chosen):
+        names = ", ".join(found.name for found in chosen)
+        context.consent.to_change(" ".join([*losses, f"Remove {names}?"]))
+    removal.remove(chosen)
+    if everything or not (name or chosen):
+        for gone in registry.expired(chosen):
+            removal.sweep(gone)
+    return removal.result()

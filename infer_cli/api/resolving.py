@@ -1,0 +1,138 @@
+"""Turn options into the one plan that the preview, the stack and the local process all read."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from infer_cli.api.account import AccountContext
+from infer_cli.api.choosing import Chooser
+from infer_cli.api.context import Context
+from infer_cli.api.saved_tuning import with_tuning
+from infer_cli.config.option import flags
+from infer_cli.config.options import DEFAULT_LIMITS, DEPLOYMENT_OPTIONS, OPTIONS, Options
+from infer_cli.errors import BadInput
+from infer_cli.planning.plan import Plan
+from infer_cli.planning.planner import make_plan, plan_on_aws
+from infer_cli.planning.ranking import Candidate, JobFor
+
+log = logging.getLogger(__name__)
+
+
+def deployment_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        option.name: given[option.name] for option in DEPLOYMENT_OPTIONS if option.name in given
+    }
+
+
+def options_from(context: Context, given: Mapping[str, Any]) -> Options:
+    """On AWS the default limits apply."""
+    chosen = deployment_values(given)
+    if not context.registry.local_only:
+        return Options(**{**DEFAULT_LIMITS, **chosen})
+    if "model" not in chosen:
+        raise BadInput("--local needs --model.", "smollm2-135m is small enough to try.")
+    if unused := [name for name in chosen if OPTIONS[name].aws_only]:
+        context.reporter.note(f"With --local there is no use for {flags(unused)}.")
+    return Options(local=True, **{k: v for k, v in chosen.items() if k not in unused})
+
+
+class Draft(NamedTuple):
+    """Options that are known to work, and what they would run. It has no account's prices yet."""
+
+    options: Options
+    plan: Plan
+
+    @classmethod
+    def of(cls, options: Options, account: AccountContext) -> "Draft":
+        account.lend_token(options)
+        return cls(options, make_plan(options))
+
+    def changed(self, **changes: Any) -> "Draft":
+        options = replace(self.options, **changes)
+        return Draft(options, make_plan(options))
+
+    def for_embeddings(self) -> "Draft":
+        from infer_cli.api.capabilities import embedding_engines
+
+        draft = self
+        if self.options.cheapest and not self.options.engine:
+            draft = self.changed(engine=embedding_engines()[0].name)
+        return draft.changed(
+            engine_arg=draft.plan.engine.embedding_arguments(draft.plan.engine_settings)
+        )
+
+
+class Resolver:
+    """`job_for` says what a batch has left to do. With `sized`, the fleet is sized for it."""
+
+    def __init__(
+        self,
+        account: AccountContext,
+        asked: Draft,
+        job_for: JobFor = lambda _: None,
+        sized: bool = False,
+    ) -> None:
+        self.account, self.asked, self.job_for, self.sized = account, asked, job_for, sized
+
+    def changed(self, **changes: Any) -> "Resolver":
+        return Resolver(self.account, self.asked.changed(**changes), self.job_for, self.sized)
+
+    @cached_property
+    def chooser(self) -> Chooser:
+        return self.account.chooser(self.asked.options, self.job_for)
+
+    @cached_property
+    def _chosen(self) -> Draft:
+        if not self.asked.options.cheapest:
+            return self.asked
+        options = self.chooser.cheapest(self.asked.options)
+        log.debug("The cheapest is %s with %s.", options.instance_type, options.engine)
+        return Draft(options, make_plan(options))
+
+    @cached_property
+    def candidate(self) -> Candidate:
+        """The chosen host's speed and cost for the job. Raises if it cannot meet the deadline."""
+        options, plan = self._chosen
+        serving = plan.serving
+        same = replace(
+            options,
+            instance_type=plan.instance_type,
+            engine=serving.engine,
+            quant=serving.quant,
+            context=serving.context,
+        )
+        if not (ranked := self.chooser.everything(same)).options:
+            raise BadInput(f"{plan.instance_type} cannot do it. {ranked.rejected[0].reason}")
+        return ranked.options[0]
+
+    @cached_property
+    def settled(self) -> Draft:
+        """With the choices that need the account: the cheapest host, and how many hosts."""
+        options, plan = chosen = self._chosen
+        forecast = self.candidate.forecast if self.sized else None
+        if forecast is None or forecast.hosts <= plan.aws.limits.hosts:
+            return chosen
+        if options.hosts:
+            raise BadInput(
+                f"The deadline needs about {forecast.hosts} hosts, not {options.hosts}.",
+                "Leave --hosts out.",
+            )
+        log.debug("The deadline needs %d hosts.", forecast.hosts)
+        return chosen.changed(hosts=forecast.hosts)
+
+    def resolve(self, **changes: Any) -> tuple[Options, Plan]:
+        """The plan itself, with saved tuning and the account's prices."""
+        account, (options, draft) = self.account, self.settled
+        options = with_tuning(replace(options, **changes), draft, account.registry.reporter)
+        if options.local:
+            plan = make_plan(options)
+        else:
+            plan = plan_on_aws(options, account.prices, account.region or account.prices.region)
+        log.debug(
+            "Planned %s: %s on %s, %.1f GiB, $%.2f an hour.",
+            *(plan.name, plan.serving, plan.instance_type or "this machine"),
+            *(plan.memory_needed_gib, plan.usd_per_hour),
+        )
+        return options, plan

@@ -1,0 +1,47 @@
+"""The options that say how a batch reads its rows and what it asks of each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from infer_cli.config.option import declare, declared_in
+
+
+@dataclass(frozen=True, kw_only=True)
+class RowOptions:
+    prompt: str | None = declare(
+        None,
+        "A Jinja2 template that is filled from each row, such as 'Sum up: {{ text }}'.",
+        "TEXT",
+        beats=("prompt_file",),
+    )
+    system: str | None = declare(
+        None, "A system message to send with each request.", "TEXT", beats=("system_file",)
+    )
+    schema: str | Mapping[str, Any] | None = declare(
+        None,
+        "A JSON Schema that replies must follow: a file, or the JSON itself.",
+        "FILE|JSON",
+        also=(Mapping,),
+        is_path=True,
+    )
+    max_tokens: int | None = declare(
+        None, "The most tokens in a reply, counting reasoning.", "N", kind=int, bounds=(1, None)
+    )
+    reasoning_budget: int | None = declare(
+        None, "The most tokens to spend on reasoning.", "N", kind=int, bounds=(0, None)
+    )
+    temperature: float | None = declare(
+        None,
+        "The sampling temperature. 0 picks the likeliest words.",
+        "T",
+        kind=float,
+        bounds=(0, 2),
+    )
+    limit: int | None = declare(None, "Run only the first N rows.", "N", kind=int, bounds=(1, None))
+    retry_failed: bool = declare(False, "Send the rows that failed last time again.")
+    encoding: str | None = declare(None, "The input's encoding. Default: detect it.", "NAME")
+    sheet: str | None = declare(None, "The sheet of a workbook to read.", "NAME")
+
+
+ROW_OPTIONS = {option.name: option for option in declared_in(RowOptions)}

@@ -1,0 +1,205 @@
+"""What an engine's module must supply. tests/test_engines.py holds every engine to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from infer_cli.catalog.hosts import HostKind
+from infer_cli.catalog.models import Weights
+from infer_cli.engines.tuning import Tuning
+from infer_cli.engines.units import Unit
+from infer_cli.errors import BadInput
+from infer_cli.reporting import Reporter
+
+
+@dataclass(frozen=True, kw_only=True)
+class EngineSettings:
+    """The part of a plan that an engine is started with."""
+
+    model: str
+    """The name that clients ask for."""
+    weights: Weights
+    weights_id: str
+    context: int
+    parallel: int
+    arguments: tuple[str, ...]
+    """The user's own."""
+    tuned: tuple[str, ...]
+    registry_url: str
+    sources: str
+    """Where its source code comes from, if it is compiled."""
+
+
+class TargetHost(NamedTuple):
+    """The host on AWS that an engine is set up for."""
+
+    kind: HostKind
+    gpus: int
+    memory_limit_gib: int | None
+    models_folder: str
+    port: int
+    """The engine must answer OpenAI's API here, on loopback, and ask for the key."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class HostSetup:
+    """What an engine adds to a host's boot."""
+
+    units: Mapping[str, Unit]
+    """By name. The one called `engine` is started, watched and restarted."""
+    packages: Sequence[str] = ()
+    scripts: Mapping[str, str] = field(default_factory=dict)
+    """The text of programs to install, by path."""
+    install_stages: Mapping[str, str] = field(default_factory=dict)
+    """Shell commands, by stage name. They run after the packages are installed."""
+    gpu_check: Sequence[str] = ()
+    """A program in the image and its arguments. It fails if the image cannot use the driver."""
+    load_stages: Sequence[str] = ()
+    """Each is a stage's name and the agent's step. They run just before the model is loaded."""
+    agent_settings: Mapping[str, object] = field(default_factory=dict)
+
+
+class ThisMachine(Protocol):
+    """What --local does for an engine."""
+
+    reporter: Reporter
+    key_file: Path
+
+    def model_file(self) -> Path:
+        """Download the weights, unless they are here already."""
+
+    def free_ports(self, count: int) -> list[int]: ...
+
+    def install(self, folder: str, spec: str, program: str) -> Path:
+        """Install a conda-forge package once, and give the path of its program."""
+
+    def compile(self, title: str, target: Path, command: Sequence[str]) -> Path:
+        """Run a CMake build once, which must make `target`."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How to start an engine on this machine."""
+
+    port: int
+    command: list[str]
+    engine_command: list[str]
+    """What `status` shows. It differs from `command` if that is a wrapper."""
+    environment: dict[str, str] = field(default_factory=dict)
+    cpu_features: list[str] | None = None
+    finish: Callable[[Callable[[], bool]], None] = lambda alive: None
+    """What is left to do once the process runs."""
+
+
+class Engine(ABC):
+    name: str
+    """As --engine takes it, and as records store it."""
+    title: str
+    owners: tuple[str, ...]
+    """What its list of models gives as `owned_by`."""
+    presets: Mapping[str, str]
+    """The preset stack for each kind of host that it runs on."""
+    form: str
+    """The kind of weights that it loads from a repository."""
+    default_parallel: int
+    reserved: str
+    """Matches the settings that --engine-arg may not touch."""
+    image: str | None = None
+    """Its container image. Without one, hosts compile it."""
+    runs_locally = False
+    builds: tuple[str, ...] = ()
+    """The choices of --build."""
+    tuning: Tuning | None = None
+    more_parallel: tuple[int, ...] = ()
+    """Larger numbers of slots, best first, to use where there is memory to spare."""
+    embeds = False
+    is_reference = False
+    """Whether journals key its answers by the weights alone. That must never change."""
+    stall_seconds = 15 * 60
+    """How long it may have work and show no progress before it is restarted."""
+    cpu_speed = 1.0
+    """Its speed on a CPU, as a share of the calibrated speed."""
+
+    # Checks
+
+    def alias(self, model: str) -> str:
+        """The name under which it serves a model."""
+        return model
+
+    def split_arguments(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        """The user's arguments, in the form that it takes them. Raises if it cannot."""
+        return words
+
+    @abstractmethod
+    def cannot_load(self, files: "ModelFiles") -> str | None:
+        """Why it cannot load these weights, or None if it can."""
+
+    def check_reasoning_budget(self, model: str | None, command: Sequence[str]) -> None:  # noqa: B027
+        """Raise if it would ignore or refuse a budget. `model` is None at an unknown endpoint."""
+
+    def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
+        """The user's arguments, with whichever it lacks in order to give embeddings."""
+        return settings.arguments
+
+    def is_embedding(self, command: Sequence[str]) -> bool:
+        return False
+
+    def shares_prompts(self, command: Sequence[str]) -> bool:
+        """Whether one priming request makes every slot keep a batch's instruction."""
+        return False
+
+    # Memory and speed
+
+    @abstractmethod
+    def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
+        """The bytes for each number of a key and of a value, given the user's arguments."""
+
+    @abstractmethod
+    def memory_gib(
+        self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
+    ) -> float:
+        """What it needs of the GPUs, or else of memory. `cached_gib` is one request's cache."""
+
+    def at_once(self, parallel: int, usable_gib: float, needed: Callable[[int], float]) -> int:
+        """How many requests really run together. `needed` gives the GiB for so many."""
+        return parallel
+
+    def gpu_speed(self, gpus: int) -> float:
+        """Its speed on so many GPUs, as a multiple of its speed on one."""
+        return 1
+
+    def seconds_to_load(self, download: float, software: float) -> float:
+        """The time until it starts to load, given how long the weights and the software take."""
+        return max(download, software)
+
+    # Starting it
+
+    def sources(self) -> str:
+        return ""
+
+    @abstractmethod
+    def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup: ...
+
+    def local_build(self, asked: str | None) -> str | None:
+        """Which of its `builds` this machine would run."""
+        return None
+
+    def advice_on(self, build: str | None) -> str | None:
+        """What to tell the user of a build that is slower than it could be."""
+        return None
+
+    def launch(self, settings: EngineSettings, build: str | None, machine: ThisMachine) -> Launch:
+        raise BadInput(f"{self.title} does not run on this machine.")
+
+
+class ModelFiles(NamedTuple):
+    """What a repository's headers say of one quantisation."""
+
+    quant: str
+    parts: int = 1
+    tensor_types: frozenset[int] = frozenset()
+    """Of a GGUF file, if its headers were read."""
+    method: str | None = None
+    """The quantisation method that a config.json names."""

@@ -1,0 +1,205 @@
+"""llama.cpp: compiled on each host, and on this machine either compiled or prebuilt."""
+
+import math
+import re
+import shlex
+from collections.abc import Sequence
+from types import MappingProxyType
+
+from infer_cli.catalog.models import Weights
+from infer_cli.engines import gguf
+from infer_cli.engines.arguments import value_of
+from infer_cli.engines.base import (
+    Engine,
+    EngineSettings,
+    HostSetup,
+    Launch,
+    ModelFiles,
+    TargetHost,
+    ThisMachine,
+)
+from infer_cli.engines.llamacpp import binaries
+from infer_cli.engines.llamacpp.tuning import LAST_WORD, LlamaCppTuning
+from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable
+
+SOURCES = binaries.SOURCES
+# A mapped file stays resident beside the weights that are repacked from it.
+WITHOUT_MAPPING = ("--load-mode", "none")
+_FOLDER, _RECIPE = "/opt/infer/llama", "/opt/infer/build-llama.sh"
+_EMBEDDING_FLAGS = {"--embedding", "--embeddings"}
+_PROGRAM_MIB, _SLOT_MIB = 48, 2
+
+
+def prompt_cache_mib(weights: Weights) -> int:
+    """For conversations that have lost their slot. A small model reads a prompt again quickly."""
+    return min(1024, weights.size_bytes // 2**25)
+
+
+def _one_cache(context: int) -> list[str]:
+    """With a cache for each slot, a step splits into several wherever the slots' work differs."""
+    return ["--kv-unified", "--kv-unified-per-slot", str(context), "--no-cache-idle-slots"]
+
+
+def server_command(
+    *,
+    binary: str,
+    model_file: str,
+    key_file: str,
+    port: int,
+    alias: str,
+    context: int,
+    parallel: int,
+    weights: Weights,
+    prebuilt: bool = False,
+    more: Sequence[str] = (),
+) -> list[str]:
+    """Hosts add threads and placement at boot. Elsewhere the engine counts the cores itself."""
+    return [
+        binary,
+        "--model", model_file,
+        "--alias", alias,
+        "--host", "127.0.0.1",
+        "--port", str(port),
+        "--api-key-file", key_file,
+        # The engine divides its context among the slots.
+        "--ctx-size", str(context * parallel),
+        "--parallel", str(parallel),
+        *([] if prebuilt else _one_cache(context)),
+        "--cache-ram", str(prompt_cache_mib(weights)),
+        "--reasoning-format", "deepseek",
+        "--timeout", "3600",
+        "--metrics",
+        "--no-slots",
+        "--no-ui",
+        *more,
+        LAST_WORD,
+    ]  # fmt: skip
+
+
+class LlamaCpp(Engine):
+    name = title = "llama.cpp"
+    owners = ("llamacpp",)
+    presets = MappingProxyType({"graviton": "GravitonLlamaStack", "epyc": "EpycLlamaStack"})
+    form = "gguf"
+    default_parallel = 4
+    more_parallel = (16, 8)  # a step reads the weights once, however many slots it serves
+    # What we set, and what would give callers a shell or files, or show a secret.
+    reserved = (
+        r"-m|-mu|-a|-c|-np|-hf\w*|-ag|--(model(-url|s-.*)?|alias|host|port|api-.*|ssl-.*|ctx-size"
+        r"|parallel|kv-unified-per-slot|context-shift|hf-.*|tools.*|agent|.*mcp.*|path|media-path)"
+    )
+    runs_locally = embeds = is_reference = True
+    builds = ("prebuilt", "native")
+    tuning = LlamaCppTuning()
+
+    def split_arguments(self, words: tuple[str, ...]) -> tuple[str, ...]:
+        """It stops at `--flag=value`, which on a host would be a failed boot."""
+        joined = (re.fullmatch(r"(--?[A-Za-z][\w-]*)=(.*)", word) or word for word in words)
+        return tuple(part for w in joined for part in ((w,) if isinstance(w, str) else w.groups()))
+
+    def cannot_load(self, files: ModelFiles) -> str | None:
+        return gguf.unknown_quantisation(self.name, files, type_count=44)
+
+    def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
+        given = set(settings.arguments)
+        words = [] if given & _EMBEDDING_FLAGS else ["--embeddings"]
+        if "--pooling" not in given and not settings.weights.embeds:
+            words += ["--pooling", "last"]
+        elif not given & {"-b", "--batch-size", "-ub", "--ubatch-size"}:
+            # Any other pooling takes a whole input in one pass.
+            size = str(settings.context)
+            words += ["--batch-size", size, "--ubatch-size", size]
+        return (*settings.arguments, *words)
+
+    def is_embedding(self, command: Sequence[str]) -> bool:
+        return bool(_EMBEDDING_FLAGS.intersection(command))
+
+    def shares_prompts(self, command: Sequence[str]) -> bool:
+        """Only our recipe's build does, and only it is given this flag."""
+        return "--kv-unified-per-slot" in command
+
+    def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
+        keys, values = (value_of(words, f"-ct{part}", f"--cache-type-{part}") for part in "kv")
+        return gguf.CACHE_BYTES.get(keys, 2), gguf.CACHE_BYTES.get(values, 2)
+
+    def memory_gib(
+        self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
+    ) -> float:
+        """Weights, a KV cache for each slot, the prompt cache, working buffers and the program."""
+        asked = value_of(words, "-cram", "--cache-ram")
+        prompts = int(asked) if asked.isdecimal() else prompt_cache_mib(weights)
+        # The buffers follow the model's width, which goes about with the root of its size.
+        buffers = 50 * math.sqrt(weights.parameters / 1e9)
+        held = weights.size_bytes * 1.03 / 2**30 + cached_gib * parallel * 1.01
+        return held + (prompts + buffers + _PROGRAM_MIB + _SLOT_MIB * parallel) / 1024
+
+    def sources(self) -> str:
+        return binaries.sources()
+
+    def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup:
+        binary = f"{_FOLDER}/llama-server"
+        command = server_command(
+            binary=binary,
+            model_file=Variable("${MODEL_FILE}"),
+            key_file=KEY_FILE,
+            port=host.port,
+            alias=settings.model,
+            context=settings.context,
+            parallel=settings.parallel,
+            weights=settings.weights,
+        )
+        lines = [PLACEMENT, f"EnvironmentFile={host.models_folder}/model.env"]
+        if host.memory_limit_gib:
+            lines.append(f"MemoryMax={host.memory_limit_gib}G")
+        words = ["/usr/bin/env", Variable("$PIN"), *command, Variable("$TUNING")]
+        recipe = [_RECIPE, _FOLDER, settings.sources, *binaries.options(host.kind.cpu_options)]
+        return HostSetup(
+            units={"engine": Unit(self.name, [*words, *settings.arguments], lines, confined=True)},
+            packages=("gcc14", "gcc14-c++", "cmake", "make", "git", "python3-pip", "numactl"),
+            scripts={_RECIPE: binaries.RECIPE.read_text(encoding="utf-8")},
+            install_stages={
+                "build": f"[ -x {binary} ] || CC=gcc14-gcc CXX=gcc14-g++ {shlex.join(recipe)}"
+            },
+            agent_settings={
+                "cpu_flags": host.kind.cpu_flags,
+                "cpu_features": host.kind.cpu_features,
+                "shares_prompts": True,
+            },
+        )
+
+    def local_build(self, asked: str | None) -> str:
+        return asked or ("native" if binaries.was_compiled() else "prebuilt")
+
+    def advice_on(self, build: str | None) -> str | None:
+        if build != "prebuilt":
+            return None
+        return (
+            "This is the prebuilt llama.cpp, which does not use this CPU's newer vector "
+            "instructions. --build native compiles a faster one, which is then the default."
+        )
+
+    def launch(self, settings: EngineSettings, build: str | None, machine: ThisMachine) -> Launch:
+        from infer_cli.http import probe
+
+        weights, compiled = machine.model_file(), build == "native"
+        binary = str(
+            binaries.native(machine, settings.sources) if compiled else binaries.prebuilt(machine)
+        )
+        features, (port,) = probe.cpu_features([binary]), machine.free_ports(1)
+        command = server_command(
+            binary=binary,
+            model_file=str(weights),
+            key_file=str(machine.key_file),
+            port=port,
+            alias=settings.model,
+            context=settings.context,
+            parallel=settings.parallel,
+            weights=settings.weights,
+            prebuilt=not compiled,
+            more=WITHOUT_MAPPING if compiled else (),
+        )
+        command += [*settings.arguments, *settings.tuned]
+        return Launch(port=port, command=command, engine_command=command, cpu_features=features)
+
+
+ENGINE = LlamaCpp()

@@ -1,0 +1,103 @@
+"""The settings of llama.cpp that `tune` may change, and which values to try."""
+
+from collections.abc import Callable, Sequence
+from types import MappingProxyType
+
+from infer_cli.engines.arguments import value_of
+from infer_cli.engines.tuning import Settings, Started, Tuning
+
+LAST_WORD = "--offline"
+"""It ends our own part of the command, also on hosts that earlier releases deployed."""
+MOST_SLOTS = 64
+_NUMBER, _SWITCH = "[1-9][0-9]{0,3}", "on|off"
+# Each setting's values, and the engine's other names for it.
+_SETTINGS = {
+    "parallel": (_NUMBER, ("-np",)),
+    "kv-unified": (_SWITCH, ("-kvu", "-no-kvu", "--no-kv-unified")),
+    "flash-attn": (_SWITCH, ("-fa",)),
+    "threads": (_NUMBER, ("-t",)),
+    "threads-batch": (_NUMBER, ("-tb",)),
+    "batch-size": (_NUMBER, ("-b",)),
+    "ubatch-size": (_NUMBER, ("-ub",)),
+    "numa": ("numactl|distribute", ()),
+}
+_SIZES = {"ubatch-size": (64, 128, 256, 512, 1024, 2048), "batch-size": (512, 2048, 8192)}
+# The engine uses `threads` only when it generates a single token.
+_ORDER = {
+    "throughput": "numa parallel flash-attn kv-unified threads-batch ubatch-size batch-size "
+    "threads",
+    "latency": "numa threads flash-attn threads-batch ubatch-size kv-unified batch-size",
+}
+
+
+def _thread_counts(cores: int) -> list[int]:
+    """Memory runs out of speed before the cores do, so fewer threads can be faster."""
+    return sorted({max(cores * eighths // 8, 1) for eighths in (2, 4, 6, 7, 8)})
+
+
+class LlamaCppTuning(Tuning):
+    patterns = MappingProxyType({name: pattern for name, (pattern, _) in _SETTINGS.items()})
+
+    def words(self, settings: Settings, context: int) -> list[str]:
+        found = []
+        for name, value in settings.items():
+            if name == "kv-unified":
+                found += ["--kv-unified" if value == "on" else "--no-kv-unified"]
+            else:
+                found += [f"--{name}", value]
+        if "parallel" in settings:
+            found += ["--ctx-size", str(context * int(settings["parallel"]))]
+        return found
+
+    def named_in(self, arguments: Sequence[str]) -> set[str]:
+        flags = {word.partition("=")[0].replace("_", "-") for word in arguments}
+        return {name for name, (_, others) in _SETTINGS.items() if flags & {f"--{name}", *others}}
+
+    def in_force(self, command: Sequence[str], cores: int) -> dict[str, str]:
+        given = {n: value_of(command, f"--{n}", *others) for n, (_, others) in _SETTINGS.items()}
+        layouts = [w for w in command if w in ("--kv-unified", *_SETTINGS["kv-unified"][1])]
+        threads = given["threads"] or str(cores)
+        return {
+            "parallel": given["parallel"],
+            "kv-unified": "on" if layouts and "no-" not in layouts[-1] else "off",
+            "flash-attn": "off" if given["flash-attn"] == "off" else "on",
+            "threads": threads,
+            "threads-batch": given["threads-batch"] or threads,
+            "batch-size": given["batch-size"] or "2048",
+            "ubatch-size": given["ubatch-size"] or "512",
+            "numa": given["numa"] or "numactl",
+        }
+
+    def added_to(self, command: Sequence[str]) -> Sequence[str]:
+        return command[command.index(LAST_WORD) + 1 :]
+
+    def model_file(self, command: Sequence[str]) -> str:
+        return value_of(command, "--model")
+
+    def worth_trying(self, goal: str, started: Started) -> list[str]:
+        fixed = self.named_in(started.own)
+        fixed |= set() if started.nodes > 1 else {"numa"}
+        # A build without that flag would let one request take the whole of a shared cache.
+        fixed |= set() if "--kv-unified-per-slot" in started.command else {"kv-unified"}
+        return [name for name in _ORDER[goal].split() if name not in fixed]
+
+    def ways(
+        self, name: str, started: Started, slots_fit: Callable[[int], bool]
+    ) -> list[list[dict[str, str]]]:
+        now = self.in_force(started.command, started.cores)
+        if self.patterns[name] != _NUMBER:
+            return [[{name: other}] for other in set(self.patterns[name].split("|")) - {now[name]}]
+        if name == "parallel":
+            doublings = (2**power for power in range(MOST_SLOTS.bit_length()))
+            values = [slots for slots in doublings if slots < int(now[name]) or slots_fit(slots)]
+        else:
+            values = list(_SIZES.get(name) or _thread_counts(started.cores))
+        # Otherwise the threads for prompts would follow those for generation.
+        held = {"threads-batch": now["threads-batch"]} if name == "threads" else {}
+        more = [value for value in values if value > int(now[name])]
+        fewer = [value for value in reversed(values) if value < int(now[name])]
+        return [[{**held, name: str(value)} for value in way] for way in (more, fewer) if way]
+
+    def across_threads(self, started: Started) -> dict[int, Settings]:
+        counts = _thread_counts(started.cores)
+        return {count: {"threads": str(count), "threads-batch": str(count)} for count in counts}
