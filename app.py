@@ -10,6 +10,7 @@ from infer_cli.stacks.presets import add_presets  # isort: skip
 import aws_cdk as cdk
 
 from infer_cli import InferError
+from infer_cli.config.spelling import for_cdk
 from infer_cli.stacks.context import check_keys
 
 try:
@@ -17,6 +18,6 @@ try:
     app = cdk.App()
     add_presets(app)
 except InferError as error:
-    print(f"Error: {error}", file=sys.stderr)
+    print(f"Error: {for_cdk(str(error))}", file=sys.stderr)
     sys.exit(error.exit_code)
 app.synth()

@@ -17,7 +17,7 @@ from moto.server import ThreadedMotoServer
 
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.job import prepared
+from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.jobs import transfer
 from infer_cli.jobs.folder import JobFolder

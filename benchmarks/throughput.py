@@ -2,7 +2,7 @@
 
 usage: python benchmarks/throughput.py banking77-test.csv [--quant Q8_0] [--only engine]
 
-Linux only. The boot needs what the rehearsal needs, and the front door needs nginx. The first
+Linux only. The boot needs what the rehearsal needs, and the proxy needs nginx. The first
 run compiles llama.cpp twice. It exits 1 if a target is missed.
 """
 
@@ -71,10 +71,10 @@ def engine(rivals: Rivals, rounds: int) -> Iterator[Target]:
         yield Target(f"against {name}", found["infer-cli"], found[name], ratio)
 
 
-def door(rivals: Rivals, rounds: int) -> Iterator[Target]:
+def proxy(rivals: Rivals, rounds: int) -> Iterator[Target]:
     with rivals.behind_nginx() as (through, straight):
-        found = in_turn({"front door": through, "straight": straight}, rounds, "rows a second")
-    yield Target("through the front door", found["front door"], found["straight"], 0.98)
+        found = in_turn({"proxy": through, "straight": straight}, rounds, "rows a second")
+    yield Target("through the proxy", found["proxy"], found["straight"], 0.98)
 
 
 def download(folder: Path, rounds: int) -> Iterator[Target]:
@@ -98,7 +98,7 @@ def boot(pace: int, rounds: int) -> Iterator[Target]:
 
 
 def main() -> int:
-    parts = ["engine", "door", "download", "boot"]
+    parts = ["engine", "proxy", "download", "boot"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path, help="with a column named text")
     parser.add_argument("--quant", choices=["Q8_0", "Q4_0"], action="append")
@@ -115,7 +115,7 @@ def main() -> int:
         os.environ["INFER_CLI_HOME"] = str(folder / "home")
         write_requests(asked.csv, asked.rows, work := folder / "in.jsonl")
         for quant in asked.quant or ["Q8_0", "Q4_0"]:
-            for part in (engine, door):
+            for part in (engine, proxy):
                 if part.__name__ in wanted:
                     print(f"{quant}, {part.__name__}:", flush=True)
                     found = part(Rivals(work, quant, folder), asked.rounds)

@@ -16,16 +16,17 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from infer_cli import Options, make_plan
-from infer_cli.batch.job import prepared
+from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.priming import prime
 from infer_cli.batch.runner import SPARE_REQUESTS
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.deployment.base import problem_reaching
+from infer_cli.engines import ollama
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.http.client import CHAT, Endpoint
 from infer_cli.http.direct import client_for
-from infer_cli.local import deployment, native, prebuilt
-from infer_cli.local.model_file import model_file
+from infer_cli.local import deployment
+from infer_cli.local.machine import LocalMachine
 from infer_cli.naming import PLAIN_PORT
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.ollama import api
@@ -82,9 +83,10 @@ class Rivals:
     def __init__(self, work: Path, quant: str, folder: Path) -> None:
         self._work, self._folder, self._quant = work, folder, quant
         self._plan = make_plan(Options(model=MODEL, quant=quant, local=True, build="native"))
-        self._binary = native.binary(binaries.sources(), Reporter())
+        self._machine = LocalMachine(self._plan, folder / "key", Reporter())
+        self._binary = binaries.native(self._machine, binaries.sources())
         self._callers = self._plan.serving.parallel + SPARE_REQUESTS
-        self.model = model_file(self._plan, Reporter())
+        self.model = self._machine.model_file()
         self.written: dict[str, float] = {}
 
     def _new_output(self) -> Path:
@@ -124,7 +126,7 @@ class Rivals:
         root, store = f"http://127.0.0.1:{_free_port()}", self._folder / "ollama"
         only = {"HOST": root, "MODELS": str(store), "NO_CLOUD": "1"}
         settings = {f"OLLAMA_{name}": value for name, value in only.items()}
-        command = [prebuilt.ollama_server(Reporter()), Path("serve")]
+        command = [ollama.prebuilt(self._machine), Path("serve")]
         with _serving(
             command, Endpoint(f"{root}/v1", "", None), HOME=str(self._folder), **settings
         ):
@@ -144,7 +146,7 @@ class Rivals:
             _check(batch.write())
             return batch.rows / batch.tally.seconds
 
-    def _door_for(self, engine: Endpoint) -> tuple[list[str], Endpoint]:
+    def _proxy_for(self, engine: Endpoint) -> tuple[list[str], Endpoint]:
         """The hosts' own settings, moved to free ports on loopback and to our folder."""
         folder, port = self._folder, _free_port()
         on_aws = make_plan(Options(model=MODEL, parallel=self._plan.serving.parallel))
@@ -157,20 +159,22 @@ class Rivals:
             text = text.replace(old, new)
         (folder / "nginx.conf").write_text(text)
         (folder / "key.conf").write_text(f'set $expected "Bearer {engine.key}";')
-        make = "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=door"
+        make = (
+            "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=proxy"
+        )
         make += " -keyout tls.key -out tls.crt"
         subprocess.run(make.split(), cwd=folder, check=True, capture_output=True)
         pinned = (folder / "tls.crt").read_text()
-        door = Endpoint(f"https://127.0.0.1:{port}/v1", engine.key, MODEL, pinned, any_name=True)
-        return ["/usr/sbin/nginx", "-e", "stderr", "-c", str(folder / "nginx.conf")], door
+        proxy = Endpoint(f"https://127.0.0.1:{port}/v1", engine.key, MODEL, pinned, any_name=True)
+        return ["/usr/sbin/nginx", "-e", "stderr", "-c", str(folder / "nginx.conf")], proxy
 
     @contextmanager
     def behind_nginx(self) -> Iterator[tuple[Callable[[], float], Callable[[], float]]]:
-        """One engine, through the door and straight."""
+        """One engine, through the proxy and straight."""
         with ExitStack() as held:
             running = deployment.start(self._plan, Reporter())
             held.callback(running.down, Reporter())
             running.wait(Reporter())
-            command, door = self._door_for(straight := running.endpoint())
-            held.enter_context(_serving(command, door))
-            yield lambda: self._in_process(door), lambda: self._in_process(straight)
+            command, proxy = self._proxy_for(straight := running.endpoint())
+            held.enter_context(_serving(command, proxy))
+            yield lambda: self._in_process(proxy), lambda: self._in_process(straight)

@@ -11,7 +11,7 @@ from aws_cdk import aws_logs as logs
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from infer_cli.config.options import fingerprint
+from infer_cli.hashing import fingerprint
 from infer_cli.naming import ACTIVE_TAG, FORMAT, JOBS_PREFIX, READY_TAG, AwsNames
 from infer_cli.planning.plan import Plan
 from infer_cli.runtime.guard import GuardConfig

@@ -13,6 +13,7 @@ from constructs import Construct
 from infer_cli.catalog.hosts import DEFAULT_REGION, zones_by_region
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
+from infer_cli.config.spelling import for_cdk
 from infer_cli.errors import BadInput
 from infer_cli.naming import FORMAT, FORMAT_TAG, NAME_TAG, STAGING_EXPORT, STAGING_STACK, TUNNEL_URL
 from infer_cli.planning.fleet import USUAL_HOSTS
@@ -207,4 +208,4 @@ def add_presets(app: cdk.App) -> None:
             chosen = app.node.try_get_context("name")
             named = chosen if chosen and re.fullmatch("[A-Za-z][A-Za-z0-9-]*", chosen) else name
             stack = cdk.Stack(app, name, stack_name=named, synthesizer=cdk.LegacyStackSynthesizer())
-            cdk.Annotations.of(stack).add_error(str(error))
+            cdk.Annotations.of(stack).add_error(for_cdk(str(error)))

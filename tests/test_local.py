@@ -11,7 +11,7 @@ import openai
 import psutil
 import pytest
 
-from infer_cli.planning import here
+from infer_cli.engines.llamacpp import binaries
 from tests.rig import source
 from tests.rig.command import Running, infer
 from tests.rig.hub import Hub
@@ -139,7 +139,7 @@ def test_a_failed_compile_shows_its_error_and_is_not_cached(engines, tmp_path, m
     commit = source.commit(tmp_path / "source", "int main() { return undeclared_name; }")
     monkeypatch.setenv("INFER_CLI_LLAMA_SOURCES", f"git file://{tmp_path}/source {commit}")
     assert "undeclared_name" in infer("up", *SMALL, "--build", "native", code=1).err
-    assert not here.native_engine().exists()
+    assert not binaries.native_path().exists()
 
 
 @slow
@@ -205,6 +205,6 @@ def test_down_never_ends_a_stranger_that_has_the_engines_old_number(cli, tmp_pat
 
 def test_builds_are_kept_apart_by_cpu_and_not_by_clock_or_cores():
     core = "model name : A\ncpu MHz : {}\nflags : {}\n\n"
-    one = here.cpu_key(core.format(1, "avx2"))
-    assert one == here.cpu_key(core.format(2, "avx2") + core.format(3, "avx2"))
-    assert one != here.cpu_key(core.format(1, "avx2 avx512f"))
+    one = binaries.cpu_key(core.format(1, "avx2"))
+    assert one == binaries.cpu_key(core.format(2, "avx2") + core.format(3, "avx2"))
+    assert one != binaries.cpu_key(core.format(1, "avx2 avx512f"))

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,13 @@ import pytest
 from tests.rig.command import ROOT, infer
 
 SOURCES = ("infer_cli", "cli", "stacks", "userdata")
+
+
+def test_no_two_classes_share_a_name():
+    texts = [path.read_text() for name in SOURCES for path in (ROOT / name).rglob("*.py")]
+    names = Counter(re.findall(r"(?m)^class ([A-Z]\w*)", "\n".join(texts)))
+    assert names["Session"] == 1
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 @pytest.mark.slow

@@ -205,6 +205,11 @@ def test_down_removes_it_after_the_guard_has_deleted_the_stack(cli, cloud, deplo
     assert cloud.everything() == []
 
 
+def test_down_removes_one_that_no_deployment_ever_used(cli, cloud, unused):
+    assert cli("down", "--json").json["kept"] == []
+    assert cloud.everything() == []
+
+
 def test_a_bucket_that_cannot_be_deleted_is_reported(cli, cloud, unused):
     cloud.stuck = {"s3:DeleteBucket"}
     assert [left["id"] for left in cli("down", "a", "--json", code=1).json["left"]] == [

@@ -13,10 +13,6 @@ class Stages(NamedTuple):
     side_by_side: list[list[str]]
     last: list[str]
 
-    def agent_modules(self) -> list[str]:
-        stages = [*self.first, *(stage for lane in self.side_by_side for stage in lane), *self.last]
-        return [stage.split()[1].partition(".")[0] for stage in stages if " " in stage]
-
 
 def images(plan: Plan) -> list[str]:
     return [image for image in (plan.engine.image, plan.aws.webui and WEBUI_IMAGE) if image]

@@ -3,7 +3,6 @@
 from infer_cli.catalog.hosts import HOST_KINDS
 from infer_cli.engines.base import HostSetup, TargetHost
 from infer_cli.engines.units import Unit, container
-from infer_cli.engines.units import unit_word as unit_word
 from infer_cli.naming import TUNNEL_URL, WEBUI_PORT
 from infer_cli.planning.plan import Plan
 

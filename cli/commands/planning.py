@@ -32,8 +32,8 @@ def doctor(call: Call) -> None:
     It takes the flags of `up`, and changes nothing.
     """
     if call.screen.get("policy"):
-        from infer_cli.aws.policy import document
+        from infer_cli.api.preflight import iam_policy
 
-        click.echo(json.dumps(document(), indent=2))
+        click.echo(json.dumps(iam_policy(), indent=2))
     else:
         call.run(call.session.doctor)

@@ -11,7 +11,7 @@ from infer_cli.api.context import Context
 from infer_cli.api.keep_alive import KeepAlive
 from infer_cli.api.results import BatchResult, Json, carrying
 from infer_cli.api.targets import Target
-from infer_cli.batch.job import Batch
+from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.pool import Pool
 from infer_cli.batch.priming import prime
 from infer_cli.batch.store import Store, is_remote
@@ -61,9 +61,9 @@ def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: R
 
 def _save_rows_so_far(work: Batch, reporter: Reporter) -> None:
     try:
-        if work.tally.sent and work.job.output:
+        if work.tally.sent and work.spec.output:
             work.write()
-            reporter.note(f"{work.job.output} has the rows so far. The same command resumes.")
+            reporter.note(f"{work.spec.output} has the rows so far. The same command resumes.")
     except (InferError, sqlite3.Error) as error:
         reporter.note(str(error))
 
@@ -122,7 +122,7 @@ def run(
                 raise
         about = {"model": served.model, "models_replaced": replaced, "too_long": too_long}
         result = BatchResult(outcome(work, work.write()) | _effort(work) | about)
-        if not (work.job.output and isinstance(work.job.input, str)):
+        if not (work.spec.output and isinstance(work.spec.input, str)):
             result.records = list(work.records())
     with carrying(result):
         target.release()

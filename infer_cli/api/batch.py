@@ -12,15 +12,14 @@ from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.resolving import Draft, Resolver, deployment_values, options_from
 from infer_cli.api.results import CommandResult
 from infer_cli.api.targets import ModelTarget, NamedTarget, Target, UrlTarget
-from infer_cli.batch.job import Batch, prepared
-from infer_cli.batch.spec import BatchSpec
+from infer_cli.batch.pipeline import Batch, prepared
+from infer_cli.batch.readers.text import read_text
+from infer_cli.batch.spec import BatchSpec, Rows
 from infer_cli.config.option import flag, flags
 from infer_cli.config.rows import ROW_OPTIONS
 from infer_cli.config.values import parse_time_allowed
 from infer_cli.errors import BadInput
-
-Rows = str | Iterable[Mapping[str, Any]]
-MOST_PROMPT_CHARACTERS = 10**6
+from infer_cli.reporting import Reporter
 
 
 def _refuse(given: Mapping[str, Any], names: Iterable[str], choice: str) -> None:
@@ -51,36 +50,29 @@ def _check_choices(given: Mapping[str, Any]) -> None:
         raise BadInput("Say what to run it on: --model, --name or --endpoint.")
 
 
-def _text_in(name: str, option: str) -> str:
+def _text_in(name: str, option: str, reporter: Reporter) -> str:
     """Without its last line breaks, as `$(cat FILE)` gives it, so that either resumes the other."""
     try:
-        with Path(name).open(encoding="utf-8-sig") as file:
-            text = file.read(MOST_PROMPT_CHARACTERS + 1)
+        text = read_text(Path(name), reporter)
     except OSError as error:
         raise BadInput(
             f"{name} cannot be read: {error.strerror}.", f"Check {flag(option)}."
         ) from None
-    except UnicodeDecodeError:
-        raise BadInput(f"{name} is not UTF-8 text.", "Save it as UTF-8.") from None
-    if len(text) > MOST_PROMPT_CHARACTERS:
-        raise BadInput(
-            f"{name} has over {MOST_PROMPT_CHARACTERS:,} characters.", f"Check {flag(option)}."
-        )
     if not text.strip():
         raise BadInput(f"{name} is empty.", f"Write the text in it, or leave {flag(option)} out.")
     return text.rstrip("\n")
 
 
-def _spec(rows: Rows, given: Mapping[str, Any]) -> BatchSpec:
+def _spec(rows: Rows, given: Mapping[str, Any], reporter: Reporter) -> BatchSpec:
     settings = {name: given[name] for name in ROW_OPTIONS if name in given}
     for name in ("prompt", "system"):
         if file := given.get(option := f"{name}_file"):
-            settings[name] = _text_in(file, option)
+            settings[name] = _text_in(file, option, reporter)
     return BatchSpec(input=rows, output=given.get("output"), **settings)
 
 
 def _needs(work: Batch) -> Needs:
-    return Needs(work.embeddings, work.job.reasoning_budget is not None)
+    return Needs(work.embeddings, work.spec.reasoning_budget is not None)
 
 
 def _on_running_server(
@@ -146,4 +138,5 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
 def run(context: Context, rows: Rows, given: Mapping[str, Any]) -> CommandResult:
     _check_choices(given)
     running = "endpoint" in given or ("name" in given and "model" not in given)
-    return (_on_running_server if running else _on_model)(context, _spec(rows, given), given)
+    spec = _spec(rows, given, context.reporter)
+    return (_on_running_server if running else _on_model)(context, spec, given)

@@ -12,7 +12,7 @@ from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.resolving import Resolver
 from infer_cli.api.results import CommandResult
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.job import Batch
+from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.store import is_remote
 from infer_cli.deployment.base import LIVE
 from infer_cli.errors import BadInput, InferError
@@ -30,7 +30,7 @@ class _SubmittedMeanwhile(Exception):
 
 
 def _default_name(work: Batch, model: str) -> str:
-    file = PurePath(work.job.input).name if isinstance(work.job.input, str) else ""
+    file = PurePath(work.spec.input).name if isinstance(work.spec.input, str) else ""
     stem = re.sub(r"[^A-Za-z0-9]+", "-", file.partition(".")[0])
     return f"{stem.strip('-')[:40] or 'job'}-{fingerprint([transfer.fingerprint(work), model])}"
 
@@ -63,7 +63,7 @@ def check_model(plan: Plan, folder: JobFolder, manifest: Manifest) -> None:
 
 
 def _submit_new(provisioner: Provisioner, folder: JobFolder, work: Batch) -> None:
-    (options, plan), output = provisioner.resolver.settled, work.job.output
+    (options, plan), output = provisioner.resolver.settled, work.spec.output
     each = provisioner.resolver.candidate.rates.request_seconds
     sizing = Sizing(each.value if each else 1, plan.aws.limits.hosts, plan.serving.parallel)
     # Resuming must give the same answers, whatever a later release would choose.

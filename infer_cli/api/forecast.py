@@ -9,7 +9,7 @@ from infer_cli.api.descriptions import forecast_text, plan_text
 from infer_cli.api.ranking_text import ranking_text
 from infer_cli.api.resolving import Draft, Resolver
 from infer_cli.api.results import CommandResult, plan_json
-from infer_cli.batch.job import Batch
+from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.workload import Workload
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.fit import DEFAULT_CONTEXT
@@ -22,10 +22,10 @@ ANSWER_TOKENS, REASONING_TOKENS = 150, 600
 def _reply_tokens(work: Batch, load: Workload, reasons: bool) -> int:
     if load.output_tokens is not None:
         return load.output_tokens
-    budget = work.job.reasoning_budget
+    budget = work.spec.reasoning_budget
     thinking = REASONING_TOKENS if budget is None else min(budget, REASONING_TOKENS)
     assumed = 0 if work.embeddings else ANSWER_TOKENS + thinking * reasons
-    return min(assumed, work.job.max_tokens or assumed)
+    return min(assumed, work.spec.max_tokens or assumed)
 
 
 def job_of(work: Batch, draft: Draft, deadline: int | None) -> JobFor:

@@ -21,7 +21,7 @@ from infer_cli.api.provisioning import LIVE_CHECK_PREFIX, Provisioner
 from infer_cli.api.resolving import Draft, Resolver, deployment_values
 from infer_cli.api.results import CommandResult, carrying, plan_json, status_result
 from infer_cli.api.targets import NamedTarget
-from infer_cli.batch.job import prepared
+from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.config.options import Options
 from infer_cli.deployment.base import Deployment, SomethingLeft, problem_reaching

@@ -6,8 +6,8 @@ import textwrap
 from infer_cli.api.account import AccountContext
 from infer_cli.api.context import Context
 from infer_cli.api.registry import Registry
-from infer_cli.api.results import CommandResult
-from infer_cli.aws import findings
+from infer_cli.api.results import CommandResult, Json
+from infer_cli.aws import findings, policy
 from infer_cli.aws.findings import Finding
 from infer_cli.catalog.hosts import DEFAULT_REGION
 from infer_cli.config.commands import CHECKS
@@ -18,6 +18,11 @@ from infer_cli.planning.planner import plan_on_aws
 from infer_cli.reporting import Reporter
 
 log = logging.getLogger(__name__)
+
+
+def iam_policy() -> Json:
+    """The rights that every command needs, as one policy."""
+    return policy.document()
 
 
 def _text(finding: Finding) -> str:

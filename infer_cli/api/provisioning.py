@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import shlex
-import threading
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,15 +25,13 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 BATCH_PREFIX, LIVE_CHECK_PREFIX = "batch-", "live-check-"
-_CDK = threading.Lock()
 
 
 def synthesised(plan: Plan) -> "Synthesised":
-    """The CDK talks to one Node process, which cannot serve two threads at once."""
-    with _CDK:
-        from infer_cli.stacks.synth import synthesise
+    """The CDK takes seconds to load, so only a deployment loads it."""
+    from infer_cli.stacks.synth import synthesise
 
-        return synthesise(plan)
+    return synthesise(plan)
 
 
 def _as_flags(options: Options) -> str:

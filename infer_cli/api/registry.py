@@ -14,7 +14,7 @@ from infer_cli.reporting import Reporter
 
 if TYPE_CHECKING:
     from infer_cli.aws.account import Account
-    from infer_cli.deployment.base import Deployment, Status
+    from infer_cli.deployment.base import Deployment, LeftoverResource, Status
 
 
 @dataclass
@@ -67,6 +67,14 @@ class Registry:
 
         usd = state.last_words(discovery.leftover_logs(self.account, name))[1]
         return bool(teardown.sweep(self.account, name)), usd
+
+    def release_staging(self) -> list[LeftoverResource]:
+        """Remove the staging stack if nothing uses it. Otherwise give it, with the reason."""
+        if self.local_only:
+            return []
+        from infer_cli.aws import teardown
+
+        return teardown.release_staging(self.account)
 
     def expired(self, living: list[Deployment]) -> list[str]:
         if self.local_only:

@@ -4,6 +4,7 @@ from infer_cli.api.context import Context
 from infer_cli.api.results import CommandResult, carrying
 from infer_cli.deployment.base import Deployment, LeftoverResource, SomethingLeft
 from infer_cli.errors import BadInput, InferError
+from infer_cli.naming import STAGING_STACK
 from infer_cli.reporting import dollars
 
 
@@ -46,6 +47,14 @@ class Removal:
             self._context.reporter.note(f"Removed what {name}'s stack left behind.{cost}")
             self._costs.append(usd)
         return found
+
+    def release_staging(self) -> None:
+        """A `cdk deploy` that was declined leaves the staging stack, with no deployment."""
+        try:
+            self._kept += self._context.registry.release_staging()
+        except SomethingLeft as error:
+            if not set(error.left) <= set(self._left):
+                self._failed(STAGING_STACK, error)
 
     def result(self) -> CommandResult:
         known = [cost for cost in self._costs if cost is not None]
@@ -93,4 +102,5 @@ def down(context: Context, name: str | None, everything: bool) -> CommandResult:
     if everything or not (name or chosen):
         for gone in registry.expired(chosen):
             removal.sweep(gone)
+        removal.release_staging()
     return removal.result()

@@ -28,7 +28,7 @@ STAGES = {
     "build": "build the engine",
     "download": "download the model",
     "load": "load the model",
-    "door": "open the front door",
+    "door": "start the proxy",
     "worker": "fetch the job's worker",
     "job": "start work",
     "cache": "keep the weights in S3",

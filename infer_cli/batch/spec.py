@@ -1,41 +1,33 @@
 """What the user asked of a batch, and how that changes each request."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from infer_cli.batch.request import Request
+from infer_cli.config.option import flag
+from infer_cli.config.rows import RowOptions
 from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT, EMBEDDINGS, Json
 
+Rows = str | Iterable[Mapping[str, Any]]
+"""A path, an s3:// address, - for stdin, or the rows themselves."""
 # Servers differ in what they call the budget, and ignore a name that they do not know.
 BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")
 
 
 @dataclass(frozen=True, kw_only=True)
-class BatchSpec:
-    input: Any = field(repr=False)
-    """A path, an s3:// address, - for stdin, or the rows themselves."""
-    output: Any = None
+class BatchSpec(RowOptions):
+    input: Rows = field(repr=False)
+    output: str | None = None
     """With None no file is written, and `Batch.records` gives the results."""
-    prompt: str | None = None
-    system: str | None = None
-    schema: str | Mapping[str, Any] | None = None
-    max_tokens: int | None = None
-    temperature: float | None = None
-    reasoning_budget: int | None = None
-    limit: int | None = None
-    encoding: str | None = None
-    sheet: str | None = None
-    retry_failed: bool = False
 
 
 def _check(spec: BatchSpec, route: str, body: Json) -> None:
     if route == EMBEDDINGS:
         for name in ("system", "schema", "max_tokens", "temperature", "reasoning_budget"):
             if getattr(spec, name) is not None:
-                flag = f"--{name.replace('_', '-')}"
-                raise BadInput(f"{flag} has no use with embeddings.", "Leave it out.")
+                raise BadInput(f"{flag(name)} has no use with embeddings.", "Leave it out.")
     if (budget := spec.reasoning_budget) is None:
         return
     if route != CHAT:

@@ -40,7 +40,7 @@ class Stream(Protocol):
     def read(self, count: int, /) -> bytes: ...
 
 
-class Header(NamedTuple):
+class GgufHeader(NamedTuple):
     metadata: dict[str, Scalar]
     parameters: int
     expert_parameters: int
@@ -102,7 +102,7 @@ def check_mark(start: bytes) -> None:
         raise ValueError(next(known, "it does not begin with the GGUF mark"))
 
 
-def read_header(stream: Stream) -> Header:
+def read_header(stream: Stream) -> GgufHeader:
     """Raises ValueError, with a reason, for anything that is not a GGUF header."""
     if (start := stream.read(4)) != b"GGUF":
         check_mark(start + stream.read(28))
@@ -113,7 +113,7 @@ def read_header(stream: Stream) -> Header:
     pairs = [(reader.scalar(_STRING), reader.value()) for _ in range(reader.count(8, _MAX_ITEMS))]
     tensors = [reader.tensor() for _ in range(count)]
     ends = (offset + int(size * _BITS.get(kind, 1) / 8) for _, size, kind, offset in tensors)
-    return Header(
+    return GgufHeader(
         metadata={str(key): value for key, value in pairs if value is not None},
         parameters=sum(size for _, size, _, _ in tensors),
         expert_parameters=sum(size for name, size, _, _ in tensors if "_exps" in name),

@@ -6,9 +6,8 @@ from functools import partial
 from infer_cli.catalog.hosts import HOST_KINDS, instance_types
 from infer_cli.catalog.models import models
 from infer_cli.config.option import declare, declared_in
-from infer_cli.config.values import check_name as check_name
 from infer_cli.engines import ENGINES
-from infer_cli.hashing import fingerprint as fingerprint
+from infer_cli.hashing import fingerprint
 
 DEFAULT_LIMITS = {"ttl": "24h", "idle": "1h"}
 """Of the commands and `Session`. A CDK app has only the limits that it is given."""

@@ -11,9 +11,9 @@ from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any, TypeVar
 
-from infer_cli.batch import job
-from infer_cli.batch.job import Batch
+from infer_cli.batch import pipeline
 from infer_cli.batch.outcome import NOT_RUN, Outcome, judge
+from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.store import Store
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.jobs import shards
@@ -39,7 +39,7 @@ def _in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
 
 
 def fingerprint(work: Batch) -> str:
-    digest = hashlib.sha256(json.dumps(work.shape.header).encode())
+    digest = hashlib.sha256(json.dumps(work.layout.header).encode())
     for row in work.journal.rows():
         digest.update(row.encode())
     return digest.hexdigest()
@@ -58,7 +58,7 @@ def upload(
 
     def entries() -> Iterator[ShardRow]:
         for number, row, outcome in work.journal.results():
-            again = outcome is NOT_RUN or (outcome.code and work.job.retry_failed)
+            again = outcome is NOT_RUN or (outcome.code and work.spec.retry_failed)
             yield ShardRow(number, row, None if again else outcome)
 
     def put(shard: tuple[int, tuple[int, bytes]]) -> int:
@@ -77,8 +77,8 @@ def upload(
         submitted=time.time(),
         model_id=model_id,
         output=output,
-        header=work.shape.header,
-        for_excel=work.shape.for_excel,
+        header=work.layout.header,
+        for_excel=work.layout.for_excel,
         schema=work.schema.document if work.schema else None,
         runs=[[size, len(list(same))] for size, same in groupby(sizes)],
         row_seconds=sizing.row_seconds,
@@ -96,7 +96,9 @@ def collecting(
 ) -> AbstractContextManager[Batch]:
     """An empty batch with the job's columns, for `collect` to fill."""
     layout = OutputLayout("", manifest.header, [], manifest.for_excel)
-    return job.collecting(output, layout, manifest.schema, sum(manifest.sizes), reporter, store)
+    return pipeline.collecting(
+        output, layout, manifest.schema, sum(manifest.sizes), reporter, store
+    )
 
 
 def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> Counter[str]:

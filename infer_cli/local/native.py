@@ -14,13 +14,6 @@ from infer_cli.local.locks import only_one
 from infer_cli.reporting import Advance, Reporter, indent
 
 
-def binary(sources: str, reporter: Reporter) -> Path:
-    from infer_cli.engines.llamacpp import binaries
-    from infer_cli.local.machine import LocalMachine
-
-    return binaries.native(LocalMachine(None, Path(), reporter), sources)  # type: ignore[arg-type]
-
-
 def compile_once(title: str, target: Path, command: Sequence[str], reporter: Reporter) -> Path:
     with only_one(target.parent, reporter):
         if not target.exists():

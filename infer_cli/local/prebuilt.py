@@ -44,11 +44,3 @@ def install(folder: str, spec: str, program: str, reporter: Reporter) -> Path:
     if sys.platform == "win32":
         return next(prefix.glob(f"**/bin/{program}.exe"))
     return prefix / "bin" / program
-
-
-def llama_server(reporter: Reporter) -> Path:
-    return install("prebuilt", "llama.cpp ==9222 cpu*", "llama-server", reporter)
-
-
-def ollama_server(reporter: Reporter) -> Path:
-    return install("ollama", "ollama ==0.24.0 cpu*", "ollama", reporter)

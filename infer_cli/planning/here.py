@@ -6,10 +6,8 @@ from pathlib import Path
 
 from infer_cli import paths
 from infer_cli.catalog.models import Weights
-from infer_cli.engines.llamacpp import binaries
 from infer_cli.planning.fit import Room, usable_gib
 
-native_engine, cpu_key = binaries.native_path, binaries.cpu_key
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 

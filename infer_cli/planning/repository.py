@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from infer_cli.catalog import data, gguf_header, transformers_config
-from infer_cli.catalog.gguf_header import Header, Stream
+from infer_cli.catalog.gguf_header import GgufHeader, Stream
 from infer_cli.catalog.models import Model, Weights
 from infer_cli.engines import ENGINES, Engine, engines_on
 from infer_cli.engines.base import ModelFiles
@@ -52,7 +52,7 @@ def _placed(repository: Repository, weights: Weights, parts: list[str]) -> Weigh
     return repository.place(sized, parts[0])
 
 
-def _header(repository: Repository, parts: list[str], number: int) -> Header:
+def _header(repository: Repository, parts: list[str], number: int) -> GgufHeader:
     part = parts[number]
     try:
         with repository.open(part) as stream:
@@ -73,7 +73,7 @@ def _header(repository: Repository, parts: list[str], number: int) -> Header:
     return header
 
 
-def _from_headers(headers: list[Header]) -> Weights:
+def _from_headers(headers: list[GgufHeader]) -> Weights:
     metadata, total = headers[0].metadata, max(sum(h.parameters for h in headers), 1)
     experts, used = (gguf_header.number(metadata, f"expert{n}_count", 1) for n in ("", "_used"))
     resting = sum(h.expert_parameters for h in headers) * max(1 - used / experts, 0)
@@ -90,7 +90,7 @@ def _from_headers(headers: list[Header]) -> Weights:
     )
 
 
-def _check_claims(repository: Repository, path: str, label: str, header: Header) -> None:
+def _check_claims(repository: Repository, path: str, label: str, header: GgufHeader) -> None:
     held, kind = gguf_header.quant_of(header.metadata), header.metadata["general.architecture"]
     # Publishers name their own mixtures freely, so only the standard names are held to.
     standard = {label, held} <= set(gguf_header.QUANTS.values())

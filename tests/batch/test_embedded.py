@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from infer_cli.batch import runner
-from infer_cli.batch.job import prepared
+from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.pool import Pool
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Client, Endpoint

@@ -16,7 +16,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infer_cli import paths
-from infer_cli.batch.job import prepared
+from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.request import chat_request, text_part
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Endpoint

@@ -7,8 +7,8 @@ from openai.types.chat import ChatCompletion
 from infer_cli.api import capabilities, targets
 from infer_cli.api.context import Consent, Context
 from infer_cli.api.registry import Registry
-from infer_cli.batch.job import prepared
 from infer_cli.batch.outcome import answer_of, judge, with_reasoning_apart
+from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.workload import Sample, Workload, workload_of

@@ -10,7 +10,7 @@ SAMPLE_LINES = 200
 _HEADER_WITHIN = 10
 
 
-class Header(NamedTuple):
+class TableHeader(NamedTuple):
     separator: str
     spaced: bool
     """Typed by hand, with a space after each separator."""
@@ -23,7 +23,9 @@ def filled(cells: list[str]) -> int:
     return sum(1 for cell in cells if cell.strip())
 
 
-def possible_headers(records: list[list[str]], separator: str = "") -> Iterator[tuple[Header, int]]:
+def possible_headers(
+    records: list[list[str]], separator: str = ""
+) -> Iterator[tuple[TableHeader, int]]:
     """Each record that could be the header, and how many later ones would be too wide for it."""
     widest_title = 0
     used = [at for at, cells in enumerate(records) if filled(cells)]
@@ -34,11 +36,11 @@ def possible_headers(records: list[list[str]], separator: str = "") -> Iterator[
             spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
             too_wide = sum(len(later) > len(cells) for later in records[at:])
             names = [cell.strip().strip('"') if spaced else cell.strip() for cell in cells]
-            yield Header(separator, spaced, at, names), too_wide
+            yield TableHeader(separator, spaced, at, names), too_wide
         widest_title = max(widest_title, filled(cells))
 
 
-def choose_header(found: list[tuple[Header, int]], wanted: Collection[str]) -> Header:
+def choose_header(found: list[tuple[TableHeader, int]], wanted: Collection[str]) -> TableHeader:
     """The header is the first record that has every column the prompt names."""
     if not found:
         raise BadInput("The input is empty.")

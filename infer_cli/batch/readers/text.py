@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from infer_cli.batch.readers.encoding import encoding_of, sample_of
+from infer_cli.batch.readers.encoding import encoding_of
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.record import MAX_ROW_CHARACTERS
 from infer_cli.errors import BadInput
@@ -31,7 +31,7 @@ class TextFile:
                 b"a".decode(chosen, "ignore")
             except (LookupError, UnicodeError):
                 raise BadInput(f"{chosen!r} is not an encoding.", "Try utf-8 or cp1252.") from None
-        self.encoding = codecs.lookup(chosen).name if chosen else encoding_of(sample_of(file.path))
+        self.encoding = codecs.lookup(chosen).name if chosen else encoding_of(file.path)
         _log.debug("Reading %s as %s.", file.name, self.encoding)
         if not (chosen or self.encoding.startswith("utf")):
             reporter.note(

@@ -13,7 +13,7 @@ from infer_cli.batch.readers import cell_format
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.header import (
     SAMPLE_LINES,
-    Header,
+    TableHeader,
     choose_header,
     filled,
     possible_headers,
@@ -91,7 +91,7 @@ def _cells(row: Any) -> list[str]:
     return cells
 
 
-def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any, Header]:
+def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any, TableHeader]:
     """The sheet that was asked for, or else the only one that has the prompt's columns."""
     names = ", ".join(repr(sheet.title) for sheet in book.worksheets)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]

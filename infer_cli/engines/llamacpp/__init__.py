@@ -22,7 +22,6 @@ from infer_cli.engines.llamacpp import binaries
 from infer_cli.engines.llamacpp.tuning import LAST_WORD, LlamaCppTuning
 from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable
 
-SOURCES = binaries.SOURCES
 # A mapped file stays resident beside the weights that are repacked from it.
 WITHOUT_MAPPING = ("--load-mode", "none")
 _FOLDER, _RECIPE = "/opt/infer/llama", "/opt/infer/build-llama.sh"

@@ -50,35 +50,35 @@ def _scratch() -> TemporaryDirectory[str]:
 class Batch:
     def __init__(
         self,
-        job: BatchSpec,
+        spec: BatchSpec,
         place: Destination,
         journal: Journal,
         reporter: Reporter,
         wanted: schema.Schema | None,
     ) -> None:
-        self.job, self.destination, self.journal, self.reporter = job, place, journal, reporter
+        self.spec, self.destination, self.journal, self.reporter = spec, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
-        self.shape = OutputLayout(place.suffix, [], wanted.fields if wanted else [], False)
+        self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else [], False)
         self.models_named: set[str | None] = set()
         self._unfinished = 0
 
     def read(self, source: Source) -> None:
-        job, problems = self.job, Problems(source.name)
-        intake = Intake(context := ReadContext(job, problems, self.reporter))
+        spec, problems = self.spec, Problems(source.name)
+        intake = Intake(context := ReadContext(spec, problems, self.reporter))
         wanted = self.schema.document if self.schema else None
         for line, row in intake.rows(source):
             request, place = row.request, problems.place(line)
             custom_id, body = request.custom_id, request.body
             if isinstance(self.destination, NoOutput):
-                self.destination.see(row, from_template=job.prompt is not None)
+                self.destination.see(row, from_template=spec.prompt is not None)
             if not self.rows:
                 self.embeddings = request.route == EMBEDDINGS
             if custom_id and (first := self.journal.earlier_place_of(custom_id, place)):
                 problems.add(line, f"the {intake.header[0]} {custom_id!r} is also on {first}")
             elif self.embeddings != (request.route == EMBEDDINGS):
                 problems.add(line, "embeddings and completions need a batch each")
-            elif job.limit is None or self.rows < job.limit:
-                self.journal.add(Row(with_settings(request, job, wanted), *row[1:]), place)
+            elif spec.limit is None or self.rows < spec.limit:
+                self.journal.add(Row(with_settings(request, spec, wanted), *row[1:]), place)
                 self.rows += 1
                 if len(self.models_named) < 10:
                     self.models_named.add(str(body["model"]) if "model" in body else None)
@@ -86,7 +86,7 @@ class Batch:
         if not self.rows:
             raise BadInput(f"{problems.source} has no rows.")
         check_room(self.destination.suffix, self.rows)
-        self.shape = self.shape._replace(header=intake.header, for_excel=context.from_excel)
+        self.layout = self.layout._replace(header=intake.header, for_excel=context.from_excel)
         _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
 
     @contextmanager
@@ -109,7 +109,7 @@ class Batch:
     def workload(self, model_id: str) -> Workload:
         """What is left to do for this model."""
         with self.peeking(model_id):
-            left = self.journal.count_unfinished(self.job.retry_failed)
+            left = self.journal.count_unfinished(self.spec.retry_failed)
             return workload_of(*left, self.journal.samples())
 
     def claim(self) -> None:
@@ -121,14 +121,14 @@ class Batch:
         """Choose whose answers count, and say how many rows still need one."""
         self.claim()
         self.journal.model = model_id
-        self._unfinished = self.journal.count_unfinished(self.job.retry_failed)[0]
+        self._unfinished = self.journal.count_unfinished(self.spec.retry_failed)[0]
         _log.debug("%d of %d rows need an answer from %s.", self._unfinished, self.rows, model_id)
         return self._unfinished
 
     def too_long_for(self, context: int) -> tuple[int, list[str]]:
         """How many unfinished rows look too long, and where the first few are."""
         bound = correction(self.journal.samples()).estimate_for(context)
-        places = self.journal.longer_than(bound, self.job.retry_failed)
+        places = self.journal.longer_than(bound, self.spec.retry_failed)
         first = list(islice(places, 3))
         return len(first) + sum(1 for _ in places), first
 
@@ -158,8 +158,8 @@ class Batch:
                     check(tally.sent)
 
             if total > 1:
-                prepare(next(self.journal.unfinished(self.job.retry_failed))[1])
-            rows = self.journal.unfinished(self.job.retry_failed)
+                prepare(next(self.journal.unfinished(self.spec.retry_failed))[1])
+            rows = self.journal.unfinished(self.spec.retry_failed)
             Runner(client, self.schema, patience, self.reporter).run(rows, concurrency, keep)
 
     def records(self) -> Iterator[dict[str, Any]]:
@@ -168,7 +168,7 @@ class Batch:
         Values keep their types, and one that is missing is None. Read them before the batch closes.
         """
         self.claim()
-        return columns.dicts(self.journal.results(), self.shape)
+        return columns.dicts(self.journal.results(), self.layout)
 
     def write(self) -> Counter[str]:
         """Write the output, if there is one, and count the failures by kind."""
@@ -189,7 +189,7 @@ class Batch:
     def _write_to(self, place: Output, results: Iterable[Result]) -> None:
         try:
             with place.replacing(self.journal, self.reporter) as draft:
-                FORMATS[place.suffix].write(draft, results, self.shape, self.reporter)
+                FORMATS[place.suffix].write(draft, results, self.layout, self.reporter)
             return
         except PermissionError as error:
             cause, fix = f"{error.strerror}.", "Close it wherever it is open, and check its rights."
@@ -213,16 +213,16 @@ def _journal_for(place: Destination) -> Iterator[Journal]:
 
 
 @contextmanager
-def prepared(job: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
+def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
     """`store` is needed for s3:// addresses."""
-    path = os.fspath(job.input) if isinstance(job.input, str | os.PathLike) else None
-    place = destination(job.output, path, store)
+    path = spec.input if isinstance(spec.input, str) else None
+    place = destination(spec.output, path, store)
     with _journal_for(place) as journal:
-        wanted = schema.load(job.schema, reporter) if job.schema is not None else None
-        batch = Batch(job, place, journal, reporter, wanted)
+        wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
+        batch = Batch(spec, place, journal, reporter, wanted)
         with _scratch() as scratch:
             if path is None:
-                batch.read(PythonSource(job.input))
+                batch.read(PythonSource(spec.input))
             else:
                 batch.read(FileSource(path, store, place.is_ours, Path(scratch)))
         yield batch
@@ -231,17 +231,17 @@ def prepared(job: BatchSpec, reporter: Reporter, store: Store | None = None) -> 
 @contextmanager
 def collecting(
     name: str,
-    shape: OutputLayout,
+    layout: OutputLayout,
     wanted: Json | None,
     rows: int,
     reporter: Reporter,
     store: Store | None,
 ) -> Iterator[Batch]:
     """An empty batch, for rows that were checked and answered elsewhere."""
-    job = BatchSpec(input=os.devnull, output=name)
+    spec = BatchSpec(input=os.devnull, output=name)
     place = destination(name, os.devnull, store)
     check_room(place.suffix, rows)
     with _journal_for(place) as journal:
-        batch = Batch(job, place, journal, reporter, schema.Schema(wanted) if wanted else None)
-        batch.shape = batch.shape._replace(header=shape.header, for_excel=shape.for_excel)
+        batch = Batch(spec, place, journal, reporter, schema.Schema(wanted) if wanted else None)
+        batch.layout = batch.layout._replace(header=layout.header, for_excel=layout.for_excel)
         yield batch

@@ -1,3 +1,0 @@
-from infer_cli.batch.writers.base import OutputLayout
-
-__all__ = ["OutputLayout"]
