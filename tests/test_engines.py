@@ -155,6 +155,7 @@ def test_names_and_signatures_tell_the_engines_apart():
 def test_no_other_code_decides_by_an_engines_name():
     """The catalog holds each engine's weights, and a preset is named after its engine."""
     allowed = ("infer_cli/engines/", "infer_cli/catalog/models.py", "stacks/presets.py")
+    allowed += ("infer_cli/runtime/ollama/",)  # the part of that engine that runs on a host
     found = set()
     for folder in ("infer_cli", "cli", "stacks", "userdata"):
         for path in (ROOT / folder).rglob("*.py"):

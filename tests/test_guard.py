@@ -195,7 +195,7 @@ def test_the_budget_counts_everything_by_the_hour_and_at_on_demand_prices(cli):
     assert make_plan(Options(budget=100, ttl="2h")).stop_after_seconds == 7200
     abroad = cli("up", "--dry-run", "--budget", "10", "--region", "sa-east-1").out
     assert "$10.00, or 2h 12m" in abroad
-    assert "counted at 1.75 times" in abroad
+    assert "It counts 1.75 times" in abroad
 
 
 def test_each_limit_is_shown_and_can_be_turned_off(cli):

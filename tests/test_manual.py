@@ -61,7 +61,7 @@ def test_links_and_anchors(page):
 
 
 def test_some_page_leads_to_each():
-    linked = {name for page in PAGES for name in re.findall(r"[(/](\w+\.md)[#)]", prose(page))}
+    linked = {name for page in PAGES for name in re.findall(r"[(/]([\w-]+\.md)[#)]", prose(page))}
     assert {page.name for page in ROOT.glob("docs/*.md")} <= linked
 
 

@@ -37,7 +37,7 @@ def test_paths_start_at_the_file_and_a_prompt_file_equals_its_text(cli, llm, job
     assert [message["content"] for message in body["messages"]] == ["Be brief.", "Sum up:\nhello"]
     assert body["max_tokens"] == 7
     with Path("job/out.csv").open(newline="") as written:
-        assert next(csv.DictReader(written))["response"] == "Sum up:\nhello"
+        assert next(csv.DictReader(written))["answer"] == "Sum up:\nhello"
     typed = ("--prompt", "Sum up:\n{{ text }}", "--system", "Be brief.")
     assert cli("batch", "--config", "job/infer.toml", *typed, "--json").json["reused"] == 1
     assert Session(config="job/infer.toml").batch().reused == 1

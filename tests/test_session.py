@@ -45,7 +45,7 @@ def served(llm):
 def test_rows_come_back_in_order_with_their_types_and_the_same_call_resumes(llm, served):
     seen = []
     result = Session(progress=lambda *now: seen.append(now[:3])).batch(ROWS, **served)
-    assert result.records == [row | {"response": row["text"], "error": None} for row in ROWS]
+    assert result.records == [row | {"answer": row["text"], "error": None} for row in ROWS]
     assert (result.rows, result.succeeded, result.failures, result.output) == (2, 2, {}, None)
     assert seen[-1] == ("Batch", 2, 2)
     again = Session().batch(iter(ROWS), **served)
@@ -77,7 +77,7 @@ def test_it_works_inside_an_event_loop_and_off_the_main_thread(served):
     assert asyncio.run(in_a_notebook()) == 2
     with ThreadPoolExecutor(4) as threads:
         found = threads.map(lambda n: session.batch([{"text": f"t{n}"}], **served), range(4))
-        assert [result.records[0]["response"] for result in found] == ["t0", "t1", "t2", "t3"]
+        assert [result.records[0]["answer"] for result in found] == ["t0", "t1", "t2", "t3"]
 
 
 def test_plans_are_the_commands_plans(cli):

@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.engines.llamacpp import tuning
 from infer_cli.local import deployment
 from infer_cli.local.restarts import LocalEngine
-from infer_cli.tune import space
 from infer_cli.tune.trials import Trials
 from tests.rig.command import Running, infer
 from tests.test_local import link_into_cache
@@ -78,7 +78,7 @@ def test_restarts_always_leave_an_engine_that_answers(native):
 def test_the_winner_is_applied_and_remembered_until_it_is_reset(native, cli, monkeypatch):
     """Restarts are real, and the speeds are ours: they grow until there are two slots."""
     monkeypatch.setattr(Trials, "_timed", lambda self, shape, callers, until: min(callers, 2))
-    monkeypatch.setitem(space.ORDER, "throughput", ("parallel", "flash-attn", "kv-unified"))
+    monkeypatch.setitem(tuning._ORDER, "throughput", "parallel flash-attn kv-unified")
     infer("up", *SMALL, "--parallel", 1)
     found = cli("tune", *WORK, "--json").json
     assert (found["tuned"], found["gain"], found["failed"]) == ("parallel=2", 2, [])

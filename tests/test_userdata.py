@@ -12,6 +12,7 @@ import pytest
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.catalog.hosts import HOST_KINDS
 from infer_cli.catalog.models import models
+from infer_cli.engines import engines_on
 from infer_cli.engines.units import unit_word
 from infer_cli.userdata.assets import Asset, guard_asset, host_asset
 from infer_cli.userdata.files import HostFile, host_files
@@ -62,8 +63,8 @@ def test_that_check_can_fail():
 
 def test_every_model_has_an_asset_on_every_host_that_it_fits():
     plans = []
-    for host, kind in HOST_KINDS.items():
-        for engine in kind.stacks:
+    for host in HOST_KINDS:
+        for engine in engines_on(host):
             for model in models():
                 with contextlib.suppress(BadInput):
                     plans.append(make_plan(Options(model=model, host=host, engine=engine)))

@@ -100,7 +100,7 @@ def test_a_file_is_known_by_its_resolved_path(llm):
     Path("in.csv").write_text("text,n,n\na,007,\n")
     Path("link.csv").symlink_to("in.csv")
     expected = [{"text": "a", "n": "007", "n_2": "", "answer": "a", "error": None}]
-    assert run(llm, "in.csv")[0] == run(llm, Path("link.csv").absolute())[0] == expected
+    assert run(llm, "in.csv")[0] == run(llm, str(Path("link.csv").absolute()))[0] == expected
     assert len(llm.bodies) == 1
 
 

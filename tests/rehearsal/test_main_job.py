@@ -111,7 +111,8 @@ def test_cdk_deploy_then_attach_then_destroy(cloud, hosts, cdk):
     deployed = cdk("deploy", NAME, "--require-approval", "never").ends()
     assert f"infer-cli allow {NAME}" in deployed.err
     assert "sts:AssumeRole" not in cloud.calls
-    assert not [call for call in cloud.calls if call.startswith(("s3:", "ecr:"))]
+    assert not [call for call in cloud.calls if call.startswith("ecr:")]
+    assert [stack.status for stack in cloud.formation.staging] == ["CREATE_COMPLETE"]
     instance, _ = hosts.only()
 
     status = infer("status", "--json").json
