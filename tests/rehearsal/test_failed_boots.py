@@ -57,7 +57,13 @@ def test_an_image_that_will_not_start_on_the_driver(cloud, hosts, hub):
 
 
 def test_a_failure_before_the_agent_runs(cloud, hosts):
-    cloud.formation.DescribeStackResource = lambda _: {"StackResourceDetail": {"Metadata": "{}"}}
+    def damage_the_hosts_asset(stack):
+        for bucket in cloud.aws.s3.list_buckets()["Buckets"]:
+            for found in cloud.aws.s3.list_objects_v2(Bucket=bucket["Name"]).get("Contents", ()):
+                if found["Key"] in stack.body and found["Size"] > 20_000:
+                    cloud.aws.s3.put_object(Bucket=bucket["Name"], Key=found["Key"], Body=b"x")
+
+    cloud.before_imports = damage_the_hosts_asset
     run = infer("up", "--model", "r1-distill-70b", "--yes", code=1)
     assert "Boot failed in stage setup" in run.err
     assert cloud.everything() == []
