@@ -54,7 +54,10 @@ settings.load_profile("seeded")
 
 # Every command that runs in this process would parse botocore's large models again, and the
 # garbage collector would keep searching them. Together that was half of such a test's time.
-JSONFileLoader.load_file = staticmethod(functools.cache(JSONFileLoader().load_file))
+# A client edits S3's model, which moto must then not see.
+_parse = JSONFileLoader().load_file
+_parse_once = functools.cache(_parse)
+JSONFileLoader.load_file = lambda _, path: (_parse if "/s3/" in path else _parse_once)(path)
 gc.set_threshold(50_000)
 
 
