@@ -11,6 +11,8 @@ NAME_TAG = "infer-cli:name"
 FORMAT_TAG = "infer-cli:format"
 READY_TAG = "infer-cli:ready"
 ACTIVE_TAG = "infer-cli:active"
+BOOT_TAG = "infer-cli:boot"
+"""When a host's boot ended, in seconds since 1970. After a failure, the reason follows."""
 SSH_KEY_TAG = "infer-cli:ssh-key"
 # On a host's loopback, and the same on the user's end of a tunnel.
 PLAIN_PORT, WEBUI_PORT = 8000, 3000

@@ -1,6 +1,7 @@
 """Write docs/commands.md, and the options in docs/python.md. A test fails when they are stale."""
 
 import inspect
+import json
 import re
 import textwrap
 from collections.abc import Iterable, Iterator
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import click
 
+from infer_cli.aws import policy
 from infer_cli.cli import usage
 from infer_cli.cli.main import COMMANDS, cli
 from infer_cli.config import spelling
@@ -109,3 +111,7 @@ def python_page() -> str:
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8", newline="\n")
     PYTHON_PAGE.write_text(python_page(), encoding="utf-8", newline="\n")
+    policies = {f"policy-{purpose}": found for purpose, found in policy.documents().items()}
+    for name, document in (policies | {"policy": policy.document()}).items():
+        text = json.dumps(document, indent=2) + "\n"
+        PAGE.with_name(f"{name}.json").write_text(text, encoding="utf-8", newline="\n")

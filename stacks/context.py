@@ -10,7 +10,7 @@ from infer_cli.errors import BadInput
 from infer_cli.reporting import suggestion
 
 KEYS = [option.key for option in DEPLOYMENT_OPTIONS]
-_CDK_KEYS = ("acknowledged-issue-numbers", "cli-telemetry")
+_OTHER_KEYS = ("skip-check", "acknowledged-issue-numbers", "cli-telemetry")
 
 
 def _typed(option: Option, value: Any) -> Any:
@@ -46,7 +46,7 @@ def options_from_context(lookup: Callable[[str], Any]) -> Options:
 def check_keys(context: dict[str, Any]) -> None:
     """A misspelt `ttl` must not deploy a host that never stops. Feature flags have a colon."""
     for key in context:
-        if ":" not in key and key.replace("_", "-") not in (*KEYS, *_CDK_KEYS):
+        if ":" not in key and key.replace("_", "-") not in (*KEYS, *_OTHER_KEYS):
             raise BadInput(
                 f"-c {key} is not an option.{suggestion(key, KEYS)}",
                 f"The options are {', '.join(KEYS)}.",

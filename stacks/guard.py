@@ -12,10 +12,10 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from infer_cli.hashing import fingerprint
-from infer_cli.naming import ACTIVE_TAG, FORMAT, JOBS_PREFIX, READY_TAG, AwsNames
+from infer_cli.naming import ACTIVE_TAG, BOOT_TAG, FORMAT, JOBS_PREFIX, READY_TAG, AwsNames
 from infer_cli.planning.plan import Plan
-from infer_cli.runtime.guard import GuardConfig
 from infer_cli.runtime.limits import Limits
+from infer_cli.runtime.observed import FleetConfig, GuardConfig
 from infer_cli.stacks import roles
 from infer_cli.stacks.roles import Statement, allow
 from infer_cli.userdata.assets import GUARD_HANDLER
@@ -24,6 +24,33 @@ from infer_cli.userdata.render import AssetLocation
 _READ = """
 autoscaling:DescribeAutoScalingGroups autoscaling:DescribeScalingActivities ec2:DescribeInstances
 """
+_TEND = """
+autoscaling:DeleteScheduledAction autoscaling:PutScheduledUpdateGroupAction
+autoscaling:ResumeProcesses autoscaling:SuspendProcesses
+autoscaling:TerminateInstanceInAutoScalingGroup autoscaling:UpdateAutoScalingGroup
+"""
+
+
+def guard_config(plan: Plan, recipe: str) -> GuardConfig:
+    hosting, names, fleet = plan.aws, AwsNames(plan.name), None
+    if mixed := hosting.fleet:
+        shares = mixed.on_demand, mixed.on_demand_percent
+        fleet = FleetConfig(hosting.limits.hosts, *shares, mixed.fallback)
+    return GuardConfig(
+        limits=Limits(*hosting.limits),
+        recipe=recipe,
+        boot_timeout=hosting.boot_timeout_seconds,
+        capacity_wait=hosting.capacity_wait_seconds,
+        prices=hosting.prices,
+        fleet=fleet,
+        group=names.group,
+        state_parameter=names.guard_state,
+        limits_parameter=names.limits,
+        ready_tag=READY_TAG,
+        active_tag=ACTIVE_TAG,
+        boot_tag=BOOT_TAG,
+        spend_prefix=hosting.job and f"{JOBS_PREFIX}{hosting.job}/spend/",
+    )
 
 
 def _launching(template: ec2.CfnLaunchTemplate, host_role: iam.CfnRole) -> list[Statement]:
@@ -48,43 +75,28 @@ class Guard(Construct):
         recipe: str,
         code: AssetLocation,
         log_group: logs.CfnLogGroup,
+        signal_url: str,
         template: ec2.CfnLaunchTemplate,
         host_role: iam.CfnRole,
         cleanup_role_arn: str | None,
     ) -> None:
         super().__init__(scope, construct_id)
-        names = AwsNames(plan.name)
-        limits = Limits(*plan.aws.limits)
-        spend = plan.aws.job and f"{JOBS_PREFIX}{plan.aws.job}/spend/"
+        names, config = AwsNames(plan.name), guard_config(plan, recipe)
+        spend, planned = config.spend_prefix, (*config.limits[:3], *(config.fleet or ())[:2])
         # An update rewrites a value only if it differs. So the spend is never forgotten, and what
-        # `extend` has changed lasts until the stack's own limits change.
+        # `extend` and `scale` have changed lasts until the stack's own limits or size change.
         stored = [
             ssm.CfnParameter(self, key, name=name, type="String", value=json.dumps(value))
             for key, name, value in (
                 ("State", names.guard_state, {"version": FORMAT}),
-                ("Limits", names.limits, {"version": FORMAT, "of": fingerprint(limits[:3])}),
+                ("Limits", names.limits, {"version": FORMAT, "of": fingerprint(planned)}),
             )
         ]
-        config = GuardConfig(
-            limits=limits,
-            recipe=recipe,
-            boot_timeout=plan.aws.boot_timeout_seconds,
-            group=names.group,
-            state_parameter=names.guard_state,
-            limits_parameter=names.limits,
-            ready_tag=READY_TAG,
-            active_tag=ACTIVE_TAG,
-            fallback=bool(plan.aws.fleet and plan.aws.fleet.fallback),
-            spend_prefix=spend,
-        )
-        environment = {"CONFIG": config.to_json(), "STACK": Aws.STACK_ID}
+        environment = {"CONFIG": config.to_json(), "STACK": Aws.STACK_ID, "SIGNAL_URL": signal_url}
         statements = [
             allow(_READ, "*"),
-            allow(
-                "autoscaling:UpdateAutoScalingGroup "
-                "autoscaling:TerminateInstanceInAutoScalingGroup",
-                roles.group_arn(names),
-            ),
+            allow(_TEND, roles.group_arn(names)),
+            allow("cloudformation:DescribeStacks", Aws.STACK_ID),
             allow(
                 "ssm:GetParameter ssm:GetParameters",
                 roles.parameters_arn(names),
@@ -96,10 +108,10 @@ class Guard(Construct):
         if cleanup_role_arn:
             environment["CLEANUP_ROLE"] = cleanup_role_arn
             statements += [
-                allow("cloudformation:DescribeStacks cloudformation:DeleteStack", Aws.STACK_ID),
+                allow("cloudformation:DeleteStack", Aws.STACK_ID),
                 allow("iam:PassRole", cleanup_role_arn),
             ]
-        if config.fallback:
+        if config.fleet:
             statements += _launching(template, host_role)
         if spend:
             environment["BUCKET"] = roles.BUCKET

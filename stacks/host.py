@@ -79,7 +79,8 @@ def group(
     )
     # A launch template that a group uses must not itself ask for Spot.
     fleet, hosts = plan.aws.fleet, str(plan.aws.limits.hosts)
-    is_mixed = plan.aws.spot or fleet
+    is_mixed = plan.aws.spot or fleet or plan.aws.instance_types[1:]
+    percent = fleet.on_demand_percent if fleet else 0 if plan.aws.spot else 100
     mixed = _Group.MixedInstancesPolicyProperty(
         launch_template=_Group.LaunchTemplateProperty(
             launch_template_specification=chosen,
@@ -87,7 +88,7 @@ def group(
         ),
         instances_distribution=_Group.InstancesDistributionProperty(
             on_demand_base_capacity=fleet.on_demand if fleet else None,
-            on_demand_percentage_above_base_capacity=fleet.on_demand_percent if fleet else 0,
+            on_demand_percentage_above_base_capacity=percent,
             spot_allocation_strategy="price-capacity-optimized",
         ),
     )
@@ -97,12 +98,14 @@ def group(
         auto_scaling_group_name=AwsNames(plan.name).group,
         # So that a host can leave without being replaced.
         min_size="0",
-        desired_capacity=hosts,
+        # CloudFormation would wait for every host that it asked for, so the guard fills a fleet.
+        desired_capacity=None if fleet else hosts,
         max_size=hosts,
         vpc_zone_identifier=subnet_ids,
         launch_template=None if is_mixed else chosen,
         mixed_instances_policy=mixed if is_mixed else None,
-        capacity_rebalance=True if fleet else None,
+        # It would end a serving host as soon as its successor is running, long before that answers.
+        capacity_rebalance=False if fleet else None,
     )
     if balancer:
         # The balancer only routes round a host that fails its check. Were the group to replace

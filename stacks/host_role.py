@@ -7,6 +7,7 @@ from constructs import Construct
 from infer_cli.hub.repos import s3_place
 from infer_cli.naming import (
     ACTIVE_TAG,
+    BOOT_TAG,
     JOBS_PREFIX,
     READY_TAG,
     SSH_KEY_TAG,
@@ -78,7 +79,9 @@ def host_role(
     queue_arn: str | None,
 ) -> iam.CfnRole:
     ours = roles.tagged(plan)
-    own_tags = {"ForAllValues:StringEquals": {"aws:TagKeys": [ACTIVE_TAG, READY_TAG, SSH_KEY_TAG]}}
+    own_tags = {
+        "ForAllValues:StringEquals": {"aws:TagKeys": [ACTIVE_TAG, BOOT_TAG, READY_TAG, SSH_KEY_TAG]}
+    }
     held = filter(None, (refs.key_secret, refs.certificate_secret, refs.webui_secret))
     hosts, names = arn("ec2", "instance/*"), AwsNames(plan.name)
     statements, wildcards = _optional(plan)

@@ -17,11 +17,12 @@ from infer_cli.config.spelling import for_cdk
 from infer_cli.errors import BadInput
 from infer_cli.naming import FORMAT, FORMAT_TAG, NAME_TAG, STAGING_EXPORT, STAGING_STACK, TUNNEL_URL
 from infer_cli.planning.fleet import USUAL_HOSTS
+from infer_cli.planning.hardware import not_offered
 from infer_cli.planning.plan import AccountSettings, Plan
 from infer_cli.planning.planner import plan_on_aws
 from infer_cli.stacks.context import options_from_context
 from infer_cli.stacks.network import Network
-from infer_cli.stacks.service import ModelService
+from infer_cli.stacks.service import ModelService, check_zones
 from infer_cli.stacks.staging import depend_on_staging, staging_synthesizer
 from infer_cli.userdata.assets import Asset
 from infer_cli.userdata.render import AssetLocation
@@ -66,11 +67,8 @@ def _users_vpc(scope: Construct, account: AccountSettings) -> ec2.IVpc:
 
 def _listed_zones(types: Sequence[str], region: str) -> list[str]:
     for name in types:
-        if region not in (offered := zones_by_region(name)):
-            raise BadInput(
-                f"No zone of {region} is known to offer {name}.",
-                f"These regions do: {', '.join(offered)}.",
-            )
+        if region not in zones_by_region(name):
+            raise not_offered(name, region)
     return sorted({zone for name in types for zone in zones_by_region(name)[region]})
 
 
@@ -110,11 +108,13 @@ class Preset(cdk.Stack):
             options = options or options_from_context(scope.node.try_get_context)
             options = replace(self._completed(options), name=options.name or construct_id)
             plan = plan_on_aws(options, snapshot(), region)
+            if not zone_ids:
+                check_zones(scope, plan)
         if plan.name == STAGING_STACK:
             raise BadInput(f"The name {plan.name} is reserved.", "Choose another --name.")
         zone_ids = zone_ids or plan.aws.zone_ids
         account = plan.aws.account
-        zones = [] if account.vpc_id else zone_ids or _listed_zones(plan.aws.instance_types, region)
+        zones = [] if account.vpc_id else zone_ids or _listed_zones(plan.aws.required_types, region)
         tags = {**stack_props.pop("tags", {}), **account.tags}
         synthesizer = stack_props.pop("synthesizer", None)
         defaults: dict[str, Any] = {

@@ -20,8 +20,10 @@ from infer_cli.config.options import Options
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import BadInput
 from infer_cli.naming import FORMAT, TUNNEL_URL, AwsNames
+from infer_cli.planning.hardware import check_offered
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import plan_on_aws
+from infer_cli.runtime.decisions import FAILED_BOOT_LIMIT
 from infer_cli.stacks import host
 from infer_cli.stacks.assets import add_asset
 from infer_cli.stacks.balancer import Balancer
@@ -34,6 +36,12 @@ from infer_cli.userdata.assets import Asset, guard_asset, host_asset
 from infer_cli.userdata.render import AssetLocation, References, sample_user_data, user_data
 
 LOG_DAYS = 7
+_LONGEST_WAIT_SECONDS = 43200  # CloudFormation's limit
+_OUTSIDE_RECIPE = (
+    *("allow", "limits", "lifetime_renews", "capacity_wait_seconds", "prices", "price_basis"),
+    *("fleet", "region", "preset", "zone_ids", "commit"),
+)
+"""The recipe identifies everything whose change replaces the host. These settings do not."""
 
 
 def _default_name(path: str) -> str:
@@ -43,6 +51,21 @@ def _default_name(path: str) -> str:
 
 def _digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
+
+
+def _patience(plan: Plan) -> int:
+    """A single host's group is complete once it has launched. A fleet's is created empty."""
+    boot = plan.aws.boot_timeout_seconds
+    if not plan.aws.fleet:
+        return boot
+    several = plan.aws.capacity_wait_seconds + (FAILED_BOOT_LIMIT + 2) * boot
+    return min(several, _LONGEST_WAIT_SECONDS)
+
+
+def check_zones(scope: Construct, plan: Plan) -> None:
+    """`-c skip-check=zones` is for a type that AWS has begun to offer since this release."""
+    if "zones" not in map(scope.node.try_get_context, ("skip-check", "skip_check")):
+        check_offered(plan.aws.required_types, plan.aws.region)
 
 
 class ModelService(Construct):
@@ -80,19 +103,8 @@ class ModelService(Construct):
                 raise BadInput(f"Two services are named {self.plan.name}.", "Rename one.")
         selected = self._select(vpc, subnets)
         self._host_asset = host_asset(self.plan)
-        # The recipe identifies everything whose change replaces the host. These settings do not.
-        outside = (
-            "allow",
-            "limits",
-            "price_basis",
-            "fleet",
-            "region",
-            "preset",
-            "zone_ids",
-            "commit",
-        )
-        launch = asdict(self.plan.aws) | dict.fromkeys(outside)
-        self._recipe = _digest(f"{sample_user_data(self._host_asset)}{launch}")[:8]
+        launch = asdict(self.plan.aws) | dict.fromkeys(_OUTSIDE_RECIPE)
+        self._recipe = _digest(f"{sample_user_data(self.plan, self._host_asset)}{launch}")[:8]
 
         self._queues = shard_queues(self) if self.plan.aws.job else ()
         self._add_access(vpc, selected.subnet_ids)
@@ -112,7 +124,9 @@ class ModelService(Construct):
         named = replace(options, name=options.name or _default_name(self.node.path))
         region = cdk.Stack.of(self).region
         known = None if cdk.Token.is_unresolved(region) else region
-        return plan_on_aws(named, snapshot(), known, vpc_is_given=True)
+        plan = plan_on_aws(named, snapshot(), known, vpc_is_given=True)
+        check_zones(self, plan)
+        return plan
 
     def _publish(self, construct_id: str, asset: Asset) -> AssetLocation:
         return add_asset(self, construct_id, asset)
@@ -220,7 +234,7 @@ class ModelService(Construct):
         account = f"arn:{cdk.Aws.PARTITION}:iam::{cdk.Aws.ACCOUNT_ID}"
         role_arn = f"{account}:role{self._names.role_path(cdk.Aws.REGION)}{role.ref}"
         self.role = iam.Role.from_role_arn(self, "RoleHandle", role_arn)
-        script = user_data(self._host_asset, location, refs)
+        script = user_data(self.plan, self._host_asset, location, refs)
         self._template = host.launch_template(
             self, self.plan, script, role=role, security_group_id=self._firewall.security_group_id
         )
@@ -251,6 +265,9 @@ class ModelService(Construct):
             fleet=self.plan.aws.fleet,
             job=self.plan.aws.job,
             cache_weights=self.plan.aws.cache_weights,
+            prices=dict(self.plan.aws.prices),
+            capacity_wait_seconds=self.plan.aws.capacity_wait_seconds,
+            lifetime_renews=self.plan.aws.lifetime_renews,
         )
         return self._parameter("Record", self._names.record, record.to_json())
 
@@ -279,6 +296,7 @@ class ModelService(Construct):
             recipe=self._recipe,
             code=self._publish("GuardCode", guard_asset()),
             log_group=self._logs,
+            signal_url=self._signal.ref,
             template=self._template,
             host_role=self._role,
             cleanup_role_arn=role_arn,
@@ -300,6 +318,6 @@ class ModelService(Construct):
             self,
             f"Ready{self._recipe}",
             handle=self._signal.ref,
-            timeout=str(self.plan.aws.boot_timeout_seconds),
+            timeout=str(_patience(self.plan)),
         )
         ready.node.add_dependency(self._group)

@@ -28,7 +28,7 @@ class Synthesised(NamedTuple):
         folder.mkdir(parents=True, exist_ok=True)
         files = {
             folder / "template.json": self.template,
-            folder / "user-data.sh": sample_user_data(host),
+            folder / "user-data.sh": sample_user_data(plan, host),
             folder / "staging-template.json": self.staging_template,
         }
         for path, text in files.items():

@@ -89,7 +89,7 @@ def cloud(monkeypatch):
         monkeypatch.setenv("INFER_CLI_ADDRESS_URL", lookup.url)
         emulator.address_lookup = lookup
         yield emulator
-        for stack in emulator.formation.stacks:
+        for stack in (s for region in emulator.in_use() for s in region.formation.stacks):
             stack.aws.cancelled = True
             if stack.worker:
                 stack.worker.join()

@@ -1,5 +1,6 @@
 """The commands against the emulator, where no host ever boots."""
 
+import hashlib
 import json
 import shutil
 import time
@@ -78,13 +79,15 @@ def test_the_guard_replaces_a_hung_host(cloud, up):
 
 
 def test_a_quota_of_five_vcpus_is_explained_and_cleared_away(cli, cloud):
-    cloud.launch_failure = "You have requested more vCPU capacity than your current vCPU limit of 5"
+    cloud.capacity.refusal = (
+        "You have requested more vCPU capacity than your current vCPU limit of 5"
+    )
     assert "request-service-quota-increase" in cli("up", "--yes", code=1).err
     assert cloud.everything() == []
 
 
 def test_a_first_deployment_outlasts_throttling_and_stale_listings(cli, cloud):
-    cloud.launch_failure = "The specified instance type is not eligible for Free Tier."
+    cloud.capacity.refusal = "The specified instance type is not eligible for Free Tier."
     slowed = ("logs:FilterLogEvents", "cloudformation:DeleteStack", "ec2:DescribeVolumes")
     cloud.account.throttles = dict.fromkeys(slowed, 2)
     told = cli("up", "--yes", code=1).err
@@ -123,6 +126,49 @@ def test_two_deployments_are_told_apart(cli, cloud, up):
     assert cli("down", "--all", "--json").json["removed"] == ["big", "small"]
     assert cloud.everything() == []
     assert "no deployment" in cli("down", "big").err
+
+
+def test_up_refuses_limits_that_a_running_deployment_would_pass(cli, up):
+    limits = ("--ttl", "2h", "--budget", 9, "--idle", "30m")
+    up(*limits)
+    assert "no looser" in cli("up", "--no-wait", *limits).err
+    told = cli("up", "--no-wait", "--ttl", "1h", "--budget", 5, "--idle", "1h", code=2).err
+    assert f"infer-cli extend {NAME} --ttl 1h --budget 5 --region" in told
+    assert "would let it pass --idle 5m" in cli(*BATCH, "--idle", "5m", code=2).err
+
+
+def test_down_removes_what_guardduty_added_to_our_vpc_and_to_no_other(cli, cloud, up):
+    up()
+    ec2, (theirs, *_) = cloud.aws.ec2, cloud.make_vpc()
+    tags = [{"Key": "GuardDutyManaged", "Value": "true"}]
+    for vpc in (cloud.formation.stacks[0].values["Vpc"], theirs):
+        group = ec2.create_security_group(GroupName="GuardDuty", Description="-", VpcId=vpc)
+        made = ec2.create_vpc_endpoint(
+            VpcId=vpc,
+            ServiceName="com.amazonaws.us-east-1.guardduty-data",
+            VpcEndpointType="Interface",
+        )
+        ec2.create_tags(
+            Resources=[group["GroupId"], made["VpcEndpoint"]["VpcEndpointId"]], Tags=tags
+        )
+    assert "GuardDuty" in cli("down").err
+    left = [
+        e["VpcId"] for e in ec2.describe_vpc_endpoints()["VpcEndpoints"] if e["State"] != "deleted"
+    ]
+    assert left == cloud.everything() == [theirs]
+
+
+def test_credentials_from_aws_login_work(cli, cloud, monkeypatch, tmp_path):
+    session = "arn:aws:iam::123456789012:user/me"
+    Path("config").write_text(f"[default]\nlogin_session = {session}\n")
+    keys = {"accessKeyId": "testing", "secretAccessKey": "testing", "sessionToken": "t"}
+    token = {**keys, "accountId": "123456789012", "expiresAt": "2100-01-01T00:00:00Z"}
+    cached = {"accessToken": token, "refreshToken": "r", "dpopKey": "k", "clientId": "c"}
+    Path(f"{hashlib.sha256(session.encode()).hexdigest()}.json").write_text(json.dumps(cached))
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_LOGIN_CACHE_DIRECTORY", str(tmp_path))
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    assert cli("ls", "--region", "us-east-1", "--json").json == []
 
 
 def test_a_failed_teardown_still_stops_the_host_and_says_what_to_type(cli, cloud, up):
@@ -258,5 +304,5 @@ def test_a_users_subnets_are_checked_and_survive_the_guard(cli, cloud, up):
 
 
 def test_each_quota_has_its_own_code(cli, cloud):
-    cloud.launch_failure = "Max spot instance count exceeded. Launching EC2 instance failed."
+    cloud.capacity.refusal = "Max spot instance count exceeded. Launching EC2 instance failed."
     assert "L-3819A6DF" in cli("up", "--host", "gpu", "--spot", "--yes", code=1).err

@@ -21,7 +21,8 @@ import aws_cdk as cdk
 
 app = cdk.App(builtin_cloud_formation_validation=False)
 allow = tuple(f"192.0.2.{{n}}" for n in range(30))
-GravitonLlamaStack(app, "Mine", options=Options(allow=allow, ttl="30m"))
+stack = GravitonLlamaStack(app, "Mine", options=Options(allow=allow, ttl="30m"))
+stack.add_metadata("notes", "x" * 20_000)
 app.synth()
 """
 PRESETS = (
@@ -59,6 +60,37 @@ def test_a_users_app_deploys_a_large_template_and_shares_the_staging_stack(cli, 
     assert (cloud.formation.live(), cloud.formation.staging) == ([], [staging])
     cli("down", "Mine")
     assert cloud.everything() == []
+
+
+def test_an_update_replaces_a_host_only_if_it_must_and_keeps_the_address_and_spend(cli, cloud, cdk):
+    deploy = ("deploy", "GravitonLlamaStack", "--require-approval", "never")
+    deployed(cdk(*deploy), cloud)
+    (stack,), (first,) = cloud.formation.stacks, cloud.running()
+    cloud.tick(time.time() + 1000)
+    before = cli("status", "--json").json
+    cdk(*deploy, "-c", "budget=30").ends()
+    assert (cloud.running(), cli("status", "--json").json["budget_usd"]) == ([first], 30)
+
+    run = cdk(*deploy, "-c", "budget=30", "-c", "context=4096")
+    until(lambda: sum(name.startswith("Signal") for name in list(stack.values)) == 2, 600)
+    until(lambda: cloud.running() not in ([], [first]))
+    deployed(run, cloud)
+    cloud.tick(time.time() + 1060)
+    after = cli("status", "--json").json
+    assert (stack.status, after["context"]) == ("UPDATE_COMPLETE", 4096)
+    assert after["base_url"] == before["base_url"]
+    assert after["usd_so_far"] > before["usd_so_far"] > 0.7
+    cli("down")
+    assert cloud.everything() == []
+
+
+def test_cdk_deploy_is_told_of_a_quota_within_a_minute(cloud, cdk):
+    cloud.capacity.refusal = "You have requested more vCPU capacity than your vCPU limit of 5"
+    run = cdk("deploy", "GravitonLlamaStack", "--require-approval", "never")
+    until(cloud.groups, 600)
+    cloud.tick(time.time() + 60)
+    assert "your vCPU limit of 5" in run.ends(1).err
+    assert cloud.billing() == []
 
 
 def test_each_preset_serves_the_70b_with_no_options(cdk, tmp_path):

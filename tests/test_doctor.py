@@ -120,9 +120,9 @@ def test_a_region_that_lacks_the_type_names_those_that_have_it(cli, cloud):
 
 
 def test_no_capacity_is_explained_with_priced_alternatives(cli, cloud):
-    cloud.launch_failure = "There is no Spot capacity available that matches your request."
+    cloud.capacity.refusal = "There is no Spot capacity available that matches your request."
     cloud.account.quotas["L-3819A6DF"] = 0
-    told = cli("up", "--yes", "--spot", code=1).err.partition("Error: ")[2]
+    told = cli("up", "--yes", "--spot", "--capacity-wait", "0s", code=1).err.partition("Error: ")[2]
     assert "No zone of us-east-1 has capacity" in told
     assert told.count(" an hour, about $") == 3
     assert "g6e" not in told

@@ -12,6 +12,7 @@ from infer_cli.catalog.models import models
 from infer_cli.engines import ollama, vllm
 from infer_cli.runtime.agent import topology
 from infer_cli.userdata.units import units
+from tests.rig.command import ROOT
 from tests.rig.parts import need_programs
 
 pytestmark = pytest.mark.slow
@@ -35,6 +36,13 @@ def test_llamacpp_accepts_its_flags_and_numactl_its_own(parts, tmp_path):
 
     assert "loading model '/dev/null'" in log()
     assert "loading model" not in log("--no-mmap")
+
+
+def test_the_list_of_llamacpps_flags_is_its_own(parts):
+    usage = subprocess.check_output([parts.engine, "--help"], text=True)
+    entries = re.findall(r"(?m)^(?:-[\w.-]+,\s+)*--?[A-Za-z][\w.-]*", usage)
+    flags = sorted({flag for entry in entries for flag in re.split(r",\s+", entry)})
+    assert (ROOT / "infer_cli/engines/llamacpp/flags.txt").read_text().split() == flags
 
 
 def test_vllm_defines_its_flags_parsers_variables_and_metrics(parts):

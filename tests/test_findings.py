@@ -5,7 +5,9 @@ import pytest
 
 from infer_cli.aws import findings, policy, quotas, state
 from infer_cli.aws.findings import Allowance
+from infer_cli.runtime import refusals
 from tests.rig.command import ROOT
+from tests.rig.group import NO_CAPACITY, NO_SPOT
 
 STANDARD, GPU_SPOT = quotas.vcpu_quota(False, False), quotas.vcpu_quota(True, True)
 
@@ -65,35 +67,35 @@ def test_subnets(own, main, private, zone, errors):
     assert all(words in message for words, message in zip(errors, told, strict=True))
 
 
-def refused_in(zone):
-    return (
-        "We currently do not have sufficient c8g.16xlarge capacity in the Availability Zone you "
-        f"requested (us-east-1{zone}). Our system will be working on it."
-    )
+QUOTA = "You have requested more vCPU capacity than your current vCPU limit of 5"
+SPOT_QUOTA = "Max spot instance count exceeded."
 
 
 @pytest.mark.parametrize(
-    ("messages", "lacking"),
+    ("messages", "falls_back", "had_hosts", "hopeless"),
     [
-        ([], False),
-        (["Invalid IAM Instance Profile"] * 9, False),
-        ([refused_in("a"), refused_in("a")], False),
-        ([refused_in("a"), refused_in("b")], True),
-        ([refused_in("a")] * 5, True),
-        (["Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill"], True),
+        (["Invalid IAM Instance Profile"] * 9, False, False, None),
+        ([NO_CAPACITY, NO_SPOT] * 9, False, False, None),
+        ([QUOTA], False, False, QUOTA),
+        ([QUOTA], False, True, None),
+        ([QUOTA, NO_CAPACITY], False, False, None),
+        ([SPOT_QUOTA], False, False, SPOT_QUOTA),
+        ([SPOT_QUOTA], True, False, None),
     ],
 )
-def test_capacity_is_lacking_once_both_zones_have_refused(messages, lacking):
-    assert state.lacks_capacity(messages, zones=2) is lacking
+def test_only_a_refusal_that_cannot_pass_ends_the_wait(messages, falls_back, had_hosts, hopeless):
+    assert refusals.hopeless(messages, falls_back, had_hosts) == hopeless
 
 
 def test_an_account_on_the_free_plan_is_told_at_once():
     said = "InvalidParameterCombination - The specified instance type is not eligible for Free Tier"
-    assert "paid plan" in state.launch_failure(said, "us-east-1", gpu=False, spot=False).fix
+    assert "paid plan" in state.launch_failure(said, "us-east-1", gpu=False).fix
 
 
 def test_the_manual_has_the_policy_and_it_fits_in_a_managed_one():
     assert json.loads((ROOT / "docs/policy.json").read_text()) == policy.document()
+    for purpose, document in policy.documents().items():
+        assert json.loads((ROOT / f"docs/policy-{purpose}.json").read_text()) == document
     assert len(json.dumps(policy.document(), separators=(",", ":"))) <= 6144
 
 
@@ -102,7 +104,7 @@ def test_the_policy_has_every_call_that_the_commands_make():
     called = set(re.findall(r'"([a-z0-9-]+:[A-Z][A-Za-z0-9]+)"', source))
     granted = [action for rights in policy.RIGHTS for action in rights.actions.split()]
     # Identity needs no right. Those for a user's own buckets depend on the bucket.
-    needed = {action for action in called if not action.startswith(("sts:", "s3:", "aws:"))}
+    needed = {action for action in called if not action.startswith(("sts:", "s3:", "aws:", "tag:"))}
     assert len(needed) > 30
     assert [
         a for a in needed if not any(re.fullmatch(g.replace("*", ".*"), a) for g in granted)

@@ -1,5 +1,6 @@
 """A fleet's commands against the emulator, where no host boots."""
 
+import json
 import time
 
 import pytest
@@ -17,13 +18,107 @@ def purchases(cli):
 
 @pytest.mark.parametrize(("words", "after"), [((), 3), (("--no-fallback",), 1)])
 def test_the_guard_falls_back_to_on_demand_unless_forbidden(cli, cloud, up, words, after):  # noqa: F811
-    cloud.fleets.no_spot = True
+    cloud.capacity.no_spot = True
     up("--hosts", 3, "--on-demand", 1, *words)
     assert "2 of 3 hosts cannot launch. Could not launch Spot" in cli("status").out
     cloud.tick(time.time() + 60)
     assert purchases(cli) == ["on-demand"]
     cloud.tick(time.time() + 250)
     assert purchases(cli) == ["on-demand"] * after
+
+
+def mark(cloud, hosts, **tags):
+    pairs = [{"Key": f"infer-cli:{key}", "Value": value} for key, value in tags.items()]
+    cloud.aws.ec2.create_tags(Resources=[host["InstanceId"] for host in hosts], Tags=pairs)
+
+
+def serve(cloud, hosts):
+    """Do what these hosts would at the end of a good boot."""
+    mark(cloud, hosts, ready="true", boot=str(int(time.time()) - 5), active=str(2**32))
+    stack = cloud.formation.stacks[-1]
+    (url,) = (value for value in stack.values.values() if "/signal/" in str(value))
+    cloud.signals[url.removeprefix(cloud.url)] = {"Status": "SUCCESS"}
+    until(lambda: stack.status == "CREATE_COMPLETE")
+
+
+def ids(cloud):
+    return {host["InstanceId"] for host in cloud.running()}
+
+
+def test_a_fleet_that_never_fills_is_complete_with_its_first_host(cli, cloud, up):  # noqa: F811
+    cloud.capacity.left = 1
+    up("--hosts", 8, "--capacity-wait", "1m")
+    serve(cloud, cloud.running())
+    first = ids(cloud)
+    for hours in (1, 2):
+        cloud.tick(time.time() + 3600 * hours)
+    assert (ids(cloud), cloud.formation.stacks[0].status) == (first, "CREATE_COMPLETE")
+    cloud.capacity.left = 99
+    cloud.tick(time.time() + 7300)
+    assert len(ids(cloud)) >= 8
+
+
+def test_failed_boots_halt_launches_and_cost_no_serving_host(cli, cloud, up):  # noqa: F811
+    up("--hosts", 2)
+    serve(cloud, cloud.running())
+    good = ids(cloud)
+    cli("scale", 5, "--yes")
+    bad = [host for host in cloud.running() if host["InstanceId"] not in good]
+    mark(cloud, bad, boot=f"{int(time.time()) + 2} Boot failed in stage build: no")
+    cloud.tick(time.time() + 60)
+    cloud.aws.ec2.terminate_instances(InstanceIds=[host["InstanceId"] for host in bad])
+    (group,) = cloud.region("us-east-1").scaling.groups.values()
+    cloud.tick(time.time() + 120)
+    assert (ids(cloud), group.suspended) == (good, {"AZRebalance", "Launch"})
+    assert "3 boots failed in a row. Boot failed in stage build" in cli("logs").out
+
+    time.sleep(3)
+    cli("scale", 4, "--yes")
+    cloud.tick(time.time() + 180)
+    assert len(ids(cloud)) == 4
+    group.rebalance()
+    cli("scale", 2)
+    assert ids(cloud) == good
+
+
+def test_an_on_demand_host_goes_only_once_its_spot_successor_serves(cli, cloud, up):  # noqa: F811
+    cloud.capacity.no_spot = True
+    up("--hosts", 2)
+    for seconds in (60, 250):
+        cloud.tick(time.time() + seconds)
+    serve(cloud, cloud.running())
+    cloud.capacity.no_spot, before = False, ids(cloud)
+    cloud.tick(time.time() + 310)
+    assert (purchases(cli), cli("status", "--json").json["hosts_wanted"]) == (
+        ["on-demand", "on-demand", "spot"],
+        2,
+    )
+    serve(cloud, cloud.running())
+    cloud.tick(time.time() + 370)
+    state = cloud.aws.ssm.get_parameter(Name="/infer-cli/SpotFleetStack/guard")["Parameter"]
+    (leaving,) = json.loads(state["Value"])["retiring"]
+    assert leaving in before & ids(cloud)
+    mark(cloud, [{"InstanceId": leaving}], ready="draining", active="0")
+    cloud.tick(time.time() + 430)
+    assert (purchases(cli), leaving in ids(cloud)) == (["on-demand", "spot"], False)
+
+
+def test_a_budget_holds_while_the_guard_is_silent_and_follows_changes(cli, cloud, up):  # noqa: F811
+    up("--hosts", 2, "--budget", 12)
+    (group,) = cloud.region("us-east-1").scaling.groups.values()
+
+    def hours():
+        return (until(lambda: group.scheduled)["infer-cli-budget"][0] - time.time()) / 3600
+
+    two = hours()
+    cli("scale", 4, "--yes")
+    assert hours() == pytest.approx(two / 2, abs=0.03)
+    assert "would stop it at once" in cli("scale", 200, "--yes", code=2).err
+    cli("extend", "--budget", 24)
+    assert hours() == pytest.approx(two, abs=0.03)
+    with cloud.lock:
+        group.advance(time.time() + two * 3600 + 200)
+    assert cloud.running() == []
 
 
 def test_scale_checks_the_quota_asks_and_moves_the_budget(cli, cloud, up):  # noqa: F811

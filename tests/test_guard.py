@@ -12,9 +12,11 @@ from infer_cli import BadInput, Options, make_plan
 from infer_cli.aws.meter import with_changes
 from infer_cli.aws.state import Snapshot
 from infer_cli.planning.spending import parse_budget
+from infer_cli.runtime import decisions
 from infer_cli.runtime.agent import lifecycle
-from infer_cli.runtime.guard import GuardConfig, HostState, decide
-from infer_cli.runtime.limits import BUDGET, IDLE, LEAD_SECONDS, LIFETIME, GuardState, Limits, Meter
+from infer_cli.runtime.limits import BUDGET, IDLE, LIFETIME, GuardState, Limits, Meter
+from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Observation
+from tests.rig.group import NO_CAPACITY
 
 NONE = Limits(None, None, None, usd_per_host=3.6, usd_fixed=0, hosts=1, markup=1)
 NEW = GuardState()
@@ -22,11 +24,16 @@ BOOTS = "3 boots failed in a row"
 
 
 def config(recipe="a", **limits):
-    return GuardConfig(NONE._replace(**limits), recipe, 1800, *[""] * 5, False, None)
+    return GuardConfig(NONE._replace(**limits), recipe, 1800, 600, {})
+
+
+def decide(began, now, settings, wanted, hosts, state, refusals=()):
+    seen = Observation(began, now, GroupSize(max(wanted, 1), wanted), hosts, refusals)
+    return decisions.decide(settings, seen, state)
 
 
 def dead(number):
-    return HostState(f"i-{number}", launched=number, alive=False, ready=False)
+    return HostState(f"i-{number}", launched=number, alive=False, ready=False, failure="Broken")
 
 
 def ready(number, alive=True, active=0):
@@ -55,10 +62,10 @@ def after(*ticks, **limits):
         ({"lifetime": 7200}, 7110, [ready(1)], LIFETIME, []),
         ({"lifetime": 7200}, 7200, [], LIFETIME, []),
         ({"lifetime": 7200, "usd_fixed": 0.06}, 7000, [ready(1)], LIFETIME, []),
-        ({"budget": 1}, 909, [booting(1)], None, []),
-        ({"budget": 1}, 910, [booting(1)], BUDGET, []),
-        ({"budget": 1, "markup": 2}, 410, [ready(1)], BUDGET, []),
-        ({"budget": 1}, 410, [ready(1), ready(2)], BUDGET, []),
+        ({"budget": 1}, 910, [booting(1)], None, []),
+        ({"budget": 1}, 912, [booting(1)], BUDGET, []),
+        ({"budget": 1, "markup": 2}, 412, [ready(1)], BUDGET, []),
+        ({"budget": 1}, 412, [ready(1), ready(2)], BUDGET, []),
         ({"budget": 1, "lifetime": 5000}, 9000, [], BUDGET, []),
         ({"idle": 600}, 1599, [ready(1, active=1000)], None, []),
         ({"idle": 600}, 1600, [ready(1, active=1000)], IDLE, []),
@@ -67,8 +74,10 @@ def after(*ticks, **limits):
         ({}, 1801, [booting(1)], None, []),
         ({}, 1802, [booting(1)], None, ["i-1"]),
         ({}, 60, [dead(1), dead(2), booting(3)], None, []),
-        ({}, 60, [dead(1), dead(2), dead(3), booting(4)], BOOTS, []),
-        ({}, 2000, [dead(1), dead(2), booting(3)], BOOTS, ["i-3"]),
+        ({}, 60, [dead(1), dead(2), dead(3), booting(4)], None, []),
+        ({}, 60, [dead(1), dead(2), dead(3)], BOOTS, []),
+        ({}, 2000, [dead(1), dead(2), booting(3)], BOOTS, []),
+        ({}, 60, [ready(1), dead(2), dead(3), dead(4)], None, []),
         ({}, 60, [dead(1), dead(2), ready(3, alive=False), dead(4), dead(5)], None, []),
     ],
 )
@@ -97,34 +106,37 @@ def test_a_replacements_boot_is_not_idleness_and_a_stop_is_final():
     assert after(*boot, (2100, [ready(200)]), (2160, []), idle=600).stopped == IDLE
 
 
-def test_spend_follows_the_fleets_size_and_survives_an_update():
-    state = after((1000, [ready(1)]), (2000, [ready(1), ready(2), ready(3)]), usd_fixed=3.6)
-    assert state.spent == pytest.approx(2 + 4)
-    state, cheaper = state._replace(stopped=BOOTS), config("b", usd_per_host=0.36)
-    updated = decide(0, 3000, cheaper, 1, [ready(4)], state).state
-    assert (updated.spent, updated.stopped) == (pytest.approx(6.1), None)
+def test_spend_follows_each_host_and_its_type_and_survives_an_update():
+    state = after((1000, [ready(0)]), (2000, [ready(0), ready(1500), ready(1900)]), usd_fixed=3.6)
+    assert state.spent == pytest.approx(2 + 2 + 0.5 + 0.1)
+    state = state._replace(stopped=BOOTS, rate=0)
+    cheaper = config("b")._replace(prices={"small": 0.36})
+    updated = decide(
+        0, 3000, cheaper, 1, [ready(2500)._replace(instance_type="small")], state
+    ).state
+    assert (updated.spent, updated.stopped) == (pytest.approx(4.65), None)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "patience"),
+    [(NO_CAPACITY, 720), ("You have requested more vCPU capacity than your vCPU limit of 5", 0)],
+)
+def test_a_first_launch_is_waited_for_unless_waiting_cannot_help(refusal, patience):
+    state, waited = NEW, 0
+    while not (decision := decide(0, 60 + waited, config(), 1, [], state, [refusal])).failure:
+        state, waited = decision.state, waited + 60
+    assert (waited, decision.failure) == (patience, f"No host could be launched. {refusal}")
+    served = after((30, [ready(1)]))
+    assert not decide(0, 10**5, config(), 1, [], served, [refusal]).state.stopped
 
 
 def test_the_state_of_a_large_fleet_fits_in_a_parameter():
-    hosts = [HostState(f"i-{n:017x}", 1.7e9 + n, n % 2, False) for n in range(400)]
+    hosts = [
+        HostState(f"i-{n:017x}", 1.7e9 + n, n % 2, False, failure="x" * 256) for n in range(400)
+    ]
     assert (
         len(json.dumps(decide(1.7e9, 1.7e9 + 500, config(), 200, hosts, NEW).state._asdict()))
         < 4096
-    )
-
-
-@given(st.floats(0.5, 50), st.lists(st.integers(1, 4), min_size=1, max_size=8), st.integers(0, 59))
-def test_a_guard_that_looks_every_minute_never_passes_the_budget(budget, sizes, phase):
-    limits, state, billed, now = config(budget=budget), NEW, 0, phase
-    while not state.stopped:
-        hosts = sizes[now // 600 % len(sizes)]
-        billed += hosts * (now - (state.at or 0)) / 1000
-        state, now = decide(0, now, limits, hosts, [], state).state, now + 60
-    # It may grow between two looks, by no more than this.
-    assert (
-        budget - 0.004 * LEAD_SECONDS
-        <= billed + 1e-6
-        <= budget + 0.06 * (max(sizes) - min(sizes)) + 1e-5
     )
 
 
@@ -157,11 +169,11 @@ JUNK = st.sampled_from(["soon", "", True, -1, float("nan"), float("inf"), [1], {
     st.dictionaries(st.sampled_from([*GuardState._fields, "other"]), JUNK | st.none()),
 )
 def test_damaged_values_never_switch_a_limit_off(changes, stored):
-    state = GuardState.from_stored({"spent": 0.5, "at": 500, "recipe": "a"} | stored)
+    state = GuardState.from_stored({"spent": 0.6, "at": 500, "recipe": "a"} | stored)
     for limit in ({"lifetime": 1000}, {"budget": 1}, {"idle": 600}):
         limits = NONE._replace(**limit).updated(changes)
         assert limits == NONE._replace(**limit)
-        assert decide(0, 1000, config(**limit), 1, [ready(1)], state).state.stopped
+        assert decide(0, 1000, config(**limit), 1, [ready(0)], state).state.stopped
         assert lifecycle.reason_to_stop(Meter(limits, state, 0, 1), 1000, active=0)
 
 

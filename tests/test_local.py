@@ -4,6 +4,8 @@ import csv
 import json
 import os
 import signal
+import subprocess
+import time
 from pathlib import Path
 
 import httpx
@@ -11,7 +13,11 @@ import openai
 import psutil
 import pytest
 
+from infer_cli import Options, make_plan
 from infer_cli.engines.llamacpp import binaries
+from infer_cli.local import prebuilt
+from infer_cli.local.model_file import model_file
+from infer_cli.reporting import Reporter
 from tests.rig import source
 from tests.rig.command import Running, infer
 from tests.rig.hub import Hub
@@ -201,6 +207,56 @@ def test_down_never_ends_a_stranger_that_has_the_engines_old_number(cli, tmp_pat
     folder.mkdir(parents=True)
     (folder / "record.json").write_text(json.dumps({"version": 1, "pid": os.getpid()}))
     assert cli("down", "old", "--json").json["removed"] == ["old"]
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"version": 1}', '{"version": 9}'])
+def test_a_record_that_cannot_be_read_is_a_warning(cli, tmp_path, text):
+    (folder := tmp_path / "home/local/old").mkdir(parents=True)
+    (folder / "record.json").write_text(text)
+    assert "old" in cli("ls", "--local").err
+    cli("down", "--all", "--local")
+    assert folder.exists() == ("9" in text)
+
+
+@slow
+@pytest.mark.parametrize("harm", ["link", "record"])
+def test_down_ends_the_engine_however_its_folder_is_found(engines, monkeypatch, tmp_path, harm):
+    infer("up", *SMALL)
+    if harm == "link":
+        Path("link").symlink_to("home")
+        monkeypatch.setenv("INFER_CLI_HOME", str(tmp_path / "link"))
+    else:
+        Path("home/local/local/record.json").write_text("")
+    infer("down", "--local")
+    assert engines() == []
+
+
+def test_damaged_weights_are_fetched_again(monkeypatch):
+    with Hub({"m-Q4_0.gguf": b"GGUF" * 99}) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        plan = make_plan(Options(model="r1-distill-1.5b", quant="Q4_0", local=True))
+        file, was = model_file(plan, Reporter()), len(hub.served)
+        assert (model_file(plan, Reporter()), len(hub.served)) == (file, was)
+        time.sleep(0.02)
+        file.write_bytes(b"GGUF" * 98 + b"oops")
+        assert model_file(plan, Reporter()).read_bytes() == b"GGUF" * 99
+
+
+def test_an_engine_whose_program_has_gone_is_installed_again(monkeypatch):
+    async def install(prefix, spec):
+        (prefix / "bin").mkdir(parents=True)
+        (prefix / "bin/engine").touch()
+
+    monkeypatch.setattr(prebuilt, "_install", install)
+    prebuilt.install("e", "e 1", "engine", Reporter()).unlink()
+    assert prebuilt.install("e", "e 1", "engine", Reporter()).exists()
+
+
+def test_the_recipe_fails_if_its_change_would_not_apply(tmp_path):
+    commit = source.commit(tmp_path / "source", "int main() {}", line="if (keep) {")
+    words = ["bash", binaries.RECIPE, tmp_path / "out", f"git file://{tmp_path}/source {commit}"]
+    run = subprocess.run(words, capture_output=True, text=True)
+    assert (run.returncode, "lacks the line" in run.stderr) == (1, True)
 
 
 def test_builds_are_kept_apart_by_cpu_and_not_by_clock_or_cores():

@@ -1,3 +1,4 @@
+import contextlib
 import hashlib
 import json
 import re
@@ -302,3 +303,12 @@ def test_context_takes_the_options_of_up():
         check_keys({"ttls": "2h"})
     with pytest.raises(BadInput, match="whole number"):
         options_from_context({"context": "8k"}.get)
+
+
+@pytest.mark.parametrize("skipped", [False, True])
+def test_a_type_that_the_region_lacks_is_refused_in_a_users_vpc_too(skipped):
+    app = cdk.App(context={"skip-check": "zones"} if skipped else {})
+    stack = cdk.Stack(app, "Mine", env=cdk.Environment(region="eu-west-1"))
+    refused = pytest.raises(BadInput, match="No zone of eu-west-1 offers g6e")
+    with contextlib.nullcontext() if skipped else refused:
+        ModelService(stack, "Big", vpc=ec2.Vpc(stack, "Vpc"), options=Options(host="gpu"))

@@ -13,6 +13,7 @@ from types import SimpleNamespace
 import pytest
 
 from infer_cli import InferError
+from infer_cli.api.moves import Moves
 from infer_cli.aws import state
 from infer_cli.aws.account import Account
 from infer_cli.aws.discovery import find
@@ -20,10 +21,9 @@ from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Lease, Message
 from infer_cli.runtime.agent import cache
-from infer_cli.runtime.guard import decide
 from infer_cli.runtime.limits import GuardState
 from tests.test_aws import up  # noqa: F401 - a fixture
-from tests.test_guard import config, dead
+from tests.test_guard import config, dead, decide
 
 SERVING_1 = {
     "model": "smollm2-135m",
@@ -122,7 +122,23 @@ def test_aws_record_1():
 def test_aws_record_2():
     record = DeploymentRecord.from_json(json.dumps(AWS_RECORD_2))
     assert (record.terms.usd_per_hour, record.fleet.on_demand, record.job) == (1.3, 1, "nightly")
-    assert json.loads(record.to_json()) == AWS_RECORD_2
+    assert (record.guard_manages_group, record.lifetime_renews) == (False, True)
+    assert (AWS_RECORD_2 | {"version": 3}).items() <= json.loads(record.to_json()).items()
+
+
+def test_aws_record_3():
+    added = {"prices": {"c8g.4xlarge": 0.65}, "capacity_wait_seconds": 60, "lifetime_renews": False}
+    stored = AWS_RECORD_2 | added | {"version": 3, "guard_manages_group": True}
+    assert json.loads(DeploymentRecord.from_json(json.dumps(stored)).to_json()) == stored
+
+
+def test_note_of_a_move_1():
+    folder = Path("home/moved/us-east-1-74234e98/job")
+    folder.mkdir(parents=True)
+    note = {"version": 1, "name": "j", "region": "us-west-2", "stack_id": None}
+    (folder / "j.json").write_text(json.dumps(note))
+    (folder / "damaged.json").write_text("{")
+    assert Moves("job", "us-east-1", None).all() == [("j", "us-west-2", None)]
 
 
 @pytest.mark.slow
@@ -218,7 +234,7 @@ def test_a_deployments_state_1_and_tags_1(cli, cloud, up):  # noqa: F811
     assert not cloud.running()
 
 
-@pytest.mark.parametrize(("stored", "spent"), [(GUARD_1, 0.1), (METERED_GUARD_1, 12.5)])
+@pytest.mark.parametrize(("stored", "spent"), [(GUARD_1, 0.15), (METERED_GUARD_1, 12.5)])
 def test_guard_state_1(stored, spent):
     after = decide(0, 100, config(), 1, [dead(20), dead(30)], GuardState.from_stored(stored)).state
     assert (after.stopped, after.spent) == ("3 boots failed in a row", spent)

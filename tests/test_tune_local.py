@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.engines import ENGINES
 from infer_cli.engines.llamacpp import tuning
 from infer_cli.local import deployment
 from infer_cli.local.restarts import LocalEngine
@@ -56,7 +57,7 @@ def test_lengths_are_held_and_two_deployments_share_a_table(native):
 def test_restarts_always_leave_an_engine_that_answers(native):
     infer("up", *SMALL, "--parallel", 1)
     first = command()
-    engine = LocalEngine(deployment.find("local"))
+    engine = LocalEngine(deployment.find("local"), ENGINES["llama.cpp"].tuning)
     with pytest.raises(DidNotStart, match="--no-such-flag"):
         engine.restart(["--no-such-flag"])
     assert command() == first

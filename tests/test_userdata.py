@@ -37,7 +37,7 @@ def text_of(recipe, name):
 
 def test_scripts_pass_shellcheck(plan):
     scripts = files_of(plan, ".sh")
-    scripts["user-data.sh"] = sample_user_data(host_asset(plan))
+    scripts["user-data.sh"] = sample_user_data(plan, host_asset(plan))
     for name, text in scripts.items():
         Path(name).write_text(text)
     subprocess.run(["shellcheck", *scripts], check=True)
@@ -71,10 +71,9 @@ def test_every_model_has_an_asset_on_every_host_that_it_fits():
     assert len({host_asset(plan).sha256 for plan in plans}) == len(plans) > 75
 
 
-def test_user_data_differs_between_plans_only_in_the_hash(plan):
-    asset, usual = host_asset(plan), host_asset(make_plan(Options()))
-    script = sample_user_data(asset)
-    assert script.replace(asset.sha256, usual.sha256) == sample_user_data(usual)
+def test_user_data_holds_none_of_the_users_text(plan):
+    script = sample_user_data(plan, host_asset(plan))
+    assert not any(text in script for text in (plan.model, *plan.engine_args) if len(text) > 8)
     assert script.isascii()
     assert len(script) < 8000  # half of EC2's limit, before the references are filled in
 
@@ -144,7 +143,7 @@ def unpack(asset, entries=None):
         with zipfile.ZipFile("asset.zip", "w") as archive:
             for name, text in (asset.texts | entries).items():
                 archive.writestr(name, text)
-    script = sample_user_data(asset)
+    script = sample_user_data(make_plan(Options()), asset)
     sha256, program = re.search(r"(?s)python3 - \S+ (\w+) <<'END'\n(.*?)\nEND", script).groups()
     command = [sys.executable, "-", "asset.zip", sha256]
     return subprocess.run(command, input=program, text=True, capture_output=True)

@@ -43,6 +43,8 @@ def _config(plan: Plan) -> str:
         "active_tag": naming.ACTIVE_TAG,
         "ready_tag": naming.READY_TAG,
         "ssh_key_tag": naming.SSH_KEY_TAG,
+        "boot_tag": naming.BOOT_TAG,
+        "fleet": bool(hosting.fleet),
         "model": plan.model,
         "quant": weights.file or plan.serving.quant,
         "form": weights.form,
@@ -65,6 +67,8 @@ def _config(plan: Plan) -> str:
         "shares_prompts": False,
         **units.engine_setup(plan).agent_settings,
     }
+    if hosting.gpus:
+        settings |= {"local_disk": units.NVME}
     if plan.tuned:
         settings |= {"tuned": {hosting.instance_type: " ".join(plan.tuned)}}
     if hosting.cache_weights:
@@ -92,7 +96,6 @@ def host_files(plan: Plan) -> list[HostFile]:
         install_stages=engine.install_stages,
         images=stages.images(plan),
         gpu_check=stages.gpu_check(plan),
-        nvme=units.NVME if plan.aws.gpus else None,
     )
     queue = plan.serving.parallel * QUEUED_PER_SLOT
     proxy = render_template(

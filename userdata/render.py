@@ -4,8 +4,11 @@ import json
 from dataclasses import asdict, dataclass
 from typing import NamedTuple
 
+from infer_cli.naming import BOOT_TAG
+from infer_cli.planning.plan import Plan
 from infer_cli.userdata.assets import MANIFEST, Asset
 from infer_cli.userdata.files import render_template
+from infer_cli.userdata.stages import programs
 
 
 class AssetLocation(NamedTuple):
@@ -33,7 +36,7 @@ class References:
     queue: str | None = None
 
 
-def user_data(asset: Asset, location: AssetLocation, refs: References) -> str:
+def user_data(plan: Plan, asset: Asset, location: AssetLocation, refs: References) -> str:
     return render_template(
         "user-data.sh",
         refs=refs,
@@ -41,9 +44,13 @@ def user_data(asset: Asset, location: AssetLocation, refs: References) -> str:
         location=location,
         manifest=MANIFEST,
         sha256=asset.sha256,
+        programs=[f"{program}:{package}" for program, package in programs(plan).items()],
+        fleet=bool(plan.aws.fleet),
+        metadata_url=plan.aws.metadata_url,
+        boot_tag=BOOT_TAG,
     )
 
 
-def sample_user_data(asset: Asset) -> str:
+def sample_user_data(plan: Plan, asset: Asset) -> str:
     """The script with placeholders for what only CloudFormation knows."""
-    return user_data(asset, AssetLocation(), References())
+    return user_data(plan, asset, AssetLocation(), References())

@@ -27,6 +27,24 @@ def gpu_check(plan: Plan) -> list[str]:
     return [*run, plan.engine.image, *words]
 
 
+def programs(plan: Plan) -> dict[str, str]:
+    """What a boot runs before its packages are installed or beside them, each with its package.
+
+    Left out are those without which the image could not run user-data: bash, coreutils, systemd,
+    dnf and its Python, and curl, which rpm requires.
+    """
+    found = {
+        "aws": "awscli-2",
+        "openssl": "openssl",
+        "useradd": "shadow-utils",
+        "sudo": "sudo",
+    }
+    if plan.aws.gpus:
+        disk = dict.fromkeys(("blkid", "mount", "mountpoint"), "util-linux")
+        return found | disk | {"mkfs.xfs": "xfsprogs", "docker": "docker"}
+    return found | {"taskset": "util-linux", "sysctl": "procps-ng"}
+
+
 def packages(plan: Plan) -> list[str]:
     """Never curl, which conflicts with the image's curl-minimal. The GPU image has Docker."""
     wanted = ["nginx", "ec2-instance-connect", *["python3.11"] * bool(plan.aws.job)]
@@ -37,7 +55,7 @@ def packages(plan: Plan) -> list[str]:
 def stages(plan: Plan) -> Stages:
     hosting, engine = plan.aws, engine_setup(plan)
     first = ["address steps.address"] if hosting.has_address else []
-    first += ["disk"] if hosting.gpus else []
+    first += ["disk disk.prepare"] if hosting.gpus else []
     setup = ["keys steps.keys"] + ([] if hosting.gpus else ["cpu topology.arrange"])
     software = ["packages", *engine.install_stages]
     software += ["image"] if images(plan) else []

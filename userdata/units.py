@@ -9,6 +9,9 @@ from infer_cli.planning.plan import Plan
 ENGINE_PORT = 8080
 NVME = "/opt/dlami/nvme"
 WEBUI_IMAGE = "ghcr.io/open-webui/open-webui:v0.12.4"
+_BOOT = "/opt/infer/boot.sh"
+# By default, systemd answers an out-of-memory kill by stopping the stage that would report it.
+_BOOT_SETTINGS = ("OOMPolicy=continue", f"ExecStopPost={_BOOT} ended")
 _WEBUI = {
     "HOST": "127.0.0.1",
     "PORT": str(WEBUI_PORT),
@@ -39,7 +42,7 @@ def units(plan: Plan) -> dict[str, Unit]:
     nginx = ["/usr/sbin/nginx", "-e", "stderr", "-c", "/etc/infer/nginx.conf"]
     agent = ["/usr/bin/python3", "/opt/infer"]
     found = {
-        "boot": Unit("Prepare and start the model", ["/opt/infer/boot.sh"], at_boot=True),
+        "boot": Unit("Prepare and start the model", [_BOOT], _BOOT_SETTINGS, at_boot=True),
         **engine_setup(plan).units,
         "door": Unit("The proxy: TLS, the key and a bounded queue", nginx),
         "watch": Unit("The watchdog: restart a stalled engine", [*agent, "watchdog.run"]),

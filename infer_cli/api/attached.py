@@ -42,13 +42,13 @@ def warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporte
 
 
 def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
-    endpoint, each, patience, price, deployment, is_fleet, sharing = target.connect()
+    endpoint, each, patience, price, deployment, is_fleet, sharing, run = target.connect()
     log.debug("Sending to %s, %d at once for each host.", endpoint.base_url, concurrency or each)
     hosts = deployment.endpoints()[0] if deployment and is_fleet and sharing else [endpoint]
     with ExitStack() as held:
         pool = Pool(endpoint, deployment.endpoints) if deployment and is_fleet else None
         client = held.enter_context(closing(pool or client_for(endpoint)))
-        alive = deployment and held.enter_context(closing(KeepAlive(deployment, reporter)))
+        alive = deployment and held.enter_context(closing(KeepAlive(deployment, reporter, run)))
         work.run(
             client,
             lambda: concurrency or each * (pool.hosts if pool else 1),

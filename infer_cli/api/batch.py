@@ -122,16 +122,16 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
                 attached.warn_of_long_rows(work, plan.serving.context, context.reporter)
         if dry_run and options.local:
             return forecast.workload(work, plan.serving.weights_id)
+        if dry_run and detach:
+            resolver = resolver.changed(job_name=given.get("job_name", "job"))
         if dry_run:
             return forecast.on_aws(work, resolver)
         if detach:
             from infer_cli.api.detach import submit
 
-            return submit(context, resolver, work, given.get("job_name"))
+            return submit(context, resolver, work, given)
         place = spec.output or str(work.destination.journal)
-        target = ModelTarget(
-            Provisioner(context, resolver), place, "keep" in given, "down" in given
-        )
+        target = ModelTarget(Provisioner(context, resolver), place, given)
         return attached.run(context, work, target, needs, given.get("concurrency"))
 
 

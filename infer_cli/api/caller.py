@@ -83,9 +83,8 @@ class Caller:
         values = combined(options.values(), self._stored(command), typed) | dict(place or {})
         given = in_use(options.values(), values)
         log.debug("Running %s with the options %s.", command, ", ".join(given) or "(none)")
-        registry = Registry(
-            self.reporter, given.get("region"), given.get("profile"), "local" in given
-        )
+        account = given.get("region"), given.get("profile"), "local" in given
+        registry = Registry(self.reporter, *account, given.get("fallback_region", ()))
         consent = Consent("yes" in given, confirm)
         context = Context(registry, self.reporter, consent, given.get("skip_check", ()))
         with self._ending(context):

@@ -7,8 +7,9 @@ from typing import Any
 
 from infer_cli.api import preflight
 from infer_cli.api.context import Context, Question
+from infer_cli.aws import group
 from infer_cli.aws.deployment import on_aws
-from infer_cli.aws.meter import with_changes
+from infer_cli.aws.meter import check_budget_lasts, with_changes
 from infer_cli.aws.preflight import Preflight
 from infer_cli.config.values import parse_lifetime
 from infer_cli.deployment.base import Deployment
@@ -25,6 +26,7 @@ def limit_changes(meter: Meter, given: Mapping[str, Any], now: float) -> LimitCh
         seconds = parse_lifetime(given.get("by", given.get("ttl")))
         if seconds is None or "ttl" in given:
             changes["lifetime"] = None if seconds is None else round(now - meter.began + seconds)
+            changes["renewal"] = 0
         elif meter.limits.lifetime is None:
             raise BadInput("It has no lifetime to add to.", "Give --ttl, which counts from now.")
         else:
@@ -34,6 +36,12 @@ def limit_changes(meter: Meter, given: Mapping[str, Any], now: float) -> LimitCh
     if "budget" in given:
         changes["budget"] = parse_budget(given["budget"])
     return changes
+
+
+def tighten(deployment: Deployment, given: Mapping[str, Any]) -> None:
+    if given:
+        meter = on_aws(deployment).running_meter()
+        on_aws(deployment).change_limits(meter, limit_changes(meter, given, time.time()))
 
 
 def _when(meter: Meter) -> str:
@@ -70,6 +78,8 @@ def scale(
         raise BadInput("A fleet needs a host.", f"To remove it: infer-cli down {deployment.name}")
     after = before._replace(hosts=before.hosts if hosts is None else hosts)
     check_size(after.hosts, on_demand or 0)
+    if after.hosts > before.hosts:
+        check_budget_lasts(after, time.time())
     if after.hosts > before.hosts or on_demand:
         changed = fleet if on_demand is None else fleet._replace(on_demand=on_demand)
         was, now = fleet.on_demand_hosts(before.hosts), changed.on_demand_hosts(after.hosts)
@@ -83,5 +93,5 @@ def scale(
         price = f"{after.hosts} hosts cost at most {dollars(after.usd_per_hour)} an hour.{stop}"
         context.reporter.note(price)
         context.consent.to_spend(Question("Change it?", price, after.usd_per_hour))
-    on_aws(deployment).resize(after.hosts, on_demand)
+    group.resize(remote, after, on_demand)
     context.watched.append(deployment)

@@ -99,7 +99,7 @@ class Chooser:
             return []
         mine = candidate_for(ranked, plan)
         lines = [f"Estimated: {forecast_text(mine)}."] if mine and mine.forecast else []
-        if lines and plan.aws.limits.lifetime and not plan.aws.limits.budget:
+        if lines and plan.aws.lifetime_renews and not plan.aws.limits.budget:
             lines.append("A batch extends its lifetime while rows finish. Only --budget caps it.")
         within = [o for o in ranked.options if o is mine or self.launchable(o.instance)]
         hint = costly_default(ranked._replace(options=within), plan)
@@ -118,7 +118,7 @@ class Chooser:
 
     def alternatives(self, options: Options, plan: Plan) -> str:
         others = _priced(self._others(options, plan.instance_type))
-        where = " Or use another --region" + (", or leave --spot out" if options.spot else "")
+        where = " Or add a --fallback-region" + (", or leave --spot out" if options.spot else "")
         return f"{where}, or one of these:{others}" if others else f"{where}."
 
     def today(self, options: Options) -> str:

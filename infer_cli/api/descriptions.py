@@ -21,7 +21,8 @@ def limit_text(value: float | None, show: Callable[[float], str], more: str) -> 
 
 def _hosts_text(hosting: Hosting) -> str:
     if (fleet := hosting.fleet) is None:
-        return "Spot " * hosting.spot + hosting.instance_type
+        others = ", ".join(hosting.instance_types[1:])
+        return "Spot " * hosting.spot + hosting.instance_type + (others and f" (or else {others})")
     spot = hosting.limits.hosts - (on_demand := fleet.on_demand_hosts(hosting.limits.hosts))
     fallback = " (On-Demand if there is none)" if spot and fleet.fallback else ""
     return f"{on_demand} On-Demand and {spot} Spot{fallback}, of {', '.join(fleet.instance_types)}"
@@ -42,7 +43,8 @@ def plan_text(plan: Plan) -> str:
             "Session Manager only" if hosting.account.private else "the address that runs `up`"
         )
         default = "nobody: its hosts need only S3 and SQS" if hosting.job else default
-        kind, ceiling = _hosts_text(hosting), bool(hosting.spot or hosting.fleet)
+        first = hosting.prices[hosting.instance_type]
+        kind, ceiling = _hosts_text(hosting), bool(hosting.spot or hosting.fleet or price > first)
         rows += [
             (
                 "Host",

@@ -3,12 +3,16 @@
 import contextlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
+from typing import Any
 
+from infer_cli.api import typed_limits
 from infer_cli.api.context import Context
 from infer_cli.api.job_text import standing
+from infer_cli.api.moves import Move
 from infer_cli.api.provisioning import Provisioner
+from infer_cli.api.registry import Registry
 from infer_cli.api.resolving import Resolver
 from infer_cli.api.results import CommandResult
 from infer_cli.aws.bucket import Bucket
@@ -35,23 +39,51 @@ def _default_name(work: Batch, model: str) -> str:
     return f"{stem.strip('-')[:40] or 'job'}-{fingerprint([transfer.fingerprint(work), model])}"
 
 
+def find_job(registry: Registry, name: str) -> JobFolder:
+    """Its folder in the first region that has the job, or else where it would be submitted."""
+    folders = [JobFolder(Bucket(place.account), name) for place in registry.places("job", name)]
+    found = (folder for folder in folders if len(folders) == 1 or folder.manifest())
+    return next(found, folders[0])
+
+
 def start_fleet(
     provisioner: Provisioner, folder: JobFolder, upload: Callable[[], None] = lambda: None
-) -> None:
-    """A stack's name is unique, so of two commands that try at once, only one starts it."""
+) -> JobFolder:
+    """Gives the job's folder, which goes along if the fleet moves to a fallback region.
 
-    def prepare() -> None:
-        upload()
+    A stack's name is unique, so of two commands that try at once, only one starts it.
+    """
+    home, region = provisioner.context.registry, folder.bucket.account.region
+    if region != home.account.region:
+        provisioner.resolver = provisioner.resolver.in_region(home.in_region(region))
+
+    def prepare(place: Registry) -> None:
+        nonlocal folder
+        if place.account.region == folder.bucket.account.region:
+            upload()
+        else:
+            folder = folder.move_to(Bucket(place.account))
+        home.moves("job").note(Move(folder.name, place.account.region))
         folder.bucket.put(f"{folder.root}worker.zip", bundle())
         folder.set_cancelled(False)
 
     name = deployment_name(folder.name)
     try:
-        provisioner.start(name, replace_live=False, prepare=prepare)
+        provisioner.settle(provisioner.start(name, replace_live=False, prepare=prepare))
     except InferError:
         other = None if provisioner.started else provisioner.named(name)
         if other is None or other.status().state not in LIVE:
             raise
+    return folder
+
+
+def hold_to_limits(context: Context, folder: JobFolder, given: Mapping[str, Any]) -> None:
+    """For a job whose fleet this command did not start."""
+    place = context.registry.in_region(folder.bucket.account.region)
+    typed = typed_limits.typed_in(given)
+    fleet = place.on_aws(deployment_name(folder.name)) if typed else None
+    if fleet and (status := fleet.status()).state in LIVE:
+        typed_limits.refuse_if_unmet(status, typed, place.account.flags, context.reporter)
 
 
 def check_model(plan: Plan, folder: JobFolder, manifest: Manifest) -> None:
@@ -62,7 +94,7 @@ def check_model(plan: Plan, folder: JobFolder, manifest: Manifest) -> None:
         )
 
 
-def _submit_new(provisioner: Provisioner, folder: JobFolder, work: Batch) -> None:
+def _submit_new(provisioner: Provisioner, folder: JobFolder, work: Batch) -> JobFolder:
     (options, plan), output = provisioner.resolver.settled, work.spec.output
     each = provisioner.resolver.candidate.rates.request_seconds
     sizing = Sizing(each.value if each else 1, plan.aws.limits.hosts, plan.serving.parallel)
@@ -71,21 +103,22 @@ def _submit_new(provisioner: Provisioner, folder: JobFolder, work: Batch) -> Non
     place = output if output is None or is_remote(output) else str(Path(output).absolute())
 
     def upload() -> None:
-        folder.bucket.ensure()
         if not transfer.upload(work, folder, sizing, plan.serving.weights_id, place, stored):
             raise _SubmittedMeanwhile
 
-    start_fleet(provisioner, folder, upload)
+    return start_fleet(provisioner, folder, upload)
 
 
-def submit(context: Context, resolver: Resolver, work: Batch, name: str | None) -> CommandResult:
-    name = name or _default_name(work, resolver.asked.plan.serving.weights_id)
+def submit(
+    context: Context, resolver: Resolver, work: Batch, given: Mapping[str, Any]
+) -> CommandResult:
+    name = given.get("job_name") or _default_name(work, resolver.asked.plan.serving.weights_id)
     resolver = resolver.changed(job_name=name)
     provisioner, submitted = Provisioner(context, resolver), False
-    folder = JobFolder(Bucket(provisioner.aws.account), name)
+    folder = find_job(provisioner.aws, name)
     if folder.manifest() is None:
         with contextlib.suppress(_SubmittedMeanwhile):
-            _submit_new(provisioner, folder, work)
+            folder = _submit_new(provisioner, folder, work)
             submitted = True
     manifest = folder.manifest()
     if manifest is None or not (submitted or manifest.fingerprint == transfer.fingerprint(work)):
@@ -99,8 +132,9 @@ def submit(context: Context, resolver: Resolver, work: Batch, name: str | None) 
         check_model(resolver.asked.plan, folder, manifest)
         if progress(folder, manifest, time.time()).state == "stopped":
             context.reporter.note(f"{name} is unfinished and has no fleet. Resuming it.")
-            start_fleet(provisioner := Provisioner(context, resolver), folder)
+            folder = start_fleet(provisioner := Provisioner(context, resolver), folder)
     found = progress(folder, manifest, time.time())
     if not provisioner.started:
+        hold_to_limits(context, folder, given)
         context.reporter.note(f"{name} was submitted before, so nothing more was started.")
-    return standing(context, found, job=name, submitted=submitted)
+    return standing(folder, found, job=name, submitted=submitted)

@@ -13,7 +13,6 @@ from infer_cli.api.context import Context
 from infer_cli.api.removal import Removal
 from infer_cli.api.results import CommandResult, Json, status_result
 from infer_cli.deployment.base import Deployment, Status
-from infer_cli.local.deployment import LocalDeployment
 
 if TYPE_CHECKING:
     from openai import OpenAI
@@ -38,9 +37,11 @@ class DeploymentHandle:
         self._caller, self._found, self._started = caller, found, started
         self._seen = status_result(seen, time.time()) if seen else None
         self.name: str = found.name if found else self.__getattr__("name")
-        local = seen.where == "local" if seen else isinstance(found, LocalDeployment)
-        region = None if local else seen.where if seen else context.registry.account.region
+        where = seen.where if seen else found and found.region
+        local = where in (None, "local")
+        region = None if local else where
         self._place = {"local": local, "region": region, "profile": context.registry.profile}
+        self._place["fallback_region"] = None
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from infer_cli.api.context import Context
 from infer_cli.api.results import CommandResult, Json
+from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.progress import Progress
 from infer_cli.reporting import duration, table
 
@@ -27,10 +27,10 @@ def listing(jobs: Sequence[Progress | CommandResult]) -> str:
     )
 
 
-def standing(context: Context, found: Progress, **more: object) -> CommandResult:
+def standing(folder: JobFolder, found: Progress, **more: object) -> CommandResult:
     fields: Json = {**found._asdict(), **more}
     return CommandResult(
-        fields, f"{listing([found])}\n{next_step(found, context.registry.account.flags)}"
+        fields, f"{listing([found])}\n{next_step(found, folder.bucket.account.flags)}"
     )
 
 

@@ -12,7 +12,8 @@ from infer_cli.api.account import AccountContext
 from infer_cli.api.context import Context
 from infer_cli.api.job_text import next_step, standing
 from infer_cli.api.provisioning import Provisioner
-from infer_cli.api.resolving import Draft, Resolver, deployment_values
+from infer_cli.api.registry import Registry
+from infer_cli.api.resolving import Draft, Resolver, check_movable, deployment_values
 from infer_cli.api.results import BatchResult, CommandResult, carrying
 from infer_cli.aws.account import Unreachable
 from infer_cli.aws.bucket import Bucket
@@ -27,10 +28,10 @@ from infer_cli.reporting import Reporter, dollars, duration, suggestion
 POLL_SECONDS = 15
 
 
-def _bucket(context: Context) -> Bucket:
+def _on_aws(context: Context) -> Registry:
     if context.registry.local_only:
         raise BadInput("Detached jobs run on AWS.", "Leave --local out.")
-    return Bucket(context.registry.account)
+    return context.registry
 
 
 def _missing(bucket: Bucket, name: str) -> BadInput:
@@ -43,8 +44,8 @@ def _missing(bucket: Bucket, name: str) -> BadInput:
 
 def _folder(context: Context, name: str) -> JobFolder:
     if not re.fullmatch(JOB_NAME, name, re.ASCII):
-        raise _missing(_bucket(context), name)
-    return JobFolder(_bucket(context), name)
+        raise _missing(Bucket(_on_aws(context).account), name)
+    return detach.find_job(_on_aws(context), name)
 
 
 def _job(context: Context, name: str) -> tuple[JobFolder, Manifest]:
@@ -57,11 +58,17 @@ def _job(context: Context, name: str) -> tuple[JobFolder, Manifest]:
 def listed(context: Context, name: str | None) -> list[CommandResult]:
     if name:
         return [CommandResult(progress(*_job(context, name), time.time())._asdict())]
-    bucket = _bucket(context)
-    folders = [JobFolder(bucket, found) for found in bucket.folders(JOBS_PREFIX)]
+    registry = _on_aws(context)
+    named = {place.account.region: Bucket(place.account) for place in registry.named_regions}
+    folders = [JobFolder(b, found) for b in named.values() for found in b.folders(JOBS_PREFIX)]
+    folders += [
+        JobFolder(Bucket(registry.in_region(move.region).account), move.name)
+        for move in registry.moves("job").all()
+        if move.region not in named
+    ]
     jobs = [progress(f, manifest, time.time()) for f in folders if (manifest := f.manifest())]
     if not jobs:
-        context.reporter.note(f"There is no job in {bucket.account.region}.")
+        context.reporter.note(f"There is no job in {' or '.join(named)}.")
     return [CommandResult(job._asdict()) for job in sorted(jobs, key=lambda j: j.submitted_at)]
 
 
@@ -81,12 +88,13 @@ def _waited(folder: JobFolder, manifest: Manifest, found: Progress, reporter: Re
     return found
 
 
-def _remove_fleet(context: Context, job: str) -> None:
-    if deployment := context.registry.on_aws(name := deployment_name(job)):
+def _remove_fleet(context: Context, folder: JobFolder) -> None:
+    place = context.registry.in_region(folder.bucket.account.region)
+    if deployment := place.on_aws(name := deployment_name(folder.name)):
         context.watched.append(deployment)
         deployment.down(context.reporter)
     else:
-        context.registry.sweep(name)
+        place.sweep(name)
 
 
 def results(context: Context, job: str, given: Mapping[str, Any]) -> BatchResult:
@@ -104,7 +112,7 @@ def results(context: Context, job: str, given: Mapping[str, Any]) -> BatchResult
             raise InferError(
                 f"{job} is {found.state}, with {found.rows_done:,} of {found.rows:,} rows."
                 + (f" {found.detail}" if found.detail else ""),
-                next_step(found, context.registry.account.flags),
+                next_step(found, folder.bucket.account.flags),
             )
         failures = transfer.collect(folder, manifest, work, reporter)
         rate = found.usd_so_far / max(work.rows - failures["not_run"], 1) * 1000
@@ -113,7 +121,7 @@ def results(context: Context, job: str, given: Mapping[str, Any]) -> BatchResult
     if found.state == "done":
         with carrying(result):
             try:
-                _remove_fleet(context, job)
+                _remove_fleet(context, folder)
             except InferError as error:  # the guard removes all that bills
                 reporter.note(f"Its fleet could not be removed. {error}")
     return result
@@ -122,16 +130,21 @@ def results(context: Context, job: str, given: Mapping[str, Any]) -> BatchResult
 def resume(context: Context, job: str, given: Mapping[str, Any]) -> CommandResult:
     folder, manifest = _job(context, job)
     if (found := progress(folder, manifest, time.time())).state not in ("stopped", "cancelled"):
+        detach.hold_to_limits(context, folder, given)
         context.reporter.note(f"{job} is {found.state}, so nothing was started.")
-        return standing(context, found)
-    stored, account = dict(manifest.options), AccountContext(context.registry, "full")
+        return standing(folder, found)
+    # A job from before this was stored outlasts its lifetime, as it did then.
+    stored: dict[str, Any] = {"ttl_is_default": True} | manifest.options
+    stored["ttl_is_default"] &= "ttl" not in given
+    account = AccountContext(context.registry, "full")
     if given.keys() & {"host", "cheapest"}:
         stored |= {"instance_type": None, "host": None}
     options = replace(Options(**stored), **deployment_values(given))
+    check_movable(context, vars(options))
     resolver = Resolver(account, Draft.of(options, account))
     detach.check_model(resolver.settled.plan, folder, manifest)
-    detach.start_fleet(Provisioner(context, resolver), folder)
-    return standing(context, progress(folder, manifest, time.time()))
+    folder = detach.start_fleet(Provisioner(context, resolver), folder)
+    return standing(folder, progress(folder, manifest, time.time()))
 
 
 def cancel(context: Context, job: str, delete: bool) -> CommandResult:
@@ -144,8 +157,9 @@ def cancel(context: Context, job: str, delete: bool) -> CommandResult:
     try:
         folder.set_cancelled(True)
     finally:
-        _remove_fleet(context, job)
+        _remove_fleet(context, folder)
     if delete:
         folder.bucket.clear(folder.root)
+        context.registry.moves("job").forget(job)
         return CommandResult({"name": job, "state": "deleted"}, f"Deleted {job}.")
-    return standing(context, progress(*_job(context, job), time.time()))
+    return standing(folder, progress(*_job(context, job), time.time()))

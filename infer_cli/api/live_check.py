@@ -26,10 +26,16 @@ from infer_cli.batch.spec import BatchSpec
 from infer_cli.config.options import Options
 from infer_cli.deployment.base import Deployment, SomethingLeft, problem_reaching
 from infer_cli.errors import BadInput, InferError, NoConsent
+from infer_cli.planning.checks import check_choice
 from infer_cli.reporting import Advance, Reporter, duration, table
 
-# Four vCPUs, of the five that a new account may run.
-OPTIONS = Options(model="smollm2-135m", instance_type="c8g.xlarge", budget=1, ttl="1h", idle="15m")
+_SMALL = Options(model="smollm2-135m", budget=1, ttl="1h", idle="15m", capacity_wait="10m")
+# Each has four vCPUs, of the five that a new account may run on CPU hosts.
+TRIALS = {
+    "graviton": replace(_SMALL, instance_type="c8g.xlarge"),
+    "epyc": replace(_SMALL, instance_type="m8a.xlarge"),
+    "gpu": replace(_SMALL, instance_type="g6e.xlarge", budget=3),
+}
 ORDERS = ("48213", "51770", "60342", "39904", "72615", "20481", "88127", "10563")
 PROMPT = "Email: My order {{ order }} has not arrived.\n\nGive the order number as JSON."
 SCHEMA = {
@@ -181,7 +187,8 @@ def live_check(context: Context, given: Mapping[str, Any]) -> CommandResult:
         context, reporter=reporter, registry=replace(context.registry, reporter=reporter)
     )
     account = AccountContext(context.registry, "full")
-    draft = Draft.of(replace(OPTIONS, name=name, **deployment_values(given)), account)
+    check_choice("host", host := given.get("host", "graviton"), TRIALS)
+    draft = Draft.of(replace(TRIALS[host], name=name, **deployment_values(given)), account)
     troubles = _run(Provisioner(context, Resolver(account, draft), suggests=False), report, path)
     if troubles and isinstance(troubles[0], NoConsent):
         raise troubles[0]

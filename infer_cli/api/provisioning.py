@@ -5,26 +5,28 @@ import logging
 import shlex
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import plan_text
+from infer_cli.api.moves import Move
 from infer_cli.api.registry import Registry
 from infer_cli.api.resolving import Draft, Resolver
 from infer_cli.config.options import DEPLOYMENT_OPTIONS, Options
 from infer_cli.deployment.base import LIVE, Deployment, Status, differences
-from infer_cli.errors import BadInput, InferError, NoCapacity
+from infer_cli.errors import BadInput, InferError, NoCapacity, NoConsent
 from infer_cli.local import deployment as local
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 from infer_cli.planning.plan import Plan
 
 if TYPE_CHECKING:
+    from infer_cli.aws.bucket import Bucket
     from infer_cli.stacks.synth import Synthesised
 
 log = logging.getLogger(__name__)
 BATCH_PREFIX, LIVE_CHECK_PREFIX = "batch-", "live-check-"
+Prepare = Callable[[Registry], None]
 
 
 def synthesised(plan: Plan) -> "Synthesised":
@@ -51,6 +53,8 @@ class Provisioner:
         self._local = resolver.asked.options.local
         self.started: Deployment | None = None
         """Set even when starting was interrupted, if the deployment came to exist."""
+        self._prepare: Prepare = lambda registry: None
+        self._new_buckets: list[Bucket] = []
 
     @cached_property
     def aws(self) -> Registry:
@@ -67,7 +71,11 @@ class Provisioner:
         return self.resolver.settled if self.resolver.sized else self.resolver.asked
 
     def named(self, name: str) -> Deployment | None:
-        return local.find(name) if self._local else self.aws.on_aws(name)
+        if self._local:
+            return local.find(name)
+        # A job may lie in a region that an earlier command named.
+        place, found = self.resolver.account.registry, self.aws.in_named_regions(name)
+        return found or (None if place in self.aws.named_regions else place.on_aws(name))
 
     def suits(self, status: Status, wanted: Draft | None = None) -> bool:
         options, plan = wanted or self._wanted
@@ -79,7 +87,7 @@ class Provisioner:
 
     def any_that_suits(self) -> Deployment | None:
         """Leaves out those of a batch, a job or a check, which may be removed at any moment."""
-        running = local.find_all() if self._local else self.aws.all_on_aws()
+        running = local.find_all(self.context.reporter) if self._local else self.aws.all_on_aws()
         running.sort(key=lambda found: found.name != self._wanted.plan.name)
         passing = (BATCH_PREFIX, LIVE_CHECK_PREFIX, JOB_DEPLOYMENT_PREFIX)
         lasting = (found for found in running if not found.name.startswith(passing))
@@ -113,18 +121,19 @@ class Provisioner:
         self,
         name: str | None = None,
         replace_live: bool = True,
-        prepare: Callable[[], None] = lambda: None,
+        prepare: Prepare = lambda registry: None,
     ) -> Deployment:
         """Whatever has the name is removed first, so it must be dead or the caller's own.
 
-        `prepare` is called after the user has agreed, and before anything bills.
+        `prepare` is called in each region, after the user has agreed and before anything bills.
         """
         name = name or self.resolver.settled.plan.name
         old, reporter = self.named(name), self.context.reporter
         if old and not replace_live and old.status().state in LIVE:
             raise InferError(f"{name} is already running.")
         if not self._local:
-            return self._create(self._approved(name, old), old, prepare)
+            self._prepare = prepare
+            return self._create(self._approved(name, old), old)
         if old:
             old.down(reporter)
         plan = self.resolver.resolve(name=name)[1]
@@ -133,15 +142,59 @@ class Provisioner:
         self.context.watched.append(self.started)
         return self.started
 
-    def wait(self, deployment: Deployment) -> None:
-        """If AWS has no capacity, the error names other hosts that would do."""
-        try:
-            deployment.wait(self.context.reporter)
-        except NoCapacity as error:
-            if not (self._suggests and self.started):
+    def wait(self, deployment: Deployment, only_launch: bool = False) -> Deployment:
+        """Wait until it answers, or until one that takes its place in a fallback region does."""
+        reporter, places = self.context.reporter, self.context.registry
+        untried = [] if self._local else places.named_regions
+        while True:
+            try:
+                (deployment.wait_for_launch if only_launch else deployment.wait)(reporter)
+                return deployment
+            except NoCapacity as error:
+                if not deployment.removed:
+                    raise
+                untried = [p for p in untried if p.account.region != deployment.region]
+                if (moved := self._start_elsewhere(deployment.name, untried)) is None:
+                    raise self._with_alternatives(error) from None
+                deployment = moved
+            finally:
+                self._remove_unused_buckets()
+
+    def settle(self, deployment: Deployment) -> Deployment:
+        """For a caller that does not wait. With fallbacks, only a launch decides the region."""
+        return self.wait(deployment, True) if self.context.registry.fallbacks else deployment
+
+    def _with_alternatives(self, error: NoCapacity) -> NoCapacity:
+        if not (self._suggests and self.started):
+            return error
+        others = self.resolver.chooser.alternatives(*self.resolver.settled)
+        return NoCapacity(error.message, error.fix + others)
+
+    def _start_elsewhere(self, name: str, untried: list[Registry]) -> Deployment | None:
+        """In the first of these regions that passes its checks. Each is taken off the list."""
+        reporter, before = self.context.reporter, self.resolver
+        while untried:
+            place = untried.pop(0)
+            reporter.note(f"Trying {place.account.region} instead.")
+            self.resolver = before.in_region(place)
+            try:
+                plan = self._approved(name, None)
+            except NoConsent:
                 raise
-            others = self.resolver.chooser.alternatives(*self.resolver.settled)
-            raise NoCapacity(error.message, error.fix + others) from None
+            except InferError as error:
+                reporter.note(f"{place.account.region} is left out. {error.message}")
+                self.resolver = before
+            else:
+                return self._create(plan, None)
+        return None
+
+    def _remove_unused_buckets(self) -> None:
+        """A region that had no capacity keeps no bucket that was made for this deployment."""
+        living = self.started if self.started and not self.started.removed else None
+        for bucket in self._new_buckets:
+            if not living or bucket.account.region != living.region:
+                with contextlib.suppress(InferError):  # an empty bucket costs nothing
+                    bucket.remove_if_empty()
 
     def _approved(self, name: str, old: Deployment | None) -> Plan:
         """The plan, once it has passed the preflight and the user has agreed to it."""
@@ -152,39 +205,46 @@ class Provisioner:
         admits_caller = not (asked.private or asked.allow or asked.job_name)
         allow = (access.caller_network(),) if admits_caller else asked.allow
         options, plan = self.resolver.resolve(name=name, allow=allow)
-        launch.check_name(context.registry.account, name, old)
+        replaced = old if old and old.region == account.region else None
+        launch.check_name(account.registry.account, name, replaced)
         # What is about to be removed would count against these quotas.
-        skipped = (*context.skipped_checks, *(("vpcs", "addresses") if old else ()))
+        skipped = (*context.skipped_checks, *(("vpcs", "addresses") if replaced else ()))
         found = preflight.run(account, options if self._suggests else None, plan, skipped)
         preflight.raise_on_errors(found, context.reporter)
+        plan = account.preflight.confirmed(plan)
         details = "\n".join([plan_text(plan), *self.resolver.chooser.remarks(options, plan)])
         context.reporter.note(details)
         context.consent.to_spend(Question("Start it?", details, plan.usd_per_hour))
-        zones, commit = tuple(account.preflight.zones or ()), account.preflight.commit
-        return replace(plan, hosting=replace(plan.aws, zone_ids=zones, commit=commit))
+        return plan
 
-    def _create(
-        self, plan: Plan, old: Deployment | None, prepare: Callable[[], None]
-    ) -> Deployment:
+    def _create(self, plan: Plan, old: Deployment | None) -> Deployment:
         from infer_cli.aws import launch
         from infer_cli.aws.bucket import Bucket
+        from infer_cli.aws.deployment import remote_of
 
-        account, reporter = self.context.registry.account, self.context.reporter
+        place, reporter = self.resolver.account.registry, self.context.reporter
+        account = place.account
+        started: Deployment | None = None
         if old:
             old.down(reporter)
-        if plan.aws.cache_weights:
-            Bucket(account).ensure()
-        prepare()
+        if (plan.aws.cache_weights or plan.aws.job) and not (bucket := Bucket(account)).exists():
+            bucket.ensure()
+            self._new_buckets.append(bucket)
+        self._prepare(place)
         reporter.note(f"Creating the stack {plan.name} in {account.region}.")
         stack = synthesised(plan)
         try:
-            self.started = launch.create(account, plan, stack, reporter)
+            started = launch.create(account, plan, stack, reporter)
         except BaseException as error:
             if launch.may_have_been_created(error):
                 reporter.note(f"The stack may exist. Check: infer-cli ls {account.flags}")
                 with contextlib.suppress(InferError):
-                    self.started = self.named(plan.name)
+                    started = place.on_aws(plan.name)
             raise
         finally:
-            self.context.watched.extend(filter(None, [self.started]))
-        return self.started
+            if started:
+                self.started = started
+                self.context.watched.append(started)
+                move = Move(plan.name, account.region, remote_of(started).stack_id)
+                self.context.registry.moves("deployment").note(move)
+        return started

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 from infer_cli import paths
+from infer_cli.api.moves import Kind, Moves
 from infer_cli.catalog.hosts import DEFAULT_REGION
 from infer_cli.config.values import check_name
 from infer_cli.errors import BadInput, InferError, NoAccount
@@ -25,6 +27,7 @@ class Registry:
     region: str | None = None
     profile: str | None = None
     local_only: bool = False
+    fallbacks: tuple[str, ...] = ()
 
     @cached_property
     def account(self) -> Account:
@@ -36,6 +39,38 @@ class Registry:
     def _aws_is_meant(self) -> bool:
         return bool(self.region or self.profile)
 
+    def in_region(self, region: str) -> Registry:
+        return Registry(self.reporter, region, self.profile)
+
+    @cached_property
+    def named_regions(self) -> list[Registry]:
+        """This one, and then each that the user has named as a fallback."""
+        others = (r for r in dict.fromkeys(self.fallbacks) if r and r != self.account.region)
+        return [self, *map(self.in_region, others)]
+
+    def moves(self, kind: Kind) -> Moves:
+        return Moves(kind, self.account.region, self.profile)
+
+    def places(self, kind: Kind, name: str) -> list[Registry]:
+        """Every region where the deployment or job with this name may be."""
+        known = {place.account.region: place for place in self.named_regions}
+        noted = {move.region for move in self.moves(kind).all() if move.name == name}
+        return [*known.values(), *map(self.in_region, noted - known.keys())]
+
+    def _moved(self, name: str | None = None) -> Iterator[Deployment]:
+        """Those that went from here to a region which is not named now."""
+        from infer_cli.aws.deployment import remote_of
+
+        named = [place.account.region for place in self.named_regions]
+        for move in self.moves("deployment").all():
+            if name in (None, move.name) and move.region not in named:
+                found = self.in_region(move.region).on_aws(move.name)
+                if found and remote_of(found).stack_id == move.stack_id:
+                    yield found
+
+    def in_named_regions(self, name: str) -> Deployment | None:
+        return next(filter(None, (place.on_aws(name) for place in self.named_regions)), None)
+
     def on_aws(self, name: str) -> Deployment | None:
         from infer_cli.aws import discovery
 
@@ -44,7 +79,9 @@ class Registry:
     def all_on_aws(self) -> list[Deployment]:
         from infer_cli.aws import discovery
 
-        return list(discovery.find_all(self.account))
+        return [
+            found for place in self.named_regions for found in discovery.find_all(place.account)
+        ]
 
     def in_every_region(self) -> tuple[list[Status], InferError | None]:
         """Expired deployments too. The error names the regions that could not be read."""
@@ -60,8 +97,16 @@ class Registry:
 
     def sweep(self, name: str) -> tuple[bool, float | None]:
         """Remove what a deleted stack left. Gives whether there was any, and its cost."""
+        if self.local_only:
+            return False, None
+        swept = [place._sweep_here(name) for place in self.places("deployment", name)]
+        if not any(self._moved(name)):
+            self.moves("deployment").forget(name)
+        return max(swept, key=lambda outcome: outcome[0])
+
+    def _sweep_here(self, name: str) -> tuple[bool, float | None]:
         # Someone may have taken the name since it was seen to be free.
-        if self.local_only or self.on_aws(name):
+        if self.on_aws(name):
             return False, None
         from infer_cli.aws import discovery, state, teardown
 
@@ -74,31 +119,30 @@ class Registry:
             return []
         from infer_cli.aws import teardown
 
-        return teardown.release_staging(self.account)
+        return [kept for p in self.named_regions for kept in teardown.release_staging(p.account)]
 
     def expired(self, living: list[Deployment]) -> list[str]:
         if self.local_only:
             return []
         from infer_cli.aws import discovery
 
-        names = [found.name for found in living if self.flags(found) != "--local"]
-        return [status.name for status in discovery.expired(self.account, names)]
+        names = [found.name for found in living if found.region]
+        gone = [s.name for p in self.named_regions for s in discovery.expired(p.account, names)]
+        return list(dict.fromkeys([*gone, *(move.name for move in self.moves("deployment").all())]))
 
     def flags(self, deployment: Deployment) -> str:
         """What a later command needs in order to find it."""
-        from infer_cli.local import deployment as local
-
-        return "--local" if isinstance(deployment, local.LocalDeployment) else self.account.flags
+        return self.in_region(deployment.region).account.flags if deployment.region else "--local"
 
     def everything(self, forgiving: bool = False) -> list[Deployment]:
         """If `forgiving`, trouble with AWS does not keep anyone from what runs here."""
         from infer_cli.local import deployment as local
 
-        found = local.find_all()
+        found = local.find_all(self.reporter)
         if self.local_only:
             return found
         try:
-            return [*found, *self.all_on_aws()]
+            return [*found, *self.all_on_aws(), *self._moved()]
         except InferError as error:
             if self._aws_is_meant or not (isinstance(error, NoAccount) or (forgiving and found)):
                 raise
@@ -114,7 +158,7 @@ class Registry:
         if self.local_only or (here and not self._aws_is_meant):
             return here
         try:
-            return self.on_aws(name) or here
+            return self.in_named_regions(name) or next(self._moved(name), here)
         except NoAccount:
             if self._aws_is_meant:
                 raise
@@ -127,15 +171,17 @@ class Registry:
             if not self.local_only:
                 from infer_cli.aws import discovery
 
-                if lines := discovery.leftover_logs(self.account, name):
-                    return name, lines
+                for place in self.places("deployment", name):
+                    if lines := discovery.leftover_logs(place.account, name):
+                        return name, lines
             if (saved := paths.failed_log(name)).exists():
                 return name, saved.read_text(encoding="utf-8").splitlines()
         deployment = self.pick(name)
         return deployment.name, deployment.logs()
 
     def where(self) -> str:
-        return "on this machine" + ("" if self.local_only else f" or in {self.account.region}")
+        regions = [] if self.local_only else [p.account.region for p in self.named_regions]
+        return " or in ".join(["on this machine", *regions])
 
     def pick(self, name: str | None) -> Deployment:
         if name is not None:

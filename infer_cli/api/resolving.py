@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from infer_cli.api.account import AccountContext
 from infer_cli.api.choosing import Chooser
 from infer_cli.api.context import Context
+from infer_cli.api.registry import Registry
 from infer_cli.api.saved_tuning import with_tuning
 from infer_cli.config.option import flags
 from infer_cli.config.options import DEFAULT_LIMITS, DEPLOYMENT_OPTIONS, OPTIONS, Options
@@ -18,6 +19,7 @@ from infer_cli.planning.planner import make_plan, plan_on_aws
 from infer_cli.planning.ranking import Candidate, JobFor
 
 log = logging.getLogger(__name__)
+_IN_ONE_REGION = ("vpc_id", "kms_key", "certificate_arn")
 
 
 def deployment_values(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -26,11 +28,22 @@ def deployment_values(given: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def check_movable(context: Context, chosen: Mapping[str, Any]) -> None:
+    bound = [name for name in _IN_ONE_REGION if chosen.get(name)]
+    bound += ["hf_token_secret"] * str(chosen.get("hf_token_secret")).startswith("arn:")
+    if bound and context.registry.fallbacks:
+        raise BadInput(
+            f"--fallback-region cannot go with {flags(bound)}, which only one region has.",
+            "Leave one of them out.",
+        )
+
+
 def options_from(context: Context, given: Mapping[str, Any]) -> Options:
     """On AWS the default limits apply."""
     chosen = deployment_values(given)
     if not context.registry.local_only:
-        return Options(**{**DEFAULT_LIMITS, **chosen})
+        check_movable(context, chosen)
+        return Options(**{**DEFAULT_LIMITS, **chosen}, ttl_is_default="ttl" not in chosen)
     if "model" not in chosen:
         raise BadInput("--local needs --model.", "smollm2-135m is small enough to try.")
     if unused := [name for name in chosen if OPTIONS[name].aws_only]:
@@ -78,6 +91,13 @@ class Resolver:
 
     def changed(self, **changes: Any) -> "Resolver":
         return Resolver(self.account, self.asked.changed(**changes), self.job_for, self.sized)
+
+    def in_region(self, registry: Registry) -> "Resolver":
+        """For the same model, with that region's own prices, quotas and zones."""
+        serving, asked = self.settled.plan.serving, self.asked
+        if asked.options.cheapest:  # a batch's journal is keyed by these already
+            asked = asked.changed(engine=serving.engine, quant=serving.quant)
+        return Resolver(AccountContext(registry, "full"), asked, self.job_for, self.sized)
 
     @cached_property
     def chooser(self) -> Chooser:

@@ -104,7 +104,8 @@ class Session:
             ):
                 found = up.attach_or_start(provisioner, given)
                 waits = "no_wait" not in given
-                status = up.wait_until_ready(provisioner, found) if waits else found.status()
+                found = provisioner.wait(found) if waits else provisioner.settle(found)
+                status = up.admit_when_ready(provisioner, found) if waits else found.status()
                 handle = DeploymentHandle(
                     self._caller, context, found, status, bool(provisioner.started)
                 )
@@ -226,7 +227,7 @@ class Session:
             return cache.cache(context, repo, "clear" in given, "create" in given)
 
     def live_check(self, **options: Any) -> CommandResult:
-        """Try a whole deployment in the account, under a budget of $1, and write a report."""
+        """Try a whole deployment in the account, under a small budget, and write a report."""
         from infer_cli.api import live_check
 
         with self._caller.call("live-check", options) as (context, given):

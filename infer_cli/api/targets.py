@@ -5,12 +5,13 @@ import os
 import socket
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx
 
-from infer_cli.api import capabilities
+from infer_cli.api import capabilities, typed_limits
 from infer_cli.api.capabilities import Needs
 from infer_cli.api.context import Context
 from infer_cli.api.ingress import ensure_ingress
@@ -18,6 +19,7 @@ from infer_cli.api.provisioning import BATCH_PREFIX, Provisioner
 from infer_cli.batch.runner import SPARE_REQUESTS, Patience
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.tally import Price
+from infer_cli.config.option import flags
 from infer_cli.deployment.base import LIVE, Deployment, Status, problem_reaching
 from infer_cli.engines import engine_named
 from infer_cli.errors import BadInput, InferError
@@ -40,6 +42,7 @@ class Connection(NamedTuple):
     is_fleet: bool = False
     slots_sharing: int = 0
     """How many slots of a host can share one reading of a prompt."""
+    run_limits: typed_limits.RunLimits = typed_limits.RunLimits()
 
 
 class ServedModel(NamedTuple):
@@ -176,9 +179,10 @@ class ModelTarget(Target):
     Its own is named after the output, so a batch that was killed finds it again and removes it.
     """
 
-    def __init__(self, provisioner: Provisioner, output: str, keep: bool, down: bool) -> None:
+    def __init__(self, provisioner: Provisioner, output: str, given: Mapping[str, Any]) -> None:
         self.provisioner, self.context = provisioner, provisioner.context
-        self.keep, self.down = keep, down
+        self.keep, self.down = "keep" in given, "down" in given
+        self.typed = typed_limits.typed_in(given)
         whole = output if is_remote(output) else Path(output).resolve()
         place = os.fsencode(f"{socket.gethostname()}:{whole}")
         self.name: str | None = BATCH_PREFIX + hashlib.sha256(place).hexdigest()[:8]
@@ -203,16 +207,38 @@ class ModelTarget(Target):
         capabilities.check(needs, plan.serving, plan.engine_args)
         return _served(plan.serving)
 
+    def _hold_to_limits(self, found: Deployment) -> typed_limits.RunLimits:
+        """Its own deployment takes the typed limits. On another's, they hold for this run."""
+        if not (self.typed and self.seen):
+            return typed_limits.RunLimits()
+        unmet, reporter = (
+            typed_limits.unmet(self.seen, self.typed, time.time()),
+            self.context.reporter,
+        )
+        if found is self.left_over:
+            from infer_cli.api import changes
+
+            changes.tighten(found, unmet)
+            return typed_limits.RunLimits()
+        if "idle" in unmet and not self.down:
+            place = self.context.registry.flags(found)
+            typed_limits.refuse_if_unmet(self.seen, {"idle": unmet["idle"]}, place, reporter)
+        if held := [name for name in self.typed if name != "idle"]:
+            reporter.note(f"This run is held to {flags(held)}. {found.name} keeps its own limits.")
+        return typed_limits.run_limits(self.typed)
+
     def connect(self) -> Connection:
         reporter = self.context.reporter
         if self.left_over and self.left_over is not self.found:
             self.left_over.down(reporter)
         if self.found:
             reporter.note(f"Using {self.found.name}, which already serves this model.")
-            return _connect(self.context, self.found, self.seen)
-        started = self.provisioner.start(self.name)
+            run = self._hold_to_limits(self.found)
+            if self.found is not self.left_over or (self.seen and self.seen.state == "ready"):
+                return _connect(self.context, self.found, self.seen)._replace(run_limits=run)
+        started = self.found or self.provisioner.start(self.name)
         began = time.monotonic()
-        self.provisioner.wait(started)
+        started = self.provisioner.wait(started)
         # Whatever --allow says, the batch itself must get in.
         made = _connection(started, ensure_ingress(self.context, started, ask=False), reporter)
         boot = time.monotonic() - began

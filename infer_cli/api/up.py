@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from infer_cli.api import capabilities
+from infer_cli.api import capabilities, typed_limits
 from infer_cli.api.account import AccountContext
 from infer_cli.api.context import Context
 from infer_cli.api.descriptions import plan_text
@@ -14,10 +14,9 @@ from infer_cli.api.provisioning import Provisioner, synthesised
 from infer_cli.api.resolving import Draft, Resolver, options_from
 from infer_cli.api.results import CommandResult, plan_json
 from infer_cli.catalog.hosts import DEFAULT_REGION
-from infer_cli.config.option import flags
 from infer_cli.deployment.base import Deployment, Status
 from infer_cli.errors import BadInput
-from infer_cli.reporting import moment
+from infer_cli.planning.hardware import check_offered
 
 
 def _resolver(context: Context, account: AccountContext, given: Mapping[str, Any]) -> Resolver:
@@ -40,6 +39,8 @@ def preview(context: Context, given: Mapping[str, Any]) -> CommandResult:
         where = configured_region(registry.region, registry.profile) or DEFAULT_REGION
     resolver = _resolver(context, AccountContext(replace(registry, region=where), "none"), given)
     options, plan = resolver.resolve()
+    if plan.hosting and "zones" not in context.skipped_checks:
+        check_offered(plan.aws.required_types, where)
     for line in resolver.chooser.remarks(options, plan) if plan.hosting else ():
         context.reporter.note(line)
     if "out" in given:
@@ -58,24 +59,19 @@ def provisioner_for(context: Context, given: Mapping[str, Any]) -> Provisioner:
 
 
 def attach_or_start(provisioner: Provisioner, given: Mapping[str, Any]) -> Deployment:
-    context, (options, plan) = provisioner.context, provisioner.resolver.asked
+    context, plan = provisioner.context, provisioner.resolver.asked.plan
     if (found := provisioner.existing()) is None:
         return provisioner.start()
     context.watched.append(found)
     context.reporter.note(f"Attaching to {found.name}, which already has {plan.model}.")
-    if not options.local and (limits := [k for k in ("ttl", "idle", "budget") if k in given]):
-        stop_at = found.status().stop_at
-        kept = f"stops at {moment(stop_at)}" if stop_at else "has no time limit"
-        context.reporter.note(
-            f"{flags(limits)} does not change a running deployment: `infer-cli extend` does. "
-            f"This one {kept}."
-        )
+    if typed := typed_limits.typed_in(given):
+        place = context.registry.flags(found)
+        typed_limits.refuse_if_unmet(found.status(), typed, place, context.reporter)
     return found
 
 
-def wait_until_ready(provisioner: Provisioner, deployment: Deployment) -> Status:
+def admit_when_ready(provisioner: Provisioner, deployment: Deployment) -> Status:
     context, hosting = provisioner.context, provisioner.resolver.asked.plan.hosting
-    provisioner.wait(deployment)
     deployment.wait_for_rest(context.reporter)
     status = ensure_ingress(context, deployment, hosting.allow if hosting else ())
     if status.fleet and not status.tunnelled:

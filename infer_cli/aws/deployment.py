@@ -5,7 +5,7 @@ import math
 import time
 
 from infer_cli import paths
-from infer_cli.aws import access, state
+from infer_cli.aws import access, group, state
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.aws.endpoints import EndpointResolver
 from infer_cli.aws.meter import with_changes
@@ -18,13 +18,14 @@ from infer_cli.http.client import Endpoint
 from infer_cli.naming import WEBUI_URL
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment
-from infer_cli.runtime.limits import BUDGET, LIFETIME, GuardState, LimitChanges, Limits, Meter
+from infer_cli.runtime.decisions import NO_LAUNCH
+from infer_cli.runtime.limits import LIFETIME, GuardState, LimitChanges, Limits, Meter
 
 
 class AwsDeployment(Deployment):
     def __init__(self, remote: RemoteStack, began: float, plan: Plan | None = None) -> None:
         """`plan` gives the price and lifetime until the stack has written its record."""
-        self.remote, self.name = remote, remote.names.name
+        self.remote, self.name, self.region = remote, remote.names.name, remote.account.region
         self._plan, self._endpoints = plan, EndpointResolver(remote)
         self._told: set[str] = set()
         limits = self._limits
@@ -51,7 +52,12 @@ class AwsDeployment(Deployment):
         booting = now == "failed" or any(h.alive and not h.ready for h in snapshot.instances)
         events = remote.boot_events() if booting or now == "starting" else []
         stage = state.current_stage(events) if now in ("starting", "failed") else None
-        if now in LIVE and snapshot.missing and (refusals := remote.launch_problems(True)):
+        if (
+            now in LIVE
+            and not detail
+            and snapshot.missing
+            and (refusals := remote.launch_problems(True))
+        ):
             detail = f"{snapshot.missing} of {snapshot.wanted} hosts cannot launch. {refusals[0]}"
         # A private host's own word is taken: there is no way to it but a tunnel. A job needs none.
         asked = now == "ready" and record and not (record.private or record.job)
@@ -62,6 +68,8 @@ class AwsDeployment(Deployment):
             detail = f"{detail} {state.stack_failure(remote.stack_events())}"
         facts = remote.json_parameter(remote.names.facts)
         described = record or self._plan
+        types = (host.instance_type for host in snapshot.instances if host.alive)
+        launched = None if record and record.fleet else next(types, None)
         engine = ENGINES.get(described.serving.engine) if described else None
         return Status(
             name=self.name,
@@ -82,7 +90,7 @@ class AwsDeployment(Deployment):
             private=bool(record and record.private),
             webui_url=WEBUI_URL if record and record.webui_secret else None,
             fingerprints=record.fingerprints if record else {},
-            instance_type=described.instance_type if described else None,
+            instance_type=launched or (described.instance_type if described else None),
             usd_per_hour=meter.usd_per_hour if meter else 0.0,
             stop_at=meter.stop_at if meter else None,
             usd_so_far=meter.spent(time.time()) if meter else None,
@@ -110,14 +118,6 @@ class AwsDeployment(Deployment):
             return f"Open WebUI's chats live on the host of {self.name}, and are destroyed with it."
         return None
 
-    def resize(self, hosts: int, on_demand: int | None) -> None:
-        request: dict[str, object] = {"MaxSize": hosts, "DesiredCapacity": hosts}
-        if on_demand is not None:
-            share = {"OnDemandBaseCapacity": on_demand}
-            request["MixedInstancesPolicy"] = {"InstancesDistribution": share}
-        action, group = "autoscaling:UpdateAutoScalingGroup", self.remote.names.group
-        self.remote.account.call(action, None, AutoScalingGroupName=group, **request)
-
     def balancer_name(self) -> str | None:
         outputs = self.remote.stack().get("Outputs", ())
         return next((o["OutputValue"] for o in outputs if o["OutputKey"] == "BalancerName"), None)
@@ -141,9 +141,11 @@ class AwsDeployment(Deployment):
     def change_limits(self, meter: Meter, changes: LimitChanges) -> None:
         after = with_changes(meter, changes, time.time())
         self.remote.change_limits(changes)
+        if "budget" in changes:
+            group.reschedule_stop(self.remote, after)
         self._meter = after
 
-    def hold(self, seconds: float, reporter: Reporter) -> float | None:
+    def hold(self, seconds: float, reporter: Reporter) -> Meter | None:
         (snapshot, meter), now = self._read(), time.time()
         for refusal in self.remote.launch_problems(True) if snapshot.missing else ():
             if refusal not in self._told:
@@ -152,23 +154,36 @@ class AwsDeployment(Deployment):
         if meter is None:
             return None
         # Twice as far as it must, so that this is seldom needed.
-        short = meter.deadlines.get(LIFETIME, math.inf) < now + seconds
-        if seconds and short and self.remote.whole_record().extendable:
+        if seconds and meter.deadlines.get(LIFETIME, math.inf) < now + seconds and self._renews():
             self.change_limits(meter, {"lifetime": round(now + 2 * seconds - meter.began)})
             reporter.note(f"Extended {self.name} to {moment(now + 2 * seconds)}, for the batch.")
-        end = meter.deadlines.get(BUDGET)
-        return end and end - meter.limits.lead_seconds
+        return self._meter
+
+    def _renews(self) -> bool:
+        """Not if the user chose its lifetime, when starting it or with `extend --ttl`."""
+        record = self.remote.whole_record()
+        chosen = self.remote.json_parameter(self.remote.names.limits).get("renewal") == 0
+        return record.extendable and record.lifetime_renews and not chosen
 
     def logs(self) -> list[str]:
         return state.log_lines(self.remote.logged())
 
     def wait(self, reporter: Reporter) -> None:
         self._watcher = BootWatcher(self.remote, reporter)
-        snapshot, failure = self._watcher.run()
+        self._clear_away(*self._watcher.run(), reporter)
+
+    def wait_for_launch(self, reporter: Reporter) -> None:
+        self._clear_away(*BootWatcher(self.remote, reporter).launch(), reporter)
+
+    def _clear_away(
+        self, snapshot: state.Snapshot, failure: state.Failure | None, reporter: Reporter
+    ) -> None:
+        """Raise a failure, once a deployment that never served has been removed."""
         if failure is None:
             return
         explanation = f"{failure.summary}\n{indent(failure.lines)}".rstrip()
-        if not (snapshot.creating or snapshot.never_ran):
+        given_up = self.remote.owns_stack and snapshot.guard.stopped == NO_LAUNCH
+        if not (snapshot.creating or snapshot.never_ran or given_up):
             raise InferError(explanation, failure.fix)
         # Said now: clearing up takes minutes.
         reporter.note(explanation)

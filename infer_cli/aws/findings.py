@@ -6,8 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 from infer_cli.aws import quotas
 from infer_cli.aws.quotas import Quota
-from infer_cli.catalog.hosts import zones_by_region
 from infer_cli.errors import BadInput, InferError
+from infer_cli.planning.hardware import not_offered
 
 Json = dict[str, Any]
 
@@ -81,9 +81,7 @@ def plain_zones(offered: Iterable[str]) -> list[str]:
 def zones(instance_type: str, offered: list[str], region: str) -> Finding:
     if offered:
         return Finding("zones", "ok", f"{instance_type} is offered in {', '.join(offered)}.")
-    others = ", ".join(name for name in zones_by_region(instance_type) if name != region)
-    error = BadInput(f"No zone of {region} offers {instance_type}.", f"These regions do: {others}.")
-    return failed("zones", error)
+    return failed("zones", not_offered(instance_type, region))
 
 
 def _way_out(subnet: str, tables: list[Json]) -> Json | None:

@@ -50,6 +50,29 @@ def in_stack(account: Account, stack_id: str) -> list[Resource]:
     return resources
 
 
+def added_by_guardduty(account: Account, stack_id: str) -> list[Resource]:
+    """Its runtime monitoring puts an endpoint and a security group in a VPC, which then cannot go.
+
+    Only a VPC that the stack made is looked at.
+    """
+    if not (vpcs := [part.id for part in in_stack(account, stack_id) if part.kind == "vpc"]):
+        return []
+    theirs = [
+        {"Name": "vpc-id", "Values": vpcs},
+        {"Name": "tag:GuardDutyManaged", "Values": ["true"]},
+    ]
+    endpoints = account.items("ec2:DescribeVpcEndpoints", "VpcEndpoints", Filters=theirs)
+    groups = account.items("ec2:DescribeSecurityGroups", "SecurityGroups[].GroupId", Filters=theirs)
+    return [
+        *(
+            Resource("endpoint", e["VpcEndpointId"])
+            for e in endpoints
+            if e["State"].lower() != "deleted"
+        ),
+        *(Resource("security group", group) for group in groups),
+    ]
+
+
 class LeftoverSearch:
     """`just_deleted` says that the stack with this name was ours, so what bears the name is too."""
 

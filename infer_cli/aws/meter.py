@@ -1,5 +1,7 @@
 """Check a change to a running deployment's limits. Nothing here calls AWS."""
 
+import math
+
 from infer_cli.errors import BadInput
 from infer_cli.reporting import dollars
 from infer_cli.runtime.limits import BUDGET, LimitChanges, Meter
@@ -17,3 +19,11 @@ def with_changes(meter: Meter, changes: LimitChanges, now: float) -> Meter:
                 message += f" It has spent about {spent}, which counts towards the budget."
             raise BadInput(message, f"Give a larger {key}, or remove it with `infer-cli down`.")
     return after
+
+
+def check_budget_lasts(grown: Meter, now: float) -> None:
+    if grown.deadlines.get(BUDGET, math.inf) < now + 2 * grown.limits.lead_seconds:
+        raise BadInput(
+            f"With {grown.hosts} hosts, its budget would stop it at once.",
+            "Raise that first, with `infer-cli extend --budget`.",
+        )

@@ -25,10 +25,11 @@ class Rights(NamedTuple):
 
 def _arns(service: str, *resources: str) -> tuple[str, ...]:
     region = "" if service == "iam" else "*"
-    return tuple(f"arn:aws:{service}:{region}:*:{resource}" for resource in resources)
+    return tuple(f"arn:*:{service}:{region}:*:{resource}" for resource in resources)
 
 
-_STAGING = f"arn:aws:s3:::{STAGING_STACK}-*"
+_GROUPS = _arns("autoscaling", "autoScalingGroup:*:autoScalingGroupName/infer-cli-*")
+_STAGING = f"arn:*:s3:::{STAGING_STACK}-*"
 _BALANCER = """AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeleteListener
 DeleteLoadBalancer DeleteTargetGroup ModifyLoadBalancerAttributes ModifyTargetGroupAttributes"""
 RIGHTS = (
@@ -80,7 +81,14 @@ RIGHTS = (
         "Group",
         """autoscaling:CreateAutoScalingGroup autoscaling:CreateOrUpdateTags
         autoscaling:DeleteAutoScalingGroup autoscaling:UpdateAutoScalingGroup""",
-        _arns("autoscaling", "autoScalingGroup:*:autoScalingGroupName/infer-cli-*"),
+        _GROUPS,
+    ),
+    Rights(
+        "Resize",
+        """autoscaling:DeleteScheduledAction autoscaling:PutScheduledUpdateGroupAction
+        autoscaling:TerminateInstanceInAutoScalingGroup""",
+        _GROUPS,
+        vital=False,
     ),
     Rights(
         "Roles",
@@ -132,7 +140,7 @@ RIGHTS = (
         ssm:GetParametersByPath ssm:List* ssm:PutParameter""",
         _arns("ssm", f"parameter{ROOT}/*", f"parameter{ROOT}"),
     ),
-    Rights("Images", "ssm:GetParameters", ("arn:aws:ssm:*::parameter/aws/service/*",)),
+    Rights("Images", "ssm:GetParameters", ("arn:*:ssm:*::parameter/aws/service/*",)),
     Rights(
         "Secrets",
         """secretsmanager:CreateSecret secretsmanager:DeleteSecret secretsmanager:DescribeSecret
@@ -153,9 +161,9 @@ RIGHTS = (
     ),
     Rights(
         "Bucket",
-        """s3:CreateBucket s3:DeleteObject s3:GetObject s3:ListBucket s3:PutLifecycleConfiguration
-        s3:PutObject""",
-        ("arn:aws:s3:::infer-cli-*",),
+        """s3:CreateBucket s3:DeleteBucket s3:DeleteObject s3:GetObject s3:ListBucket
+        s3:PutLifecycleConfiguration s3:PutObject""",
+        ("arn:*:s3:::infer-cli-*",),
         vital=False,
         purpose="fleets",
     ),
@@ -175,6 +183,12 @@ RIGHTS = (
         when={"Null": {f"aws:ResourceTag/{NAME_TAG}": "false"}},
     ),
     Rights(
+        "GuardDutysEndpoint",
+        "ec2:DeleteVpcEndpoints",
+        vital=False,
+        when={"Null": {"aws:ResourceTag/GuardDutyManaged": "false"}},
+    ),
+    Rights(
         "Reach",
         """ec2-instance-connect:SendSSHPublicKey ssm:StartSession ssm:TerminateSession
         ssmmessages:OpenDataChannel""",
@@ -182,12 +196,25 @@ RIGHTS = (
         purpose="connect",
     ),
 )
-_CDK = Rights(
-    "CdkCommand",
-    """cloudformation:CreateChangeSet cloudformation:DeleteChangeSet
-    cloudformation:DescribeChangeSet cloudformation:ExecuteChangeSet cloudformation:GetTemplate
-    cloudtrail:LookupEvents""",
-    purpose="cdk",
+_CDK = (
+    Rights(
+        "CdkCommand",
+        """cloudformation:CreateChangeSet cloudformation:DeleteChangeSet
+        cloudformation:DescribeChangeSet cloudformation:ExecuteChangeSet cloudformation:GetTemplate
+        cloudtrail:LookupEvents""",
+        purpose="cdk",
+    ),
+    Rights(
+        "UpdateHost",
+        "ec2:CreateLaunchTemplateVersion ec2:DeleteLaunchTemplateVersions ec2:ModifyLaunchTemplate",
+        purpose="cdk",
+    ),
+    Rights(
+        "UpdateGuard",
+        "lambda:UpdateFunctionCode lambda:UpdateFunctionConfiguration",
+        _arns("lambda", "function:infer-cli-*"),
+        purpose="cdk",
+    ),
 )
 
 
@@ -199,7 +226,7 @@ def _statement(rights: Rights) -> dict[str, Any]:
 def documents() -> dict[str, dict[str, Any]]:
     """One policy for each purpose. Everyone needs "deploy", and the others add to it."""
     found: dict[str, dict[str, Any]] = {}
-    for rights in (*RIGHTS, _CDK):
+    for rights in (*RIGHTS, *_CDK):
         policy = found.setdefault(rights.purpose, {"Version": "2012-10-17", "Statement": []})
         policy["Statement"].append({"Sid": rights.name, **_statement(rights)})
     return found

@@ -1,6 +1,7 @@
 """Ask an account everything that could make a deployment fail. Every call here only reads."""
 
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -20,6 +21,7 @@ class Preflight:
         self.account = account
         self.zones: list[str] | None = None
         self.commit: str | None = None
+        self.unoffered: set[str] = set()
         self._vcpus: dict[Quota, Allowance] = {}
 
     @cached_property
@@ -155,8 +157,10 @@ class Preflight:
         }
         if not plan.aws.account.vpc_id:
             zones = {name: findings.plain_zones(some) for name, some in zones.items()}
-        self.zones = sorted({zone for some in zones.values() for zone in some})
-        return [findings.zones(name, some, self.account.region) for name, some in zones.items()]
+        required = plan.aws.required_types
+        self.zones = sorted({zone for name in required for zone in zones[name]})
+        self.unoffered = {name for name, some in zones.items() if not {*some} & {*self.zones}}
+        return [findings.zones(name, zones[name], self.account.region) for name in required]
 
     def _subnets(self, plan: Plan) -> list[Finding]:
         company = plan.aws.account
@@ -194,6 +198,19 @@ class Preflight:
                 raise
             return [findings.failed("weights", error)]
         return [Finding("weights", "ok", found)]
+
+    def confirmed(self, plan: Plan) -> Plan:
+        """With what `run` has found. A single host loses the sizes that could never launch."""
+        hosting, allowed = plan.aws, self.launchable(plan.aws.spot)
+        prices = {
+            name: usd
+            for name, usd in hosting.prices.items()
+            if name in hosting.required_types
+            or (name not in self.unoffered and allowed(instance_types()[name]))
+        }
+        limits = hosting.limits._replace(usd_per_host=max(prices.values()))
+        hosting = replace(hosting, zone_ids=tuple(self.zones or ()), commit=self.commit)
+        return replace(plan, hosting=replace(hosting, prices=prices, limits=limits))
 
     def run(self, plan: Plan, skipped: Collection[str] = ()) -> list[Finding]:
         """A check that AWS refuses, or throttles for too long, warns and lets the rest go on."""

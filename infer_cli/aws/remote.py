@@ -8,7 +8,7 @@ from infer_cli.aws.state import BootEvent, Instance, Snapshot, boot_event, insta
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, AwsNames
-from infer_cli.runtime.limits import GuardState, LimitChanges, Limits, Meter
+from infer_cli.runtime.limits import GuardState, LimitChanges, Limits, Meter, SizeChanges
 from infer_cli.runtime.parameters import stored_object
 
 
@@ -62,13 +62,16 @@ class RemoteStack:
         return stored_object(parameter(self.account, name))
 
     def meter(self, snapshot: Snapshot, limits: Limits) -> Meter:
-        alive = sum(host.alive for host in snapshot.instances)
+        alive, record = [host for host in snapshot.instances if host.alive], self.known_record
+        if alive and record and not record.fleet:  # a single host may be of another size
+            price = record.prices.get(alive[0].instance_type or "", limits.usd_per_host)
+            limits = limits._replace(usd_per_host=price)
         planned = limits.hosts if snapshot.state()[0] == "starting" else 0
-        hosts = max(snapshot.wanted or planned, alive)
+        hosts = max(snapshot.wanted or planned, len(alive))
         changes = self.json_parameter(self.names.limits)
         return Meter(limits.updated(changes), snapshot.guard, snapshot.began, hosts)
 
-    def change_limits(self, changes: LimitChanges) -> None:
+    def change_limits(self, changes: LimitChanges | SizeChanges) -> None:
         value = json.dumps({**self.json_parameter(self.names.limits), **changes})
         self.account.call(
             "ssm:PutParameter", Name=self.names.limits, Value=value, Type="String", Overwrite=True
@@ -130,15 +133,16 @@ class RemoteStack:
         stack, group = self.stack(), self.group()
         # As the guard counts. A user's own stack may be far older than the deployment in it.
         began = group["CreatedTime"] if group and not self.owns_stack else stack.get("CreationTime")
+        guard = GuardState.from_stored(self.json_parameter(self.names.guard_state))
+        size = group["DesiredCapacity"] if group else None
         return Snapshot(
             stack_status=stack["StackStatus"],
             owns_stack=self.owns_stack,
             began=began.timestamp() if began else 0,
             instances=self.instances(),
-            zones=len(group["AvailabilityZones"]) if group else 1,
-            wanted=group["DesiredCapacity"] if group else None,
-            guard=GuardState.from_stored(self.json_parameter(self.names.guard_state)),
-            had_hosts=bool(group and not group["DesiredCapacity"] and self._has_launched(group)),
+            wanted=size and max(size - guard.extra, 1),
+            guard=guard,
+            had_hosts=bool(guard.launched or (group and not size and self._has_launched(group))),
         )
 
     def logged(self, **narrowed: str) -> list[Json]:

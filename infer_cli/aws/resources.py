@@ -42,6 +42,7 @@ KINDS = {
         "TargetGroupArn",
     ),
     "queue": ResourceKind("SQS::Queue", "sqs:DeleteQueue", "QueueUrl"),
+    "endpoint": ResourceKind("EC2::VPCEndpoint", "ec2:DeleteVpcEndpoints", "VpcEndpointIds"),
     "volume": ResourceKind("EC2::Volume", "ec2:DeleteVolume", "VolumeId"),
     "interface": ResourceKind(
         "EC2::NetworkInterface", "ec2:DeleteNetworkInterface", "NetworkInterfaceId"

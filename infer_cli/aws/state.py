@@ -11,6 +11,7 @@ from infer_cli.aws.quotas import raising, vcpu_quota
 from infer_cli.deployment.base import HostStatus, State
 from infer_cli.naming import READY_TAG, SSH_KEY_TAG
 from infer_cli.reporting import duration, indent
+from infer_cli.runtime import refusals
 from infer_cli.runtime.limits import GuardState
 
 Json = dict[str, Any]
@@ -18,7 +19,7 @@ STAGES = {
     "address": "attach the address",
     "keys": "fetch the key and certificate",
     "cpu": "choose cores and memory",
-    "disk": "wait for the local disk",
+    "disk": "mount the local disk",
     "image": "fetch and try the container images",
     "pull": "give Ollama the model",
     "webui": "start Open WebUI",
@@ -34,9 +35,6 @@ STAGES = {
     "cache": "keep the weights in S3",
     "announce": "say that it is ready",
 }
-_NO_CAPACITY = re.compile(
-    "(?i)not have sufficient|no Spot capacity|Insufficient(Instance)?Capacity|UnfulfillableCapacity"
-)
 _NEVER_RAN = re.compile("CREATE_FAILED|ROLLBACK_.*")
 
 
@@ -84,9 +82,8 @@ class Snapshot:
     owns_stack: bool
     began: float
     instances: list[Instance] = field(default_factory=list)
-    zones: int = 1
     wanted: int | None = None
-    """The group's size, once there is a group."""
+    """The group's size, once there is a group. Hosts that are to replace others do not count."""
     guard: GuardState = field(default_factory=GuardState)
     had_hosts: bool = False
     """Whether a group that is empty has ever launched one."""
@@ -116,13 +113,15 @@ class Snapshot:
         if self.never_ran:
             return "failed", "Its stack could not be created."
         if reason := self.guard.stopped:
-            return "stopped", f"The guard stopped it: {reason}."
-        # CloudFormation may make a group empty, and fill it a moment later.
-        if self.wanted == 0 and (self.had_hosts or self.stack_status != "CREATE_IN_PROGRESS"):
+            return "stopped", f"The guard stopped it: {reason}. {self.guard.failure or ''}".strip()
+        # A group may be created empty, and filled a moment later.
+        if self.wanted == 0 and (self.had_hosts or not self.stack_status.endswith("_IN_PROGRESS")):
             return "stopped", "Its Auto Scaling group has been emptied."
-        if not self.creating and any(host.serves for host in self.instances):
-            return "ready", None
-        return "starting", None
+        serves = not self.creating and any(host.serves for host in self.instances)
+        halted = self.guard.halted and (
+            f"No more hosts are launched, because {self.guard.halted}. {self.guard.failure}"
+        )
+        return "ready" if serves else "starting", halted
 
 
 def instance_of(found: Json) -> Instance:
@@ -204,32 +203,26 @@ def stack_failure(newest_first: list[Json]) -> str:
     return reasons[0] if reasons else "CloudFormation gave no reason."
 
 
-def launch_failure(message: str, region: str, gpu: bool, spot: bool) -> Failure | None:
-    """Other zones may cure a lack of capacity, but waiting never raises a quota or opens a key."""
-    if re.search("KMS|Client error on launch", message):
+def launch_failure(message: str, region: str, gpu: bool) -> Failure:
+    """What a refusal of Auto Scaling's means, and what would cure it."""
+    kind, said = refusals.kind_of(message), [message] if message else []
+    if kind == refusals.KEY:
         return Failure(
             "EC2 could not encrypt the host's disk.",
-            [message],
+            said,
             "The key's policy must let AWSServiceRoleForAutoScaling use it and create grants.",
         )
-    if "not eligible for Free Tier" in message:
+    if kind == refusals.FREE_PLAN:
         return Failure(
             "The account is on AWS's Free plan, which allows none of these hosts.",
-            [message],
+            said,
             "Upgrade it to the paid plan in the console.",
         )
-    if not re.search("(?i)vCPU limit|VcpuLimitExceeded|Max ?spot ?instance ?count", message):
-        return None
-    return Failure(
-        "The account's vCPU quota is too low for this host.",
-        [message],
-        raising(vcpu_quota(gpu, spot), region, "VCPUS"),
-    )
-
-
-def lacks_capacity(messages: list[str], zones: int) -> bool:
-    """Whether every zone has refused. A message that names none speaks for them all."""
-    refusals = [message for message in messages if _NO_CAPACITY.search(message)]
-    named = [re.search(r"Zone you requested \(([\w-]+)\)", message) for message in refusals]
-    tried = {found[1] for found in named if found}
-    return bool(refusals) and (not all(named) or len(tried) >= zones or len(refusals) > 2 * zones)
+    if kind == refusals.QUOTA:
+        quota = vcpu_quota(gpu, refusals.is_about_spot(message))
+        fix = raising(quota, region, "VCPUS")
+        return Failure("The account's vCPU quota is too low for this host.", said, fix)
+    if kind == refusals.CAPACITY:
+        summary = f"No zone of {region} has capacity for this host now."
+        return Failure(summary, said, "Try again later.", capacity=True)
+    return Failure("No host could be launched.", said)

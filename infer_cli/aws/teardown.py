@@ -8,7 +8,7 @@ from infer_cli.aws import resources
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.boot import POLL_SECONDS
 from infer_cli.aws.bucket import Bucket, usd_per_month
-from infer_cli.aws.leftovers import LeftoverSearch, in_stack
+from infer_cli.aws.leftovers import LeftoverSearch, added_by_guardduty, in_stack
 from infer_cli.aws.polling import patiently
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.resources import Resource
@@ -66,8 +66,28 @@ def _deleted(remote: RemoteStack, **how: Any) -> bool:
     return patiently(status, POLL_SECONDS) == "DELETE_COMPLETE"
 
 
+def _clear_vpc(remote: RemoteStack, reporter: Reporter) -> dict[Resource, str]:
+    """Remove what GuardDuty has added. Gives AWS's reason for each thing that stays."""
+    account = remote.account
+
+    def added(kind: str) -> list[Resource]:
+        return [r for r in added_by_guardduty(account, remote.stack_id) if r.kind == kind]
+
+    try:
+        if not added_by_guardduty(account, remote.stack_id):
+            return {}
+        reporter.note("Removing what GuardDuty has added to its VPC.")
+        refused = resources.remove(account, added("endpoint"))
+        # An endpoint holds its security group for a minute or two.
+        _wait_until(lambda: bool(refused) or not added("endpoint"), "The endpoint did not go")
+        return refused | resources.remove(account, added("security group"))
+    except AwsError:  # the stack's deletion will say whether that matters
+        return {}
+
+
 def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
     """A stack that the guard began to delete keeps using the guard's role, and not the user's."""
+    _clear_vpc(remote, reporter)
     if _deleted(remote):
         return
     account = remote.account
@@ -76,6 +96,7 @@ def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
     parts = in_stack(account, remote.stack_id)
     # The stack needs its deleting role until the end.
     parts = [part for part in parts if part.kind != "log group" and "CleanupRole" not in part.id]
+    foreign = _clear_vpc(remote, reporter)
     refused = resources.remove(account, parts)
     if refused:
         _wait_until(
@@ -87,7 +108,7 @@ def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
     if refused or not _deleted(remote, DeletionMode="FORCE_DELETE_STACK"):
         again = f"infer-cli down {remote.names.name} {account.flags}"
         stack = LeftoverResource("stack", remote.names.name, 0, again, "It could not be deleted.")
-        left = [resource.leftover(account, why) for resource, why in refused.items()]
+        left = [resource.leftover(account, why) for resource, why in (foreign | refused).items()]
         raise SomethingLeft(remote.names.name, [*left, stack])
 
 

@@ -1,6 +1,7 @@
 """The options that each command takes. `Session`'s method of the same name takes them too."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from infer_cli.config.option import Option
 from infer_cli.config.options import DEPLOYMENT_OPTIONS, OPTIONS
@@ -58,6 +59,12 @@ _OUTPUT = Option(
     short="-o",
     is_path=True,
 )
+_FALLBACK = replace(
+    ACCOUNT_OPTIONS[1],
+    name="fallback_region",
+    help="Another region to use, if the first has no capacity.",
+    repeats=True,
+)
 _DEPLOYING = (*DEPLOYMENT_OPTIONS, SKIP_CHECK)
 _USUAL = (JSON, *ACCOUNT_OPTIONS)
 _ASKING = (YES, *_USUAL)
@@ -111,7 +118,7 @@ _WORKLOAD = (
         "shared_tokens", "How many of a prompt's tokens are the same in every prompt.", 0, 10**6
     ),
 )
-SHARED = frozenset((*_DEPLOYING, *ACCOUNT_OPTIONS, *_BATCH))
+SHARED = frozenset((*_DEPLOYING, *ACCOUNT_OPTIONS, _FALLBACK, *_BATCH))
 """What describes a job. At the top of a project file, a key with such a name means only this."""
 
 _OWN: dict[str, tuple[Option, ...]] = {
@@ -296,13 +303,15 @@ _OWN: dict[str, tuple[Option, ...]] = {
         ),
         *(
             OPTIONS[name]
-            for name in ("allow", "vpc_id", "subnet_id", "permissions_boundary", "tag")
+            for name in ("host", "allow", "vpc_id", "subnet_id", "permissions_boundary", "tag")
         ),
         SKIP_CHECK,
         *_ASKING,
     ),
     "completion": (),
 }
+_IN_ONE_REGION = ("models", "plan", "doctor", "cache", "live-check", "completion")
 COMMAND_OPTIONS: Mapping[str, tuple[Option, ...]] = {
-    command: (*options, CONFIG, DEBUG) for command, options in _OWN.items()
+    command: (*options, *[_FALLBACK] * (command not in _IN_ONE_REGION), CONFIG, DEBUG)
+    for command, options in _OWN.items()
 }

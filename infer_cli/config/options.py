@@ -117,6 +117,9 @@ class Options:
     no_fallback: bool = _hosts(
         False, "Do not fall back to On-Demand when Spot is unavailable.", compared=True
     )
+    capacity_wait: str | None = _hosts(
+        None, "How long to keep trying when AWS has no host to give. Default: 30m.", "30m"
+    )
     cache_weights: bool = _hosts(False, "Keep the weights in S3, so that later hosts boot sooner.")
     reserve_cores: int = _hosts(
         0, "Leave this many cores for other work on the host.", "N", compared=True
@@ -213,6 +216,8 @@ class Options:
         "NAME",
         pattern=(JOB_NAME, "up to 64 letters, digits, dots, hyphens and underscores"),
     )
+    ttl_is_default: bool = False
+    """Whether nobody chose `ttl`. Only then may a batch that is making progress outlast it."""
 
     def __post_init__(self) -> None:
         for option in OPTIONS.values():

@@ -16,6 +16,7 @@ from infer_cli.errors import InferError
 from infer_cli.http.client import Client, Endpoint
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter
+from infer_cli.runtime.limits import Meter
 
 State = Literal["starting", "ready", "unreachable", "failed", "stopping", "stopped", "expired"]
 LIVE = ("starting", "ready", "unreachable")
@@ -86,6 +87,8 @@ class SomethingLeft(InferError):
 
 class Deployment(ABC):
     name: str
+    region: str | None = None
+    """None on this machine."""
     removed = False
     """Whether `down` has succeeded."""
     usd_in_all: float | None = None
@@ -103,8 +106,11 @@ class Deployment(ABC):
         """Those that serve now, and how many hosts are behind them."""
         return [self.endpoint()], 1
 
+    def wait_for_launch(self, reporter: Reporter) -> None:  # noqa: B027 - a process is there at once
+        """As `wait`, but only until it has a host."""
+
     def wait_for_rest(self, reporter: Reporter) -> None:  # noqa: B027 - one host has no others
-        """After `wait`: return once no host is still booting."""
+        """After `wait`: give the hosts that are still booting a moment."""
 
     def exports(self, tunnelled: bool) -> dict[str, str]:
         """The variables with which other programs reach it."""
@@ -114,11 +120,8 @@ class Deployment(ABC):
     def loses_on_removal(self) -> str | None:
         return None
 
-    def hold(self, seconds: float, reporter: Reporter) -> float | None:
-        """For a running batch: make the lifetime last so much longer, and report lost hosts.
-
-        Gives the time at which its budget stops it.
-        """
+    def hold(self, seconds: float, reporter: Reporter) -> Meter | None:
+        """For a running batch: keep a default lifetime this far ahead, and report lost hosts."""
         return None
 
     @abstractmethod

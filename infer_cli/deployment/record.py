@@ -1,20 +1,25 @@
 """What a stack says about its deployment. This is a stored format."""
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from infer_cli.errors import InferError
 from infer_cli.planning.plan import Fleet, Serving
 from infer_cli.planning.spending import SpendLimits
 
-FORMAT = 2
+FORMAT = 3
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
     """Its guard knows only a lifetime, and reads no later change to it."""
     terms = SpendLimits(fields["stop_after_seconds"], None, None, fields["usd_per_hour"], 0, 1, 1)
     return {**fields, "terms": terms._asdict(), "extendable": False}
+
+
+def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
+    """Its guard neither sizes a fleet nor schedules a stop, and any batch extends its lifetime."""
+    return {**fields, "guard_manages_group": False, "lifetime_renews": True}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,6 +46,10 @@ class DeploymentRecord:
     fleet: Fleet | None = None
     job: str | None = None
     cache_weights: bool = False
+    prices: dict[str, float] = field(default_factory=dict)
+    capacity_wait_seconds: int = 1800
+    lifetime_renews: bool = False
+    guard_manages_group: bool = True
 
     @property
     def tunnelled(self) -> bool:
@@ -56,11 +65,12 @@ class DeploymentRecord:
     def from_json(cls, text: str) -> "DeploymentRecord":
         try:
             fields = json.loads(text)
-            if (version := fields.pop("version")) not in (1, FORMAT):
+            if (version := fields.pop("version")) not in (1, 2, FORMAT):
                 raise InferError(
                     f"{fields['name']} was deployed by a newer infer-cli.", "Upgrade to manage it."
                 )
             fields = _from_version_1(fields) if version == 1 else fields
+            fields = _from_version_2(fields) if version <= 2 else fields
             parts = {
                 "serving": Serving(**fields["serving"]),
                 "terms": SpendLimits(**fields["terms"]),

@@ -108,6 +108,8 @@ class Engine(ABC):
     """Matches the settings that --engine-arg may not touch."""
     image: str | None = None
     """Its container image. Without one, hosts compile it."""
+    host_files = "/var/lib/infer/models/"
+    """Matches the start of the paths that it can read on a host."""
     runs_locally = False
     builds: tuple[str, ...] = ()
     """The choices of --build."""
@@ -131,6 +133,9 @@ class Engine(ABC):
     def split_arguments(self, words: tuple[str, ...]) -> tuple[str, ...]:
         """The user's arguments, in the form that it takes them. Raises if it cannot."""
         return words
+
+    def check_host_flag(self, flag: str) -> None:  # noqa: B027
+        """Raise if this flag of the user's would keep it from starting on a host."""
 
     @abstractmethod
     def cannot_load(self, files: "ModelFiles") -> str | None:
@@ -161,6 +166,10 @@ class Engine(ABC):
         self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
     ) -> float:
         """What it needs of the GPUs, or else of memory. `cached_gib` is one request's cache."""
+
+    def gpu_share(self, words: Sequence[str]) -> float | None:
+        """The share of each GPU's memory to which the user's arguments hold it, if they do."""
+        return None
 
     def at_once(self, parallel: int, usable_gib: float, needed: Callable[[int], float]) -> int:
         """How many requests really run together. `needed` gives the GiB for so many."""

@@ -1,5 +1,6 @@
 """vLLM, in Docker on GPU hosts."""
 
+import re
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
@@ -34,6 +35,20 @@ class Vllm(Engine):
         r"|max-num-seqs|tensor-parallel-size|config|allowed-local-media-path)"
     )
     image = IMAGE
+    host_files = "/model/|/vllm-workspace/|examples/"
+
+    def check_host_flag(self, flag: str) -> None:
+        if flag == "--lora-modules":
+            raise BadInput("A host has no adapter for --engine-arg to load.", "Leave it out.")
+
+    def gpu_share(self, words: Sequence[str]) -> float | None:
+        if not (text := value_of(words, "--gpu-memory-utilization")):
+            return None
+        if not re.fullmatch(r"0?\.\d*[1-9]\d*|1(\.0*)?", text, re.ASCII):
+            raise BadInput(
+                f"vLLM cannot use {text} of a GPU's memory.", "Give a share such as 0.9."
+            )
+        return float(text)
 
     def cannot_load(self, files: ModelFiles) -> str | None:
         if files.method in (None, *QUANTISATIONS):

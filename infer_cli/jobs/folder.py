@@ -12,6 +12,7 @@ worker.zip, cancelled
 
 import json
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -137,6 +138,19 @@ class JobFolder:
             self.bucket.listing(f"{self.root}spend/"), key=lambda item: item["LastModified"]
         )
         return [json.loads(data) for item in listed if (data := self._read(item["Key"]))]
+
+    def move_to(self, bucket: Bucket) -> "JobFolder":
+        """For a job with no fleet. It is whole in one bucket or the other at every moment."""
+        keys, manifest = (
+            [item["Key"] for item in self.bucket.listing(self.root)],
+            f"{self.root}job.json",
+        )
+        with ThreadPoolExecutor(8) as pool:
+            rest = [key for key in keys if key != manifest]
+            list(pool.map(lambda key: bucket.put(key, self._read(key) or b""), rest))
+        bucket.put(manifest, self._read(manifest) or b"")
+        self.bucket.delete([manifest, *rest])
+        return JobFolder(bucket, self.name)
 
     @property
     def cancelled(self) -> bool:

@@ -72,7 +72,7 @@ class Worker:
         self._notice: float | None = None
 
     def _take(self, wait: int) -> bool:
-        """False once the queue is empty."""
+        """False once the queue is empty. With no `wait`, SQS would not ask all its servers."""
         while message := self._queue.receive(wait):
             if held := self._leases.get(message.shard):
                 held.message = message
@@ -100,7 +100,7 @@ class Worker:
                     number, row = lease.waiting.popleft()
                     self._flying[number] = lease
                     return number, row
-            if time.monotonic() - self._found_empty < self._pace.poll or not self._take(0):
+            if time.monotonic() - self._found_empty < self._pace.poll or not self._take(1):
                 break
         raise StopIteration
 

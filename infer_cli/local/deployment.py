@@ -22,10 +22,15 @@ from infer_cli.local.locks import only_one
 from infer_cli.local.machine import LocalMachine
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter, duration, indent
+from infer_cli.runtime.parameters import stored_object
 
 log = logging.getLogger(__name__)
 FORMAT = 1
 LOAD_TIMEOUT_SECONDS = 3600
+_FIELDS = {
+    *("version", "pid", "started_at", "base_url", "serving", "fingerprints"),
+    *("engine_command", "cpu_features", "build"),
+}
 
 
 def _root() -> Path:
@@ -36,26 +41,43 @@ class LocalDeployment(Deployment):
     def __init__(self, name: str) -> None:
         self.name = name
         self.folder = _root() / name
-        try:
-            self.record = json.loads((self.folder / "record.json").read_bytes())
-            version = self.record["version"]
-        except (ValueError, KeyError, TypeError):
-            raise InferError(
-                f"The record of {name} is damaged.",
-                f"End its engine's process if one runs, then delete {self.folder}.",
-            ) from None
-        if version != FORMAT:
+        self.record = stored_object((self.folder / "record.json").read_text("utf-8", "replace"))
+        version = self.record.get("version")
+        if isinstance(version, int) and version > FORMAT:
             raise InferError(f"{name} was started by a newer infer-cli.", "Upgrade to manage it.")
+        self.damaged = not self.record.keys() >= _FIELDS
+
+    def _has_our_key(self, process: psutil.Process) -> bool:
+        """The folder may have been spelt another way when the engine started."""
+        with contextlib.suppress(psutil.Error, OSError):
+            keys = (Path(word) for word in process.cmdline() if Path(word).name == "key")
+            return any(key.is_absolute() and key.parent.samefile(self.folder) for key in keys)
+        return False
 
     def _process(self) -> psutil.Process | None:
         """The engine, unless it has ended. Its number may since have gone to another process."""
+        if self.damaged:
+            ours = filter(self._has_our_key, psutil.process_iter())
+            return next(filter(processes.leads_session, ours), None)
         with contextlib.suppress(psutil.Error):
-            process = psutil.Process(self.record["pid"])
-            if str(self.folder / "key") in process.cmdline():
+            if self._has_our_key(process := psutil.Process(self.record["pid"])):
                 return process
         return None
 
+    @property
+    def damage(self) -> str:
+        return f"The record of {self.name} is damaged. To clear it: infer-cli down {self.name}"
+
     def status(self) -> Status:
+        if self.damaged:
+            return Status(
+                name=self.name,
+                state="failed",
+                detail=self.damage,
+                where="local",
+                serving=None,
+                started_at=self.folder.stat().st_mtime,
+            )
         state: State = "failed"
         detail: str | None = "The engine is not running."
         if self._process():
@@ -76,6 +98,8 @@ class LocalDeployment(Deployment):
         )
 
     def endpoint(self) -> Endpoint:
+        if self.damaged:
+            raise InferError(self.damage)
         key = (self.folder / "key").read_text().strip()
         return Endpoint(self.record["base_url"], key, self.record["serving"]["model"])
 
@@ -164,8 +188,18 @@ class LocalDeployment(Deployment):
         return f"{self.name} is still running on this machine. Stop it: infer-cli down {self.name}"
 
 
-def find_all() -> list[Deployment]:
-    return [LocalDeployment(path.parent.name) for path in sorted(_root().glob("*/record.json"))]
+def find_all(reporter: Reporter) -> list[Deployment]:
+    """One that cannot be read must not keep the others from being listed or removed."""
+    found: list[Deployment] = []
+    for path in sorted(_root().glob("*/record.json")):
+        try:
+            found.append(deployment := LocalDeployment(path.parent.name))
+        except InferError as error:
+            reporter.note(f"{error.message} {error.fix}")
+        else:
+            if deployment.damaged:
+                reporter.note(deployment.damage)
+    return found
 
 
 def find(name: str) -> Deployment | None:

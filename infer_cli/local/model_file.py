@@ -7,6 +7,7 @@ from infer_cli.catalog.models import Original
 from infer_cli.errors import InferError, StepError
 from infer_cli.hub import repos
 from infer_cli.hub.download import download
+from infer_cli.local import integrity
 from infer_cli.local.locks import only_one
 from infer_cli.planning import here, on_hub
 from infer_cli.planning.plan import Plan
@@ -19,14 +20,21 @@ def model_file(plan: Plan, reporter: Reporter) -> Path:
         return Path(weights.path)
     folder, repo = here.model_folder(plan.model, plan.serving.quant, weights), str(weights.repo)
     with only_one(folder, reporter):
-        if parts := _complete(folder):
+        parts = _complete(folder)
+        for part in (damaged := [part for part in parts if not integrity.is_intact(part)]):
+            reporter.note(f"{part} has been damaged, so it is fetched again.")
+            part.unlink()
+        if parts and not damaged:
             return parts[0]
         try:
             if weights.original:
                 return _from_original(plan, weights.original, folder, reporter)
             wanted = ("gguf", weights.file or plan.serving.quant)
             files = repos.find(plan.hub_url, repo, weights.revision, on_hub.token(repo), *wanted)[1]
-            return _fetch(plan, files, folder, reporter)[0]
+            parts = _fetch(plan, files, folder, reporter)
+            for part, file in zip(parts, files, strict=True):
+                integrity.remember(part, file.digest if file.hasher().name == "sha256" else None)
+            return parts[0]
         except StepError as error:
             raise InferError(
                 f"{plan.model} could not be downloaded. {error}.",
@@ -66,5 +74,6 @@ def _from_original(plan: Plan, original: Original, folder: Path, reporter: Repor
     reporter.note(f"Converting it to {plan.serving.quant}.")
     target = folder / f"{folder.name}.gguf"
     convert.convert(folder / "original", plan.serving.quant, target)
+    integrity.remember(target)
     shutil.rmtree(folder / "original")
     return target

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import shutil
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -25,11 +26,18 @@ async def _install(prefix: Path, spec: str) -> None:
     await rattler.install(records, prefix, cache_dir=packages / "packages", show_progress=False)
 
 
+def _program(prefix: Path, name: str) -> Path | None:
+    pattern = f"**/bin/{name}.exe" if sys.platform == "win32" else f"bin/{name}"
+    return next((path for path in prefix.glob(pattern) if path.is_file()), None)
+
+
 def install(folder: str, spec: str, program: str, reporter: Reporter) -> Path:
     prefix, name = paths.cache() / "engines" / folder, spec.split()[0]
     stamp = prefix / "installed"
     with only_one(prefix, reporter):
-        if not stamp.exists() or stamp.read_text() != spec:
+        if not (stamp.exists() and stamp.read_text() == spec and _program(prefix, program)):
+            # The installer would trust its own list of what is there.
+            shutil.rmtree(prefix, ignore_errors=True)
             reporter.note(f"Installing a prebuilt {name} from conda-forge (once).")
             try:
                 # In a thread of its own, since a notebook's thread already runs an event loop.
@@ -41,6 +49,8 @@ def install(folder: str, spec: str, program: str, reporter: Reporter) -> Path:
                     "Check the network. With llama.cpp, --build native needs no conda-forge.",
                 ) from None
             stamp.write_text(spec)
-    if sys.platform == "win32":
-        return next(prefix.glob(f"**/bin/{program}.exe"))
-    return prefix / "bin" / program
+    if (found := _program(prefix, program)) is None:
+        raise InferError(
+            f"The prebuilt {name} has no {program}.", f"Delete {paths.cache() / 'conda'}."
+        )
+    return found

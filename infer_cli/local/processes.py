@@ -30,6 +30,13 @@ def spawn(command: Sequence[str], log: Path, extra: Mapping[str, str]) -> "subpr
         )
 
 
+def leads_session(process: psutil.Process) -> bool:
+    """Whether `spawn` could have started it."""
+    with contextlib.suppress(OSError):
+        return sys.platform == "win32" or os.getsid(process.pid) == process.pid
+    return False
+
+
 def end(pid: int, by_force: bool) -> None:
     """For a process that leads a session of its own."""
     with contextlib.suppress(ProcessLookupError, psutil.Error):

@@ -11,6 +11,7 @@ from infer_cli.reporting import suggestion
 
 MOST_TAGS, MOST_TAG_CHARACTERS = 15, 800
 MOST_ARGUMENT_CHARACTERS = 2000
+_FILE = r"(\.\.?|~)/.*|[^\s{}]+\.(gguf|safetensors|jinja2?|j2|json|ya?ml|gbnf|bin|py)(:[\d.]+)?"
 
 
 def check_choice(what: str, value: str | None, known: Collection[str]) -> None:
@@ -40,6 +41,19 @@ def engine_arguments(words: tuple[str, ...], engine: Engine) -> tuple[str, ...]:
                 "Either infer-cli sets it, as with --context and --parallel, or it is unsafe.",
             )
     return words
+
+
+def host_arguments(words: tuple[str, ...], engine: Engine) -> None:
+    """Refuse what is sure to fail on a host, where it would cost a boot to find out."""
+    for word in engine_arguments(words, engine):
+        value = word.rpartition("=")[2]
+        if re.fullmatch(_FILE, value) and not re.match(engine.host_files, value):
+            raise BadInput(
+                f"--engine-arg names the file {value}, which a host on AWS does not have.",
+                "Leave it out, or add --local.",
+            )
+        if re.fullmatch(r"--?[A-Za-z][\w.-]*(=.*)?", word):
+            engine.check_host_flag(word.partition("=")[0].replace("_", "-"))
 
 
 def _tags(pairs: tuple[str, ...]) -> dict[str, str]:

@@ -5,7 +5,7 @@ from infer_cli.catalog.prices import Prices
 from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
 from infer_cli.planning import hardware
-from infer_cli.planning.fit import Requirements
+from infer_cli.planning.fit import Fit, Requirements, Room
 from infer_cli.planning.plan import Fleet
 
 STACK = "SpotFleetStack"
@@ -54,15 +54,20 @@ def members(
     options: Options, first: InstanceType, request: Requirements, prices: Prices, region: str | None
 ) -> list[InstanceType]:
     """Unless the user names them: those much like `first` that hold the model as it does."""
-    if not options.is_fleet or options.instance_types:
-        return _named(options, request) or [first]
+    if options.instance_types:
+        return _named(options, request)
+    single = not options.is_fleet
+    if single and (region is None or options.reserve_cores or options.reserve_memory):
+        return [first]
+
+    def fitted(room: Room) -> Fit | None:
+        # For a fleet, a wider choice on Spot is worth more than slots beyond the usual number.
+        return request.best_in(room if single else room._replace(ample_gib=0))
+
     room = hardware.room_on(first, request, options)
-    # A wider choice on Spot is worth more than slots beyond the usual number.
-    wanted = request.best_in(room._replace(ample_gib=0))
-    most, sold = (
-        prices.on_demand[first.name] * DEARER_BY,
-        offered_in(region or "") or instance_types(),
-    )
+    wanted, sold = fitted(room), offered_in(region or "") or instance_types()
+    # A GPU's next size up is the only other one. A CPU host has cheaper ones to turn to.
+    most = prices.on_demand[first.name] * (1 if single and not first.gpus else DEARER_BY)
 
     def suits(other: InstanceType) -> bool:
         theirs = hardware.room_on(other, request, options)
@@ -72,7 +77,7 @@ def members(
             and other.name in sold
             and other.vcpus > options.reserve_cores
             and prices.on_demand.get(other.name, most + 1) <= most
-            and request.best_in(theirs._replace(ample_gib=0)) == wanted
+            and fitted(theirs) == wanted
         )
 
     others = [i for i in instance_types().values() if i != first and wanted and suits(i)]

@@ -1,6 +1,14 @@
 """Choose the kind of host, the engine and the instance type."""
 
-from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types
+from collections.abc import Iterable
+
+from infer_cli.catalog.hosts import (
+    HOST_KINDS,
+    InstanceType,
+    instance_types,
+    offered_in,
+    zones_by_region,
+)
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
@@ -41,10 +49,17 @@ def host_and_engine(options: Options, model: Model) -> tuple[str, Engine]:
     return host, offered[engine]
 
 
+def _whole_room(instance: InstanceType, request: fit.Requirements, options: Options) -> fit.Room:
+    reserved = options.reserve_memory + WEBUI_GIB * options.webui
+    return fit.room_on(instance, request.weights, reserved)
+
+
 def room_on(instance: InstanceType, request: fit.Requirements, options: Options) -> fit.Room:
-    return fit.room_on(
-        instance, request.weights, options.reserve_memory + WEBUI_GIB * options.webui
-    )
+    room = _whole_room(instance, request, options)
+    if room.gpus and (share := request.engine.gpu_share(request.arguments)):
+        allowed = instance.gpu_memory_gib * room.gpus * share
+        return room._replace(usable_gib=min(room.usable_gib, allowed))
+    return room
 
 
 def instance_for(
@@ -56,7 +71,7 @@ def instance_for(
     names = (model.instance_type, *HOST_KINDS[host].ladder)
     ladder = [found for name in names if (found := instance_types()[name]).host == host]
     plain = request._replace(context=None, parallel=None)
-    return next((i for i in ladder if plain.best_in(room_on(i, plain, options))), ladder[-1])
+    return next((i for i in ladder if plain.best_in(_whole_room(i, plain, options))), ladder[-1])
 
 
 def cheapest_that_fits(options: Options, request: fit.Requirements) -> InstanceType | None:
@@ -77,3 +92,16 @@ def check_reserve(options: Options, instance: InstanceType) -> None:
             f"That much cannot be reserved on {instance.name}.",
             f"It has {instance.vcpus} cores and {instance.memory_gib} GiB.",
         )
+
+
+def not_offered(instance_type: str, region: str) -> BadInput:
+    others = ", ".join(name for name in zones_by_region(instance_type) if name != region)
+    return BadInput(f"No zone of {region} offers {instance_type}.", f"These regions do: {others}.")
+
+
+def check_offered(types: Iterable[str], region: str | None) -> None:
+    """By the catalog, for whoever cannot ask AWS. A region that it does not know passes."""
+    sold = offered_in(region or "")
+    for name in types:
+        if sold and name not in sold:
+            raise not_offered(name, str(region))

@@ -9,6 +9,7 @@ from infer_cli.engines import ENGINES, Engine
 from infer_cli.engines.base import EngineSettings
 from infer_cli.errors import BadInput
 from infer_cli.planning.spending import SpendLimits
+from infer_cli.runtime.purchasing import on_demand_share
 
 
 @dataclass(frozen=True)
@@ -56,9 +57,7 @@ class Fleet(NamedTuple):
     domain: str | None
 
     def on_demand_hosts(self, hosts: int) -> int:
-        """AWS rounds the share towards On-Demand."""
-        base = min(self.on_demand, hosts)
-        return base - (base - hosts) * self.on_demand_percent // 100
+        return on_demand_share(hosts, self.on_demand, self.on_demand_percent)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +74,11 @@ class Hosting:
     memory_limit_gib: int | None
     disk: Disk
     boot_timeout_seconds: int
+    capacity_wait_seconds: int
     limits: SpendLimits
+    lifetime_renews: bool
+    prices: Mapping[str, float]
+    """Dollars an hour for a host of each type that may be launched, the preferred type first."""
     fleet: Fleet | None
     cache_weights: bool
     job: str | None
@@ -94,7 +97,12 @@ class Hosting:
 
     @property
     def instance_types(self) -> tuple[str, ...]:
-        return self.fleet.instance_types if self.fleet else (self.instance_type,)
+        return tuple(self.prices)
+
+    @property
+    def required_types(self) -> tuple[str, ...]:
+        """Those that the region must offer. A single host can do without its other sizes."""
+        return self.instance_types if self.fleet else (self.instance_type,)
 
     @property
     def has_address(self) -> bool:

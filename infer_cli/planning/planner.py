@@ -77,6 +77,7 @@ def plan_on_aws(
     host, engine = hardware.host_and_engine(options, model)
     choice, request = _request(options, model, engine)
     _check_source(options, request)
+    checks.host_arguments(options.engine_arg, engine)
     first = hardware.instance_for(options, model, host, request)
     prices = (
         prices if {first.name, *options.instance_types} <= set(prices.on_demand) else snapshot()
@@ -206,9 +207,9 @@ def _hosting(
     disk = sizing.disk_for(size, instance, containers)
     extras = sizing.extras_usd_per_hour(disk, not options.private, prices)
     boot = sizing.quickest_boot_seconds(size, instance)
-    per_host = max(prices.on_demand[member.name] for member in types) + extras
+    each = {member.name: round(prices.on_demand[member.name] + extras, 4) for member in types}
     fixed = sizing.BALANCER_USD_PER_HOUR if options.certificate_arn else 0
-    billed = (per_host, fixed, fleet.size(options), spending.markup(prices, region))
+    billed = (max(each.values()), fixed, fleet.size(options), spending.markup(prices, region))
     return Hosting(
         host=instance.host,
         instance_type=instance.name,
@@ -219,7 +220,10 @@ def _hosting(
         memory_limit_gib=math.ceil(room.usable_gib) if options.reserve_memory else None,
         disk=disk,
         boot_timeout_seconds=sizing.boot_timeout_seconds(size, instance, containers),
+        capacity_wait_seconds=spending.capacity_wait(options),
         limits=spending.limits_for(options, *billed, boot),
+        lifetime_renews=options.ttl_is_default,
+        prices=each,
         fleet=mixed,
         cache_weights=options.cache_weights,
         job=options.job_name,

@@ -69,6 +69,18 @@ def parse_idle(text: str | None) -> int | None:
     return seconds
 
 
+def capacity_wait(options: Options) -> int:
+    """CloudFormation gives up on a single host's group after an hour."""
+    seconds = parse_lifetime(options.capacity_wait or "30m", "time to wait")
+    most = 6 * 3600 if options.is_fleet else 50 * 60
+    if seconds is None or seconds > most:
+        raise BadInput(
+            f"--capacity-wait can be at most {duration(most)}.",
+            "" if options.is_fleet else "A fleet can wait for 6h, even one of --hosts 1.",
+        )
+    return seconds
+
+
 def markup(prices: Prices, region: str | None) -> float:
     """A budget must hold even where the region's own prices are not known."""
     same = region == prices.region or (region in _SAME_PRICES and prices.region in _SAME_PRICES)
@@ -90,7 +102,7 @@ def limits_for(
         usd_fixed,
         hosts,
         markup,
-        JOB_RENEWAL_SECONDS * bool(options.job_name),
+        JOB_RENEWAL_SECONDS * bool(options.job_name and options.ttl_is_default),
     )
     least = 60 * math.ceil((boot_seconds + LEAD_SECONDS) / 60)
     if terms.lifetime is not None and terms.lifetime < least:

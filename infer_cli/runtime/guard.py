@@ -1,241 +1,186 @@
-"""The Lambda function that stops a deployment on time, with nobody watching.
+"""The Lambda function that looks after a deployment, with nobody watching.
 
-`decide` is pure. `handler` reads the deployment from AWS and carries the decision out.
+It reads the deployment from AWS, asks `decide`, and carries the decision out.
 """
 
 from __future__ import annotations
 
 import json
 import os
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 import boto3
 
-from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
-from infer_cli.runtime.parameters import stored_object
+from infer_cli.runtime.decisions import Decision, decide
+from infer_cli.runtime.limits import EMPTY, STOP_ACTION, GuardState, stop_action
+from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Json, Observation
+from infer_cli.runtime.parameters import storable, stored_object
+from infer_cli.runtime.signals import signal_stack
 
-FAILED_BOOT_LIMIT = 3
-SPOT_REFUSALS, SPOT_SECONDS = 3, 180
-Json = dict[str, Any]
-
-
-class GuardConfig(NamedTuple):
-    """What the stack tells the guard, in the environment variable CONFIG."""
-
-    limits: Limits
-    recipe: str  # identifies the hosts' settings
-    boot_timeout: int
-    group: str
-    state_parameter: str
-    limits_parameter: str
-    ready_tag: str
-    active_tag: str
-    fallback: bool  # whether On-Demand hosts may stand in for Spot
-    spend_prefix: str | None  # where in S3 a job's cost is recorded
-
-    def to_json(self) -> str:
-        return json.dumps(self._asdict() | {"limits": self.limits._asdict()})
-
-    @classmethod
-    def from_json(cls, text: str) -> GuardConfig:
-        fields = json.loads(text)
-        return cls(**fields | {"limits": Limits(**fields["limits"])})
+_LATEST_LAUNCHES = 10
 
 
-class HostState(NamedTuple):
-    id: str
-    launched: float
-    alive: bool
-    ready: bool
-    active: float = 0  # until when it has said that it is in use
-    spot: bool = False
-    reclaimed: bool = False  # by AWS, which does not count as a failed boot
-    finished: bool = False
+def _size(group: Json) -> GroupSize:
+    shares = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
+    base = shares.get("OnDemandBaseCapacity", 0)
+    return GroupSize(group.get("MaxSize", 0), group.get("DesiredCapacity", 0), base)
 
 
-class Decision(NamedTuple):
-    state: GuardState
-    overdue: list[str]  # hosts to replace, because their boot has taken too long
+class _Tick:
+    """One minute's work."""
 
+    def __init__(self) -> None:
+        self.config = GuardConfig.from_json(os.environ["CONFIG"])
+        self.stack_id, self.role = os.environ["STACK"], os.environ.get("CLEANUP_ROLE")
+        self.scaling, self.ssm = boto3.client("autoscaling"), boto3.client("ssm")
+        self.stacks = boto3.client("cloudformation")
+        self.named: Json = {"AutoScalingGroupName": self.config.group}
+        self.errors: list[Exception] = []
+        self.stack = self.stacks.describe_stacks(StackName=self.stack_id)["Stacks"][0]
+        self.status: str = self.stack["StackStatus"]
+        found = self.scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[self.config.group])
+        self.group: Json = dict(next(iter(found["AutoScalingGroups"]), {}))
 
-def _reason_to_stop(meter: Meter, now: float, hosts: list[HostState], failed: int) -> str | None:
-    limits, state, ends = meter.limits, meter.state, meter.deadlines
-    if state.stopped:
-        return state.stopped
-    if any(host.finished for host in hosts):
-        return "its job is done"
-    if meter.stop_at is not None and now + limits.lead_seconds >= meter.stop_at:
-        return min(ends, key=ends.__getitem__)
-    if limits.idle is not None and now - state.active >= limits.idle:
-        return IDLE
-    if failed >= FAILED_BOOT_LIMIT:
-        return f"{FAILED_BOOT_LIMIT} boots failed in a row"
-    # CloudFormation may create a group empty, and fill it a moment later.
-    emptied = not state.wanted and (state.last_good or state.unready)
-    if emptied and any((limits.lifetime, limits.idle, limits.budget, limits.renewal)):
-        return "its last host has left"
-    return None
+    @contextmanager
+    def going_on(self) -> Iterator[None]:
+        """Put an error off until the end, so that the later steps still stop the bill."""
+        try:
+            yield
+        except Exception as error:
+            self.errors.append(error)
 
+    def stored(self, name: str) -> Json:
+        try:
+            return stored_object(self.ssm.get_parameter(Name=name)["Parameter"]["Value"])
+        except self.ssm.exceptions.ParameterNotFound:
+            return {}
 
-def decide(
-    began: float,
-    now: float,
-    config: GuardConfig,
-    wanted: int,
-    hosts: list[HostState],
-    state: GuardState,
-) -> Decision:
-    """Return the next state, in which `stopped` is the reason to stop, and the hosts to replace.
-
-    EC2 forgets a terminated host within about an hour, so the state remembers those that were
-    launched after the last good one and have not become ready.
-    """
-    if state.recipe != config.recipe:  # failures under other settings no longer count
-        state = GuardState(recipe=config.recipe, spent=state.spent, at=state.at)
-    last_good = max([state.last_good] + [h.launched for h in hosts if h.ready])
-    if wanted < state.wanted:  # hosts that are scaled away while they boot have not failed
-        last_good = max([last_good] + [h.launched for h in hosts])
-    seen = {**state.unready, **{h.id: 0 if h.reclaimed else h.launched for h in hosts}}
-    unready = {host: launched for host, launched in seen.items() if launched > last_good}
-    alive = [h for h in hosts if h.alive]
-    overdue = [h.id for h in alive if not h.ready and now - h.launched > config.boot_timeout]
-    booting = unready.keys() & {h.id for h in alive if h.id not in overdue}
-    failed = unready.keys() - booting
-    # The idle clock runs only while a host is ready.
-    last_uses = [max(h.active, h.launched) for h in alive if h.ready] or [now]
-    state = state._replace(
-        last_good=last_good,
-        # A parameter holds 4 KB, so only this many are remembered.
-        unready={host: unready[host] for host in sorted(failed)[:9] + sorted(booting)[:50]},
-        active=max(state.active, *last_uses),
-        used=max([state.used] + [h.active for h in hosts if h.ready]),
-        wanted=wanted,
-        short_since=(state.short_since or now) if len(alive) < wanted else 0,
-    )
-    meter = Meter(config.limits, state, began, max(wanted, len(alive)))
-    state = state._replace(
-        stopped=_reason_to_stop(meter, now, hosts, len(failed)),
-        spent=round(meter.spent(now) or state.spent, 6),
-        at=max(now, state.at or 0),
-    )
-    return Decision(state, overdue)
-
-
-def on_demand_needed(
-    wanted: int, hosts: list[HostState], short_for: float, activities: list[Json]
-) -> int:
-    """How many hosts must be On-Demand if Spot keeps failing. `activities` are newest first."""
-    refused = [
-        activity["StatusCode"] in ("Failed", "Cancelled")
-        and "spot" in activity.get("StatusMessage", "").lower()
-        for activity in activities
-    ]
-    lasting = any(refused[:3]) and (sum(refused) >= SPOT_REFUSALS or short_for >= SPOT_SECONDS)
-    return wanted - sum(h.alive and h.spot for h in hosts) if lasting else 0
-
-
-def _fall_back(scaling: Any, group: Json, hosts: list[HostState], short_for: float) -> None:
-    """Buy On-Demand in place of Spot. The budget already counts every host at that price."""
-    named = {"AutoScalingGroupName": group["AutoScalingGroupName"]}
-    activities = scaling.describe_scaling_activities(**named, MaxRecords=10)["Activities"]
-    base = on_demand_needed(group["DesiredCapacity"], hosts, short_for, activities)
-    if base > group["MixedInstancesPolicy"]["InstancesDistribution"]["OnDemandBaseCapacity"]:
-        print(f"Spot launches keep failing, so {base} of the hosts will be On-Demand.")
-        policy = {"InstancesDistribution": {"OnDemandBaseCapacity": base}}
-        scaling.update_auto_scaling_group(**named, MixedInstancesPolicy=policy)
-
-
-def _hosts(config: GuardConfig, since: float) -> list[HostState]:
-    ours = [{"Name": "tag:aws:autoscaling:groupName", "Values": [config.group]}]
-    pages = boto3.client("ec2").get_paginator("describe_instances").paginate(Filters=ours)
-    hosts = []
-    for found in pages.search("Reservations[].Instances[]"):
-        tags = {tag["Key"]: tag["Value"] for tag in found.get("Tags", [])}
-        active, ready = tags.get(config.active_tag, ""), tags.get(config.ready_tag)
-        host = HostState(
-            found["InstanceId"],
-            found["LaunchTime"].timestamp(),
-            found["State"]["Name"] in ("pending", "running"),
-            ready is not None,
-            int(active) if active.isdecimal() else 0,
-            found.get("InstanceLifecycle") == "spot",
-            "Spot" in found.get("StateReason", {}).get("Code", ""),
-            ready == "finished",
-        )
+    def observe(self, now: float) -> Observation:
+        # A user's own stack may be far older than the deployment in it.
+        began = (self.stack["CreationTime"] if self.role else self.group["CreatedTime"]).timestamp()
+        ours: Any = [{"Name": "tag:aws:autoscaling:groupName", "Values": [self.config.group]}]
+        pages = boto3.client("ec2").get_paginator("describe_instances").paginate(Filters=ours)
+        listed = pages.search("Reservations[].Instances[]")
+        hosts = [HostState.described(found, self.config) for found in listed]
         # An earlier deployment may have had the same name. Launch times are whole seconds.
-        if host.launched >= int(since):
-            hosts.append(host)
-    return hosts
+        hosts = [host for host in hosts if host.launched >= int(began)]
+        updating = self.status.startswith("UPDATE_") and self.status.endswith("_IN_PROGRESS")
+        seen = Observation(began, now, _size(self.group), hosts, (), updating)
+        if len(seen.alive) < seen.size.desired:
+            with self.going_on():
+                seen = seen._replace(refusals=self.refusals())
+        return seen
 
+    def refusals(self) -> list[str]:
+        found = self.scaling.describe_scaling_activities(**self.named, MaxRecords=_LATEST_LAUNCHES)
+        return [
+            activity.get("StatusMessage", "") * (activity["StatusCode"] in ("Failed", "Cancelled"))
+            for activity in found["Activities"]
+        ]
 
-def _stored(ssm: Any, name: str) -> Json:
-    try:
-        return stored_object(ssm.get_parameter(Name=name)["Parameter"]["Value"])
-    except ssm.exceptions.ParameterNotFound:
-        return {}
+    def suspend(self, state: GuardState) -> None:
+        """Balancing across zones would end hosts that work, before their successors are ready."""
+        held = {entry["ProcessName"] for entry in self.group.get("SuspendedProcesses", ())}
+        wanted = ["AZRebalance"] * bool(self.config.fleet) + ["Launch"] * bool(state.halted)
+        if lacking := [name for name in wanted if name not in held]:
+            self.scaling.suspend_processes(**self.named, ScalingProcesses=lacking)
+        if "Launch" in lacking:
+            print(f"No more hosts are launched: {state.halted}. {state.failure}")
+        if "Launch" in held and not state.halted:
+            print("Hosts are launched again.")
+            self.scaling.resume_processes(**self.named, ScalingProcesses=["Launch"])
+
+    def schedule_stop(self, at: float) -> None:
+        if at:
+            self.scaling.put_scheduled_update_group_action(**stop_action(self.config.group, at))
+            return
+        try:
+            self.scaling.delete_scheduled_action(**self.named, ScheduledActionName=STOP_ACTION)
+        except self.scaling.exceptions.ClientError as error:
+            if "not found" not in str(error):
+                raise
+
+    def end(self, host: str, replace: bool) -> None:
+        self.scaling.terminate_instance_in_auto_scaling_group(
+            InstanceId=host, ShouldDecrementDesiredCapacity=not replace
+        )
+
+    def resize(self, decision: Decision) -> None:
+        was, size = _size(self.group), decision.size
+        for host in decision.retired:
+            print(f"Ending {host}, which has drained: another host has taken over.")
+            self.end(host, replace=False)
+        if size == was and not decision.retired:
+            return
+        request: Json = {"MaxSize": size.maximum, "DesiredCapacity": size.desired}
+        if size.base != was.base:
+            shares = {"OnDemandBaseCapacity": size.base}
+            request["MixedInstancesPolicy"] = {"InstancesDistribution": shares}
+        print(f"Asking for {size.desired} hosts, with an On-Demand base of {size.base}.")
+        self.scaling.update_auto_scaling_group(**self.named, **request)
+
+    def tend(self, decision: Decision, before: GuardState) -> GuardState:
+        """Returns the state to store, which leaves a step that failed to be tried again."""
+        state = decision.state._replace(filled=before.filled, stop_scheduled=before.stop_scheduled)
+        with self.going_on():
+            self.suspend(state)
+        with self.going_on():
+            resized = decision.state.filled != before.filled  # `scale` moves the stop too
+            if resized or decision.state.stop_scheduled != before.stop_scheduled:
+                self.schedule_stop(decision.state.stop_scheduled)
+            state = state._replace(stop_scheduled=decision.state.stop_scheduled)
+        with self.going_on():
+            self.resize(decision)
+            state = state._replace(filled=decision.state.filled)
+        for host in decision.overdue:
+            print(f"Replacing {host}, which did not finish booting in time.")
+            with self.going_on():
+                self.end(host, replace=True)
+        return state
+
+    def stop(self, state: GuardState) -> None:
+        if state.failure:
+            print(state.failure)
+        print(f"Stopping {self.config.group}: {state.stopped}. About ${state.spent:.2f} in all.")
+        if self.group.get("MaxSize"):
+            self.scaling.update_auto_scaling_group(**self.named, **EMPTY)
+
+    def save(self, state: GuardState) -> None:
+        with self.going_on():
+            name, value = self.config.state_parameter, storable(state._asdict())
+            self.ssm.put_parameter(Name=name, Value=value, Type="String", Overwrite=True)
+        if self.config.spend_prefix:  # a job's cost outlives its fleets
+            note = json.dumps({"version": 1, "usd": state.spent, "stopped": state.stopped})
+            key = self.config.spend_prefix + self.stack_id.rpartition("/")[2]
+            with self.going_on():
+                boto3.client("s3").put_object(Bucket=os.environ["BUCKET"], Key=key, Body=note)
+
+    def run(self, now: float) -> None:
+        config = self.config.updated(self.stored(self.config.limits_parameter))
+        before = GuardState.from_stored(self.stored(config.state_parameter))
+        decision = decide(config, self.observe(now), before)
+        state = decision.state
+        if state.stopped and (self.group.get("MaxSize") or not before.stopped):
+            with self.going_on():
+                self.stop(state)
+        elif self.group and not state.stopped:
+            state = self.tend(decision, before)
+        self.save(state)
+        if decision.failure and self.status.endswith("_IN_PROGRESS"):
+            # The stack then rolls back, and `cdk deploy` shows the reason.
+            signal_stack(os.environ["SIGNAL_URL"], "guard", "FAILURE", decision.failure)
+        elif state.stopped and self.role and self.status != "ROLLBACK_IN_PROGRESS":
+            with self.going_on():
+                self.stacks.delete_stack(StackName=self.stack_id, RoleARN=self.role)
 
 
 def handler(event: Json, context: object) -> None:
-    config = GuardConfig.from_json(os.environ["CONFIG"])
-    stack, role = os.environ["STACK"], os.environ.get("CLEANUP_ROLE")
-    scaling, ssm = boto3.client("autoscaling"), boto3.client("ssm")
-    stacks = boto3.client("cloudformation")
-    now = datetime.fromisoformat(event["time"]).timestamp()
-    named = {"AutoScalingGroupName": config.group}
-    found = scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[config.group])
-    group = next(iter(found["AutoScalingGroups"]), None)
-    if role:
-        described = stacks.describe_stacks(StackName=stack)["Stacks"][0]
-        if described["StackStatus"] == "DELETE_IN_PROGRESS":
-            return
-        began = described["CreationTime"].timestamp()
-    elif group:  # a user's own stack may be far older than the deployment in it
-        began = group["CreatedTime"].timestamp()
-    else:
-        return
-
-    config = config._replace(limits=config.limits.updated(_stored(ssm, config.limits_parameter)))
-    before = GuardState.from_stored(_stored(ssm, config.state_parameter))
-    hosts = _hosts(config, began)
-    wanted = group["DesiredCapacity"] if group else config.limits.hosts
-    state, overdue = decide(began, now, config, wanted, hosts, before)
-    errors: list[Exception] = []
-
-    def attempt(step: Callable[..., object], *words: Any, **request: Any) -> None:
-        """Put an error off until the end, so that the later steps still stop the bill."""
-        try:
-            step(*words, **request)
-        except Exception as error:
-            errors.append(error)
-
-    if state.stopped and group and group["MaxSize"]:
-        cost = f"About ${state.spent:.2f} in all."
-        print(f"Stopping {config.group}: {state.stopped}. {cost}")
-        attempt(scaling.update_auto_scaling_group, **named, MinSize=0, MaxSize=0, DesiredCapacity=0)
-    attempt(
-        ssm.put_parameter,
-        Name=config.state_parameter,
-        Value=json.dumps(state._asdict()),
-        Type="String",
-        Overwrite=True,
-    )
-    if config.spend_prefix:  # a job's cost outlives its fleets
-        note = json.dumps({"version": 1, "usd": state.spent, "stopped": state.stopped})
-        key = config.spend_prefix + stack.rpartition("/")[2]
-        attempt(boto3.client("s3").put_object, Bucket=os.environ["BUCKET"], Key=key, Body=note)
-    if not state.stopped:
-        for host in overdue:
-            print(f"Replacing {host}, which did not finish booting in time.")
-            attempt(
-                scaling.terminate_instance_in_auto_scaling_group,
-                InstanceId=host,
-                ShouldDecrementDesiredCapacity=False,
-            )
-        if config.fallback and group and state.short_since:
-            attempt(_fall_back, scaling, group, hosts, now - state.short_since)
-    elif role:
-        attempt(stacks.delete_stack, StackName=stack, RoleARN=role)
-    if errors:
-        raise errors[0]
+    tick = _Tick()
+    has_work = tick.status != "DELETE_IN_PROGRESS" if tick.role else tick.group
+    if has_work:
+        tick.run(datetime.fromisoformat(event["time"]).timestamp())
+    if tick.errors:
+        raise tick.errors[0]

@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
+from datetime import datetime, timezone
 from typing import Any, NamedTuple, TypedDict
 
 LIFETIME, BUDGET, IDLE = "its lifetime ended", "its budget was spent", "it was idle"
 LEAD_SECONDS = 90  # the guard runs once a minute, and a host takes a moment to stop
 DRAIN_SECONDS = 110  # how long a load balancer holds on to a host; shorter than a Spot notice
+EMPTY = {"MinSize": 0, "MaxSize": 0, "DesiredCapacity": 0}
+STOP_ACTION = "infer-cli-budget"
+_FURTHEST_SCHEDULE_SECONDS = 365 * 86400
 
 
-def _is_amount(value: object) -> bool:
+def is_amount(value: object) -> bool:
     return isinstance(value, (int, float)) and not isinstance(value, bool) and 0 <= value < math.inf
 
 
@@ -25,6 +29,15 @@ class LimitChanges(TypedDict, total=False):
     lifetime: int | None
     idle: int | None
     budget: float | None
+    renewal: int
+
+
+class SizeChanges(TypedDict, total=False):
+    """What `scale` stores, in the same parameter."""
+
+    hosts: int
+    on_demand: int
+    scaled_at: int
 
 
 class Limits(NamedTuple):
@@ -41,7 +54,8 @@ class Limits(NamedTuple):
         valid = {
             key: value
             for key, value in changes.items()
-            if key in LimitChanges.__annotations__ and (value is None or _is_amount(value))
+            if (key in ("lifetime", "idle", "budget") and value is None)
+            or (key in LimitChanges.__annotations__ and is_amount(value))
         }
         return self._replace(**valid)
 
@@ -61,19 +75,28 @@ class GuardState(NamedTuple):
     stopped: str | None = None  # the reason
     used: float = 0  # when a ready host last had work
     active: float = 0  # when the idle clock last started again
-    last_good: float = 0  # the launch time of the latest host that became ready
-    unready: Mapping[str, float] = {}  # launch times of later hosts that did not
-    wanted: int = 0  # the group's size
+    rate: float | None = None  # dollars an hour for the hosts that ran at the time `at`
+    stop_scheduled: float = 0  # when Auto Scaling empties the group by itself, or 0
+    served: float = 0  # when a host was first seen to be ready, or 0
+    launched: float = 0  # when a host was last launched, or 0
     short_since: float = 0  # since when the group has lacked hosts, or 0
+    unserved: float = 0  # for how long hosts have billed since one was last ready
+    last_good: float = 0  # when a boot last succeeded
+    unready: Mapping[str, float] = {}  # when each later boot failed, by host
+    failure: str | None = None  # why the last of those failed
+    halted: str | None = None  # why no more hosts are launched
+    filled: str | None = None  # identifies the size that a fleet was last given
+    extra: int = 0  # Spot hosts asked for beyond that size, to take over from On-Demand ones
+    retiring: Mapping[str, float] = {}  # since when each host that is to go has been draining
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> GuardState:
         def is_valid(key: str, value: object) -> bool:
-            if key in ("recipe", "stopped"):
+            if key in ("recipe", "stopped", "failure", "halted", "filled"):
                 return isinstance(value, str)
-            if key == "unready":
-                return isinstance(value, dict) and all(map(_is_amount, value.values()))
-            return key in cls._fields and _is_amount(value)
+            if key in ("unready", "retiring"):
+                return isinstance(value, dict) and all(map(is_amount, value.values()))
+            return key in cls._fields and is_amount(value)
 
         valid = {key: value for key, value in stored.items() if is_valid(key, value)}
         if "spent" not in valid:  # the spend is then counted again from the beginning
@@ -102,7 +125,11 @@ class Meter(NamedTuple):
         """Dollars so far. None if the hosts went before the guard had metered them."""
         if not self.hosts and self.state.at is None:
             return None
-        return self.state.spent + self.usd_per_hour * max(now - self._metered_until, 0) / 3600
+        rate = self.state.rate
+        hourly = (
+            self.usd_per_hour if rate is None or not self.hosts else rate + self.limits.usd_fixed
+        )
+        return self.state.spent + hourly * max(now - self._metered_until, 0) / 3600
 
     @property
     def deadlines(self) -> dict[str, float]:
@@ -119,3 +146,19 @@ class Meter(NamedTuple):
     @property
     def stop_at(self) -> float | None:
         return min(self.deadlines.values(), default=None)
+
+    @property
+    def scheduled_stop(self) -> int:
+        """When Auto Scaling must empty the group for the budget's sake, or 0 for never."""
+        end = self.deadlines.get(BUDGET, math.inf) - self.limits.lead_seconds
+        return int(end) if end < self._metered_until + _FURTHEST_SCHEDULE_SECONDS else 0
+
+
+def stop_action(group: str, at: float) -> dict[str, Any]:
+    """The scheduled action that holds a budget even while the guard and the hosts are silent."""
+    start = datetime.fromtimestamp(at, timezone.utc)
+    return {
+        "AutoScalingGroupName": group,
+        "ScheduledActionName": STOP_ACTION,
+        "StartTime": start,
+    } | EMPTY

@@ -1,3 +1,4 @@
+import math
 import time
 from contextlib import closing
 from pathlib import Path
@@ -6,13 +7,16 @@ import pytest
 
 from infer_cli import InferError
 from infer_cli.api import keep_alive
+from infer_cli.api.typed_limits import RunLimits
 from infer_cli.batch import pool
 from infer_cli.batch.request import Request
 from infer_cli.batch.runner import Runner
 from infer_cli.http.client import CHAT, Endpoint
 from infer_cli.reporting import Reporter
+from infer_cli.runtime.limits import Meter
 from tests.rig.llm import Llm, stream
 from tests.rig.serving import until
+from tests.test_guard import NEW, NONE
 
 DRY = (
     "batch",
@@ -58,27 +62,42 @@ def test_requests_spread_and_follow_hosts_as_they_come_and_go(batch, monkeypatch
 
 
 class Held:
-    name, capped_at = "d", None
+    name, meter = "d", None
 
     def __init__(self):
         self.asked = []
 
     def hold(self, seconds, reporter):
         self.asked.append(seconds)
-        return self.capped_at
+        return self.meter
 
 
 def test_only_a_batch_that_moves_extends_its_lifetime_and_the_cap_stops_it(monkeypatch):
     monkeypatch.setattr(keep_alive, "LOOK_EVERY_SECONDS", 0.01)
-    with closing(keep_alive.KeepAlive(held := Held(), Reporter())) as minder:
+    with closing(keep_alive.KeepAlive(held := Held(), Reporter(), RunLimits())) as minder:
         minder.check(1)
         assert held.asked[0] == 600
         monkeypatch.setattr(keep_alive, "STALLED_SECONDS", 0)
         until(lambda: held.asked[-1] == 0)
-        held.capped_at, seen = time.time() + 10, len(held.asked)
+        held.meter, seen = Meter(NONE._replace(budget=0.1), NEW, time.time(), 1), len(held.asked)
         until(lambda: len(held.asked) > seen + 1)
         with pytest.raises(InferError, match="spent its budget"):
             minder.check(2)
+
+
+@pytest.mark.parametrize(
+    ("own", "run", "at", "words"),
+    [
+        ({}, {}, math.inf, ""),
+        ({"lifetime": 7200}, {}, 7110, "The lifetime of d"),
+        ({"budget": 50}, {"budget": 2}, 5000, "This run has all but spent"),
+        ({"budget": 4}, {"budget": 2}, 3910, "d has all but spent"),
+        ({"lifetime": 7200}, {"ends": 3600}, 3600, "This run has reached its --ttl"),
+    ],
+)
+def test_a_run_stops_at_the_first_of_its_own_limits_and_the_deployments(own, run, at, words):
+    cap = keep_alive.first_cap("d", Meter(NONE._replace(**own), NEW, 0, 1), RunLimits(**run), 3)
+    assert (cap.at, cap.reason[: len(words)]) == (pytest.approx(at), words)
 
 
 def test_a_dry_run_reads_the_file_and_the_trial_and_changes_nothing(batch, cli, monkeypatch):

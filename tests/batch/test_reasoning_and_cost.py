@@ -146,14 +146,14 @@ def test_boot_is_part_of_the_cost_of_a_host_that_the_batch_started(llm, monkeypa
         context = Context(None, Reporter(), Consent(True, None))
 
         def wait(self, deployment):
-            pass
+            return deployment
 
         def start(self, name):
             return Hosted(llm)
 
     clock = type("Clock", (), {"monotonic": iter([100, 700]).__next__})
     monkeypatch.setattr(targets, "time", clock)
-    price = targets.ModelTarget(Starter(), "out.csv", False, False).connect().price
+    price = targets.ModelTarget(Starter(), "out.csv", {}).connect().price
     assert price == Price(3600, boot_seconds=600)
     tally = Tally(sent=500, seconds=400, price=price)
     assert (tally.usd, tally.usd_per_1000_rows) == (1000, 2000)

@@ -12,7 +12,7 @@ import pytest
 
 from infer_cli.jobs.bundle import bundle
 from tests.jobs.conftest import BUCKET, SUBMIT, read, write
-from tests.rig.command import ROOT, Running
+from tests.rig.command import PROGRAM, ROOT, Running
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -59,7 +59,8 @@ def test_results_are_those_of_an_attached_run_and_outlive_the_fleet(cli, cloud, 
 
 def test_a_name_submitted_twice_at_once_is_one_job(cli, cloud, crew):
     write("abc")
-    runs = [Running(*SUBMIT, "--job-name", "j", "--json") for _ in range(2)]
+    machines = [["env", f"INFER_CLI_HOME={home}", PROGRAM] for home in "ab"]
+    runs = [Running(*SUBMIT, "--job-name", "j", "--json", program=each) for each in machines]
     assert sorted(run.ends().json["submitted"] for run in runs) == [False, True]
     assert len(cloud.formation.stacks) == 1
     keys = [
@@ -77,14 +78,13 @@ def test_a_name_submitted_twice_at_once_is_one_job(cli, cloud, crew):
 
 def test_a_job_stopped_by_its_budget_or_cancelled_resumes_on_a_new_fleet(cli, cloud, crew):
     write(texts := [f"row {n}" for n in range(200)])
-    cli(*SUBMIT, "--job-name", "j", "--budget", 1, "--ttl", "20m")
+    cli(*SUBMIT, "--job-name", "j", "--budget", 1)
     crew.start_engine(seconds=0.2)
     worker = crew.worker()
     until(lambda: cli("jobs", "--json").json[0]["rows_done"])
     worker.send_signal(10)
     assert worker.wait(60) == 0
 
-    # Progress outlasts the lifetime, but not the budget.
     (host,) = until(cloud.running)
     marks = {"infer-cli:ready": "true", "infer-cli:active": str(int(time.time()) + 10**5)}
     cloud.aws.ec2.create_tags(
@@ -105,6 +105,8 @@ def test_a_job_stopped_by_its_budget_or_cancelled_resumes_on_a_new_fleet(cli, cl
     assert "other weights" in cli("resume", "j", "--quant", "Q8_0", "--yes", code=2).err
     cli(*SUBMIT, "--job-name", "j")
     until(cloud.running)
+    for again in ((*SUBMIT, "--job-name", "j"), ("resume", "j")):
+        assert "would let it pass --budget 2" in cli(*again, "--budget", 2, code=2).err
     cancelled = cli("cancel", "j", "--json")
     assert (cancelled.json["state"], cloud.everything()) == ("cancelled", [])
     assert "infer-cli cancel j --delete" in cancelled.err
@@ -146,7 +148,7 @@ def test_the_manuals_nightly_recipe(cli, cloud, crew):
 @pytest.mark.parametrize(
     ("words", "told"),
     [
-        ([*SUBMIT, "--local"], "needs --model, and no --local"),
+        ([*SUBMIT, "--local"], "Give --model, and no --local"),
         ([*SUBMIT, "--keep"], "--keep cannot go with --detach"),
         ([*SUBMIT, "--job-name", "../a"], "--job-name is not well formed"),
         ([*SUBMIT[:-1]], "Add --yes"),

@@ -1,8 +1,12 @@
+from datetime import UTC, datetime
+
 import pytest
 
 from infer_cli import BadInput, Options, make_plan
-from infer_cli.runtime.guard import HostState, decide, on_demand_needed
-from tests.test_guard import NEW, booting, config, dead, ready
+from infer_cli.runtime.observed import FleetConfig, GroupSize, HostState, Observation
+from infer_cli.runtime.purchasing import purchase
+from tests.rig.group import NO_CAPACITY, NO_SPOT
+from tests.test_guard import NEW, config, dead, decide, ready
 
 CERTIFICATE = "arn:aws:acm:us-east-1:123456789012:certificate/1"
 
@@ -61,33 +65,56 @@ def test_refusals(options, words):
         make_plan(Options(**options))
 
 
-SPOT = {"StatusCode": "Failed", "StatusMessage": "There is no Spot capacity available"}
-OTHER = {"StatusCode": "Failed", "StatusMessage": "You have requested more vCPU capacity"}
-FINE = {"StatusCode": "Successful"}
+@pytest.mark.parametrize(
+    ("refusals", "short_for", "on_demand"),
+    [
+        ([NO_SPOT], 60, 1),
+        ([NO_SPOT], 180, 3),
+        ([NO_SPOT, "", NO_SPOT, NO_SPOT], 0, 3),
+        ([NO_CAPACITY] * 5, 900, 1),
+        ([""] * 3 + [NO_SPOT] * 5, 900, 1),
+    ],
+)
+def test_fallback_needs_spot_to_keep_failing(refusals, short_for, on_demand):
+    hosts = [ready(1), ready(2)._replace(spot=True), dead(3)._replace(spot=True)]
+    seen = Observation(0, 1000, GroupSize(4, 4, 1), hosts, refusals)
+    assert purchase(FleetConfig(4, 1, 0, True), seen, {}, short_for).size.base == on_demand
 
 
 @pytest.mark.parametrize(
-    ("activities", "short_for", "needed"),
+    ("code", "failed"),
     [
-        ([SPOT], 60, 0),
-        ([SPOT], 180, 3),
-        ([SPOT, FINE, SPOT, SPOT], 0, 3),
-        ([OTHER] * 5, 900, 0),
-        ([FINE] * 3 + [SPOT] * 5, 900, 0),
+        ("Server.SpotInstanceTermination", False),
+        ("Client.UserInitiatedShutdown", False),
+        ("Client.InstanceInitiatedShutdown", True),
+        ("Server.InternalError", True),
     ],
 )
-def test_fallback_needs_spot_to_keep_failing(activities, short_for, needed):
-    hosts = [ready(1), ready(2)._replace(spot=True), dead(3)._replace(spot=True)]
-    assert on_demand_needed(4, hosts, short_for, activities) == needed
+def test_only_a_hosts_own_end_is_a_failed_boot(code, failed):
+    found = {"InstanceId": "i-1", "LaunchTime": datetime.now(UTC), "StateReason": {"Code": code}}
+    host = HostState.described(found | {"State": {"Name": "terminated"}}, config())
+    assert bool(host.failure) == failed
 
 
-def test_hosts_that_are_reclaimed_or_sent_away_while_booting_have_not_failed():
-    state = decide(0, 60, config(), 4, [ready(1), *map(booting, (2, 3, 4))], NEW).state
-    gone = [ready(1), *map(dead, (2, 3, 4))]
-    assert decide(0, 120, config(), 4, gone, state).state.stopped
-    assert not decide(0, 120, config(), 1, gone, state).state.stopped
-    reclaimed = [host._replace(reclaimed=True) for host in gone]
-    assert not decide(0, 120, config(), 4, reclaimed, state).state.stopped
+@pytest.mark.parametrize(
+    ("options", "types"),
+    [
+        ({}, ("c8g.16xlarge", "m8g.12xlarge")),
+        ({"host": "gpu"}, ("g6e.xlarge", "g6e.2xlarge")),
+        ({"instance_type": "c8g.16xlarge"}, ("c8g.16xlarge",)),
+        ({"reserve_cores": 2}, ("c8g.16xlarge",)),
+    ],
+)
+def test_a_single_host_has_other_sizes_within_its_price(options, types):
+    plan = make_plan(Options(**options))
+    assert (plan.aws.instance_types, plan.usd_per_hour) == (types, max(plan.aws.prices.values()))
+    for name in types:
+        assert make_plan(Options(**options | {"instance_type": name})).serving == plan.serving
+
+
+def test_only_a_default_lifetime_gives_way_to_a_job():
+    plans = (make_plan(Options(job_name="j", ttl="24h", ttl_is_default=x)) for x in (True, False))
+    assert [plan.aws.limits.renewal for plan in plans] == [1800, 0]
 
 
 def test_a_job_lives_half_an_hour_past_its_last_progress():

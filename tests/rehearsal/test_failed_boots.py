@@ -85,10 +85,11 @@ def test_cdk_deploy_rolls_back_up_recovers_and_failing_replacements_end_it(
     until(lambda: not hosts.sandboxes)
     assert infer("up", *SMALL, "--yes", "--json").json["state"] == "ready"
 
-    # Each replacement fails in another stage: the third and later ones on this file.
+    # Each replacement fails in another stage: the third on this file.
     hub.put("m-Q4_0.gguf", next(data for data in hub.files.values() if len(data) > 99)[:3_000_000])
     hosts.next_faults = [{"dnf_failures": 99}, {"disk_bytes": 1 << 20}]
     gone = len(hosts.past_logs)
+    cloud.capacity.left = 3
     hosts.terminate(hosts.only()[0])
     until(lambda: len(hosts.past_logs) >= gone + 4, 600)
     cloud.tick(time.time())

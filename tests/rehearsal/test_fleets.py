@@ -68,7 +68,7 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
 
     hosts.noticed.add(spot)
     until(lambda: stages() == ["draining", "ready"])
-    health = f"https://{cloud.fleets.addresses[spot]}/health"
+    health = f"https://{cloud.addresses[spot]}/health"
     assert httpx.get(health, verify=False, trust_env=False).status_code == 503
     until(lambda: "files.json" in str(cloud.aws.s3.list_objects_v2(Bucket=BUCKET)))
     served = len(hub.served)
@@ -94,9 +94,13 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
     assert infer("cache", "--json").json["weights"] == []
 
 
-def test_a_detached_job_runs_and_its_hosts_go_by_themselves(cloud, hosts):
+def test_a_detached_job_outlasts_two_failed_boots_and_its_hosts_go_by_themselves(cloud, hosts):
+    hosts.next_faults = [{"cpu_flags": "fp"}, {"bare": True, "dnf_failures": 99}]
     infer("batch", *EMAILS, *FLEET, "--detach", "--job-name", "emails")
-    until(lambda: len(hosts.sandboxes) == 2)
+    until(lambda: len(hosts.past_logs) == 2 and len(hosts.sandboxes) == 2)
+    listed = cloud.aws.ec2.describe_tags(Filters=[{"Name": "key", "Values": ["infer-cli:boot"]}])
+    failures = re.findall(r"Boot failed in stage (\w+)", str(listed))
+    assert (sorted(failures), cloud.formation.stacks[0].status[:7]) == (["cpu", "setup"], "CREATE_")
     cloud.tick(time.time() + 60)  # the guard meters only the hosts that it sees
     until(lambda: not cloud.running(), 600)
     cloud.tick(time.time())

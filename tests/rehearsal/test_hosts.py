@@ -41,6 +41,7 @@ def test_epyc_with_ssh_logs_a_tunnel_and_a_watchdog(cloud, hosts, hub):
         hub.put(name.replace("Q4_0", "BF16"), data)
     words = ("--model", "r1-671b", "--quant", "BF16", "--context", "2048", "--reserve-cores", "1")
     words += ("--engine-arg=--reasoning-budget-message", "--engine-arg", ODD, "--spot")
+    hosts.next_faults = [{"bare": True}]
     status = infer("up", *words, "--yes", "--json").json
     assert (status["name"], status["instance_type"]) == ("EpycLlamaStack", "r8a.48xlarge")
     assert status["engine_command"][-1] == ODD
@@ -147,11 +148,13 @@ def test_private_vllm_with_a_gated_model(cloud, hosts, hub, parts, session_plugi
     vpc, _, subnet = cloud.make_vpc()
     words = ("--model", "llama-3.1-8b", "--engine", "vllm", "--quant", "BF16", "--parallel", "2")
     words += ("--private", "--vpc-id", vpc, "--subnet-id", subnet, "--hf-token-secret", "hub")
-    cloud.address_lookup.text = "never asked"
+    cloud.address_lookup.text, hosts.faults = "never asked", {"bare": True, "local_disks": 2}
     assert infer("up", *words, "--yes", "--json").json["state"] == "ready"
     assert cloud.aws.ec2.describe_addresses()["Addresses"] == []
     assert {name for name, _ in hub.served} == {"config.json", "model.safetensors"}
     assert hub.token not in hosts.only()[1].logs()
+    signed = json.loads((hosts.only()[1].io / "disks.json").read_text())
+    assert sorted(signed) == ["/dev/md/infer", "/dev/nvme0n1", "/dev/nvme1n1"]
 
     assert (
         "/opt/dlami/nvme/infer/config.json"

@@ -61,6 +61,11 @@ def test_a_batch_holds_its_host_which_stops_itself_when_the_guard_does_not(cloud
     status = infer("status", "--json").json
     assert (status["seconds_left"] > 1000, status["budget_usd"]) == (True, 50)
 
+    borrowing = ("batch", *EMAILS, *SMALL, "--budget", "0.5", "--ttl", "12m", "--limit", 1)
+    assert "This run is held to --ttl, --budget" in infer(*borrowing, "-o", "held.csv").err
+    infer("extend", "--ttl", "8m")
+    assert "Extended" not in infer("batch", *EMAILS, "--name", NAME, "--limit", 2).err
+
     set_limits(cloud, budget=status["usd_so_far"] + 0.07)
     stopped = infer("batch", *EMAILS, "--name", NAME, code=1).err
     assert "all but spent its budget" in stopped

@@ -451,7 +451,7 @@ def stacks(files):
         keep_stack(cloud.formation.stacks[-1], files / "single")
         cli("down")
         cloud.aws.s3.create_bucket(Bucket="results")
-        cloud.launch_failure = "The specified instance type is not eligible for Free Tier."
+        cloud.capacity.refusal = "The specified instance type is not eligible for Free Tier."
         cli(*own, "--yes", codes=(1,))
         keep_stack(cloud.formation.stacks[-1], files / "batch")
         users_stack(files / "construct")

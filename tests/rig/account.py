@@ -3,8 +3,8 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from infer_cli.catalog.prices import snapshot
 from tests.rig.cloudformation import Refusal
+from tests.rig.price_list import ON_DEMAND, products
 from tests.rig.rights import Need, refused, takes
 
 PAGE = 30
@@ -27,19 +27,14 @@ def _listed(form, prefix):
     return [value for key, value in form.items() if key.startswith(prefix)]
 
 
-def _product(attributes, unit, usd):
-    charge = {"unit": unit, "beginRange": "0", "pricePerUnit": {"USD": f"{usd:.10f}"}}
-    terms = {"OnDemand": {"SKU.JRTCKXETXF": {"priceDimensions": {"SKU.JRTCKXETXF.6YS": charge}}}}
-    return {"product": {"attributes": attributes, "sku": "SKU"}, "terms": terms}
-
-
 class Account:
     """Each capitalised method is the action with that name."""
 
     def __init__(self):
         self.quotas = dict.fromkeys(DEFAULTS, 1000)
         """The account's own. One that is absent has AWS's default."""
-        self.markup = 1.0
+        self.markup, self.dearer = 1.0, {}
+        """Factors on every price, and on those of single regions."""
         self.rights, self.conditional, self.throttles = None, (), {}
         self.under_organisation = ()
         """Actions that a service control policy with a condition touches."""
@@ -53,17 +48,6 @@ class Account:
     def GetAWSDefaultServiceQuota(self, request):
         return self.GetServiceQuota(request, DEFAULTS)
 
-    def _products(self, region):
-        linux = {"regionCode": region, "operatingSystem": "Linux", "tenancy": "Shared"}
-        linux |= {"preInstalledSw": "NA", "capacitystatus": "Used", "marketoption": "OnDemand"}
-        others = [{"operatingSystem": "Windows"}, {"tenancy": "Dedicated"}]
-        others += [{"preInstalledSw": "SQL Web"}, {"capacitystatus": "UnusedCapacityReservation"}]
-        for name, usd in snapshot().on_demand.items():
-            yield _product({**linux, "instanceType": name}, "Hrs", usd * self.markup)
-            yield from (_product({**linux, **o, "instanceType": name}, "Hrs", 99) for o in others)
-        for unit, usd in {"GB-Mo": 0.08, "IOPS-Mo": 0.005, "GiBps-mo": 40.96}.items():
-            yield _product({"regionCode": region, "volumeApiName": "gp3"}, unit, usd * self.markup)
-
     def GetProducts(self, request):
         def matches(product, rule):
             assert len(rule["Value"]) <= 1024
@@ -72,7 +56,8 @@ class Account:
 
         rules = request["Filters"]
         region = next(rule["Value"] for rule in rules if rule["Field"] == "regionCode")
-        found = [p for p in self._products(region) if all(matches(p, rule) for rule in rules)]
+        listed = products(region, self.markup * self.dearer.get(region, 1))
+        found = [p for p in listed if all(matches(p, rule) for rule in rules)]
         page, token = _page(found, request.get("NextToken"))
         return {"PriceList": [json.dumps(product) for product in page], "NextToken": token}
 
@@ -82,7 +67,7 @@ class Account:
             {
                 "instanceType": name,
                 "availabilityZone": f"us-east-1{zone}",
-                "spotPrice": f"{snapshot().on_demand[name] * share:.6f}",
+                "spotPrice": f"{ON_DEMAND[name] * share:.6f}",
                 "timestamp": now - timedelta(hours=age),
             }
             for name in _listed(form, "InstanceType.")
@@ -96,7 +81,7 @@ class Account:
         rates = [
             {
                 "savingsPlanOffering": {"paymentOption": paid, "durationSeconds": years * 31536000},
-                "rate": str(snapshot().on_demand[name] * share),
+                "rate": str(ON_DEMAND[name] * share),
                 "usageType": f"{usage}:{name}",
             }
             for name in names

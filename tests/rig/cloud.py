@@ -2,6 +2,7 @@
 
 import functools
 import io
+import itertools
 import json
 import os
 import re
@@ -19,30 +20,30 @@ from urllib.parse import parse_qsl, urlsplit
 import boto3
 import werkzeug.test
 from botocore.config import Config
-from moto.autoscaling.models import autoscaling_backends
-from moto.ec2.models import ec2_backends
 from moto.iam.models import iam_backends
 from moto.moto_api._internal.models import moto_api_backend
 from moto.s3.models import s3_backends
 from moto.secretsmanager.models import secretsmanager_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 
-from tests.rig import rights
+from tests.rig import inventory, rights
 from tests.rig.account import Account
-from tests.rig.cloudformation import STAGING, CloudFormation, Refusal, xml
-from tests.rig.fleets import Fleets
+from tests.rig.cloudformation import CloudFormation, Refusal, xml
+from tests.rig.scaling import AutoScaling, Capacity
 from tests.rig.serving import Server
 from tests.rig.stack import ACCOUNT, REGION
 
 USER, FORMATION, RIG = "testing", "formation", "rig"
 """Access keys: of the commands under test and of the stacks that they make, which both have
 docs/policy.json, and our own, which has every right."""
-_LAMBDA_ACTIONS = {  # by method, and whether it is about the function's policy
-    ("GET", False): "GetFunction",
-    ("POST", False): "CreateFunction",
-    ("DELETE", False): "DeleteFunction",
-    ("POST", True): "AddPermission",
-    ("DELETE", True): "RemovePermission",
+_LAMBDA_ACTIONS = {  # by method, and the part of the function that it is about
+    ("GET", ""): "GetFunction",
+    ("POST", ""): "CreateFunction",
+    ("DELETE", ""): "DeleteFunction",
+    ("POST", "policy"): "AddPermission",
+    ("DELETE", "policy"): "RemovePermission",
+    ("PUT", "code"): "UpdateFunctionCode",
+    ("PUT", "configuration"): "UpdateFunctionConfiguration",
 }
 _BUCKET_ACTIONS = {  # by method and query
     ("PUT", ""): "CreateBucket",
@@ -59,32 +60,44 @@ _session, _making_client = boto3.Session(), threading.Lock()
 class Caller:
     """boto3 clients as attributes, with the rights of `role` or else of `key`."""
 
-    def __init__(self, cloud):
-        self.cloud, self.role, self.key, self.cancelled = cloud, None, RIG, False
+    def __init__(self, cloud, region):
+        self.cloud, self.region = cloud, region
+        self.role, self.key, self.cancelled = None, RIG, False
 
     def __getattr__(self, service):
-        return self.cloud.client(service, self.cloud.key_for(self.role) if self.role else self.key)
+        key = self.cloud.key_for(self.role) if self.role else self.key
+        return self.cloud.client(service, key, self.region)
 
     def arn(self, service, resource):
-        return f"arn:aws:{service}:{REGION}:{ACCOUNT}:{resource}"
+        return f"arn:aws:{service}:{self.region}:{ACCOUNT}:{resource}"
+
+
+class Region:
+    def __init__(self, cloud, name):
+        self.formation, self.scaling = CloudFormation(cloud, name), AutoScaling(cloud, name)
+        self.aws = cloud.caller(name)
 
 
 class Cloud(Server):
+    """`aws` and `formation` are those of us-east-1. What counts resources looks in every region."""
+
     def __init__(self):
         self.lock = threading.RLock()  # moto is not safe for threads
         moto_api_backend.reset()
-        self.formation = CloudFormation(self)
+        self.regions = {}
+        self.formation = self.region(REGION).formation
         self.signals, self.launch_data, self.functions, self.role_keys = {}, {}, {}, {}
         self.calls, self.denied, self.image_parameters = [], [], {}
         self.deleted_secrets = []
         """Which the user's listings go on showing, as AWS's may for five minutes."""
         self.refusals = {}
         """Error codes by action, for the user's calls."""
-        self.fleets = Fleets()
+        self.capacity, self.instances, self.launched_with, self.addresses = Capacity(), {}, {}, {}
+        self._polls = itertools.count()
         self.stuck = set()
         """Actions that CloudFormation and the deployment's roles are refused."""
-        self.account, self.on_call, self.wanted = Account(), lambda action: None, 1
-        self.launch_failure = self.hosts = self.address_lookup = None
+        self.account, self.on_call = Account(), lambda action: None
+        self.hosts = self.address_lookup = None
         self.before_imports = lambda stack: None
         """Called when a stack has been accepted, and has not yet resolved its imports."""
         self.client = functools.cache(self.client)
@@ -92,22 +105,31 @@ class Cloud(Server):
         self.aws = self.caller()
 
     def __exit__(self, *details):
-        for stack in self.formation.staging:
+        for stack in (s for region in self.in_use() for s in region.formation.staging):
             if stack.worker:
                 stack.worker.join()
         super().__exit__(*details)
 
-    def caller(self):
-        return Caller(self)
+    def region(self, name):
+        with self.lock:
+            return self.regions.get(name) or self.regions.setdefault(name, Region(self, name))
+
+    def in_use(self):
+        """us-east-1, and any region that has had a stack."""
+        found = list(self.regions.items())
+        return [r for name, r in found if name == REGION or r.formation.staging]
+
+    def caller(self, region=REGION):
+        return Caller(self, region)
 
     def for_the_user(self, caller):
         caller.key = FORMATION
 
-    def client(self, service, key):
+    def client(self, service, key, region=REGION):
         with _making_client:
             return _session.client(
                 service,
-                region_name=REGION,
+                region_name=region,
                 endpoint_url=self.url,
                 aws_access_key_id=key,
                 aws_secret_access_key="testing",
@@ -156,7 +178,8 @@ class Cloud(Server):
         form = dict(parse_qsl(body.decode())) if is_form else {}
         name = form.get("Action") or request.headers.get("X-Amz-Target", "").rpartition(".")[2]
         if service == "lambda":
-            name = _LAMBDA_ACTIONS[request.command, "/policy" in request.path]
+            about = re.search("functions/[^/]+/(\\w+)", request.path)
+            name = _LAMBDA_ACTIONS[request.command, about[1] if about else ""]
         if service == "savingsplans":
             name = request.path.strip("/")
         if service == "s3":
@@ -166,10 +189,10 @@ class Cloud(Server):
             with self.lock:
                 self.check(key, f"{service}:{name.removesuffix('Batch')}", asked, request)
                 if name != "ReceiveMessage":
-                    self.note(key, name, asked)
+                    self.note(key, name, asked, request.region)
                     status, reply, headers = self.perform(request, body, service, name, form)
                 if service in ("autoscaling", "ec2"):
-                    self.fleets.settle()
+                    self.region(request.region).scaling.settle()
             if name == "ReceiveMessage":
                 return self.long_poll(request, asked)
             if (key, name) == (USER, "ListSecrets"):
@@ -180,14 +203,14 @@ class Cloud(Server):
             self.on_call(f"{service}:{name}")
         return request.send(status, reply, **headers)
 
-    def note(self, key, name, asked):
+    def note(self, key, name, asked, region):
         """What moto neither refuses nor remembers."""
         if name == "PutParameter" and (
             re.search(r"(?s)\{\{.*\}\}", asked["Value"]) or len(asked["Value"]) > 4096
         ):
             raise Refusal("ValidationException", "Parameter value failed to satisfy constraint")
         if name == "DeleteSecret" and key != RIG:
-            known = secretsmanager_backends[ACCOUNT][REGION].secrets.values()
+            known = secretsmanager_backends[ACCOUNT][region].secrets.values()
             self.deleted_secrets += [
                 {"ARN": secret.arn, "Name": secret.name, "Tags": secret.tags}
                 for secret in known
@@ -195,7 +218,9 @@ class Cloud(Server):
             ]
 
     def long_poll(self, request, asked):
-        """moto would wait while holding up every other call."""
+        """moto would wait while holding up every other call. A short poll may miss messages."""
+        if not asked.get("WaitTimeSeconds") and next(self._polls) % 2 == 0:
+            return request.send(200, {})
         until, at_once = time.monotonic() + asked.get("WaitTimeSeconds", 0), {"WaitTimeSeconds": 0}
         while True:
             with self.lock:
@@ -222,11 +247,12 @@ class Cloud(Server):
                 raise Refusal("AccessDenied", f"Not authorized for {need.action} {need.resource}")
 
     def perform(self, request, body, service, name, form):
-        if service == "cloudformation":
-            if not hasattr(self.formation, name):
+        if service in ("cloudformation", "autoscaling"):
+            region = self.region(request.region)
+            ours = region.formation if service == "cloudformation" else region.scaling
+            if not hasattr(ours, name):
                 raise Refusal("InvalidAction", f"{name} is not emulated")
-            formation = self.formation if request.region == REGION else CloudFormation(self)
-            result = getattr(formation, name)(form) or {}
+            result = getattr(ours, name)(form) or {}
         elif name in ("SendSSHPublicKey", "StartSession", "TerminateSession"):
             return 200, getattr(self.hosts, name)(json.loads(body)), {}
         elif hasattr(self.account, name):
@@ -235,75 +261,50 @@ class Cloud(Server):
                 return 200, xml({f"{name}Response": result}).replace("member>", "item>"), {}
             if not form:
                 return 200, result, {}
-        elif name == "UpdateAutoScalingGroup" and self.fleets.update(form):
-            result = {}
-        elif name == "DescribeScalingActivities":
-            message = self.launch_failure or self.fleets.refusal()
-            failed = {"StatusCode": "Failed", "StatusMessage": message}
-            exists = autoscaling_backends[ACCOUNT][REGION].autoscaling_groups
-            result = {"Activities": [failed] if message and exists else []}
         else:
-            leaving = name == "TerminateInstanceInAutoScalingGroup" and form["InstanceId"]
-            tags = ec2_backends[ACCOUNT][REGION].tags
-            had = dict(tags.get(leaving, {}))
             reply = werkzeug.test.Client(_moto).open(
                 request.path,
                 method=request.command,
                 headers={k: v for k, v in request.headers.items() if k.lower() != "content-length"},
                 data=body,
             )
-            if had:  # moto takes the group's tag off, as AWS does only for a detached instance
-                tags[leaving].update(had)
             kept = {k: v for k, v in reply.headers if k.lower() not in ("content-length", "date")}
             if request.command == "HEAD":
                 kept["Content_Length"] = reply.headers.get("Content-Length", 0)
-            data = self.fleets.described(reply.data) if service == "autoscaling" else reply.data
-            if name == "DescribeAutoScalingGroups" and self.launch_failure:  # moto never fails
-                wish = f"<DesiredCapacity>{self.wanted}<".encode()
-                data = (
-                    data
-                    if b"<MaxSize>0<" in data
-                    else re.sub(rb"<DesiredCapacity>\d+<", wish, data)
-                )
-            return reply.status_code, data, kept
+            return reply.status_code, reply.data, kept
         return 200, xml({f"{name}Response": {f"{name}Result": result}}), {}
 
     def tick(self, at, check=True):
-        """Fire every rule as if it were the time `at`, running its function's own code."""
-        for rule in self.aws.events.list_rules()["Rules"]:
-            for target in self.aws.events.list_targets_by_rule(Rule=rule["Name"])["Targets"]:
+        """Let it be the time `at` for Auto Scaling, and then for every rule."""
+        for region in self.in_use():
+            with self.lock:
+                for group in region.scaling.groups.values():
+                    group.advance(at)
+            self.fire(region.aws, at, check)
+
+    def fire(self, aws, at, check=True, prefix="infer-cli-"):
+        """Run the rules' functions, from their own code."""
+        for rule in aws.events.list_rules(NamePrefix=prefix)["Rules"]:
+            for target in aws.events.list_targets_by_rule(Rule=rule["Name"])["Targets"]:
                 function = self.functions[target["Arn"]]
                 event = {"time": f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}"}
                 environment = {
                     **os.environ,
-                    "AWS_DEFAULT_REGION": REGION,
+                    "AWS_DEFAULT_REGION": aws.region,
+                    "AWS_ENDPOINT_URL": self.url,
                     **function["Environment"]["Variables"],
                     "AWS_ACCESS_KEY_ID": self.key_for(function["Role"]),
                 }
                 run = _invoke(function, event, environment)
                 assert not (check and run.returncode), run.stderr
-                self.log(function["LoggingConfig"]["LogGroup"], run.stdout.splitlines())
-
-    def log(self, group, lines):
-        stream, now = {"logGroupName": group, "logStreamName": uuid.uuid4().hex}, time.time()
-        if lines:
-            self.aws.logs.create_log_stream(**stream)
-            events = [{"timestamp": int(now * 1000), "message": line} for line in lines]
-            self.aws.logs.put_log_events(**stream, logEvents=events)
+                _log(aws, function["LoggingConfig"]["LogGroup"], run.stdout.splitlines())
 
     def running(self):
-        pages = self.aws.ec2.get_paginator("describe_instances").paginate()
-        return list(pages.search("Reservations[].Instances[] | [?State.Name!='terminated']"))
+        return [host for region in self.in_use() for host in inventory.running(region.aws)]
 
     def billing(self):
         """Whatever costs money by the hour or the month."""
-        return [
-            *(found["InstanceId"] for found in self.running()),
-            *(found["PublicIp"] for found in self.aws.ec2.describe_addresses()["Addresses"]),
-            *(found["Name"] for found in self.aws.secretsmanager.list_secrets()["SecretList"]),
-            *(g["AutoScalingGroupName"] for g in self.groups()),
-            *(b["DNSName"] for b in self.aws.elbv2.describe_load_balancers()["LoadBalancers"]),
-        ]
+        return [thing for region in self.in_use() for thing in inventory.billing(region.aws)]
 
     def make_vpc(self):
         """A user's own VPC, with a public and a private subnet."""
@@ -329,44 +330,17 @@ class Cloud(Server):
         return self.aws.autoscaling.describe_auto_scaling_groups()["AutoScalingGroups"]
 
     def everything(self):
-        aws = self.aws
-        return [
-            *self.billing(),
-            *(stack.name for stack in self.formation.all_live()),
-            *(b["Name"] for b in aws.s3.list_buckets()["Buckets"] if STAGING in b["Name"]),
-            *(vpc["VpcId"] for vpc in aws.ec2.describe_vpcs()["Vpcs"] if not vpc["IsDefault"]),
-            *(
-                role["RoleName"]
-                for role in aws.iam.list_roles()["Roles"]
-                if not role["Path"].startswith("/aws-service-role/")
-            ),
-            *(group["logGroupName"] for group in aws.logs.describe_log_groups()["logGroups"]),
-            *(
-                found["Name"]
-                for found in aws.ssm.get_parameters_by_path(Path="/infer-cli", Recursive=True)[
-                    "Parameters"
-                ]
-            ),
-            *(
-                found["InstanceProfileName"]
-                for found in aws.iam.list_instance_profiles()["InstanceProfiles"]
-            ),
-            *(
-                found["FunctionName"]
-                for found in getattr(aws, "lambda").list_functions()["Functions"]
-            ),
-            *(
-                found["LaunchTemplateId"]
-                for found in aws.ec2.describe_launch_templates()["LaunchTemplates"]
-            ),
-            *(
-                found["VolumeId"]
-                for found in aws.ec2.describe_volumes()["Volumes"]
-                if not found["Attachments"]
-            ),
-            *aws.sqs.list_queues().get("QueueUrls", ()),
-            *(rule["Name"] for rule in aws.events.list_rules()["Rules"]),
-        ]
+        stacks = [s.name for region in self.in_use() for s in region.formation.all_live()]
+        free = [thing for region in self.in_use() for thing in inventory.free(region.aws)]
+        return list(dict.fromkeys([*self.billing(), *stacks, *free]))
+
+
+def _log(aws, group, lines):
+    stream, now = {"logGroupName": group, "logStreamName": uuid.uuid4().hex}, time.time()
+    if lines:
+        aws.logs.create_log_stream(**stream)
+        events = [{"timestamp": int(now * 1000), "message": line} for line in lines]
+        aws.logs.put_log_events(**stream, logEvents=events)
 
 
 def _invoke(function, event, environment):

@@ -26,10 +26,10 @@ def xml(value):
 
 
 class CloudFormation:
-    """Each public method is the action with that name. Updates are not emulated."""
+    """Each public method is the action with that name."""
 
-    def __init__(self, cloud):
-        self.cloud, self.stacks, self.staging = cloud, [], []
+    def __init__(self, cloud, region):
+        self.cloud, self.region, self.stacks, self.staging = cloud, region, [], []
         """Staging stacks are listed apart, since few tests are about them."""
 
     def live(self):
@@ -82,7 +82,7 @@ class CloudFormation:
             for key, value in request.items()
             if key.startswith("Tags.") and key.endswith(".Key")
         ]
-        stack = Stack(self.cloud, name, body, tags)
+        stack = Stack(self.cloud, name, body, tags, self.region)
         (self.staging if name == STAGING else self.stacks).append(stack)
         self.cloud.for_the_user(stack.aws)
         return stack
@@ -97,8 +97,7 @@ class CloudFormation:
 
     def CreateChangeSet(self, request):
         stack = self._new(request) if request["ChangeSetType"] == "CREATE" else self._find(request)
-        if parsed(self._template(request)) != stack.template:
-            raise Refusal("InvalidAction", "Updates are not emulated")
+        stack.proposed = self._template(request)
         return {"Id": f"{stack.id}/changes", "StackId": stack.id}
 
     def DescribeChangeSet(self, request):
@@ -112,7 +111,7 @@ class CloudFormation:
             "ExecutionStatus": "AVAILABLE",
             "Changes": [{"Type": "Resource", "ResourceChange": change} for change in changes],
         }
-        if stack.status != "REVIEW_IN_PROGRESS":
+        if stack.status != "REVIEW_IN_PROGRESS" and parsed(stack.proposed) == stack.template:
             reason = "The submitted information didn't contain changes."
             outcome = {"Status": "FAILED", "StatusReason": reason, "Changes": []}
         return {
@@ -125,12 +124,17 @@ class CloudFormation:
         }
 
     def ExecuteChangeSet(self, request):
-        self._find(request).create()
+        stack = self._find(request)
+        stack.create() if stack.status == "REVIEW_IN_PROGRESS" else stack.update(stack.proposed)
 
     def DeleteStack(self, request):
         stack, force = self._find(request), request.get("DeletionMode") == "FORCE_DELETE_STACK"
         if force and stack.status != "DELETE_FAILED":
             raise Refusal("ValidationError", "DeletionMode needs the DELETE_FAILED state")
+        if re.fullmatch("UPDATE_.*IN_PROGRESS", stack.status):
+            raise Refusal(
+                "ValidationError", f"Stack cannot be deleted while in status {stack.status}"
+            )
         stack.delete(request.get("RoleARN"), force)
 
     def ListStackResources(self, request):

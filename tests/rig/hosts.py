@@ -14,9 +14,11 @@ CALLER = "203.0.113.7"
 
 
 class Hosts:
+    machine = Sandbox
+
     def __init__(self, cloud, hub, parts, source):
         self.cloud, self.hub, self.parts, self.source = cloud, hub, parts, source
-        self.aws, cloud.hosts = cloud.caller(), self
+        cloud.hosts = self
         self.faults, self.sandboxes, self.relays, self.past_logs = {}, {}, {}, []
         self.next_faults = []
         """The faults of the next hosts, one for each. Those after them have `faults`."""
@@ -35,14 +37,12 @@ class Hosts:
             self.error = error
 
     def step(self):
-        wanted = {
-            instance["InstanceId"]: self.cloud.launch_data[
-                group["LaunchTemplate"]["LaunchTemplateId"]
-            ]
-            for group in self.cloud.groups()
-            for instance in group["Instances"]
-            if instance["InstanceId"] not in self.cloud.fleets.refused
-        }
+        with self.cloud.lock:
+            wanted = {
+                name: self.cloud.launched_with[name]
+                for name, instance in self.cloud.instances.items()
+                if instance.state == "running"
+            }
         for instance in set(self.sandboxes) - set(wanted):
             self.remove(instance)
         for instance, data in wanted.items():
@@ -51,14 +51,19 @@ class Hosts:
             elif self.sandboxes[instance].powered_off:
                 self.terminate(instance)
 
+    def aws(self, instance):
+        return self.cloud.caller(self.cloud.instances[instance].region_name)
+
     def terminate(self, instance):
         """The group then launches another."""
-        self.aws.ec2.terminate_instances(InstanceIds=[instance])
+        self.aws(instance).ec2.terminate_instances(InstanceIds=[instance])
 
     def launch(self, instance, data):
         profile = data["IamInstanceProfile"]["Arn"].rpartition("/")[2]
-        found = self.aws.iam.get_instance_profile(InstanceProfileName=profile)["InstanceProfile"]
-        self.sandboxes[instance] = Sandbox(
+        found = self.cloud.aws.iam.get_instance_profile(InstanceProfileName=profile)[
+            "InstanceProfile"
+        ]
+        self.sandboxes[instance] = self.machine(
             self.parts,
             base64.b64decode(data["UserData"]).decode(),
             instance_type=data["InstanceType"],
@@ -68,7 +73,7 @@ class Hosts:
             source=self.source,
             faults=self.next_faults.pop(0) if self.next_faults else self.faults,
         )
-        self.open_ports(instance, self.cloud.fleets.addresses.get(instance), data)
+        self.open_ports(instance, self.cloud.addresses.get(instance), data)
 
     def open_ports(self, instance, address, data):
         if address and instance not in self.relays:
@@ -77,7 +82,7 @@ class Hosts:
                 Relay(
                     (address, port),
                     f"{self.sandboxes[instance].io}/{name}.sock",
-                    functools.partial(self.admits, groups, port),
+                    functools.partial(self.admits, instance, groups, port),
                 )
                 for port, name in ((443, "proxy"), (22, "ssh"))
             ]
@@ -86,21 +91,22 @@ class Hosts:
         if path == "instance-id":
             return instance
         if path == "instance-type":
-            return self.cloud.fleets.instance(instance).instance_type
+            return self.cloud.instances[instance].instance_type
         if path == "spot/instance-action":
             return instance in self.noticed and '{"action": "terminate"}'
         if path == "instance-life-cycle":
-            return self.cloud.fleets.instance(instance).lifecycle or "on-demand"
-        addresses = self.aws.ec2.describe_addresses()["Addresses"]
+            return self.cloud.instances[instance].lifecycle or "on-demand"
+        addresses = self.aws(instance).ec2.describe_addresses()["Addresses"]
         address = next((a["PublicIp"] for a in addresses if a.get("InstanceId") == instance), None)
         self.open_ports(instance, address, data)
         return (address or "198.51.100.1") if path == "public-ipv4" else None
 
-    def admits(self, groups, port):
+    def admits(self, instance, groups, port):
+        found = self.aws(instance).ec2.describe_security_groups(GroupIds=groups)
         return any(
             ipaddress.ip_address(self.cloud.address_lookup.text.strip())
             in ipaddress.ip_network(allowed["CidrIp"])
-            for group in self.aws.ec2.describe_security_groups(GroupIds=groups)["SecurityGroups"]
+            for group in found["SecurityGroups"]
             for rule in group["IpPermissions"]
             if rule["FromPort"] <= port <= rule["ToPort"]
             for allowed in rule["IpRanges"]

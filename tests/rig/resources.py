@@ -96,13 +96,19 @@ def address(aws, name, props):
     return made["PublicIp"], made, delete
 
 
-@maker("EC2::LaunchTemplate")
-def launch_template(aws, name, props):
+def launch_data(aws, props):
+    """With the image looked up, and the name of its parameter."""
     data = dict(props["LaunchTemplateData"])
     named = data["ImageId"].removeprefix("resolve:ssm:")
     # moto lacks the GPU images.
     parameter = _PLAIN_IMAGE if "/deeplearning/ami/x86_64/" in named else named
     data["ImageId"] = aws.ssm.get_parameters(Names=[parameter])["Parameters"][0]["Value"]
+    return data, named
+
+
+@maker("EC2::LaunchTemplate")
+def launch_template(aws, name, props):
+    data, named = launch_data(aws, props)
     made = aws.ec2.create_launch_template(LaunchTemplateName=name, LaunchTemplateData=data)
     ref = made["LaunchTemplate"]["LaunchTemplateId"]
     aws.cloud.launch_data[ref], aws.cloud.image_parameters[ref] = data, named
@@ -113,30 +119,33 @@ def launch_template(aws, name, props):
     )
 
 
+def group_request(props):
+    kept = ("AutoScalingGroupName", "CapacityRebalance", "LaunchTemplate", "MixedInstancesPolicy")
+    sizes = ("MinSize", "MaxSize", "DesiredCapacity")
+    return {
+        **{key: props[key] for key in kept if key in props},
+        **{key: int(props[key]) for key in sizes if key in props},
+        "VPCZoneIdentifier": ",".join(props["VPCZoneIdentifier"]),
+    }
+
+
 @maker("AutoScaling::AutoScalingGroup")
 def group(aws, name, props):
-    named = {"AutoScalingGroupName": props["AutoScalingGroupName"]}
-    mixed = props.get("MixedInstancesPolicy")
-    if "CapacityRebalance" in props:
-        aws.cloud.fleets.add(props["AutoScalingGroupName"], mixed)
-    size = 0 if aws.cloud.launch_failure else int(props["DesiredCapacity"])
-    aws.cloud.wanted = int(props["DesiredCapacity"])
-    aws.autoscaling.create_auto_scaling_group(
-        **named,
-        MinSize=int(props["MinSize"]),
-        MaxSize=int(props["MaxSize"]),
-        DesiredCapacity=size,
-        LaunchTemplate=props.get("LaunchTemplate")
-        or mixed["LaunchTemplate"]["LaunchTemplateSpecification"],
-        Tags=[{**tag, "PropagateAtLaunch": True} for tag in aws.tags if "aws:" not in tag["Key"]],
-        VPCZoneIdentifier=",".join(props["VPCZoneIdentifier"]),
-    )
+    """It is complete only once it has as many hosts as it wants."""
+    ref = props["AutoScalingGroupName"]
+    aws.autoscaling.create_auto_scaling_group(**group_request(props))
+    made = aws.cloud.region(aws.region).scaling.groups[ref]
 
     def delete():
+        named = {"AutoScalingGroupName": ref}
         aws.autoscaling.update_auto_scaling_group(**named, MinSize=0, MaxSize=0, DesiredCapacity=0)
         aws.autoscaling.delete_auto_scaling_group(**named)
 
-    return props["AutoScalingGroupName"], {}, delete
+    while len(made.hosts) < made.desired and not aws.cancelled:
+        time.sleep(0.05)
+    if "DesiredCapacity" not in props:  # the guard's first minute passes at once
+        aws.cloud.fire(aws.cloud.caller(aws.region), time.time(), False, f"{ref}-guard")
+    return ref, {}, delete
 
 
 @maker("EC2::SecurityGroupIngress")
@@ -256,13 +265,17 @@ def bucket(aws, name, props):
     # In us-east-1, S3 itself would let an owner create the same bucket twice.
     if ref in s3_backends[DEFAULT_ACCOUNT_ID]["aws"].buckets:
         raise RuntimeError(f"{ref} already exists")
-    aws.s3.create_bucket(Bucket=ref, BucketNamespace=props.get("BucketNamespace", "global"))
+    place = {"CreateBucketConfiguration": {"LocationConstraint": aws.region}}
+    namespace = props.get("BucketNamespace", "global")
+    aws.s3.create_bucket(
+        Bucket=ref, BucketNamespace=namespace, **({} if aws.region == "us-east-1" else place)
+    )
     if tags := [tag for tag in aws.tags if not tag["Key"].startswith("aws:")]:
         aws.s3.put_bucket_tagging(Bucket=ref, Tagging={"TagSet": tags})
     return ref, {}, lambda: aws.s3.delete_bucket(Bucket=ref)
 
 
-def _zipped_code(aws, code):
+def zipped_code(aws, code):
     """Lambda copies code from S3 once, with its caller's rights. The release's code is inline."""
     if "ZipFile" not in code:
         return aws.s3.get_object(Bucket=code["S3Bucket"], Key=code["S3Key"])["Body"].read()
@@ -278,7 +291,7 @@ def _zipped_code(aws, code):
 def function(aws, name, props):
     ref, props = (
         props["FunctionName"],
-        props | {"Code": {"ZipFile": _zipped_code(aws, props["Code"])}},
+        props | {"Code": {"ZipFile": zipped_code(aws, props["Code"])}},
     )
     made = getattr(aws, "lambda").create_function(**props)
     aws.cloud.functions[made["FunctionArn"]] = props

@@ -11,13 +11,12 @@ from importlib.resources import files
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from moto.autoscaling.models import autoscaling_backends
 from moto.ec2.models import ec2_backends
 from moto.iam.models import iam_backends
 from moto.secretsmanager.models import secretsmanager_backends
 
 from infer_cli.aws import policy
-from tests.rig.stack import ACCOUNT, REGION
+from tests.rig.stack import ACCOUNT
 
 _EC2_KINDS = {
     "vpc": "vpc",
@@ -29,6 +28,7 @@ _EC2_KINDS = {
     "eipalloc": "elastic-ip",
     "i": "instance",
     "vol": "volume",
+    "vpce": "vpc-endpoint",
     "eni": "network-interface",
 }
 _OPERATORS = {
@@ -110,8 +110,8 @@ class Call:
     def __init__(self, cloud, action, request, http):
         self.cloud, self.action, self.request, self.http = cloud, action, request, http
         self.service, self.name = action.split(":")
-        self.ec2 = ec2_backends[ACCOUNT][REGION]
-        self.groups = autoscaling_backends[ACCOUNT][REGION].autoscaling_groups
+        self.ec2 = ec2_backends[ACCOUNT][http.region]
+        self.scaling = cloud.region(http.region).scaling
 
     def needs(self):
         return list(getattr(self, f"_{self.service}", lambda: [Need(self.action)])())
@@ -168,7 +168,7 @@ class Call:
     def _launching(self, template):
         """Auto Scaling resolves the image, and tries a launch, with its caller's rights."""
         image = self.cloud.image_parameters[template]
-        yield Need("ssm:GetParameters", f"arn:aws:ssm:{REGION}::parameter{image}")
+        yield Need("ssm:GetParameters", f"arn:aws:ssm:{self.http.region}::parameter{image}")
         if _values(self.request, r"(MixedInstancesPolicy|LaunchTemplate)\..*"):
             source = {"ec2:LaunchTemplate": self.arn(f"launch-template/{template}", "ec2")}
             new = self.arn("instance/*", "ec2")
@@ -181,15 +181,13 @@ class Call:
     def _autoscaling(self):
         if self.name.startswith("Describe"):
             return self.on()
-        name = self.request.get("AutoScalingGroupName")
-        for group in self.groups.values():
-            if self.request.get("InstanceId") in (s.instance.id for s in group.instance_states):
-                name = group.name
+        groups, asked = self.scaling.groups, self.request
+        name = asked.get("AutoScalingGroupName") or self.scaling.holding(asked["InstanceId"])
         needs = self.on(name and self.arn(f"autoScalingGroup:id:autoScalingGroupName/{name}"))
         if self.name == "CreateAutoScalingGroup":
-            needs += self._launching(self.request["LaunchTemplate.LaunchTemplateId"])
-        if self.name == "UpdateAutoScalingGroup" and name in self.groups:
-            needs += self._launching(self.groups[name].ec2_launch_template.id)
+            needs += self._launching(*_values(asked, r".*\.LaunchTemplateId"))
+        if self.name == "UpdateAutoScalingGroup" and name in groups:
+            needs += self._launching(groups[name].template)
         return needs
 
     def _cloudformation(self):
@@ -216,7 +214,7 @@ class Call:
 
     def _secretsmanager(self):
         name = self.request.get("SecretId") or self.request.get("Name")
-        known = secretsmanager_backends[ACCOUNT][REGION].secrets
+        known = secretsmanager_backends[ACCOUNT][self.http.region].secrets
         if not name or ":" in name:
             return self.on(name or "*")
         return self.on(known[name].arn if name in known else self.arn(f"secret:{name}-abcdef"))

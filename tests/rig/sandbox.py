@@ -13,15 +13,17 @@ from pathlib import Path
 import psutil
 
 from tests.rig import machine
+from tests.rig.packages import launcher
 from tests.rig.relay import Relay
 from tests.rig.serving import Server, until
 
 METADATA_PORT = 8169
-# What the image has before any package is installed. Nothing else is on the PATH.
-IMAGE = """awk base64 basename bash cat chmod curl cut dirname env getconf grep gzip id install ln
-mkdir mountpoint mv openssl rm sed sh sleep ssh-keygen tail tar taskset touch tr tty uname
-useradd"""
-STANDINS = ("dnf", "systemctl", "journalctl", "poweroff", "sysctl", "docker")
+# What any image has before a package is installed: bash, coreutils, curl, systemd, dnf and sshd.
+IMAGE = """base64 basename bash cat chmod curl cut dirname env getconf id install ln mkdir mv rm sh
+sleep ssh-keygen tail touch tr tty uname"""
+STANDINS = ("dnf", "systemctl", "journalctl", "poweroff", "udevadm")
+# The fault `bare` leaves these out too.
+USUAL_PACKAGES = ("awscli-2", "openssl", "shadow-utils", "sudo", "util-linux", "procps-ng")
 CAPABILITIES = "CHOWN DAC_OVERRIDE FOWNER FSETID KILL NET_BIND_SERVICE SETGID SETUID"
 # bubblewrap shares this machine's own device nodes, whose mode and owner root could change. In a
 # private mount namespace, this makes them read-only first. They can still be read and written.
@@ -81,6 +83,7 @@ class Sandbox:
             "ollama": str(parts.ollama),
             "aws_python": str(parts.aws_cli / "bin/python3"),
             "dnf_failures": 0,
+            "installed": [] if faults.get("bare") else USUAL_PACKAGES,
             "aws": {
                 "AWS_ACCESS_KEY_ID": access_key,
                 "AWS_SECRET_ACCESS_KEY": "testing",
@@ -121,13 +124,10 @@ class Sandbox:
             (self.root / "usr/bin" / name).symlink_to(f"/outside{real}")
         python = self.parts.python39 / "bin/python3"
         (self.root / "usr/bin/python3").symlink_to(python)
-        programs = {name: f"standins.py {name}" for name in STANDINS}
-        for name, words in {**programs, "aws": "resident_aws.py call", "sudo": "sudo.py"}.items():
-            self.script(f"usr/bin/{name}", f'#!/bin/sh\nexec {python} -BS /rig/code/{words} "$@"')
+        for name in (*STANDINS, *["docker"] * self.gpu):
+            self.script(f"usr/bin/{name}", launcher(f"standins.py {name}"))
         self.script("usr/bin/sync", "#!/bin/sh")  # the real one flushes this machine's disks
         self.script("var/lib/user-data", user_data)
-        if not self.gpu:  # until it is installed
-            (self.root / "usr/bin/docker").rename(self.root / "opt/docker")
         for name, text in ETC.items():
             (self.root / "etc" / name).write_text(text)
 
@@ -135,6 +135,11 @@ class Sandbox:
         cores = [(cpu,) for cpu in sorted(os.sched_getaffinity(0))[:4]]
         machine.write_topology(self.root / "sys/devices/system", [(0, 128, cores)])
         (self.root / "sys/kernel/mm/transparent_hugepage").mkdir(parents=True)
+        # The root volume is not always the first disk.
+        models = ["Amazon EC2 NVMe Instance Storage"] * self.faults.get("local_disks", self.gpu)
+        for number, model in enumerate([*models, "Amazon Elastic Block Store"]):
+            (device := self.root / f"sys/block/nvme{number}n1/device").mkdir(parents=True)
+            (device / "model").write_text(f"{model:40}\n")
         real = Path("/proc/cpuinfo").read_text()
         (self.io / "cpuinfo").write_text(
             re.sub(r"(?m)^(flags|Features)\b.*", rf"\1 : {flags}", real)
@@ -178,8 +183,6 @@ class Sandbox:
             for parent in Path(inside).parents[-2::-1]:  # left to bubblewrap, they would be private
                 command += ["--dir", parent]
             command += ["--ro-bind-try", outside, inside]
-        if self.gpu:
-            command += ["--tmpfs", "/opt/dlami/nvme"]
         if size := self.faults.get("disk_bytes"):
             command += ["--size", str(size), "--tmpfs", "/var/lib/infer/models"]
         command += ["/usr/bin/python3", "-B", "/rig/code/standins.py", "power_on"]

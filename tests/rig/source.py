@@ -16,8 +16,11 @@ int main(int, char **words) { return execv("/rig/llama-server", words); }
 """Becomes the real engine, built beforehand for this machine's CPU."""
 
 
-def commit(folder, program, seconds=0):
-    """Make `program` the repository's main.cpp, which takes `seconds` more to build."""
+def commit(folder, program, seconds=0, line="if (task->is_child() || !keep) {"):
+    """Make `program` the repository's main.cpp, which takes `seconds` more to build.
+
+    `line` is the one that the recipe changes.
+    """
 
     def git(*words):
         identity = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
@@ -25,7 +28,7 @@ def commit(folder, program, seconds=0):
         return subprocess.check_output(command, text=True).strip()
 
     (folder / "tools/server").mkdir(parents=True, exist_ok=True)
-    (folder / "tools/server/server-context.cpp").touch()
+    (folder / "tools/server/server-context.cpp").write_text(line)
     (folder / "CMakeLists.txt").write_text(_PROJECT + _WAIT.format(seconds))
     (folder / "main.cpp").write_text(program)
     git("init", "-q")

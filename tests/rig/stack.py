@@ -1,4 +1,4 @@
-"""Create, roll back and delete one stack, in the order that its template asks for."""
+"""Create, update, roll back and delete one stack, in the order that its template asks for."""
 
 import base64
 import json
@@ -11,6 +11,7 @@ from graphlib import TopologicalSorter
 import yaml
 
 from tests.rig.resources import MAKERS
+from tests.rig.updates import UPDATERS
 
 ACCOUNT, REGION = "123456789012", "us-east-1"
 
@@ -29,17 +30,18 @@ def dependencies(template):
 
 
 class Stack:
-    def __init__(self, cloud, name, body, tags):
+    def __init__(self, cloud, name, body, tags, region=REGION):
         self.name, self.body, self.tags = name, body, tags
         self.template = parsed(body)
-        self.aws = cloud.caller()
+        self.aws = cloud.caller(region)
+        self.formation = cloud.region(region).formation
         self.aws.tags = [*tags, {"Key": "aws:cloudformation:stack-name", "Value": name}]
         self.id = self.aws.arn("cloudformation", f"stack/{name}/{uuid.uuid4()}")
         self.created, self.status = datetime.now(UTC), "REVIEW_IN_PROGRESS"
         self.events, self.outputs, self.made = [], [], {}
-        self.exports, self.imports = {}, {}
+        self.exports, self.imports, self.properties, self.kinds = {}, {}, {}, {}
         self.values = {
-            "AWS::Region": REGION,
+            "AWS::Region": region,
             "AWS::AccountId": ACCOUNT,
             "AWS::Partition": "aws",
             "AWS::StackId": self.id,
@@ -74,7 +76,7 @@ class Stack:
         return node
 
     def event(self, status, name=None, reason=None):
-        kind = self.template["Resources"][name]["Type"] if name else "AWS::CloudFormation::Stack"
+        kind = self.kinds[name] if name else "AWS::CloudFormation::Stack"
         self.events.append(
             {
                 "EventId": str(uuid.uuid4()),
@@ -106,39 +108,74 @@ class Stack:
         self.aws.cloud.before_imports(self)
         names = set(re.findall(r'"Fn::ImportValue": "(.*?)"', json.dumps(self.template)))
         with self.aws.cloud.lock:
-            exports = self.aws.cloud.formation.exports()
+            exports = self.formation.exports()
             missing = min(names - exports.keys(), default=None)
             self.imports = {} if missing else {name: exports[name] for name in names}
         return missing
+
+    def make(self, name, kind, props):
+        physical = f"{self.name}-{name}-{uuid.uuid4().hex[:8]}"
+        self.values[name], attributes, self.made[name] = MAKERS[kind](self.aws, physical, props)
+        if kind.endswith(("::VPC", "::EIP", "::SecurityGroup")):
+            tagged = attributes.get("AllocationId", self.values[name])
+            self.aws.ec2.create_tags(Resources=[tagged], Tags=self.aws.tags)
+        return attributes
+
+    def apply(self):
+        """Make or change each resource as the template says. Gives whether all went well."""
+        for name in TopologicalSorter(dependencies(self.template)).static_order():
+            resource, verb = (
+                self.template["Resources"][name],
+                "UPDATE" if name in self.made else "CREATE",
+            )
+            kind = self.kinds[name] = resource["Type"]
+            try:
+                props = self.resolve(resource.get("Properties", {}))
+                if name in self.made and props == self.properties[name]:
+                    continue
+                self.event(f"{verb}_IN_PROGRESS", name)
+                if name in self.made:
+                    old = self.properties[name]
+                    attributes = UPDATERS[kind](self.aws, self.values[name], old, props) or {}
+                else:
+                    attributes = self.make(name, kind, props)
+            except Exception as error:
+                self.event(f"{verb}_FAILED", name, str(error) or repr(error))
+                return False
+            self.properties[name] = props
+            self.values |= {f"{name}.{key}": value for key, value in attributes.items()}
+            self.event(f"{verb}_COMPLETE", name)
+        return True
+
+    def update(self, body):
+        def work():
+            before, ending = (self.body, self.template), "UPDATE_COMPLETE"
+            self.body, self.template = body, parsed(body)
+            self.take_imports()
+            if not self.apply():
+                self.event("UPDATE_ROLLBACK_IN_PROGRESS")
+                self.body, self.template = before
+                ending = "UPDATE_ROLLBACK_COMPLETE" if self.apply() else "UPDATE_ROLLBACK_FAILED"
+            for name in reversed([n for n in self.made if n not in self.template["Resources"]]):
+                self.made.pop(name)()
+                self.event("DELETE_COMPLETE", name)
+            self.finish(ending)
+
+        self.in_background("UPDATE_IN_PROGRESS", work)
 
     def create_all(self):
         if missing := self.take_imports():
             self.event("ROLLBACK_IN_PROGRESS", reason=f"No export named {missing} found")
             self.event("ROLLBACK_COMPLETE")
-            return
-        for name in TopologicalSorter(dependencies(self.template)).static_order():
-            resource = self.template["Resources"][name]
-            self.event("CREATE_IN_PROGRESS", name)
-            try:
-                props = self.resolve(resource.get("Properties", {}))
-                physical = f"{self.name}-{name}-{uuid.uuid4().hex[:8]}"
-                self.values[name], attributes, undo = MAKERS[resource["Type"]](
-                    self.aws, physical, props
-                )
-                if resource["Type"].endswith(("::VPC", "::EIP", "::SecurityGroup")):
-                    tagged = attributes.get("AllocationId", self.values[name])
-                    self.aws.ec2.create_tags(Resources=[tagged], Tags=self.aws.tags)
-            except Exception as error:
-                self.event("CREATE_FAILED", name, str(error) or repr(error))
-                if not self.aws.cancelled:
-                    self.event("ROLLBACK_IN_PROGRESS")
-                    ending = self.delete_all("ROLLBACK", kept=("Retain",))
-                    if not self.aws.cancelled:
-                        self.event(ending)
-                return
-            self.made[name] = undo
-            self.values |= {f"{name}.{key}": value for key, value in attributes.items()}
-            self.event("CREATE_COMPLETE", name)
+        elif self.apply():
+            self.finish("CREATE_COMPLETE")
+        elif not self.aws.cancelled:
+            self.event("ROLLBACK_IN_PROGRESS")
+            ending = self.delete_all("ROLLBACK", kept=("Retain",))
+            if not self.aws.cancelled:
+                self.event(ending)
+
+    def finish(self, status):
         self.outputs = [
             {"OutputKey": key, "OutputValue": self.resolve(output["Value"])}
             for key, output in self.template.get("Outputs", {}).items()
@@ -149,12 +186,12 @@ class Stack:
                 for output in self.template.get("Outputs", {}).values()
                 if "Export" in output
             }
-            self.event("CREATE_COMPLETE")
+            self.event(status)
 
     def delete(self, role=None, force=False):
         for name in self.exports:
             # The call succeeds, and the stack goes back to the state that it was in.
-            if users := self.aws.cloud.formation.importers(name):
+            if users := self.formation.importers(name):
                 reason = f"Export {name} cannot be deleted as it is in use by {users[0]}"
                 self.event(self.status, reason=reason)
                 return

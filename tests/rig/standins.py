@@ -17,6 +17,7 @@ import threading
 import time
 from pathlib import Path
 
+import packages
 import resident_aws
 import sudo
 from relay import Relay
@@ -26,54 +27,14 @@ UNITS, ENABLED = Path("/etc/systemd/system"), Path("/etc/systemd/enabled")
 STATES, JOURNAL = Path("/run/units"), Path("/var/log/units")
 HOST_KEY = "/etc/ssh/ssh_host_ed25519_key"
 ONE_THREAD = {"OMP_THREAD_LIMIT": "1"}  # as in conftest.py, which says why
-PACKAGES = {
-    "gcc14": {"gcc14-gcc": "gcc", "as": "as", "ld": "ld", "ar": "ar", "ranlib": "ranlib"},
-    "gcc14-c++": {"gcc14-g++": "g++"},
-    "cmake": {"cmake": "cmake"},
-    "make": {"make": "make"},
-    "git": {"git": "git", "git-upload-pack": "git-upload-pack"},
-    "nginx": {},
-    "docker": {},
-    "ec2-instance-connect": {},
-    "numactl": {"numactl": "numactl"},
-    "python3-pip": {},
-    "python3.11": {"python3.11": "python3"},
-}
 
 
 def settings():
     return json.loads((IO / "settings.json").read_text())
 
 
-def link(name, target):
-    if not Path(name).is_symlink():
-        Path(name).symlink_to(target)
-
-
-def dnf(verb, *words):
-    names = [word for word in words if not word.startswith("-")]
-    if (verb, names) == ("clean", ["packages"]):
-        return
-    if verb != "install" or "-y" not in words:
-        sys.exit("Operation aborted.")
-    with (IO / "dnf.calls").open("a") as calls:
-        calls.write("x")
-    if (IO / "dnf.calls").stat().st_size <= settings()["dnf_failures"]:
-        sys.exit("Error: Failed to download metadata for repo 'amazonlinux'")
-    if "curl" in names:
-        sys.exit("Error: package curl-minimal conflicts with curl")
-    for name in names:
-        if name not in PACKAGES:
-            sys.exit(f"Error: Unable to find a match: {name}")
-        for program, real in PACKAGES[name].items():
-            link(f"/usr/bin/{program}", f"/outside/usr/bin/{real}")
-    if "docker" in names:
-        if settings()["gpu"]:
-            sys.exit("Error: docker conflicts with the one in this image")
-        link("/usr/bin/docker", "/opt/docker")
-    if "nginx" in names:
-        link("/usr/sbin/nginx", "/outside/usr/sbin/nginx")
-        subprocess.run(["useradd", "--system", "nginx"], capture_output=True)
+def dnf(*words):
+    packages.dnf(words, settings())
 
 
 def read_unit(name):
@@ -90,8 +51,9 @@ def state_of(name):
     return json.loads(path.read_text()) if path.exists() else {"ActiveState": "inactive"}
 
 
-def set_state(name, active, pid=0):
-    (STATES / f"{name}.new").write_text(json.dumps({"ActiveState": active, "MainPID": pid}))
+def set_state(name, active, pid=0, result="success"):
+    state = {"ActiveState": active, "MainPID": pid, "Result": result}
+    (STATES / f"{name}.new").write_text(json.dumps(state))
     (STATES / f"{name}.new").replace(STATES / name)
 
 
@@ -137,9 +99,14 @@ def supervise(name):
         os.close(1)  # `start` waits for this
         os.open(os.devnull, os.O_WRONLY)
         failed = process.wait()
+        result = "signal" if failed < 0 else "exit-code" if failed else "success"
+        if afterwards := unit.get("ExecStopPost"):
+            with (JOURNAL / name).open("a") as log:
+                ended = environment | {"SERVICE_RESULT": result}
+                subprocess.run(expand(afterwards, {}), env=ended, stdout=log, stderr=log)
         if unit.get("Restart") != "always" or (STATES / f"{name}.stop").exists():
-            return set_state(name, "failed" if failed else "inactive")
-        set_state(name, "activating")
+            return set_state(name, "failed" if failed else "inactive", result=result)
+        set_state(name, "activating", result=result)
         time.sleep(int(unit["RestartSec"]))
         if (STATES / f"{name}.stop").exists():
             return set_state(name, "inactive")
@@ -189,19 +156,24 @@ def systemctl(*words):
             (STATES / f"{name}.stop").touch()
         signal_unit(name, 9)
     elif action[:3] == ["show", "--value", "--property"]:
-        print(state_of(name)[action[3]])
+        print(state_of(name).get(action[3], ""))
+    elif words == ("is-system-running",):
+        print("running")
     elif words != ("daemon-reload",):
         sys.exit(f"systemctl: not understood: {words}")
 
 
 def journalctl(*words):
     parser = argparse.ArgumentParser("journalctl")
-    for switch in ("--no-pager", "--follow"):
+    for switch in ("--no-pager", "--follow", "-q", "-k"):
         parser.add_argument(switch, action="store_true")
     for name in ("-o", "-n", "-u"):
         parser.add_argument(name)
+    parser.add_argument("match", nargs="?", type=lambda text: text.removeprefix("_SYSTEMD_UNIT="))
     options = parser.parse_args(words)
-    files = sorted(map(str, JOURNAL.glob(options.u)))
+    files = sorted(map(str, JOURNAL.glob("kernel" if options.k else options.u or options.match)))
+    if not files:
+        return
     os.execvp("tail", ["tail", "-q", "-n", options.n, *["-f"] * options.follow, *files])
 
 
@@ -214,6 +186,11 @@ def docker(*words):
 def sysctl(*words):
     if words != ("-w", "kernel.numa_balancing=0"):
         sys.exit(f"sysctl: not understood: {words}")
+
+
+def udevadm(*words):
+    if words != ("settle",):
+        sys.exit(f"udevadm: not understood: {words}")
 
 
 def poweroff():
@@ -232,6 +209,8 @@ def power_on():
         folder.mkdir(parents=True, exist_ok=True)
     for port in settings()["ports"]:
         Relay(("127.0.0.1", port), f"{IO}/{port}.sock")
+    for name in settings()["installed"]:
+        packages.install(name)
     sudo.serve()
     load_aws_cli()
     Relay(f"{IO}/proxy.sock", ("127.0.0.1", 443))
@@ -252,5 +231,5 @@ def power_on():
 
 
 if __name__ == "__main__":
-    programs = (dnf, docker, sysctl, systemctl, journalctl, poweroff, supervise, power_on)
+    programs = (dnf, docker, sysctl, systemctl, journalctl, udevadm, poweroff, supervise, power_on)
     {program.__name__: program for program in programs}[sys.argv[1]](*sys.argv[2:])

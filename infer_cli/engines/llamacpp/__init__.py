@@ -4,6 +4,7 @@ import math
 import re
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 from types import MappingProxyType
 
 from infer_cli.catalog.models import Weights
@@ -21,10 +22,16 @@ from infer_cli.engines.base import (
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.engines.llamacpp.tuning import LAST_WORD, LlamaCppTuning
 from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable
+from infer_cli.errors import BadInput
+from infer_cli.reporting import suggestion
 
 # A mapped file stays resident beside the weights that are repacked from it.
 WITHOUT_MAPPING = ("--load-mode", "none")
 _FOLDER, _RECIPE = "/opt/infer/llama", "/opt/infer/build-llama.sh"
+_PACKAGES = (
+    *("gcc14", "gcc14-c++", "cmake", "make", "git", "python3-pip", "numactl"),
+    *("tar", "gzip", "gawk", "sed", "grep"),
+)
 _EMBEDDING_FLAGS = {"--embedding", "--embeddings"}
 _PROGRAM_MIB, _SLOT_MIB = 48, 2
 
@@ -96,6 +103,16 @@ class LlamaCpp(Engine):
         joined = (re.fullmatch(r"(--?[A-Za-z][\w-]*)=(.*)", word) or word for word in words)
         return tuple(part for w in joined for part in ((w,) if isinstance(w, str) else w.groups()))
 
+    def check_host_flag(self, flag: str) -> None:
+        if flag.startswith("--lora") and flag != "--lora-init-without-apply":
+            raise BadInput("A host has no adapter for --engine-arg to load.", "Add --local.")
+        known = Path(__file__).with_name("flags.txt").read_text(encoding="utf-8").split()
+        if flag not in known and self.sources() == binaries.SOURCES:
+            raise BadInput(
+                f"The hosts' llama.cpp has no flag {flag}.{suggestion(flag, known)}",
+                f"They run build {binaries.BUILD_NUMBER}.",
+            )
+
     def cannot_load(self, files: ModelFiles) -> str | None:
         return gguf.unknown_quantisation(self.name, files, type_count=44)
 
@@ -154,7 +171,7 @@ class LlamaCpp(Engine):
         recipe = [_RECIPE, _FOLDER, settings.sources, *binaries.options(host.kind.cpu_options)]
         return HostSetup(
             units={"engine": Unit(self.name, [*words, *settings.arguments], lines, confined=True)},
-            packages=("gcc14", "gcc14-c++", "cmake", "make", "git", "python3-pip", "numactl"),
+            packages=_PACKAGES,
             scripts={_RECIPE: binaries.RECIPE.read_text(encoding="utf-8")},
             install_stages={
                 "build": f"[ -x {binary} ] || CC=gcc14-gcc CXX=gcc14-g++ {shlex.join(recipe)}"

@@ -38,7 +38,10 @@ done
 [ -d "$work/src" ] || { echo "No location gave the pinned llama.cpp source." >&2; exit 1; }
 
 # Our one change: slots that shared a prompt keep it afterwards.
-sed -i.old 's/if (task->is_child() || /if (/' "$work/src/tools/server/server-context.cpp"
+patched=$work/src/tools/server/server-context.cpp
+grep -qF 'if (task->is_child() || ' "$patched" ||
+  { echo "This llama.cpp source lacks the line that the recipe changes." >&2; exit 1; }
+sed -i.old 's/if (task->is_child() || /if (/' "$patched"
 
 # A compiler process takes up to 1.5 GiB.
 jobs=$(getconf _NPROCESSORS_ONLN)

@@ -10,13 +10,16 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from urllib.request import ProxyHandler, Request, build_opener, urlopen
+from urllib.request import ProxyHandler, Request, build_opener
 
 from infer_cli.errors import StepError
+from infer_cli.runtime.agent.retune import last_words
 from infer_cli.runtime.parameters import storable as storable
+from infer_cli.runtime.signals import signal_stack
 
 ETC = Path("/etc/infer")
 RUN = Path("/run/infer")
+TAG_LENGTH = 256
 
 
 def settings() -> dict[str, Any]:
@@ -46,7 +49,7 @@ def start(unit: str, working: Callable[[], object], failure: str) -> None:
     while not working():
         # While it waits to restart a dead unit, systemd calls it "activating".
         if unit_property(unit, "ActiveState") != "active":
-            print(output("journalctl", "--no-pager", "-o", "cat", "-n", "25", "-u", unit))
+            print(*last_words(unit, 25), sep="\n")
             raise StepError(failure)
         time.sleep(1)
 
@@ -104,16 +107,16 @@ class Host:
                 (RUN / "stream").touch()
             self.aws("logs put-log-events", {**stream, "logEvents": [event]})
 
-    def signal(self, status: str, reason: str) -> None:
-        """Tell CloudFormation. For a later host nobody is waiting and the address has expired."""
-        body = json.dumps({"Status": status, "Reason": reason, "UniqueId": self.id, "Data": "-"})
-        headers = {"Content-Type": ""}
-        for pause in (1, 2, 0):
-            with contextlib.suppress(OSError):
-                request = Request(self.config["signal_url"], body.encode(), headers, method="PUT")
-                urlopen(request, timeout=15).close()
-                return
-            time.sleep(pause)
+    def boot_ended(self, failure: str = "", brief: str = "") -> None:
+        """Tell the guard, and CloudFormation. One host's failure does not end a fleet.
+
+        `brief` is the failure in few enough words for a tag.
+        """
+        with contextlib.suppress(StepError):
+            self.tag("boot_tag", f"{int(time.time())} {brief}".strip()[:TAG_LENGTH])
+        if not (failure and self.config["fleet"]):
+            status = "FAILURE" if failure else "SUCCESS"
+            signal_stack(self.config["signal_url"], self.id, status, failure or "The model answers")
 
     def secret(self, name: str, tolerate: str = "") -> str:
         request = {"SecretId": self.config[name]}

@@ -14,6 +14,7 @@ from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 
 GUARD_SILENCE_SECONDS = 300
+ASK_GUARD_SECONDS = 60
 
 
 def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
@@ -50,24 +51,40 @@ def leave(host: Host, reason: str) -> None:
         output("poweroff")
 
 
-def _drain_on_notice(host: Host) -> None:
+def _is_retiring(host: Host) -> bool:
+    reply = host.aws("ssm get-parameters", {"Names": [host.config["parameters"] + "/guard"]})
+    states = (GuardState.from_stored(stored_object(p["Value"])) for p in reply["Parameters"])
+    return any(host.id in state.retiring for state in states)
+
+
+def _drain_on_notice(host: Host, ask_guard: bool) -> None:
     """The proxy then turns new requests away, and a worker gives its shards back."""
     marker = Path(host.config["draining"])
+    if marker.exists():
+        return
+    reason = None
+    with contextlib.suppress(OSError):  # there is no such path until the notice comes
+        host.metadata("spot/instance-action")
+        reason = "AWS takes this host back in two minutes."
     with contextlib.suppress(OSError, StepError):
-        if not marker.exists() and host.metadata("spot/instance-action"):
+        if not reason and ask_guard and _is_retiring(host):
+            reason = "Another host has taken over, so this one finishes its requests and goes."
+        if reason:
             marker.touch()
             if (RUN / "ready").exists():
                 host.tag("ready_tag", "draining")
-            host.report("keeper", "done", lines=["AWS takes this host back in two minutes."])
+            host.report("keeper", "done", lines=[reason])
 
 
 def run(host: Host) -> None:
     started = active = time.time()
-    meter, read_at, promised = None, 0.0, 0.0
+    meter, read_at, promised, asked = None, 0.0, 0.0, started
     counters: list[str] = []
     while True:
         if host.config["draining"]:
-            _drain_on_notice(host)
+            due = host.config["fleet"] and time.time() - asked >= ASK_GUARD_SECONDS
+            asked = time.time() if due else asked
+            _drain_on_notice(host, due)
         busy, seen = glance(host, 10, counters)
         now = time.time()
         booting = not (RUN / "ready").exists() and now - started < host.config["boot_timeout"]

@@ -30,6 +30,14 @@ def unit(name: str) -> str:
     return output("systemctl", "show", "--value", "--property", name, UNIT).strip()
 
 
+def last_words(name: str, count: int) -> list[str]:
+    """What a unit's own program printed last. With -u, systemd's remarks would crowd that out."""
+    words = ["journalctl", "--no-pager", "-q", "-o", "cat", "-n", str(count)]
+    lines = output(*words, f"_SYSTEMD_UNIT={name}").splitlines()
+    result = output("systemctl", "show", "--value", "--property", "Result", name).strip()
+    return lines + ["It ran out of memory, and the kernel killed it."] * (result == "oom-kill")
+
+
 def starts(words: str) -> bool:
     TUNED.write_text(words)
     if subprocess.run(["python3", "/opt/infer", "topology.arrange"]).returncode:
@@ -68,8 +76,7 @@ def main(action: str, *words: str) -> dict[str, object]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         before = TUNED.read_text()
         if action == "start" and not starts(" ".join(words)):
-            log = output("journalctl", "--no-pager", "-o", "cat", "-n", "3", "-u", UNIT)
-            return {"failed": log.splitlines(), "went_back": starts(before)}
+            return {"failed": last_words(UNIT, 12), "went_back": starts(before)}
         return running()
 
 

@@ -9,24 +9,48 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from infer_cli.runtime.agent.host import Host
+from infer_cli.runtime.agent.host import RUN, Host
 
 HEARTBEAT_SECONDS = 30
 LINES = 30
-REASON_LENGTH = 700
+REASON_LENGTH, BRIEF_LENGTH = 700, 200
+REPORTED = RUN / "failed"
 
 
-def failure_reason(stage: str, lines: list[str]) -> str:
+def failure_reason(stage: str, lines: list[str], length: int = REASON_LENGTH) -> str:
     """One line for the stack's events, which is all that `cdk deploy` shows."""
     text = " | ".join(lines).encode("ascii", "replace").decode()
-    return f"Boot failed in stage {stage}: {text[-REASON_LENGTH:]}"
+    return f"Boot failed in stage {stage}: {text[-length:]}"
+
+
+def memory_kills(kernel_log: str) -> list[str]:
+    """A killed program says nothing itself, so only the kernel knows the cause."""
+    names = re.findall(r"(?i)out of memory.*: Killed process \d+ \((.*?)\)", kernel_log)
+    return [f"The host ran out of memory, and the kernel killed {n}." for n in sorted(set(names))]
+
+
+def _fail(host: Host, name: str, seconds: int, lines: list[str]) -> None:
+    kernel = ["journalctl", "--no-pager", "-q", "-o", "cat", "-n", "2000", "-k"]
+    log = subprocess.run(kernel, capture_output=True, text=True, errors="replace").stdout
+    lines = lines + memory_kills(log)
+    host.report(name, "failed", seconds=seconds, lines=lines)
+    host.boot_ended(failure_reason(name, lines), failure_reason(name, lines, BRIEF_LENGTH))
+    REPORTED.touch()
+
+
+def died(host: Host) -> None:
+    """The boot has ended badly. Report that, unless a stage lived to do so itself."""
+    if not REPORTED.exists():
+        running = sorted(path.suffix[1:] for path in RUN.glob("stage.*"))
+        _fail(host, ", ".join(running) or "setup", 0, ["The boot's own process was killed."])
 
 
 def run_stage(host: Host, name: str, command: list[str]) -> int:
     # Output is kept in memory: a full disk must not take its own explanation with it.
     tail: deque[str] = deque(maxlen=LINES)
     errors: list[str] = []
-    began = time.monotonic()
+    began, marker = time.monotonic(), RUN / f"stage.{name}"
+    marker.touch()
     process = subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
@@ -46,14 +70,14 @@ def run_stage(host: Host, name: str, command: list[str]) -> int:
         host.report(name, "running", seconds=round(time.monotonic() - began), lines=list(tail)[-1:])
         collector.join(HEARTBEAT_SECONDS)
     seconds = round(time.monotonic() - began)
-    if not process.wait():
+    if not (status := process.wait()):
+        marker.unlink()
         warnings = [line for line in tail if line.startswith("Warning:")]
         host.report(name, "done", seconds=seconds, lines=warnings)
         return 0
     # A parallel build goes on printing long after the error that matters.
     lines = [line for line in tail if line not in errors] + errors
-    host.report(name, "failed", seconds=seconds, lines=lines)
-    host.signal("FAILURE", failure_reason(name, lines))
+    _fail(host, name, seconds, lines + [f"It was ended by signal {-status}."] * (status < 0))
     return 1
 
 

@@ -124,4 +124,4 @@ def proxy(host: Host) -> None:
 def announce(host: Host) -> None:
     host.tag("ready_tag", "true")
     (RUN / "ready").touch()
-    host.signal("SUCCESS", "The model answers")
+    host.boot_ended()

@@ -1,0 +1,42 @@
+"""Notice damage to cached weights, with which an engine would answer in gibberish."""
+
+import hashlib
+import json
+from pathlib import Path
+
+from infer_cli.runtime.parameters import stored_object
+
+FORMAT = 1
+
+
+def _stamp(file: Path) -> Path:
+    return file.with_name(f"{file.name}.checked")
+
+
+def _marks(file: Path) -> list[int]:
+    """Any write changes the last of these, and no program can set it back."""
+    found = file.stat()
+    return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
+
+
+def _sha256(file: Path) -> str:
+    with file.open("rb") as data:
+        return hashlib.file_digest(data, "sha256").hexdigest()
+
+
+def remember(file: Path, sha256: str | None = None) -> None:
+    """For a file that is known to be right."""
+    fields = {"version": FORMAT, "sha256": sha256 or _sha256(file), "marks": _marks(file)}
+    _stamp(file).write_text(json.dumps(fields), encoding="utf-8")
+
+
+def is_intact(file: Path) -> bool:
+    """It is read again only if it has been touched. One that was never stamped is trusted once."""
+    stamp = _stamp(file)
+    known = stored_object(stamp.read_text("utf-8", "replace") if stamp.exists() else None)
+    if known.get("marks") == _marks(file):
+        return True
+    if known.get("sha256", now := _sha256(file)) != now:
+        return False
+    remember(file, now)
+    return True

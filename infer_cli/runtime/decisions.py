@@ -1,0 +1,186 @@
+"""What the guard does about what it sees. Nothing here calls AWS."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from infer_cli.runtime import refusals
+from infer_cli.runtime.limits import BUDGET, IDLE, GuardState, Meter
+from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Observation
+from infer_cli.runtime.purchasing import Purchase, purchase
+
+FAILED_BOOT_LIMIT = 3
+NO_LAUNCH = "no host could be launched"
+_REMEMBERED_FAILURES = 9  # a parameter holds 4 KB
+_EC2_REMEMBERS_SECONDS = 3600
+_CALLERS_HEAD_START_SECONDS = 120  # a command that waits gives up first, and can say more
+
+
+class Decision(NamedTuple):
+    state: GuardState
+    size: GroupSize
+    overdue: list[str]  # hosts to replace, because their boot has taken too long
+    retired: list[str]  # hosts to end without a replacement
+    failure: str | None  # what to tell a stack that still waits for its first host
+
+
+def _metered(config: GuardConfig, seen: Observation, state: GuardState) -> GuardState:
+    """Add what the hosts have cost since the last look. One that has ended counts until now."""
+    limits, since = config.limits, seen.began if state.at is None else state.at
+    now = max(seen.now, since)
+
+    def price(host: HostState) -> float:
+        return config.prices.get(host.instance_type, limits.usd_per_host)
+
+    if state.at is not None and state.rate is not None:
+        rate, new = state.rate, [host for host in seen.hosts if since < host.launched <= now]
+    elif state.at is None and now - since < _EC2_REMEMBERS_SECONDS:
+        rate, new = 0, [host for host in seen.hosts if host.launched <= now]
+    else:  # nothing says what has run, so assume the whole group
+        rate, new = limits.usd_per_host * max(seen.size.desired, len(seen.alive)), []
+    owed = (rate + limits.usd_fixed) * (now - since)
+    owed += sum(price(host) * (now - host.launched) for host in new)
+    running = sum(price(host) for host in seen.alive if host.launched <= now)
+    return state._replace(spent=round(state.spent + owed / 3600, 6), at=now, rate=round(running, 6))
+
+
+def _with_boots(config: GuardConfig, seen: Observation, state: GuardState) -> GuardState:
+    """Count the boots that have failed since one last succeeded, and halt launches at the limit.
+
+    EC2 forgets a host about an hour after it ends, so the state remembers the failures.
+    """
+    ready = [host for host in seen.hosts if host.ready and not host.failure]
+    last_good = max([state.last_good, *(host.booted or host.launched for host in ready)])
+    failed, failure = dict(state.unready), state.failure
+    for host in sorted(seen.hosts, key=lambda host: host.booted or host.launched):
+        if host.failure or _is_overdue(host, config, seen.now):
+            at = (host.booted or host.launched) if host.failure else seen.now
+            if host.id not in failed and at > last_good:
+                failed[host.id] = at
+                failure = host.failure or "The host was not ready in time"
+    recent = sorted((at, host) for host, at in failed.items() if at > last_good)
+    halted = None
+    if len(recent) >= FAILED_BOOT_LIMIT:
+        halted = f"{FAILED_BOOT_LIMIT} boots failed in a row"
+    return state._replace(
+        last_good=last_good,
+        unready={host: at for at, host in recent[-_REMEMBERED_FAILURES:]},
+        failure=failure if recent else None,
+        halted=halted,
+    )
+
+
+def _is_overdue(host: HostState, config: GuardConfig, now: float) -> bool:
+    return host.alive and not host.ready and now - host.launched > config.boot_timeout
+
+
+def _with_use(seen: Observation, state: GuardState, elapsed: float) -> GuardState:
+    ready = [host for host in seen.hosts if host.ready]
+    serving = [host for host in ready if host.alive]
+    # The idle clock runs only while a host is ready.
+    last_uses = [max(host.active, host.launched) for host in serving] or [seen.now]
+    short = len(seen.alive) < seen.size.desired - state.extra
+    return state._replace(
+        active=max(state.active, *last_uses),
+        used=max([state.used, *(host.active for host in ready)]),
+        served=state.served or (seen.now if ready else 0),
+        launched=max([state.launched, *(host.launched for host in seen.hosts)]),
+        short_since=(state.short_since or seen.now) if short else 0,
+        unserved=0 if serving else state.unserved + elapsed * bool(seen.alive),
+    )
+
+
+def _failure(config: GuardConfig, seen: Observation, state: GuardState) -> tuple[str, str] | None:
+    """Why no host will serve, and the latest words on it. None while there is hope."""
+    hopeful = [host for host in seen.alive if not _is_overdue(host, config, seen.now)]
+    if state.halted and not hopeful:
+        return state.halted, state.failure or ""
+    # Hosts may keep ending for reasons that are not known to be their own.
+    if state.unserved > (FAILED_BOOT_LIMIT + 1) * config.boot_timeout:
+        return "no host became ready", state.failure or ""
+    if state.served or seen.alive or not state.short_since:
+        return None
+    said = [message for message in seen.refusals if message]
+    falls_back = bool(config.fleet and config.fleet.fallback)
+    if refusal := refusals.hopeless(said, falls_back, bool(state.launched)):
+        return NO_LAUNCH, refusal
+    if seen.now - state.short_since >= config.capacity_wait + _CALLERS_HEAD_START_SECONDS:
+        return NO_LAUNCH, said[0] if said else ""
+    return None
+
+
+def _limit_reached(meter: Meter, seen: Observation) -> str | None:
+    limits, state, ends = meter.limits, meter.state, meter.deadlines
+    if any(host.finished for host in seen.hosts):
+        return "its job is done"
+    if meter.stop_at is not None and seen.now + limits.lead_seconds >= meter.stop_at:
+        return min(ends, key=ends.__getitem__)
+    if not seen.size.maximum and 0 < state.stop_scheduled <= seen.now + limits.lead_seconds:
+        return BUDGET
+    if limits.idle is not None and seen.now - state.active >= limits.idle:
+        return IDLE
+    emptied = state.launched and not (meter.hosts or seen.updating)
+    if emptied and any((limits.lifetime, limits.idle, limits.budget, limits.renewal)):
+        return "its last host has left"
+    return None
+
+
+def _filled(
+    config: GuardConfig, seen: Observation, state: GuardState
+) -> tuple[Observation, GuardState]:
+    """A fleet's group is created empty, because CloudFormation would wait for every host.
+
+    The guard fills it, and again after `scale` or an update. Launches that had been halted then
+    get another try.
+    """
+    fleet = config.fleet
+    if not (fleet and seen.size.maximum):
+        return seen, state
+    if (key := f"{fleet.hosts} {fleet.on_demand} {fleet.scaled_at}") == state.filled:
+        return seen, state
+    size = seen.size._replace(maximum=fleet.hosts, desired=fleet.hosts)
+    since = max(state.last_good, fleet.scaled_at)
+    return seen._replace(size=size), state._replace(filled=key, extra=0, last_good=since)
+
+
+def _for_recipe(recipe: str, now: float, state: GuardState) -> GuardState:
+    """After an update of the stack, only the spend and what stands in AWS are remembered."""
+    if state.recipe == recipe:
+        return state
+    return GuardState(
+        recipe=recipe,
+        spent=state.spent,
+        at=state.at,
+        rate=state.rate,
+        stop_scheduled=state.stop_scheduled,
+        served=state.served,
+        last_good=now if state.recipe else 0,
+    )
+
+
+def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decision:
+    """In the state that it returns, `stopped` is the reason to stop."""
+    state = _metered(config, seen, _for_recipe(config.recipe, seen.now, before))
+    elapsed = max(seen.now - (before.at or seen.now), 0)
+    seen, state = _filled(config, seen, state)
+    state = _with_use(seen, _with_boots(config, seen, state), elapsed)
+
+    bought = Purchase(seen.size, 0, {}, [])
+    if config.fleet and seen.size.maximum and not state.stopped:
+        short_for = seen.now - (state.short_since or seen.now)
+        bought = purchase(config.fleet, seen, state.retiring, short_for)
+    meter = Meter(config.limits, state, seen.began, max(bought.size.desired, len(seen.alive)))
+    stopped = state.stopped or _limit_reached(meter, seen)
+    failure = None if stopped else _failure(config, seen, state)
+    # CloudFormation answers a failed update by going back to the settings that worked.
+    if failure and not seen.updating:
+        stopped, state = failure[0], state._replace(failure=failure[1] or None)
+    state = state._replace(stopped=stopped, extra=bought.extra, retiring=bought.retiring)
+    told = failure and f"{failure[0].capitalize()}. {failure[1]}".strip()
+    if stopped:
+        return Decision(state, GroupSize(0, 0, seen.size.base), [], [], told)
+    # It may fall a little behind, so that it need not be written every minute.
+    if seen.size.maximum and not 0 <= meter.scheduled_stop - state.stop_scheduled < 30:
+        state = state._replace(stop_scheduled=meter.scheduled_stop)
+    overdue = [host.id for host in seen.hosts if _is_overdue(host, config, seen.now)]
+    return Decision(state, bought.size, overdue, bought.retired, told)

@@ -1,0 +1,120 @@
+"""What the guard is told by its stack, and what it sees of AWS each minute."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from infer_cli.runtime.limits import Limits, SizeChanges, is_amount
+
+Json = dict[str, Any]
+# Why EC2 says that a host ended, when the host had no part in it.
+_ENDED_FROM_OUTSIDE = ("Client.UserInitiated", "Server.Spot")
+
+
+class FleetConfig(NamedTuple):
+    hosts: int
+    on_demand: int
+    on_demand_percent: int
+    fallback: bool  # whether On-Demand hosts may stand in for Spot
+    scaled_at: int = 0
+
+    def updated(self, changes: Mapping[str, Any]) -> FleetConfig:
+        known = SizeChanges.__annotations__
+        valid: Json = {k: int(v) for k, v in changes.items() if k in known and is_amount(v)}
+        return self._replace(**valid)
+
+
+class GuardConfig(NamedTuple):
+    """What the stack tells the guard, in the environment variable CONFIG."""
+
+    limits: Limits
+    recipe: str  # identifies the hosts' settings
+    boot_timeout: int
+    capacity_wait: int
+    prices: Mapping[str, float]  # dollars an hour for a host of each instance type
+    fleet: FleetConfig | None = None
+    group: str = ""
+    state_parameter: str = ""
+    limits_parameter: str = ""
+    ready_tag: str = ""
+    active_tag: str = ""
+    boot_tag: str = ""
+    spend_prefix: str | None = None  # where in S3 a job's cost is recorded
+
+    def to_json(self) -> str:
+        parts = {"limits": self.limits._asdict(), "fleet": self.fleet and self.fleet._asdict()}
+        return json.dumps(self._asdict() | parts)
+
+    @classmethod
+    def from_json(cls, text: str) -> GuardConfig:
+        fields = json.loads(text)
+        fleet = fields["fleet"] and FleetConfig(**fields["fleet"])
+        return cls(**fields | {"limits": Limits(**fields["limits"]), "fleet": fleet})
+
+    def updated(self, changes: Mapping[str, Any]) -> GuardConfig:
+        """With what `extend` and `scale` have stored."""
+        fleet = self.fleet and self.fleet.updated(changes)
+        return self._replace(limits=self.limits.updated(changes), fleet=fleet)
+
+
+class HostState(NamedTuple):
+    id: str
+    launched: float
+    alive: bool
+    ready: bool
+    active: float = 0  # until when it has said that it is in use
+    spot: bool = False
+    draining: bool = False
+    finished: bool = False
+    booted: float = 0  # when its boot ended, if it has said so
+    failure: str | None = None  # why its boot failed, if the fault was its own
+    instance_type: str = ""
+
+    @property
+    def serves(self) -> bool:
+        return self.alive and self.ready and not self.draining
+
+    @classmethod
+    def described(cls, found: Json, config: GuardConfig) -> HostState:
+        """From one instance in the reply to DescribeInstances."""
+        tags = {tag["Key"]: tag["Value"] for tag in found.get("Tags", [])}
+        active, ready = tags.get(config.active_tag, ""), tags.get(config.ready_tag)
+        booted, _, failure = tags.get(config.boot_tag, "").partition(" ")
+        alive = found["State"]["Name"] in ("pending", "running")
+        code = found.get("StateReason", {}).get("Code", "")
+        if code and not (alive or ready or failure or code.startswith(_ENDED_FROM_OUTSIDE)):
+            failure = f"The host ended while it booted: {code}"
+        return cls(
+            found["InstanceId"],
+            found["LaunchTime"].timestamp(),
+            alive,
+            ready=ready is not None,
+            active=int(active) if active.isdecimal() else 0,
+            spot=found.get("InstanceLifecycle") == "spot",
+            draining=ready not in (None, "true"),
+            finished=ready == "finished",
+            booted=int(booted) if booted.isdecimal() else 0,
+            failure=failure or None,
+            instance_type=found.get("InstanceType", ""),
+        )
+
+
+class GroupSize(NamedTuple):
+    maximum: int
+    desired: int
+    base: int = 0  # how many hosts are On-Demand before the percentage applies
+
+
+class Observation(NamedTuple):
+    began: float
+    now: float
+    size: GroupSize
+    hosts: Sequence[HostState]
+    refusals: Sequence[str] = ()  # of the latest launches, newest first; empty for a success
+    updating: bool = False  # whether CloudFormation is changing the stack
+
+    @property
+    def alive(self) -> list[HostState]:
+        return [host for host in self.hosts if host.alive]

@@ -1,0 +1,86 @@
+"""How many of a fleet's hosts are On-Demand: fall back when Spot fails, and return to it later.
+
+Left to itself, Auto Scaling ends a host as soon as its successor is running, which is minutes
+before that one answers. So while a fleet has more On-Demand hosts than planned, it asks for a few
+extra Spot hosts. Only when one of those is ready does an On-Demand host drain and go.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from infer_cli.runtime.observed import FleetConfig, GroupSize, HostState, Observation
+from infer_cli.runtime.refusals import is_about_spot
+
+SPOT_REFUSALS, SPOT_SECONDS = 3, 180
+MOST_EXTRA = 10
+LONGEST_DRAIN_SECONDS = 15 * 60
+
+
+class Purchase(NamedTuple):
+    size: GroupSize
+    extra: int
+    retiring: Mapping[str, float]
+    retired: list[str]  # hosts that have drained, and are to be ended
+
+
+def on_demand_share(hosts: int, base: int, percent: int) -> int:
+    """How many of a group's hosts are On-Demand. AWS rounds the percentage up."""
+    base = min(base, hosts)
+    return base - (base - hosts) * percent // 100
+
+
+def most_extra(hosts: int) -> int:
+    """A tenth of the fleet, which is also what Auto Scaling allows itself."""
+    return min(-(-hosts // 10), MOST_EXTRA)
+
+
+def spot_keeps_failing(refusals: Sequence[str], short_for: float) -> bool:
+    refused = [is_about_spot(message) for message in refusals]
+    return any(refused[:3]) and (sum(refused) >= SPOT_REFUSALS or short_for >= SPOT_SECONDS)
+
+
+def _has_drained(host: HostState, since: float, now: float) -> bool:
+    return (host.draining and host.active < now) or now - since >= LONGEST_DRAIN_SECONDS
+
+
+def _to_retire(staying: list[HostState], hosts: int, planned: int) -> list[HostState]:
+    """Those that serve beyond the fleet's size: On-Demand ones beyond the plan, and then Spot."""
+    serving = sorted((host for host in staying if host.serves), key=lambda host: host.launched)
+    on_demand = [host for host in serving if not host.spot]
+    spare = [*on_demand[planned:], *(host for host in serving if host.spot)]
+    return spare[: max(len(serving) - hosts, 0)]
+
+
+def purchase(
+    fleet: FleetConfig, seen: Observation, retiring: Mapping[str, float], short_for: float
+) -> Purchase:
+    """`retiring` holds the hosts that were told to drain, each with the time."""
+    now, percent = seen.now, fleet.on_demand_percent
+    # A job's hosts shrink the group as they run out of work. Nothing takes their places.
+    left = seen.size.maximum - seen.size.desired
+    hosts = max(fleet.hosts - left, 0)
+    planned = on_demand_share(hosts, fleet.on_demand, percent)
+
+    told = [host for host in seen.alive if host.id in retiring]
+    retired = [host.id for host in told if _has_drained(host, retiring[host.id], now)]
+    kept = [host for host in seen.alive if host.id not in retired]
+    draining = {host.id: retiring[host.id] for host in told if host.id not in retired}
+    staying = [host for host in kept if host.id not in draining]
+    more = _to_retire(staying, hosts, planned)[: MOST_EXTRA - len(draining)]
+    draining |= {host.id: now for host in more}
+
+    spot = sum(host.spot for host in kept)
+    on_demand = max(planned, len(kept) - spot)
+    fell_back = on_demand_share(hosts, seen.size.base, percent) > planned
+    if fleet.fallback and (fell_back or spot_keeps_failing(seen.refusals, short_for)):
+        on_demand = max(on_demand, hosts - spot)
+    extra = 0 if left else min(on_demand - planned, most_extra(hosts))
+    # With any fewer, Auto Scaling would choose which hosts to end.
+    desired = max(hosts + extra, len(kept), on_demand + spot if spot <= hosts - planned else 0)
+    base = fleet.on_demand
+    if on_demand_share(desired, base, percent) != on_demand:
+        enough = (n for n in range(desired) if on_demand_share(desired, n, percent) >= on_demand)
+        base = next(enough, desired)
+    return Purchase(GroupSize(desired + left, desired, base), desired - hosts, draining, retired)

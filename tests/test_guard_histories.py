@@ -1,0 +1,204 @@
+"""The guard's decisions over random histories, against a group that behaves as AWS's does."""
+
+import json
+import math
+from collections import Counter
+from dataclasses import dataclass
+from random import Random
+
+import pytest
+
+from infer_cli.runtime.decisions import decide
+from infer_cli.runtime.limits import BUDGET, LIFETIME, GuardState, Limits, Meter
+from infer_cli.runtime.observed import FleetConfig, GroupSize, GuardConfig, HostState, Observation
+from tests.rig.group import NO_CAPACITY, NO_SPOT, Group, Refused
+
+STEP, START, LONGEST = 30, 1000, 2 * 3600
+BOOT_TIMEOUT, USD_A_SECOND, SHUTDOWN_SECONDS = 600, 0.001, 20
+
+
+@dataclass(eq=False)
+class Host:
+    id: str
+    spot: bool
+    launched: float
+    fate: str
+    booted: float
+    ended: float = math.inf
+    draining: bool = False
+
+    def is_ready(self, now):
+        return self.fate == "works" and self.booted <= min(now, self.ended)
+
+    def as_seen(self, now):
+        failed = self.fate == "fails" and self.booted <= min(now, self.ended)
+        return HostState(
+            *(self.id, self.launched, now < self.ended, self.is_ready(now)),
+            spot=self.spot,
+            draining=self.draining,
+            booted=self.booted if failed or self.is_ready(now) else 0,
+            failure="Broken" if failed else None,
+        )
+
+
+class History:
+    def __init__(self, seed, calm=False):
+        self.random = random = Random(seed)
+        self.calm, self.now, self.hosts, self.happened = calm, START, [], set()
+        size = random.choice([1, 2, 3, 5, 8, 12])
+        fleet = FleetConfig(size, random.randint(0, min(size, 2)), random.choice([0, 0, 50]), True)
+        fleet = fleet._replace(fallback=calm or random.random() < 0.8)
+        single = size == 1 and not calm and random.random() < 0.7
+        budget = None if calm else size * random.uniform(1, 4)
+        lifetime = None if calm else random.choice([None, None, 2400])
+        limits = Limits(lifetime, None, budget, USD_A_SECOND * 3600, 0, size, 1)
+        self.config = GuardConfig(limits, "a", BOOT_TIMEOUT, 900, {}, None if single else fleet)
+        self.state, self.silent_until, self.lacking = GuardState(), 0, set()
+        self.faults, self.may_end = 0 if calm else random.choice([0, 0.1, 0.5, 1]), False
+        self.group = group = Group(self.launch, self.end)
+        group.resize(size, int(single))
+        if not single:
+            group.base, group.percent = fleet.on_demand, fleet.on_demand_percent
+
+    def launch(self, spot):
+        if spot in self.lacking:
+            raise Refused(NO_SPOT if spot else NO_CAPACITY)
+        faulty = self.random.random() < self.faults
+        fate = self.random.choice(["fails", "fails", "hangs"]) if faulty else "works"
+        booted = self.now + self.random.randint(60, 420)
+        self.hosts.append(Host(f"i-{len(self.hosts)}", spot, self.now, fate, booted))
+        return self.hosts[-1]
+
+    def serving(self):
+        return [host for host in self.group.hosts if host.is_ready(self.now) and not host.draining]
+
+    def end(self, host):
+        assert self.may_end or host.draining or not host.is_ready(self.now), "a serving host ended"
+        host.ended = self.now
+
+    def allowed(self, action, *arguments):
+        self.may_end = True
+        action(*arguments)
+        self.may_end = False
+
+    @property
+    def billed(self):
+        ends = (
+            min(h.ended + SHUTDOWN_SECONDS * self.is_last(h), self.now + 60) for h in self.hosts
+        )
+        return sum(end - h.launched for end, h in zip(ends, self.hosts, strict=True)) * USD_A_SECOND
+
+    def is_last(self, host):
+        return not self.group.maximum and host.ended >= self.emptied
+
+    def schedule(self, at):
+        self.group.scheduled = {"stop": (at, (0, 0))} if at else {}
+
+    def scale(self, hosts):
+        """As the command does it."""
+        meter = Meter(self.config.limits, self.state, START, hosts)
+        if meter.deadlines[BUDGET] < self.now + 180:
+            return
+        self.schedule(min([meter.scheduled_stop, *(at for at, _ in self.group.scheduled.values())]))
+        self.config = self.config.updated({"hosts": hosts, "scaled_at": self.now})
+        self.group.resize(hosts, hosts)
+        self.allowed(self.group.settle)
+        self.happened.add("scaled")
+
+    def weather(self):
+        random, dice = self.random, self.random.random()
+        if dice < 0.04:
+            self.lacking = random.choice([set(), set(), {True}, {True}, {False}, {True, False}])
+        elif dice < 0.06 and (spot := [host for host in self.group.hosts if host.spot]):
+            self.allowed(self.group.remove, random.choice(spot))
+        elif dice < 0.07 and self.config.fleet:
+            self.scale(random.randint(1, 12))
+        elif dice < 0.08:
+            self.silent_until = self.now + random.choice([60, 180, 900, 2400])
+        elif dice < 0.09:
+            self.faults = random.choice([0, 0.3, 1])
+        elif dice < 0.11:
+            self.group.rebalance()
+
+    def tick(self):
+        group, before = self.group, self.state
+        hosts = [host.as_seen(self.now) for host in self.hosts if self.now < host.ended + 3600]
+        size = GroupSize(group.maximum, group.desired, group.base)
+        refusals = group.activities[:10] if len(group.hosts) < group.desired else ()
+        decision = decide(self.config, Observation(START, self.now, size, hosts, refusals), before)
+        state = self.state = decision.state
+        if state.stopped:
+            assert state.stopped in (BUDGET, LIFETIME) or not self.serving(), state.stopped
+            group.resize(0, 0)
+            return self.allowed(group.settle)
+        group.suspended = {"AZRebalance", *["Launch"] * bool(state.halted)}
+        if (state.stop_scheduled, state.filled) != (before.stop_scheduled, before.filled):
+            self.schedule(state.stop_scheduled)
+        for host in [h for h in group.hosts if h.id in (*decision.retired, *decision.overdue)]:
+            group.remove(host)
+        for host in self.serving():
+            if host.id in state.retiring:
+                host.draining = True
+                assert len(self.serving()) >= self.config.fleet.hosts, "capacity was given up"
+                self.happened.add("returned to Spot")
+        group.base = decision.size.base
+        group.resize(decision.size.maximum, decision.size.desired)
+        self.happened |= {"halted while serving"} if state.halted and self.serving() else set()
+        return group.settle()
+
+    def step(self):
+        """Gives whether the deployment goes on."""
+        for host in [h for h in self.group.hosts if h.fate == "fails" and h.booted <= self.now]:
+            self.group.remove(host)
+        due = [at for at, _ in self.group.scheduled.values() if at < self.now + STEP]
+        if due:
+            self.now = max(due[0], self.now)
+            self.allowed(self.group.advance, self.now)
+            self.happened.add("scheduled stop")
+        else:
+            self.group.advance(self.now)
+        if (self.now - START) % 60 == 0 and self.now >= self.silent_until:
+            self.tick()
+        self.emptied = self.now
+        if self.group.maximum and not self.calm:
+            self.weather()
+        self.now += STEP
+        return self.group.maximum
+
+
+@pytest.mark.slow
+def test_no_history_passes_the_budget_or_costs_a_serving_host():
+    seen = Counter()
+    for seed in range(3000):
+        history = History(seed)
+        try:
+            while history.step() and history.now < START + LONGEST:
+                pass
+            assert history.billed <= history.config.limits.budget
+            assert len(json.dumps(history.state._asdict())) < 4096
+        except AssertionError as error:
+            error.add_note(f"Seed {seed}, after {history.now - START} seconds.")
+            raise
+        seen.update([*history.happened, history.state.stopped])
+    expected = ("scaled", "halted while serving", "returned to Spot", "scheduled stop")
+    endings = (BUDGET, LIFETIME, "3 boots failed in a row", "no host could be launched")
+    assert all(seen[event] >= 5 for event in (*expected, *endings)), seen
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_fleet_falls_back_and_returns_to_spot_at_full_strength(seed):
+    history = History(seed, calm=True)
+    fleet, history.lacking = history.config.fleet, {True}
+    for _ in range(30):
+        history.step()
+    assert [host.spot for host in history.serving()] == [False] * fleet.hosts
+    history.lacking = set()
+    for _ in range(240):
+        history.step()
+        assert len(history.serving()) >= fleet.hosts
+    planned = fleet.on_demand + math.ceil(
+        (fleet.hosts - fleet.on_demand) * fleet.on_demand_percent / 100
+    )
+    assert Counter(history.group.hosts.values()) == Counter(
+        {False: planned, True: fleet.hosts - planned}
+    )
