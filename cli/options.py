@@ -53,8 +53,8 @@ class Call:
         self.screen = {key: value for key, value in values.items() if key not in keywords}
 
     def deployment(self, name: str | None) -> "DeploymentHandle":
-        account = {option.name: self.options.get(option.name) for option in ACCOUNT_OPTIONS}
-        return self.session.deployment(name, **account)
+        places = [*(option.name for option in ACCOUNT_OPTIONS), "fallback_region"]
+        return self.session.deployment(name, **{key: self.options.get(key) for key in places})
 
     def show(self, result: Any, view: View = str) -> None:
         as_json = bool(self.screen.get("json"))

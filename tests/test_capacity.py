@@ -163,7 +163,7 @@ def test_what_cannot_start_is_refused_by_a_dry_run(cli, monkeypatch, words, told
 def test_a_type_that_only_some_zones_offer_gets_only_those(cloud, up):  # noqa: F811
     up("--host", "gpu")
     subnets = cloud.aws.ec2.describe_subnets()["Subnets"]
-    ours = {subnet["AvailabilityZoneId"] for subnet in subnets if not subnet["DefaultForAz"]}
+    ours = {subnet["AvailabilityZoneId"] for subnet in subnets if "10.77." in subnet["CidrBlock"]}
     offers = cloud.aws.ec2.describe_instance_type_offerings(
         LocationType="availability-zone-id",
         Filters=[{"Name": "instance-type", "Values": ["g6e.xlarge"]}],

@@ -3,6 +3,7 @@
 import json
 import time
 
+import certifi
 import pytest
 
 from tests.planning.test_fleets import CERTIFICATE
@@ -35,7 +36,11 @@ def mark(cloud, hosts, **tags):
 def serve(cloud, hosts):
     """Do what these hosts would at the end of a good boot."""
     mark(cloud, hosts, ready="true", boot=str(int(time.time()) - 5), active=str(2**32))
-    stack = cloud.formation.stacks[-1]
+    stack, secrets = cloud.formation.stacks[-1], cloud.aws.secretsmanager
+    (secret,) = (s["ARN"] for s in secrets.list_secrets()["SecretList"] if "Certif" in s["Name"])
+    secrets.put_secret_value(
+        SecretId=secret, SecretString=json.dumps({"certificate": certifi.contents()})
+    )
     (url,) = (value for value in stack.values.values() if "/signal/" in str(value))
     cloud.signals[url.removeprefix(cloud.url)] = {"Status": "SUCCESS"}
     until(lambda: stack.status == "CREATE_COMPLETE")
@@ -54,7 +59,7 @@ def test_a_fleet_that_never_fills_is_complete_with_its_first_host(cli, cloud, up
         cloud.tick(time.time() + 3600 * hours)
     assert (ids(cloud), cloud.formation.stacks[0].status) == (first, "CREATE_COMPLETE")
     cloud.capacity.left = 99
-    cloud.tick(time.time() + 7300)
+    cloud.tick(time.time())
     assert len(ids(cloud)) >= 8
 
 

@@ -71,7 +71,7 @@ def test_a_batch_removes_the_engine_that_its_killed_run_left(
     cli, start, same_machine, release, name, case
 ):
     process = start(batch_deployment_name("out.csv"))
-    cli(*BATCH, *SHORT, "--model", case["status"]["model"], "--local")
+    cli(*BATCH, "--temperature", 0, "--model", case["status"]["model"], "--local")
     assert "Paris" in Path("out.csv").read_text()
     assert cli("ls", "--local", "--json").json == []
     assert process.wait(60) is not None
