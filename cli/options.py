@@ -129,7 +129,7 @@ def _values(name: str, context: click.Context, console: Console) -> dict[str, An
     values = combined(options, _in_file(name, typed.get("config"), console), typed)
     if "config" not in typed and Path(project.USUAL_NAME).is_file() and name != "completion":
         keys = {option.name: option.key for option in options}
-        used = ", ".join(keys.get(key, key) for key in values if key not in typed)
+        used = ", ".join(sorted(keys.get(key, key) for key in values if key not in typed))
         console.note(f"Read {project.USUAL_NAME}, which sets {used or 'nothing for this command'}.")
     return values
 

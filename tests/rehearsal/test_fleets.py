@@ -95,7 +95,7 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
 
 
 def test_a_detached_job_outlasts_two_failed_boots_and_its_hosts_go_by_themselves(cloud, hosts):
-    hosts.next_faults = [{"cpu_flags": "fp"}, {"bare": True, "dnf_failures": 99}]
+    hosts.next_faults = [{"cpu_flags": "fp"}, {"installed": ["awscli-2"], "dnf_failures": 99}]
     infer("batch", *EMAILS, *FLEET, "--detach", "--job-name", "emails")
     until(lambda: len(hosts.past_logs) == 2 and len(hosts.sandboxes) == 2)
     listed = cloud.aws.ec2.describe_tags(Filters=[{"Name": "key", "Values": ["infer-cli:boot"]}])

@@ -24,7 +24,7 @@ def status():
 
 
 def test_a_host_is_measured_and_tuned_and_its_replacement_keeps_the_settings(cloud, hosts):
-    results_store.keep_settings(SUBJECT, {"parallel": "2", "ubatch-size": "256"}, Reporter())
+    results_store.save_tuning(SUBJECT, "parallel=2,ubatch-size=256", Reporter())
     asked = ("--model", SUBJECT.model, "--quant", SUBJECT.quant, "--context", 512)
     first = infer("up", *asked, "--engine", "llama.cpp", "--yes", "--json").json
     assert (first["parallel"], first["engine_command"][-2:]) == (2, ["--ubatch-size", "256"])
@@ -58,6 +58,6 @@ def test_a_host_is_measured_and_tuned_and_its_replacement_keeps_the_settings(clo
     facts = cloud.aws.ssm.get_parameter(Name=f"/infer-cli/{first['name']}/facts")["Parameter"]
     assert json.loads(facts["Value"])["tuned"] == {SUBJECT.instance_type: ""}
     assert status()["engine_command"] == first["engine_command"][:-2]
-    assert results_store.settings_for(SUBJECT, Reporter()) == {}
+    assert results_store.saved_tuning(SUBJECT, Reporter()) == {}
     infer("down")
     assert cloud.everything() == []

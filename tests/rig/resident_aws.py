@@ -64,4 +64,4 @@ def call(words):
 
 
 if __name__ == "__main__":
-    serve() if sys.argv[1] == "serve" else call(sys.argv[2:])
+    serve() if sys.argv[1] == "listen" else call(sys.argv[2:])

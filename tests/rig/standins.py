@@ -199,7 +199,7 @@ def poweroff():
 
 def load_aws_cli():
     with socket.create_server(resident_aws.SOCKET, family=socket.AF_UNIX) as listener:
-        command = [settings()["aws_python"], "-B", resident_aws.__file__, "serve"]
+        command = [settings()["aws_python"], "-B", resident_aws.__file__, "listen"]
         subprocess.Popen(command, stdin=listener, env=settings()["aws"])
 
 

@@ -1,0 +1,35 @@
+"""The tutorial's commands, in its order, with a host behind the emulator."""
+
+import csv
+import re
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.rig.command import ROOT, infer
+from tests.test_local import engines  # noqa: F401 - a fixture
+from tests.test_manual import blocks, ours
+
+PAGE = ROOT / "docs/tutorial.md"
+
+
+def shape(text):
+    """Times and prices differ from run to run."""
+    return re.sub(r"[\d.]*\d", "0", text)
+
+
+def test_the_tutorial_shows_the_example_job():
+    assert blocks(PAGE, "toml")[0] in (ROOT / "examples/infer.toml").read_text()
+
+
+@pytest.mark.slow
+def test_the_tutorial_goes_from_trial_to_teardown(cloud, hosts, engines):  # noqa: F811
+    shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
+    for words, screen in zip(ours(PAGE), blocks(PAGE, "text"), strict=True):
+        ran = infer(*words, typed="y\n")
+        assert shape(screen.splitlines()[-1]) in shape(ran.err + ran.out)
+    with Path("out.csv").open(newline="") as written:
+        assert [row["error"] for row in csv.DictReader(written)] == [""] * 8
+    assert cloud.everything() == []
+    assert engines() == []
