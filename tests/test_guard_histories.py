@@ -55,6 +55,7 @@ class History:
         self.config = GuardConfig(limits, "a", BOOT_TIMEOUT, 900, {}, None if single else fleet)
         self.state, self.silent_until, self.lacking = GuardState(), 0, set()
         self.faults, self.may_end = 0 if calm else random.choice([0, 0.1, 0.5, 1]), False
+        self.shrinking = False
         self.group = group = Group(self.launch, self.end)
         group.resize(size, int(single))
         if not single:
@@ -101,6 +102,8 @@ class History:
             return
         self.schedule(min([meter.scheduled_stop, *(at for at, _ in self.group.scheduled.values())]))
         self.config = self.config.updated({"hosts": hosts, "scaled_at": self.now})
+        # Until the guard next runs, Auto Scaling may still change which hosts are kept.
+        self.shrinking |= hosts < self.group.desired
         self.group.resize(hosts, hosts)
         self.allowed(self.group.settle)
         self.happened.add("scaled")
@@ -121,7 +124,7 @@ class History:
             self.group.rebalance()
 
     def tick(self):
-        group, before = self.group, self.state
+        group, before, self.shrinking = self.group, self.state, False
         hosts = [host.as_seen(self.now) for host in self.hosts if self.now < host.ended + 3600]
         size = GroupSize(group.maximum, group.desired, group.base)
         refusals = group.activities[:10] if len(group.hosts) < group.desired else ()
@@ -155,6 +158,8 @@ class History:
             self.now = max(due[0], self.now)
             self.allowed(self.group.advance, self.now)
             self.happened.add("scheduled stop")
+        elif self.shrinking:
+            self.allowed(self.group.advance, self.now)
         else:
             self.group.advance(self.now)
         if (self.now - START) % 60 == 0 and self.now >= self.silent_until:

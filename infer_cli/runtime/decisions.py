@@ -12,7 +12,7 @@ from infer_cli.runtime.purchasing import Purchase, purchase
 FAILED_BOOT_LIMIT = 3
 NO_LAUNCH = "no host could be launched"
 _REMEMBERED_FAILURES = 9  # a parameter holds 4 KB
-_EC2_REMEMBERS_SECONDS = 3600
+_EC2_LAGS_SECONDS, _EC2_REMEMBERS_SECONDS = 60, 3600
 _CALLERS_HEAD_START_SECONDS = 120  # a command that waits gives up first, and can say more
 
 
@@ -33,7 +33,10 @@ def _metered(config: GuardConfig, seen: Observation, state: GuardState) -> Guard
         return config.prices.get(host.instance_type, limits.usd_per_host)
 
     if state.at is not None and state.rate is not None:
-        rate, new = state.rate, [host for host in seen.hosts if since < host.launched <= now]
+        # EC2 may not yet have listed a host that was launched just before the last look.
+        listed = max(min(since, state.launched), since - _EC2_LAGS_SECONDS)
+        new = [host for host in seen.hosts if listed < host.launched <= now]
+        rate = max(state.rate, sum(price(host) for host in seen.alive if host.launched <= listed))
     elif state.at is None and now - since < _EC2_REMEMBERS_SECONDS:
         rate, new = 0, [host for host in seen.hosts if host.launched <= now]
     else:  # nothing says what has run, so assume the whole group

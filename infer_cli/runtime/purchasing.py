@@ -78,7 +78,7 @@ def purchase(
         on_demand = max(on_demand, hosts - spot)
     extra = 0 if left else min(on_demand - planned, most_extra(hosts))
     # With any fewer, Auto Scaling would choose which hosts to end.
-    desired = max(hosts + extra, len(kept), on_demand + spot if spot <= hosts - planned else 0)
+    desired = max(hosts + extra, len(kept), on_demand + spot)
     base = fleet.on_demand
     if on_demand_share(desired, base, percent) != on_demand:
         enough = (n for n in range(desired) if on_demand_share(desired, n, percent) >= on_demand)
