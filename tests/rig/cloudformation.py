@@ -93,7 +93,7 @@ class CloudFormation:
         return {"StackId": stack.id}
 
     def DeleteChangeSet(self, request):
-        self._find(request)
+        self._find(request).proposed = None
 
     def CreateChangeSet(self, request):
         stack = self._new(request) if request["ChangeSetType"] == "CREATE" else self._find(request)
@@ -102,6 +102,8 @@ class CloudFormation:
 
     def DescribeChangeSet(self, request):
         stack = self._find(request)
+        if stack.proposed is None:
+            raise Refusal("ChangeSetNotFound", "The change set does not exist")
         changes = [
             {"Action": "Add", "LogicalResourceId": name, "ResourceType": resource["Type"]}
             for name, resource in stack.template["Resources"].items()

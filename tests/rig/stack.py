@@ -46,7 +46,7 @@ class Stack:
             "AWS::Partition": "aws",
             "AWS::StackId": self.id,
         }
-        self.worker = None
+        self.worker = self.proposed = None
 
     def resolve(self, node):
         if isinstance(node, list):
