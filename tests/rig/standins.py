@@ -100,7 +100,7 @@ def supervise(name):
         os.open(os.devnull, os.O_WRONLY)
         failed = process.wait()
         result = "signal" if failed < 0 else "exit-code" if failed else "success"
-        if afterwards := unit.get("ExecStopPost"):
+        if afterwards := unit.get("ExecStopPost", "").removeprefix("-"):
             with (JOURNAL / name).open("a") as log:
                 ended = environment | {"SERVICE_RESULT": result}
                 subprocess.run(expand(afterwards, {}), env=ended, stdout=log, stderr=log)
