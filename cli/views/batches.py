@@ -28,8 +28,10 @@ def attached(result: CommandResult) -> str:
             f"Cost: about {dollars(result.usd)} at {dollars(result.usd_per_hour)} an hour{boot}. "
             f"That is {dollars(result.usd_per_1000_rows)} per 1,000 rows."
         )
-    if result.reused:
-        lines.append(f"Took {result.reused:,} from an earlier run's journal.")
+    if result.duplicates:
+        lines.append(f"{result.duplicates:,} repeated an earlier row, and share its answer.")
+    if earlier := result.reused - result.duplicates:
+        lines.append(f"Took {earlier:,} from an earlier run's journal.")
     if result.journal != f"{result.output}.journal":
         lines.append(f"Its journal is {result.journal}.")
     if result.failed:

@@ -11,12 +11,16 @@ from infer_cli.api.context import Context
 from infer_cli.api.keep_alive import KeepAlive
 from infer_cli.api.results import BatchResult, Json, carrying
 from infer_cli.api.targets import Target
+from infer_cli.batch import silence
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.pool import Pool
-from infer_cli.batch.priming import prime
+from infer_cli.batch.sender import Sender
 from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.throttle import Throttle
 from infer_cli.errors import InferError
+from infer_cli.http.client import Lane
 from infer_cli.http.direct import client_for
+from infer_cli.http.transport import SILENCE_SECONDS
 from infer_cli.reporting import Reporter
 
 log = logging.getLogger(__name__)
@@ -42,20 +46,26 @@ def warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporte
 
 
 def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
-    endpoint, each, patience, price, deployment, is_fleet, sharing, run = target.connect()
-    log.debug("Sending to %s, %d at once for each host.", endpoint.base_url, concurrency or each)
-    hosts = deployment.endpoints()[0] if deployment and is_fleet and sharing else [endpoint]
+    endpoint, each, patience, price, deployment, is_fleet, copies, run = target.connect()
+    throttle = None if concurrency or each else Throttle()
+    log.debug("Sending to %s, %s at once.", endpoint.base_url, concurrency or each or "a few")
     with ExitStack() as held:
         pool = Pool(endpoint, deployment.endpoints) if deployment and is_fleet else None
         client = held.enter_context(closing(pool or client_for(endpoint)))
         alive = deployment and held.enter_context(closing(KeepAlive(deployment, reporter, run)))
+
+        def in_flight() -> int:
+            if throttle:
+                return throttle.limit
+            return concurrency or each * (pool.hosts if pool else 1)
+
+        def lanes() -> list[Lane]:
+            numbers = range(copies) if copies > 1 else [None]
+            return [Lane(url, copy) for url in client.hosts_in_reach for copy in numbers]
+
+        sender = Sender(client, SILENCE_SECONDS if deployment else silence.USUAL_SECONDS, throttle)
         work.run(
-            client,
-            lambda: concurrency or each * (pool.hosts if pool else 1),
-            patience,
-            price,
-            alive.check if alive else lambda _: None,
-            lambda first: prime(hosts, sharing, first),
+            sender, in_flight, patience, price, alive.check if alive else lambda _: None, lanes
         )
 
 
@@ -89,6 +99,7 @@ def _effort(work: Batch) -> Json:
     return {
         "sent": tally.sent,
         "reused": work.rows - tally.sent,
+        "duplicates": work.journal.count_duplicates(),
         "input_tokens": tally.input_tokens,
         "output_tokens": tally.output_tokens,
         "seconds": round(tally.seconds, 1),

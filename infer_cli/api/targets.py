@@ -16,18 +16,16 @@ from infer_cli.api.capabilities import Needs
 from infer_cli.api.context import Context
 from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.provisioning import BATCH_PREFIX, Provisioner
-from infer_cli.batch.runner import SPARE_REQUESTS, Patience
+from infer_cli.batch.runner import Patience, in_flight_for
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.tally import Price
 from infer_cli.config.option import flags
 from infer_cli.deployment.base import LIVE, Deployment, Status, problem_reaching
-from infer_cli.engines import engine_named
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import Endpoint, is_loopback
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter
 
-URL_CONCURRENCY = 8
 URL_PATIENCE_SECONDS = 60
 RESTART_PATIENCE_SECONDS = 15 * 60
 
@@ -35,13 +33,13 @@ RESTART_PATIENCE_SECONDS = 15 * 60
 class Connection(NamedTuple):
     endpoint: Endpoint
     concurrency: int
-    """For each host."""
+    """For each host, or 0 if that must be found by trying."""
     patience: Patience
     price: Price | None = None
     deployment: Deployment | None = None
     is_fleet: bool = False
-    slots_sharing: int = 0
-    """How many slots of a host can share one reading of a prompt."""
+    copies: int = 1
+    """Of the model, on each host."""
     run_limits: typed_limits.RunLimits = typed_limits.RunLimits()
 
 
@@ -100,7 +98,7 @@ class UrlTarget(Target):
                     "Not every server takes --reasoning-budget. This one does not say which "
                     "engine it is, so it may ignore or refuse it."
                 )
-        return Connection(self.endpoint, URL_CONCURRENCY, lambda s: s < URL_PATIENCE_SECONDS)
+        return Connection(self.endpoint, 0, lambda s: s < URL_PATIENCE_SECONDS)
 
 
 def _patience(deployment: Deployment, reporter: Reporter) -> Patience:
@@ -124,15 +122,14 @@ def _patience(deployment: Deployment, reporter: Reporter) -> Patience:
 def _connection(deployment: Deployment, status: Status, reporter: Reporter) -> Connection:
     if status.state != "ready" or status.serving is None:
         raise InferError(f"{status.name} is {status.state}.", status.detail or "")
-    slots, engine = status.serving.parallel, engine_named(status.serving.engine)
     return Connection(
         deployment.endpoint(),
-        slots + SPARE_REQUESTS,
+        in_flight_for(status.serving.parallel),
         _patience(deployment, reporter),
         Price(status.usd_per_hour),
         deployment,
         status.fleet,
-        slots * engine.shares_prompts(status.engine_command or ()),
+        status.serving.copies,
     )
 
 
@@ -204,7 +201,7 @@ class ModelTarget(Target):
             self.seen = self.seen or self.found.status()
             return _served_by(self.seen, needs)
         plan = provisioner.resolver.settled.plan
-        capabilities.check(needs, plan.serving, plan.engine_args)
+        capabilities.check_plan(needs, plan)
         return _served(plan.serving)
 
     def _hold_to_limits(self, found: Deployment) -> typed_limits.RunLimits:

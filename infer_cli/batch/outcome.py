@@ -30,6 +30,8 @@ class Result(NamedTuple):
 
 
 NOT_RUN = Outcome(None, "not_run", "the batch stopped first; run the same command to resume")
+DUPLICATE = Outcome(None, "duplicate", "an earlier row has the same request")
+"""In a job's shard, this keeps a row from being sent. It gets that row's outcome."""
 
 
 def next_step(reply: Reply) -> Next:

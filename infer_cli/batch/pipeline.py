@@ -8,7 +8,7 @@ import os
 import sqlite3
 import time
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from itertools import islice
 from pathlib import Path
@@ -19,13 +19,15 @@ from infer_cli.batch import schema
 from infer_cli.batch.intake import Intake
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
+from infer_cli.batch.lanes import Lanes
 from infer_cli.batch.outcome import Result
 from infer_cli.batch.problems import Problems
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
 from infer_cli.batch.readers.python_source import PythonSource
-from infer_cli.batch.request import Request, Row
+from infer_cli.batch.request import Row
 from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
+from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec, with_settings
 from infer_cli.batch.store import Store
 from infer_cli.batch.tally import Price, Tally
@@ -35,7 +37,7 @@ from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.destination import Destination, NoOutput, Output, destination
 from infer_cli.batch.writers.registry import FORMATS, check_room
 from infer_cli.errors import BadInput, InferError
-from infer_cli.http.client import EMBEDDINGS, Client, Json
+from infer_cli.http.client import EMBEDDINGS, Json, Lane
 from infer_cli.reporting import Reporter
 
 _log = logging.getLogger(__name__)
@@ -134,21 +136,25 @@ class Batch:
 
     def run(
         self,
-        client: Client,
+        sender: Sender,
         concurrency: Callable[[], int],
         patience: Patience,
         price: Price | None,
         check: Callable[[int], None],
-        prepare: Callable[[Request], None] = lambda first: None,
+        lanes: Callable[[], Sequence[Lane]] = tuple,
     ) -> None:
         """`check` is told how many rows are done, every second at least, and may raise."""
         tally, total, began, due = self.tally, self._unfinished, time.monotonic(), 0.0
         tally.price = price
+        groups, grouped = self.journal.unfinished(self.spec.retry_failed)
+        rows = Lanes(groups, lanes if grouped else tuple)
         with self.reporter.progress("Batch") as advance:
 
             def keep(finished: Finished) -> None:
                 nonlocal due
                 self.journal.record(finished)
+                for number, _ in finished:
+                    rows.finished(number)
                 tally.add(finished)
                 tally.seconds = time.monotonic() - began
                 if tally.seconds >= due or tally.sent == total:
@@ -157,10 +163,7 @@ class Batch:
                 if tally.sent < total:
                     check(tally.sent)
 
-            if total > 1:
-                prepare(next(self.journal.unfinished(self.spec.retry_failed))[1])
-            rows = self.journal.unfinished(self.spec.retry_failed)
-            Runner(client, self.schema, patience, self.reporter).run(rows, concurrency, keep)
+            Runner(sender, self.schema, patience, self.reporter).run(rows, concurrency, keep)
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Every row in input order: its own values, then the columns that a CSV output adds.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from infer_cli.errors import InferError
-from infer_cli.http.client import Client, Endpoint, Json, NoReply, Reply
+from infer_cli.http.client import Client, Endpoint, Json, Lane, NoReply, Reply
 from infer_cli.http.direct import client_for
 
 _log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ class _Member:
 
 
 class Pool(Client):
-    """A request goes to the least busy host. A host that fails gets none until it recovers."""
+    """A request goes to its lane's host, or the least busy. One that fails is rested."""
 
     def __init__(self, first: Endpoint, locate: Locate) -> None:
         super().__init__(first)
@@ -77,6 +77,11 @@ class Pool(Client):
     def hosts(self) -> int:
         return max(len(self._usable()) * self._behind_each, 1)
 
+    @property
+    def hosts_in_reach(self) -> list[str]:
+        """A load balancer chooses for itself."""
+        return [m.client.endpoint.base_url for m in self._usable()] * (self._behind_each == 1)
+
     def problem(self) -> str | None:
         if not self._usable():
             self._look()
@@ -87,15 +92,23 @@ class Pool(Client):
         )
 
     def complete(
-        self, route: str, body: Json, on_chunk: Callable[[Json], None] = lambda chunk: None
+        self,
+        route: str,
+        body: Json,
+        on_chunk: Callable[[Json], None] = lambda chunk: None,
+        *,
+        stream: bool = True,
+        lane: Lane | None = None,
     ) -> Reply:
         with self._choosing:
-            member = min(self._usable(), key=lambda member: member.flying, default=None)
+            member = self._members.get(lane.base_url) if lane else None
+            if member is None or member.problem:
+                member = min(self._usable(), key=lambda member: member.flying, default=None)
             if member is None:
                 raise NoReply("no host is ready")
             member.flying += 1
         try:
-            reply = member.client.complete(route, body, on_chunk)
+            reply = member.client.complete(route, body, on_chunk, stream=stream, lane=lane)
             if reply.status in (502, 503):
                 member.problem = reply.complaint
             return reply

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from infer_cli.http.client import CHAT, Json
+from infer_cli.http.client import CHAT, Json, Lane
 
 Content = list[Json]
 """The parts of a message, in OpenAI's form."""
@@ -27,6 +27,14 @@ def chat_request(custom_id: str | None, content: Content) -> Request:
     is_text = len(content) == 1 and content[0]["type"] == "text"
     message = {"role": "user", "content": content[0]["text"] if is_text else content}
     return Request(custom_id, CHAT, {"messages": [message]})
+
+
+class Task(NamedTuple):
+    """A row that is to be sent."""
+
+    number: int
+    request: Request
+    lane: Lane | None = None
 
 
 class Row(NamedTuple):

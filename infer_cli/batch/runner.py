@@ -1,4 +1,4 @@
-"""Keep a fixed number of requests in flight, and hand on each result as it arrives."""
+"""Keep requests in flight, and hand on each result as it arrives."""
 
 import logging
 import queue
@@ -10,10 +10,12 @@ from itertools import count, islice
 from typing import TYPE_CHECKING
 
 from infer_cli.batch.outcome import Outcome, judge, next_step
-from infer_cli.batch.request import Request
+from infer_cli.batch.request import Request, Task
+from infer_cli.batch.sender import Sender
 from infer_cli.batch.turns import Turns
 from infer_cli.errors import InferError
-from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Client, Json, NoReply, Reply
+from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json, NoReply, Reply
+from infer_cli.http.open_files import allow_connections
 from infer_cli.reporting import Reporter, duration
 
 if TYPE_CHECKING:  # a worker has no jsonschema
@@ -33,8 +35,6 @@ _EASIEST: dict[str, Json] = {
     COMPLETIONS: {"prompt": "Hi", "max_tokens": 1},
     EMBEDDINGS: {"input": "Hi"},
 }
-SPARE_REQUESTS = 2
-"""Queued at the engine, so that a slot never waits for us."""
 ALONE_AFTER = 2
 THREAD_NAME = "infer-cli-request"
 RESUME = "Finished rows are kept: the same command resumes."
@@ -42,6 +42,11 @@ RESUME = "Finished rows are kept: the same command resumes."
 Finished = list[tuple[int, Outcome]]
 Patience = Callable[[float], bool]
 """Whether an endpoint that has been down for so many seconds is worth waiting for."""
+
+
+def in_flight_for(slots: int) -> int:
+    """A few requests queue at the engine, so that a slot never waits for us."""
+    return slots + max(slots // 8, 2)
 
 
 def _log_attempt(
@@ -59,19 +64,19 @@ class Runner:
 
     def __init__(
         self,
-        client: Client,
+        sender: Sender,
         schema: "Schema | None",
         patience: Patience,
         reporter: Reporter,
         isolate: bool = False,
     ) -> None:
-        self._client, self._schema = client, schema
+        self._sender, self._client, self._schema = sender, sender.client, schema
         self._patience, self._reporter = patience, reporter
-        self._work: queue.SimpleQueue[tuple[int, Request] | None] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[int, Outcome] | Exception] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._checking = threading.Lock()
-        self._given_up = 0
+        self._given_up, self._wanted, self._allowed = 0, 0, 0
         self._turns = Turns() if isolate else None
 
     def _pause(self, seconds: float) -> None:
@@ -107,20 +112,21 @@ class Runner:
                     told = True
                 self._pause(OUTAGE_CHECK_SECONDS)
 
-    def _ask(self, request: Request, failures: int) -> Reply:
+    def _ask(self, task: Task, failures: int) -> Reply:
         if self._turns is None:
-            return self._client.complete(request.route, request.body)
+            return self._sender.send(task, again=failures > 0)
         with (self._turns.alone if failures >= ALONE_AFTER else self._turns.together)():
             if failures:  # whichever went before it may have killed the engine
-                self._outlast_outage(request.route)
-            return self._client.complete(request.route, request.body)
+                self._outlast_outage(task.request.route)
+            return self._sender.send(task, again=failures > 0)
 
-    def _answer(self, number: int, request: Request) -> Outcome:
+    def _answer(self, task: Task) -> Outcome:
+        number, request, _ = task
         failures, turns = 0, iter(QUEUE_PAUSES)
         for attempt in count(1):
             asked, began = 0.0, time.monotonic()
             try:
-                reply = self._ask(request, failures)
+                reply = self._ask(task, failures)
             except NoReply as error:
                 outcome = Outcome(None, "no_reply", str(error))
             else:
@@ -150,8 +156,8 @@ class Runner:
 
     def _serve(self) -> None:
         try:
-            while (job := self._work.get()) and not self._stop.is_set():
-                self._results.put((job[0], self._answer(*job)))
+            while (task := self._work.get()) and not self._stop.is_set():
+                self._results.put((task.number, self._answer(task)))
         except Exception as error:
             self._results.put(error)
             self._stop.set()
@@ -166,9 +172,20 @@ class Runner:
             errors = [item for item in items if isinstance(item, Exception)]
             return [item for item in items if isinstance(item, tuple)], errors
 
+    def _within_limits(self, wanted: int) -> int:
+        if wanted > self._wanted:
+            was_short = self._allowed < self._wanted
+            self._wanted, self._allowed = wanted, allow_connections(wanted)
+            if self._allowed < wanted and not was_short:
+                self._reporter.note(
+                    f"The limit on open files allows {self._allowed:,} requests in flight, not "
+                    f"{wanted:,}. Raise it with `ulimit -n` for a faster batch."
+                )
+        return min(wanted, self._allowed)
+
     def run(
         self,
-        rows: Iterator[tuple[int, Request]],
+        rows: Iterator[Task],
         concurrency: int | Callable[[], int],
         keep: Callable[[Finished], None],
     ) -> None:
@@ -181,9 +198,9 @@ class Runner:
         threads: list[threading.Thread] = []
         try:
             while True:
-                room = (concurrency() if callable(concurrency) else concurrency) - flying
-                for job in islice(rows, max(room, 0)):
-                    self._work.put(job)
+                most = self._within_limits(concurrency() if callable(concurrency) else concurrency)
+                for task in islice(rows, max(most - flying, 0)):
+                    self._work.put(task)
                     if (flying := flying + 1) > len(threads):
                         # A daemon, so that a slow reply cannot keep Python from exiting.
                         thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)

@@ -28,6 +28,8 @@ def _check(spec: BatchSpec, route: str, body: Json) -> None:
         for name in ("system", "schema", "max_tokens", "temperature", "reasoning_budget"):
             if getattr(spec, name) is not None:
                 raise BadInput(f"{flag(name)} has no use with embeddings.", "Leave it out.")
+    if spec.thinking and route != CHAT:
+        raise BadInput(f"--thinking needs requests to {CHAT}.", "Leave it out.")
     if (budget := spec.reasoning_budget) is None:
         return
     if route != CHAT:
@@ -59,5 +61,9 @@ def with_settings(request: Request, spec: BatchSpec, wanted: Json | None) -> Req
     if spec.reasoning_budget is not None:
         body.pop("reasoning_budget_tokens", None)  # a server may prefer this name to ours
         body |= dict.fromkeys(BUDGET_FIELDS, spec.reasoning_budget)
+    if spec.thinking:
+        given = body.get("chat_template_kwargs")
+        switch = {"enable_thinking": spec.thinking == "on"}
+        body["chat_template_kwargs"] = (given if isinstance(given, dict) else {}) | switch
     _check(spec, request.route, body)
     return Request(request.custom_id, request.route, body)

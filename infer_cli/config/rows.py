@@ -31,9 +31,15 @@ class RowOptions:
     reasoning_budget: int | None = declare(
         None, "The most tokens to spend on reasoning.", "N", kind=int, bounds=(0, None)
     )
+    thinking: str | None = declare(
+        None,
+        "Switch reasoning on or off, for a model that has the switch.",
+        "on|off",
+        choices=("on", "off"),
+    )
     temperature: float | None = declare(
         None,
-        "The sampling temperature. 0 picks the likeliest words.",
+        "The sampling temperature. 0 picks the likeliest words. Default: the model's own.",
         "T",
         kind=float,
         bounds=(0, 2),

@@ -1,7 +1,6 @@
 """Ask an OpenAI-compatible server for a completion.
 
-Every completion is streamed, because AWS drops connections that stay silent. The chunks are put
-together again into the reply that the server would have given without streaming.
+A streamed reply is put together again into the one that the server would have given whole.
 """
 
 import json
@@ -9,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
+from typing import NamedTuple
 
 import httpx
 
@@ -41,12 +41,20 @@ __all__ = [
     "Client",
     "Endpoint",
     "Json",
+    "Lane",
     "NoReply",
     "Reply",
     "is_loopback",
     "keep_alive",
 ]
 _log = logging.getLogger(__name__)
+
+
+class Lane(NamedTuple):
+    """One engine: a host, and a copy of the model on it if it has several."""
+
+    base_url: str
+    copy: int | None = None
 
 
 def _watched(chunks: Iterable[Json], on_chunk: Callable[[Json], None]) -> Iterator[Json]:
@@ -101,6 +109,11 @@ class Client:
                 ending = f"HTTP {status}" if status else "no reply"
                 _log.debug("%s: %s in %.3f s.", route, ending, time.monotonic() - began)
 
+    @property
+    def hosts_in_reach(self) -> list[str]:
+        """The base URL of each host that a `Lane` can choose."""
+        return [self.endpoint.base_url]
+
     def models(self) -> Reply:
         return self._ask("/v1/models", None, 5, lambda found: plain_reply(found, self.endpoint.key))
 
@@ -125,19 +138,26 @@ class Client:
         return reply.status != 200 or probe.activity(reply.body["text"])[0]
 
     def complete(
-        self, route: str, body: Json, on_chunk: Callable[[Json], None] = lambda chunk: None
+        self,
+        route: str,
+        body: Json,
+        on_chunk: Callable[[Json], None] = lambda chunk: None,
+        *,
+        stream: bool = True,
+        lane: Lane | None = None,
     ) -> Reply:
         def read(found: Response) -> Reply:
             if found.status != 200 or "event-stream" not in (found.header("Content-Type") or ""):
                 return plain_reply(found, self.endpoint.key)
             return assemble(_watched(events(found.blocks), on_chunk), route)
 
-        request = dict(body)
-        if route != EMBEDDINGS:
+        request = {name: body[name] for name in body if name not in ("stream", "stream_options")}
+        if stream and route != EMBEDDINGS:
             request |= {"stream": True, "stream_options": {"include_usage": True}}
         if self.endpoint.model:
             request["model"] = self.endpoint.model
+        place = route if lane is None or lane.copy is None else f"{route}?copy={lane.copy}"
         try:
-            return self._ask(route, json.dumps(request).encode(), SILENCE_SECONDS, read)
+            return self._ask(place, json.dumps(request).encode(), SILENCE_SECONDS, read)
         except (ValueError, AttributeError, TypeError) as error:
             raise NoReply(f"the reply was malformed ({error})") from None

@@ -45,15 +45,20 @@ def call(
     return build_opener(ProxyHandler({}), *secure).open(request, timeout=timeout)
 
 
-def answers(base_url: str, key: str, model: str, trust: ssl.SSLContext | None = None) -> bool:
+def answers(
+    base_url: str, key: str, model: str, trust: ssl.SSLContext | None = None, embeds: bool = False
+) -> bool:
     """Whether the planned model completes a real request."""
-    body = {"model": model, "max_tokens": 1, "messages": [{"role": "user", "content": "Hi"}]}
+    chat = {"max_tokens": 1, "messages": [{"role": "user", "content": "Hi"}]}
+    route, body = ("embeddings", {"input": "Hi"}) if embeds else ("chat/completions", chat)
     try:
-        with call(f"{base_url}/chat/completions", key, body, 600, trust) as reply:
+        with call(f"{base_url}/{route}", key, {"model": model, **body}, 600, trust) as reply:
             completion = json.load(reply)
     except (OSError, HTTPException, ValueError):
         return False
-    return bool(completion.get("choices")) and completion.get("model") == model
+    return (
+        bool(completion.get("data" if embeds else "choices")) and completion.get("model") == model
+    )
 
 
 def activity(metrics: str) -> tuple[bool, list[str]]:

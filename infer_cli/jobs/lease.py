@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.batch.outcome import Outcome
+from infer_cli.batch.request import Task
 from infer_cli.jobs.folder import JobFolder, Manifest
 
 _A_REQUEST = 10
@@ -72,7 +73,7 @@ class Lease:
         self._folder, self._queue, self.message = folder, queue, message
         self._key, self._etag = folder.key("work/claims", message.shard), ""
         self.claim, self.renewed = Claim(), 0.0
-        self.waiting: deque[Any] = deque()
+        self.waiting: deque[Task] = deque()
         self.outcomes: dict[int, Outcome] = {}
         self._unsaved: dict[int, Outcome] = {}
         self._rows = 0
@@ -106,7 +107,9 @@ class Lease:
             return False
         entries, saved = folder.entries(manifest, shard), folder.so_far(shard)
         self.outcomes = {n: outcome for n, _, outcome in entries if outcome} | saved
-        self.waiting = deque((n, row.request) for n, row, _ in entries if n not in self.outcomes)
+        self.waiting = deque(
+            Task(n, row.request) for n, row, _ in entries if n not in self.outcomes
+        )
         self._rows = len(entries)
         return True
 

@@ -4,13 +4,11 @@ import signal
 import subprocess
 import sys
 import time
-from functools import partial
 from pathlib import Path
 
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.priming import prime
-from infer_cli.batch.runner import SPARE_REQUESTS
+from infer_cli.batch.runner import in_flight_for
 from infer_cli.errors import InferError
 from infer_cli.http.client import Endpoint
 from infer_cli.http.direct import client_for
@@ -34,7 +32,6 @@ def main() -> None:
     manifest = folder.manifest()
     # A shutdown gives no grace, but the shards are still saved and released.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    sharing = config["parallel"] if config["shares_prompts"] else 0
     while True:
         engine = Endpoint(TUNNEL_URL, api_key(), config["model"])
         ending = (
@@ -44,11 +41,10 @@ def main() -> None:
                 manifest,
                 Queue(account, config["queue"], LEASE_SECONDS),
                 client_for(engine),
-                concurrency=config["parallel"] + SPARE_REQUESTS,
+                concurrency=in_flight_for(config["parallel"]),
                 must_go=notice.exists,
                 reporter=_Printer(),
                 pace=Pace(),
-                prepare=partial(prime, [engine], sharing),
             ).run()
         )
         if ending == "left":

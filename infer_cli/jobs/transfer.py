@@ -12,7 +12,7 @@ from itertools import groupby
 from typing import Any, TypeVar
 
 from infer_cli.batch import pipeline
-from infer_cli.batch.outcome import NOT_RUN, Outcome, judge
+from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, Outcome, judge
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.store import Store
 from infer_cli.batch.writers.base import OutputLayout
@@ -57,9 +57,10 @@ def upload(
     unanswered, upload_id = work.unfinished_for(model_id), uuid.uuid4().hex[:12]
 
     def entries() -> Iterator[ShardRow]:
-        for number, row, outcome in work.journal.results():
+        for (number, row, outcome), is_duplicate in work.journal.results_as_sent():
             again = outcome is NOT_RUN or (outcome.code and work.spec.retry_failed)
-            yield ShardRow(number, row, None if again else outcome)
+            unsent = DUPLICATE if is_duplicate else None
+            yield ShardRow(number, row, unsent if again else outcome)
 
     def put(shard: tuple[int, tuple[int, bytes]]) -> int:
         number, (rows, data) = shard
@@ -116,8 +117,8 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
         for entries, found in _in_order(fetch, range(len(sizes))):
             judged = []
             for number, row, known in entries:
-                work.journal.add(row, f"row {number}")
-                if outcome := found.get(number, known):
+                work.journal.add(row, f"row {number}", number)
+                if (outcome := found.get(number, known)) and outcome.code != DUPLICATE.code:
                     judged.append(
                         (number, judge(outcome.reply, work.schema) if outcome.reply else outcome)
                     )

@@ -2,12 +2,12 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
-from threading import Thread
 from typing import Literal, NamedTuple
 
 from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.request import Request
+from infer_cli.batch.request import Task
 from infer_cli.batch.runner import Finished, Runner
+from infer_cli.batch.sender import Sender
 from infer_cli.http.client import Client
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.lease import Lease, Queue
@@ -42,7 +42,7 @@ def unattended(
 
 
 class Worker:
-    """`must_go` says whether the host has been given notice. `prepare` sees the first row."""
+    """`must_go` says whether the host has been given notice."""
 
     def __init__(
         self,
@@ -55,7 +55,6 @@ class Worker:
         must_go: Callable[[], bool],
         reporter: Reporter,
         pace: Pace,
-        prepare: Callable[[Request], None] | None = None,
     ) -> None:
         self._folder, self._manifest, self._queue, self._client = folder, manifest, queue, client
         self._concurrency, self._must_go, self._reporter, self._pace = (
@@ -64,7 +63,7 @@ class Worker:
             reporter,
             pace,
         )
-        self._prepare = prepare
+        self._sender = Sender(client)
         self._shards = len(manifest.sizes)
         self._leases: dict[int, Lease] = {}
         self._flying: dict[int, Lease] = {}
@@ -89,17 +88,17 @@ class Worker:
     def _suspect(self) -> Lease | None:
         return next((x for x in self._leases.values() if x.claim.deaths >= SUSPICIOUS_DEATHS), None)
 
-    def __iter__(self) -> Iterator[tuple[int, Request]]:
+    def __iter__(self) -> Iterator[Task]:
         return self
 
-    def __next__(self) -> tuple[int, Request]:
+    def __next__(self) -> Task:
         """The next shard is taken while the last one's rows are in flight, so no slot waits."""
         while not (self._notice or self._suspect()):
             for lease in self._leases.values():
                 if lease.waiting:
-                    number, row = lease.waiting.popleft()
-                    self._flying[number] = lease
-                    return number, row
+                    task = lease.waiting.popleft()
+                    self._flying[task.number] = lease
+                    return task
             if time.monotonic() - self._found_empty < self._pace.poll or not self._take(1):
                 break
         raise StopIteration
@@ -128,34 +127,24 @@ class Worker:
         if self._notice and (now - self._notice > self._pace.grace or not self._flying):
             raise _Leaving
 
-    def _send(self, rows: Iterator[tuple[int, Request]], concurrency: int) -> None:
+    def _send(self, rows: Iterator[Task], concurrency: int) -> None:
         """Schemas are checked when the results are collected."""
         runner = Runner(
-            self._client, None, lambda down: down < OUTAGE_SECONDS, self._reporter, isolate=True
+            self._sender, None, lambda down: down < OUTAGE_SECONDS, self._reporter, isolate=True
         )
         runner.run(rows, concurrency, self._keep)
-
-    def _prepare_once(self) -> None:
-        """A CPU can take longer over a prompt than a lease lasts, so those are kept meanwhile."""
-        first = next((x.waiting[0][1] for x in self._leases.values() if x.waiting), None)
-        if self._prepare and first:
-            (thread := Thread(target=self._prepare, args=(first,), daemon=True)).start()
-            self._prepare = None
-            while thread.is_alive():
-                thread.join(1)
-                self._keep([])
 
     def _one_at_a_time(self, lease: Lease) -> None:
         """Workers have died with this shard. Naming each row first shows if one is to blame."""
         for _ in range(min(2 * self._concurrency, len(lease.waiting))):
-            number, row = lease.waiting.popleft()
+            number = (task := lease.waiting.popleft()).number
             strikes = lease.claim.strikes if lease.claim.row == number else 0
             lease.claim = lease.claim._replace(row=number, strikes=strikes + 1)
             if strikes >= MOST_STRIKES:
                 lease.add(number, KILLER)
             elif lease.renew():
                 self._flying[number] = lease
-                self._send(iter([(number, row)]), 1)
+                self._send(iter([task]), 1)
             else:
                 self._leases.pop(lease.message.shard, None)
                 return
@@ -186,7 +175,6 @@ class Worker:
                 if suspect := self._suspect():
                     self._one_at_a_time(suspect)
                 else:
-                    self._prepare_once()
                     self._send(self, self._concurrency)
                 idle_since, wait = time.monotonic(), 1
             elif (state := self._refill()) == "finished":

@@ -13,6 +13,7 @@ import pytest
 from infer_cli.batch import runner
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.pool import Pool
+from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Client, Endpoint
 from infer_cli.http.direct import client_for
@@ -32,7 +33,7 @@ def answers(llm, texts, kind=client_for, check=lambda done: None):
     with prepared(spec, Reporter()) as work:
         work.unfinished_for("m")
         with closing(kind(Endpoint(f"{llm.url}/v1", KEY, "m"))) as client:
-            work.run(client, lambda: 3, lambda _: True, None, check)
+            work.run(Sender(client), lambda: 3, lambda _: True, None, check)
         return [record["answer"] for record in work.records()]
 
 

@@ -113,9 +113,11 @@ def test_only_unchanged_requests_to_the_same_model_are_reused(batch, llm):
     batch.write("new", "c", "a", "a", "a")
     assert sent() == Counter(["new", "a"])
     assert batch.column("answer") == ["new", "c", "a", "a", "a"]
-    for change in (["--model", "other"], ["--system", "s"], ["--max-tokens", "9"]):
+    for change in (["--system", "s"], ["--max-tokens", "9"]):
         assert sent(*change).total() == 5
     assert sent(prompt="{{ text }}!").total() == 5
+    batch.target = (*batch.target[:-1], "other")
+    assert sent().total() == 5
 
 
 def test_a_foreign_or_newer_journal_is_left_alone(batch):

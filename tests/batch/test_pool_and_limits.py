@@ -9,8 +9,9 @@ from infer_cli import InferError
 from infer_cli.api import keep_alive
 from infer_cli.api.typed_limits import RunLimits
 from infer_cli.batch import pool
-from infer_cli.batch.request import Request
+from infer_cli.batch.request import Request, Task
 from infer_cli.batch.runner import Runner
+from infer_cli.batch.sender import Sender
 from infer_cli.http.client import CHAT, Endpoint
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.limits import Meter
@@ -51,9 +52,10 @@ def test_requests_spread_and_follow_hosts_as_they_come_and_go(batch, monkeypatch
 
         for host in (first, second, third):
             host.reply = lambda web, text: (time.sleep(0.005), stream(web, text))
-        rows = ((n, Request(None, CHAT, {"messages": [{"content": str(n)}]})) for n in range(160))
+        bodies = [{"messages": [{"content": str(n)}]} for n in range(160)]
+        rows = (Task(n, Request(None, CHAT, body)) for n, body in enumerate(bodies))
         with closing(pool.Pool(locate()[0][0], locate)) as client:
-            Runner(client, None, lambda _: True, Reporter()).run(
+            Runner(Sender(client), None, lambda _: True, Reporter()).run(
                 rows, lambda: 2 * client.hosts, keep
             )
     assert sorted((n, outcome.code) for n, outcome in kept) == [(n, None) for n in range(160)]
@@ -114,6 +116,9 @@ def test_a_dry_run_reads_the_file_and_the_trial_and_changes_nothing(batch, cli, 
     assert guessed["options"] == cli("plan", *job, "--json").json["options"]
     assert [path.name for path in Path().iterdir()] == ["in.csv"]
 
+    batch.run("--limit", 20)
+    assert cli(*DRY, "-o", "out.csv").json["trial_rows"] == 0  # that was another model's trial
+    batch.target = (*batch.target[:-1], DRY[DRY.index("--model") + 1])
     batch.run("--limit", 20)
     before = {path: path.read_bytes() for path in Path().glob("out*")}
     tried = cli(*DRY, "-o", "out.csv").json

@@ -18,6 +18,7 @@ from hypothesis import strategies as st
 from infer_cli import paths
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.request import chat_request, text_part
+from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Endpoint
 from infer_cli.http.direct import client_for
@@ -33,7 +34,7 @@ def run(llm, source, prompt="{{ text }}", **more):
     with prepared(BatchSpec(input=source, prompt=prompt, **more), Reporter()) as work:
         if work.unfinished_for("m"):
             with closing(client_for(Endpoint(f"{llm.url}/v1", "", "m"))) as client:
-                work.run(client, lambda: 2, lambda _: False, None, lambda _: None)
+                work.run(Sender(client), lambda: 2, lambda _: False, None, lambda _: None)
         return list(work.records()), work.write(), work.destination
 
 

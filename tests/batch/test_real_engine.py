@@ -11,6 +11,7 @@ from openai.types.chat import ChatCompletion
 from tests.batch.test_input import request
 from tests.batch.test_json import BEDROCK, embedding
 from tests.batch.test_mail_and_folders import message
+from tests.rig.adapters import peft
 from tests.rig.command import infer
 from tests.test_local import SMALL, engines, fast  # noqa: F401 - fixtures
 
@@ -80,3 +81,34 @@ def test_the_reasoning_budget_ends_the_reasoning(build):
     said = reply["choices"][0]["message"]
     assert 0 < len(said["reasoning_content"].split()) <= 5
     assert len(said["content"].split()) > 5
+
+
+def chat(custom_id, text):
+    return request(
+        custom_id, body={"messages": [{"role": "user", "content": text}], "ignore_eos": True}
+    )
+
+
+def test_each_document_is_read_once_and_every_row_is_answered_from_its_own():
+    cities = ("Paris", "Tokyo", "Cairo")
+    filler = "The weather was mild, and the trains ran on time. " * 14
+    questions = [f"{n}. In which city does Anna live?" for n in range(6)]
+    rows = [
+        (city, f"Anna lives in {city}. {filler}{asked}") for asked in questions for city in cities
+    ]
+    lines = [chat(str(number), text) for number, (_, text) in enumerate(rows)]
+    replies = bodies(*lines, flags=("--max-tokens", "9", "--temperature", "0"), code=3)
+    for (city, _), reply in zip(rows, replies, strict=True):
+        assert city in reply["choices"][0]["message"]["content"]
+    cached = [reply["usage"]["prompt_tokens_details"]["cached_tokens"] for reply in replies]
+    assert sum(tokens < 150 for tokens in cached) == len(cities)
+
+
+def test_an_adapter_changes_the_answer_and_an_empty_one_does_not():
+    def answer(folder, size):
+        flags = ("--max-tokens", "9", "--temperature", "0", "--lora", peft(Path(folder), size=size))
+        (reply,) = bodies(chat("a", "What is the capital of France?"), flags=flags, code=3)
+        return reply["choices"][0]["message"]["content"]
+
+    assert "Paris" in answer("empty", 0)
+    assert "Paris" not in answer("noise", 1)

@@ -180,7 +180,8 @@ def test_a_workload_uses_the_trial_and_changes_no_file(batch):
     assert workload("served:m") == Workload(3, 42, None, 0, 105)
     batch.run("--limit", "1")
     assert workload("served:m") == Workload(2, 57, 2, 1, 102)
-    assert workload("another") == Workload(3, 39, 2, 1, 102)
+    assert workload("m:Q4_0") == Workload(3, 39, 2, 1, 102)
+    assert workload("m2:Q4_0") == Workload(3, 42, None, 0, 105)
 
 
 def test_a_schemas_numbers_keep_their_digits(batch):

@@ -47,7 +47,16 @@ def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case
     """Ctrl-C stopped some of these and left a partial output. SIGKILL stopped the others."""
     expected = restore(release, name, case, "half")
     resume(case)
-    assert engine.requests == case["requests"][case["answered_at_half"] :]
+    rest = case["requests"][case["answered_at_half"] :]
+    if "--temperature 0 " in " ".join(
+        case["words"]
+    ):  # at 0, a request that was sent before is not repeated
+        rest = [
+            request
+            for request in rest
+            if case["requests"].index(request) >= case["answered_at_half"]
+        ]
+    assert engine.requests == rest
     assert contents(case["output"]) == expected
     assert set_aside() == []
 

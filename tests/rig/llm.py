@@ -4,8 +4,16 @@ import json
 
 from tests.rig.serving import Server
 
+_USAGE = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
+
 
 def stream(request, text, finish="stop"):
+    """The reply is whole if no stream was asked for. With no `finish` it is cut off."""
+    if finish and not request.streams:
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}}
+        whole = {"id": "c1", "created": 1, "model": "m", "object": "chat.completion"}
+        choices = [choice | {"finish_reason": finish}]
+        return request.send(200, whole | {"choices": choices, "usage": _USAGE})
     half = len(text) // 2
     deltas = [
         {"role": "assistant", "content": None},
@@ -17,12 +25,11 @@ def stream(request, text, finish="stop"):
     ]
     if finish:
         chunks.append({"choices": [{"index": 0, "delta": {}, "finish_reason": finish}]})
-        usage = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
-        chunks.append({"choices": [], "usage": usage})
+        chunks.append({"choices": [], "usage": _USAGE})
     shared = {"id": "c1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
     events = [json.dumps(shared | chunk, ensure_ascii=False) for chunk in chunks]
     body = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
-    request.send(200, body, Content_Type="text/event-stream")
+    return request.send(200, body, Content_Type="text/event-stream")
 
 
 def embed(request, given):
@@ -53,6 +60,7 @@ class Llm(Server):
             return request.send(200 if self.healthy else 503, {"data": listed})
         body = json.loads(request.body())
         self.bodies.append(body)
+        request.streams = body.get("stream")
         if request.path.endswith("/embeddings"):
             return embed(request, body["input"])
         return self.reply(request, body["messages"][-1]["content"])

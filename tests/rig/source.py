@@ -16,7 +16,7 @@ int main(int, char **words) { return execv("/rig/llama-server", words); }
 """Becomes the real engine, built beforehand for this machine's CPU."""
 
 
-def commit(folder, program, seconds=0, line="if (task->is_child() || !keep) {"):
+def commit(folder, program, seconds=0, line="if (slot.state == SLOT_STATE_STARTED) {"):
     """Make `program` the repository's main.cpp, which takes `seconds` more to build.
 
     `line` is the one that the recipe changes.

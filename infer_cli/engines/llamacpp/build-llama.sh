@@ -37,11 +37,14 @@ for source in "${sources[@]}"; do
 done
 [ -d "$work/src" ] || { echo "No location gave the pinned llama.cpp source." >&2; exit 1; }
 
-# Our one change: slots that shared a prompt keep it afterwards.
+# Our one change, which share-prefix.inc explains.
 patched=$work/src/tools/server/server-context.cpp
-grep -qF 'if (task->is_child() || ' "$patched" ||
+start='if (slot.state == SLOT_STATE_STARTED) {'
+[ "$(grep -cF "$start" "$patched")" = 1 ] ||
   { echo "This llama.cpp source lacks the line that the recipe changes." >&2; exit 1; }
-sed -i.old 's/if (task->is_child() || /if (/' "$patched"
+cp "$(dirname "$0")/share-prefix.inc" "$work/src/tools/server"
+awk -v start="$start" 'index($0, start) {print "#include \"share-prefix.inc\""} 1' "$patched" >"$patched.new"
+mv "$patched.new" "$patched"
 
 # A compiler process takes up to 1.5 GiB.
 jobs=$(getconf _NPROCESSORS_ONLN)
