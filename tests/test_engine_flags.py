@@ -1,14 +1,17 @@
 """Every flag that we emit, against the pinned engines themselves."""
 
 import ast
+import json
 import re
 import subprocess
 import zipfile
+from dataclasses import replace
 
 import pytest
 
 from infer_cli import Options, make_plan
-from infer_cli.catalog.models import models
+from infer_cli.catalog import data, dialects
+from infer_cli.catalog.models import LoraAdapter, models
 from infer_cli.engines import ollama, vllm
 from infer_cli.runtime.agent import topology
 from infer_cli.userdata.units import units
@@ -69,12 +72,24 @@ def test_vllm_defines_its_flags_parsers_variables_and_metrics(parts):
     assert "--swap-space" not in defined
     for model in models().values():
         if "vllm" in model.engines:
-            words = units(make_plan(Options(model=model.name, engine="vllm")))["engine"].words
-            given = words[words.index(vllm.IMAGE) + 1 :]
-            assert {word for word in given if word.startswith("-")} <= defined
-            if "--reasoning-parser" in given:
-                assert f'"{given[-1]}": (' in source("reasoning/__init__")
-    for variable in ("VLLM_API_KEY", "VLLM_NO_USAGE_STATS"):
+            plan = make_plan(Options(model=model.name, engine="vllm"))
+            unusual = replace(plan.weights, asks_for_fp8_cache=True, adapter=LoraAdapter({}, 8, ""))
+            given = vllm.serve_arguments(replace(plan.engine_settings, weights=unusual), 1)
+            assert {word for word in given if word.startswith("-")} | {"--port"} <= defined
+    known = [model.any_weights for model in models().values()]
+    for module, names in (
+        ("reasoning", {*(row[2] for row in dialects._REASONING), *(w.reasoning for w in known)}),
+        ("tool_parsers", {*(row[2] for row in dialects._TOOLS), *(w.tools for w in known)}),
+    ):
+        assert names - {None} <= set(
+            re.findall(r'(?m)^    "(\w+)": \(', source(f"{module}/__init__"))
+        )
+    for field in vllm._COMPACT_JSON:
+        assert f"    {field}: " in source("config/structured_outputs")
+    assert '"guidance"' in source("config/structured_outputs")
+    assert '"bfloat16",' in source("config/cache")
+    assert f"[1, {', '.join(map(str, vllm._ADAPTER_RANKS))}]" in source("config/lora")
+    for variable in ("VLLM_API_KEY", "VLLM_NO_USAGE_STATS", "VLLM_CACHE_ROOT"):
         assert f'"{variable}":' in source("envs")
     for metric in ("num_requests_running", "num_requests_waiting", "iteration_tokens_total"):
         assert f'name="vllm:{metric}"' in source("v1/metrics/loggers")
@@ -84,3 +99,14 @@ def test_ollama_knows_its_variables(parts):
     usage = subprocess.check_output([parts.ollama, "serve", "--help"], text=True)
     ours = ollama.environment(address="", folder="", context=1, parallel=1, extra=())
     assert set(ours) <= set(re.findall(r"OLLAMA_\w+", usage))
+
+
+def test_the_architectures_that_ollama_lacks_are_not_in_it(parts):
+    program, lacking = parts.ollama.read_bytes(), json.loads(data("ollama_lacks.json"))
+    absent = {
+        name
+        for name in json.loads(data("architectures.json"))
+        if f"{name}\0".encode() not in program
+    }
+    # Its own runner, which is written in Go, has these two.
+    assert set(lacking) == absent - {"qwen35", "qwen35moe"}

@@ -15,7 +15,7 @@ from infer_cli.engines.tuning import GOALS, SLOTS, Started
 from infer_cli.reporting import Reporter
 from infer_cli.userdata import stages
 from infer_cli.userdata.files import host_files
-from infer_cli.userdata.units import ENGINE_PORT, engine_setup
+from infer_cli.userdata.units import ENGINE_PORT, engine_setup, units
 from tests.rig.command import ROOT
 
 MODEL = "r1-distill-8b"
@@ -82,7 +82,8 @@ def test_its_memory_and_speed_move_the_right_way(engine):
     small, large = (engine.memory_gib(weights, cached, 2, gpus, ()) for cached in (1, 2))
     assert weights.size_bytes / 2**30 < small < large
     assert engine.cache_bytes(()) == (2, 2)
-    assert 1 <= engine.at_once(8, 10, lambda count: 5 + count) <= 8
+    assert engine.reuses_prefix(weights)
+    assert not engine.runs_one_at_a_time(weights)
     assert engine.gpu_speed(1) == 1 <= engine.gpu_speed(4) <= 4
     assert 0 < engine.cpu_speed <= 1
     assert engine.seconds_to_load(30, 50) >= 50
@@ -166,3 +167,20 @@ def test_no_other_code_decides_by_an_engines_name():
                     named = any(re.search(r"engines\.(llamacpp|vllm|ollama)", p) for p in paths)
                 found |= {path.relative_to(ROOT).as_posix()} if named else set()
     assert sorted(path for path in found if not path.startswith(allowed)) == []
+
+
+def test_vllm_is_tuned_by_requests_at_once_and_tokens_in_a_step():
+    tuning = ENGINES["vllm"].tuning
+    plan = make_plan(
+        Options(
+            model="llama-3.1-8b",
+            instance_type="g6e.12xlarge",
+            tuned="parallel=64,batched-tokens=4096",
+        )
+    )
+    assert (plan.serving.parallel, plan.tuned) == (256, ("--max-num-batched-tokens", "4096"))
+    command = [*units(plan)["engine"].words[:-1], *plan.tuned]
+    started = Started(command, list(plan.tuned), [], 1, 1)
+    assert tuning.settings_of(started) == {"batched-tokens": "4096"}
+    more, fewer = tuning.ways("parallel", started, lambda slots: slots <= 256)
+    assert [step["parallel"] for step in (*more, *fewer)] == ["128", "256", "32", "16"]

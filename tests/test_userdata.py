@@ -90,15 +90,7 @@ def test_each_cpu_gets_its_own_build_and_each_slot_the_whole_context():
 
 def test_engines_listen_only_on_loopback(plan):
     engine = files_of(plan, ".service")["infer-engine.service"]
-    assert re.findall(r"(?:--host|-p) ([\d.]+)", engine) == ["127.0.0.1"]
-
-
-def test_vllm_is_pinned_with_a_context_that_fits_and_parses_reasoning():
-    assert (
-        "vllm/vllm-openai:v0.35.0 /model --served-model-name r1-distill-70b --port 8000 "
-        "--max-model-len 8192 --max-num-seqs 16 --tensor-parallel-size 1 "
-        "--reasoning-parser deepseek_r1"
-    ) in text_of("vllm", "infer-engine.service")
+    assert re.findall(r" (?:--host|-p) ([\d.]+)", engine) == ["127.0.0.1"]
 
 
 def test_reserved_memory_is_kept_from_the_engine():
@@ -109,7 +101,7 @@ def test_reserved_memory_is_kept_from_the_engine():
 def test_the_proxy_waits_an_hour_and_never_sends_a_request_twice(plan):
     proxy = files_of(plan, "nginx.conf")["nginx.conf"]
     assert "proxy_read_timeout 3600s;" in proxy
-    assert "proxy_next_upstream off;" in proxy
+    assert re.findall("proxy_next_upstream .*", proxy) == ["proxy_next_upstream error;"]
 
 
 def test_an_override_stays_text_in_the_script():
@@ -141,7 +133,7 @@ def unpack(asset, entries=None):
     Path("asset.zip").write_bytes(asset.zipped())
     if entries:
         with zipfile.ZipFile("asset.zip", "w") as archive:
-            for name, text in (asset.texts | entries).items():
+            for name, text in (asset.contents | entries).items():
                 archive.writestr(name, text)
     script = sample_user_data(make_plan(Options()), asset)
     sha256, program = re.search(r"(?s)python3 - \S+ (\w+) <<'END'\n(.*?)\nEND", script).groups()
@@ -162,7 +154,7 @@ def test_a_host_installs_each_file_with_its_text_and_mode():
 
 @pytest.mark.parametrize("with_manifest", [False, True])
 def test_a_host_installs_nothing_from_an_asset_that_was_changed(with_manifest):
-    changed = Asset([TWO_FILES[0], TWO_FILES[1]._replace(text="other")]).texts
+    changed = Asset([TWO_FILES[0], TWO_FILES[1]._replace(text="other")]).contents
     run = unpack(Asset(TWO_FILES), changed if with_manifest else {"etc/deep/b": "other"})
     assert (run.returncode, Path("etc").exists()) == (1, False)
     assert "does not match its hash" in run.stderr
@@ -176,11 +168,11 @@ def test_the_hash_follows_paths_modes_and_texts_but_not_their_order():
 
 
 def test_the_agent_and_the_guard_are_the_packages_own_files():
-    on_host, in_lambda = host_asset(make_plan(Options())).texts, guard_asset().texts
+    on_host, in_lambda = host_asset(make_plan(Options())).contents, guard_asset().contents
     for path in (ROOT / "infer_cli/runtime").rglob("*.py"):
         name = path.relative_to(ROOT).as_posix()
-        assert on_host[f"opt/infer/{name}"] == path.read_text()
-        assert in_lambda.get(name) == (path.read_text() if name.count("/") == 2 else None)
+        assert on_host[f"opt/infer/{name}"] == path.read_bytes()
+        assert in_lambda.get(name) == (path.read_bytes() if name.count("/") == 2 else None)
 
 
 def test_the_agent_imports_on_python_39_with_nothing_but_its_asset(parts):
@@ -188,7 +180,7 @@ def test_the_agent_imports_on_python_39_with_nothing_but_its_asset(parts):
     asset.write(Path("root"))
     modules = [
         path.removeprefix("/opt/infer/").removesuffix(".py").replace("/", ".")
-        for path in json.loads(asset.texts["manifest.json"])
+        for path in json.loads(asset.contents["manifest.json"])
         if path.startswith("/opt/infer/infer_cli/") and not path.endswith("/guard.py")
     ]
     assert "infer_cli.runtime.ollama.adapter" in modules

@@ -9,12 +9,13 @@ import io
 import json
 import stat
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
 from infer_cli.planning.plan import Plan
 from infer_cli.userdata.files import HostFile, host_files
+from infer_cli.userdata.units import ADAPTER
 
 MANIFEST = "manifest.json"
 GUARD_HANDLER = "infer_cli.runtime.guard.handler"
@@ -26,8 +27,8 @@ _AGENT_ENTRY = "from infer_cli.runtime.agent.main import main\n\nmain()\n"
 _PARTIAL_PACKAGE = '"""The part of this package that runs in AWS."""\n'
 
 
-def _sha256(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
+def _sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
 
 
 class Asset:
@@ -37,29 +38,37 @@ class Asset:
     the same plan always gives the same hash and replaces no host.
     """
 
-    def __init__(self, contents: Iterable[HostFile]) -> None:
-        ordered = sorted(contents)
-        listed = {f.path: {"mode": f"{f.mode:o}", "sha256": _sha256(f.text)} for f in ordered}
-        manifest = json.dumps(listed, indent=2) + "\n"
+    def __init__(
+        self, texts: Iterable[HostFile], binaries: Mapping[str, Path] | None = None
+    ) -> None:
+        held = {file.path: (file.mode, file.text.encode()) for file in texts}
+        held |= {path: (_READABLE, file.read_bytes()) for path, file in (binaries or {}).items()}
+        held = dict(sorted(held.items()))
+        listed = {
+            p: {"mode": f"{mode:o}", "sha256": _sha256(data)} for p, (mode, data) in held.items()
+        }
+        manifest = (json.dumps(listed, indent=2) + "\n").encode()
         self.sha256 = _sha256(manifest)
-        self.texts = {MANIFEST: manifest} | {f.path.lstrip("/"): f.text for f in ordered}
+        self.contents = {MANIFEST: manifest} | {
+            p.lstrip("/"): data for p, (_, data) in held.items()
+        }
 
     def write(self, folder: Path) -> list[Path]:
-        for name, text in self.texts.items():
+        for name, data in self.contents.items():
             path = folder / name
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(text.encode())
+            path.write_bytes(data)
             # The cdk command zips the mode too, and Lambda runs the code as another user.
             path.chmod(_READABLE)
-        return [folder / name for name in self.texts]
+        return [folder / name for name in self.contents]
 
     def zipped(self) -> bytes:
         held = io.BytesIO()
         with zipfile.ZipFile(held, "w") as archive:
-            for name, text in self.texts.items():
+            for name, data in self.contents.items():
                 entry = zipfile.ZipInfo(name)
                 entry.external_attr = (stat.S_IFREG | _READABLE) << 16
-                archive.writestr(entry, text, zipfile.ZIP_DEFLATED)
+                archive.writestr(entry, data, zipfile.ZIP_DEFLATED)
         return held.getvalue()
 
 
@@ -92,4 +101,5 @@ def host_asset(plan: Plan) -> Asset:
     for path in _AGENT_SOURCES:
         sources.update(_sources(path))
     agent = [HostFile(f"{_AGENT_FOLDER}/{path}", _READABLE, text) for path, text in sources.items()]
-    return Asset([*agent, *host_files(plan)])
+    adapter = plan.weights.adapter.files if plan.weights.adapter else {}
+    return Asset([*agent, *host_files(plan)], {f"{ADAPTER}/{n}": f for n, f in adapter.items()})

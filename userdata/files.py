@@ -10,7 +10,6 @@ from infer_cli import naming
 from infer_cli.planning.plan import Plan
 from infer_cli.userdata import stages, units
 
-QUEUED_PER_SLOT = 16
 STALL_SECONDS_PER_GB = 2  # one step of a very large model can take longer
 
 _templates = jinja2.Environment(
@@ -33,6 +32,11 @@ def _draining(plan: Plan) -> str | None:
     return naming.DRAINING_FILE if plan.aws.fleet or plan.aws.job else None
 
 
+def queue_size(parallel: int) -> int:
+    """The requests that the proxy admits, running or waiting."""
+    return max(min(16 * parallel, 256), 4 * parallel)
+
+
 def _config(plan: Plan) -> str:
     hosting, weights = plan.aws, plan.weights
     settings = {
@@ -48,12 +52,15 @@ def _config(plan: Plan) -> str:
         "model": plan.model,
         "quant": weights.file or plan.serving.quant,
         "form": weights.form,
+        "embeds": weights.embeds,
         "hub_url": plan.hub_url,
         "repo": weights.repo,
         "token_secret": hosting.account.hf_token_secret,
         "s3": weights.s3,
         "models": units.models_folder(plan),
         "engine_url": f"http://127.0.0.1:{units.ENGINE_PORT}",
+        "copies": plan.serving.copies,
+        "last_word": plan.engine.tuning and plan.engine.tuning.last_word,
         "stall_seconds": max(
             plan.engine.stall_seconds,
             STALL_SECONDS_PER_GB * weights.size_bytes // 10**9,
@@ -64,7 +71,6 @@ def _config(plan: Plan) -> str:
         "reserve_cores": hosting.reserve_cores,
         "cpu_flags": (),
         "cpu_features": (),
-        "shares_prompts": False,
         **units.engine_setup(plan).agent_settings,
     }
     if hosting.gpus:
@@ -96,13 +102,13 @@ def host_files(plan: Plan) -> list[HostFile]:
         install_stages=engine.install_stages,
         images=stages.images(plan),
         gpu_check=stages.gpu_check(plan),
+        local_disk=plan.aws.gpus and units.NVME,
     )
-    queue = plan.serving.parallel * QUEUED_PER_SLOT
     proxy = render_template(
         "nginx.conf",
-        port=units.ENGINE_PORT,
+        ports=range(units.ENGINE_PORT, units.ENGINE_PORT + plan.serving.copies),
         plain_port=naming.PLAIN_PORT,
-        queue=queue,
+        queue=queue_size(plan.serving.parallel),
         draining=_draining(plan),
     )
     found += [

@@ -8,6 +8,7 @@ from infer_cli.planning.plan import Plan
 
 ENGINE_PORT = 8080
 NVME = "/opt/dlami/nvme"
+ADAPTER = "/opt/infer/adapter"
 WEBUI_IMAGE = "ghcr.io/open-webui/open-webui:v0.12.4"
 _BOOT = "/opt/infer/boot.sh"
 # By default, systemd answers an out-of-memory kill by stopping the stage that would report it.
@@ -33,7 +34,7 @@ def models_folder(plan: Plan) -> str:
 def engine_setup(plan: Plan) -> HostSetup:
     hosting = plan.aws
     kind, folder = HOST_KINDS[hosting.host], models_folder(plan)
-    host = TargetHost(kind, hosting.gpus, hosting.memory_limit_gib, folder, ENGINE_PORT)
+    host = TargetHost(kind, hosting.gpus, hosting.memory_limit_gib, folder, ADAPTER, ENGINE_PORT)
     return plan.engine.on_host(plan.engine_settings, host)
 
 

@@ -84,10 +84,16 @@ class HostEngine:
         remote.account.call(
             "ssm:PutParameter", Name=remote.names.facts, Value=value, Type="String", Overwrite=True
         )
-        for host in self._hosts[1:]:
+        several = remote.whole_record().serving.copies > 1
+        for host in self._hosts:
             if host.instance_type == self.instance_type:
                 try:
-                    if self._ask(host, "show").tuned != started.tuned:
+                    if (
+                        host is not self._hosts[0]
+                        and self._ask(host, "show").tuned != started.tuned
+                    ):
                         self._ask(host, "start", *started.tuned)
+                    if several:
+                        self._ask(host, "spread")
                 except InferError as error:
                     self._reporter.note(f"{host.id} keeps its settings. {error.message}")

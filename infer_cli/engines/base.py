@@ -24,6 +24,10 @@ class EngineSettings:
     weights_id: str
     context: int
     parallel: int
+    """Of each copy."""
+    copies: int
+    cache_tokens: int | None
+    """What a copy's pooled cache holds."""
     arguments: tuple[str, ...]
     """The user's own."""
     tuned: tuple[str, ...]
@@ -39,8 +43,10 @@ class TargetHost(NamedTuple):
     gpus: int
     memory_limit_gib: int | None
     models_folder: str
+    adapter_folder: str
     port: int
-    """The engine must answer OpenAI's API here, on loopback, and ask for the key."""
+    """The engine must answer OpenAI's API here, on loopback, and ask for the key. Further copies
+    take the ports that follow."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,7 +54,7 @@ class HostSetup:
     """What an engine adds to a host's boot."""
 
     units: Mapping[str, Unit]
-    """By name. The one called `engine` is started, watched and restarted."""
+    """By name. Those that `naming.engine_unit` names are started, watched and restarted."""
     packages: Sequence[str] = ()
     scripts: Mapping[str, str] = field(default_factory=dict)
     """The text of programs to install, by path."""
@@ -116,6 +122,12 @@ class Engine(ABC):
     tuning: Tuning | None = None
     more_parallel: tuple[int, ...] = ()
     """Larger numbers of slots, best first, to use where there is memory to spare."""
+    pools_cache = False
+    """Whether it makes all free GPU memory one cache, from which requests take what they need.
+    Such an engine runs a copy of the model on each smallest group of GPUs that holds it."""
+    most_parallel = 256
+    adapter_form: str | None = None
+    """The kind of LoRA adapter that it loads: gguf or peft."""
     embeds = False
     is_reference = False
     """Whether journals key its answers by the weights alone. That must never change."""
@@ -151,10 +163,6 @@ class Engine(ABC):
     def is_embedding(self, command: Sequence[str]) -> bool:
         return False
 
-    def shares_prompts(self, command: Sequence[str]) -> bool:
-        """Whether one priming request makes every slot keep a batch's instruction."""
-        return False
-
     # Memory and speed
 
     @abstractmethod
@@ -165,15 +173,18 @@ class Engine(ABC):
     def memory_gib(
         self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
     ) -> float:
-        """What it needs of the GPUs, or else of memory. `cached_gib` is one request's cache."""
+        """What a copy needs of its GPUs, or else of memory. `cached_gib` is a request's cache."""
 
     def gpu_share(self, words: Sequence[str]) -> float | None:
         """The share of each GPU's memory to which the user's arguments hold it, if they do."""
         return None
 
-    def at_once(self, parallel: int, usable_gib: float, needed: Callable[[int], float]) -> int:
-        """How many requests really run together. `needed` gives the GiB for so many."""
-        return parallel
+    def runs_one_at_a_time(self, weights: Weights) -> bool:
+        return False
+
+    def reuses_prefix(self, weights: Weights) -> bool:
+        """Whether it reads the start that prompts share only once. A state cannot be cut back."""
+        return not (weights.shape.state_bytes or (weights.shape.window and not self.pools_cache))
 
     def gpu_speed(self, gpus: int) -> float:
         """Its speed on so many GPUs, as a multiple of its speed on one."""
@@ -199,6 +210,10 @@ class Engine(ABC):
         """What to tell the user of a build that is slower than it could be."""
         return None
 
+    def faster_build(self, build: str | None) -> tuple[str, str] | None:
+        """A better one that this machine can make, and the question that offers it."""
+        return None
+
     def launch(self, settings: EngineSettings, build: str | None, machine: ThisMachine) -> Launch:
         raise BadInput(f"{self.title} does not run on this machine.")
 
@@ -212,3 +227,4 @@ class ModelFiles(NamedTuple):
     """Of a GGUF file, if its headers were read."""
     method: str | None = None
     """The quantisation method that a config.json names."""
+    architecture: str = ""

@@ -3,6 +3,7 @@
 It runs behind the adapter in `runtime/ollama`, which adds a key and stops silent truncation.
 """
 
+import json
 import re
 import sys
 import time
@@ -11,6 +12,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from infer_cli import paths
+from infer_cli.catalog import data
 from infer_cli.catalog.models import Weights
 from infer_cli.engines import gguf
 from infer_cli.engines.arguments import value_of
@@ -51,6 +53,12 @@ def environment(
 
 def prebuilt(machine: ThisMachine) -> Path:
     return machine.install("ollama", f"ollama =={VERSION} cpu*", "ollama")
+
+
+def _adapter_words(settings: EngineSettings) -> list[str]:
+    sampling = settings.weights.sampling
+    defaults = json.dumps(sampling.as_fields() if sampling else {}, separators=(",", ":"))
+    return [settings.model, str(settings.context), defaults]
 
 
 def _load_model(
@@ -104,6 +112,8 @@ class Ollama(Engine):
 
     def cannot_load(self, files: ModelFiles) -> str | None:
         split = "Ollama cannot load a split GGUF: use llama.cpp, or merge the parts."
+        if files.architecture in json.loads(data("ollama_lacks.json")):
+            return f"Ollama {VERSION} cannot load a {files.architecture} model: use llama.cpp."
         unknown = gguf.unknown_quantisation(self.name, files, type_count=40)
         return unknown or (split if files.parts > 1 else None)
 
@@ -126,6 +136,9 @@ class Ollama(Engine):
         held = weights.size_bytes / 2**30 + cached_gib * parallel
         return held + (1.5 * gpus if gpus else weights.size_bytes * 0.05 / 2**30 + 1)
 
+    def runs_one_at_a_time(self, weights: Weights) -> bool:
+        return bool(weights.shape.state_bytes) or weights.architecture.startswith("qwen3vl")
+
     def seconds_to_load(self, download: float, software: float) -> float:
         """It pulls the model itself, so the download waits for the software."""
         return download + software
@@ -144,7 +157,7 @@ class Ollama(Engine):
         options += [f"--memory={host.memory_limit_gib}g"] if host.memory_limit_gib else []
         placed = () if host.gpus else (PLACEMENT,)
         adapter = ["/usr/bin/python3", "-m", "infer_cli.runtime.ollama.adapter", str(host.port)]
-        adapter += [url, KEY_FILE, settings.model, str(settings.context)]
+        adapter += [url, KEY_FILE, *_adapter_words(settings)]
         return HostSetup(
             units={
                 "engine": container(self.name, options, variables, [IMAGE], *placed),
@@ -183,7 +196,7 @@ class Ollama(Engine):
             parallel=settings.parallel,
             extra=settings.arguments,
         )
-        adapter = [str(port), url, str(machine.key_file), settings.model, str(settings.context)]
+        adapter = [str(port), url, str(machine.key_file), *_adapter_words(settings)]
         return Launch(
             port=port,
             command=[sys.executable, "-m", "infer_cli.local.ollama_process", binary, *adapter],

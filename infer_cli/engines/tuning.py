@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
+from infer_cli.engines.arguments import value_of
 from infer_cli.errors import BadInput
 
 Settings = Mapping[str, str]
 GOALS = ("throughput", "latency")
 SLOTS = "parallel"
-"""Every engine's name for the setting that --parallel decides."""
+"""Every engine's name for the setting that --parallel decides. It counts one copy's requests."""
 
 
 class Started(NamedTuple):
@@ -29,6 +30,9 @@ class Started(NamedTuple):
 class Tuning(ABC):
     patterns: Mapping[str, str]
     """The values that each setting may take. No setting may change what the model says."""
+    last_word: str
+    """It ends our own part of the command, also on hosts that earlier releases deployed."""
+    uses_threads = False
 
     def parse(self, text: str | None) -> dict[str, str]:
         """Read what `spell` wrote."""
@@ -66,12 +70,12 @@ class Tuning(ABC):
     def in_force(self, command: Sequence[str], cores: int) -> dict[str, str]:
         """Every setting's value: what the command gives, or else the engine's default."""
 
-    @abstractmethod
     def added_to(self, command: Sequence[str]) -> Sequence[str]:
         """The words that follow the usual command."""
+        return command[command.index(self.last_word) + 1 :]
 
-    @abstractmethod
-    def model_file(self, command: Sequence[str]) -> str: ...
+    def model_file(self, command: Sequence[str]) -> str:
+        return value_of(command, "--model")
 
     @abstractmethod
     def worth_trying(self, goal: str, started: Started) -> list[str]:
@@ -83,6 +87,12 @@ class Tuning(ABC):
     ) -> list[list[dict[str, str]]]:
         """Series of changes, each of which leads step by step away from the present value."""
 
-    @abstractmethod
     def across_threads(self, started: Started) -> dict[int, Settings]:
-        """The changes that run it with each of a few numbers of threads."""
+        """The changes that run it with each of a few numbers of threads, if it uses them."""
+        return {}
+
+
+def steps_from(now: int, values: Sequence[int]) -> list[list[int]]:
+    """The values above, and then those below, each with the nearest first."""
+    ways = ([v for v in values if v > now], [v for v in reversed(values) if v < now])
+    return [way for way in ways if way]

@@ -186,3 +186,14 @@ def test_gpu_ollama_with_weights_from_s3(cloud, hosts, hub, parts):
     assert (
         "Paris" in infer("chat", "-m", "What is the capital of France?", "--temperature", "0").out
     )
+
+
+def test_an_embedding_model_boots_and_gives_vectors(cloud, hosts, hub, parts):
+    hub.put("m-Q8_0.gguf", parts.model.read_bytes())
+    row = {"custom_id": "a", "method": "POST", "url": "/v1/embeddings", "body": {"input": "Hi"}}
+    Path("in.jsonl").write_text(json.dumps(row))
+    model = ("--model", "qwen3-embedding-0.6b", "--context", 512)
+    infer("batch", "in.jsonl", "-o", "out.jsonl", *model, "--yes")
+    reply = json.loads(Path("out.jsonl").read_text())["response"]["body"]
+    assert len(reply["data"][0]["embedding"]) == 576
+    assert cloud.everything() == []

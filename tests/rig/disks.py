@@ -55,10 +55,14 @@ def mdadm(*words):
 
 
 def mount(*words):
-    device, folder = _parsed(words, "", "-o").places
+    asked = _parsed(words, "--bind", "-o")
+    device, folder = asked.places
+    if asked.bind:  # a link serves as well, for all that the boot does with it
+        Path(folder).rmdir()
+        return Path(folder).symlink_to(device)
     if _signatures().get(device, {}).get("TYPE") != "xfs" or not Path(folder).is_dir():
         sys.exit(f"mount: {folder}: wrong fs type, or the mount point does not exist")
-    MOUNTS.write_text(folder)
+    return MOUNTS.write_text(folder)
 
 
 def mountpoint(*words):

@@ -4,9 +4,14 @@ Ollama's image runs the real Ollama. vLLM's runs llama.cpp, and Open WebUI's a f
 """
 
 import argparse
+import csv
+import ctypes
 import json
 import os
+import signal
+import subprocess
 import sys
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 from urllib.request import Request, urlopen
@@ -28,15 +33,36 @@ def _ollama(options, environment, settings):
 
 def _vllm(options, environment, settings):
     folder, *flags = options.rest
-    given = dict(zip(flags[::2], flags[1::2]))  # noqa: B905 - Python 3.9
+    valued = [flag for flag in flags if not flag.startswith("--enable-")]
+    given = dict(zip(valued[::2], valued[1::2]))  # noqa: B905 - Python 3.9
     outside, inside, _ = options.v[0].split(":")
     address, port, container_port = options.p[0].split(":")
-    assert (inside, container_port, options.gpus) == (folder, given["--port"], "all")
+    assert (inside, container_port) == (folder, given["--port"])
+    (devices,) = next(csv.reader([options.gpus]))  # Docker reads it so, and has no other field
+    if devices != "all":
+        listed = devices.removeprefix("device=").split(",")
+        assert len(set(map(int, listed))) == int(given["--tensor-parallel-size"])
+    if int(given["--max-num-batched-tokens"]) < int(given["--max-num-seqs"]):
+        sys.exit("max_num_batched_tokens must be greater than or equal to max_num_seqs")
+    mounts = {volume.split(":")[1]: volume.split(":")[0] for volume in options.v}
+    graph = Path(mounts[environment["VLLM_CACHE_ROOT"]], "torch_compile_cache/graph.py")
+    print("Directly load the compiled graph" if graph.exists() else "Compiling a graph", flush=True)
+    graph.parent.mkdir(parents=True, exist_ok=True)
+    graph.write_text("graph")
     assert Path(outside, "config.json").exists()
-    words = ["-m", f"{outside}/model.safetensors", "--alias", given["--served-model-name"]]
+    name, _, adapter = given.get("--lora-modules", given["--served-model-name"]).partition("=")
+    if adapter:
+        assert "--enable-lora" in flags
+        assert json.loads(Path(mounts[adapter], "adapter_config.json").read_text())["r"] <= int(
+            given["--max-lora-rank"]
+        )
+    words = ["-m", f"{outside}/model.safetensors", "--alias", name]
     words += ["--host", address, "--port", port, "-c", "2048", "--metrics"]
     key = {"LLAMA_API_KEY": environment["VLLM_API_KEY"]}
-    os.execve("/rig/llama-server", ["vllm", *words], key)
+    # The docker command stays, with its own arguments, for as long as its container runs.
+    dies_with_us = partial(ctypes.CDLL(None).prctl, 1, signal.SIGKILL)
+    key["OMP_THREAD_LIMIT"] = "1"
+    sys.exit(subprocess.call(["/rig/llama-server", *words], env=key, preexec_fn=dies_with_us))
 
 
 def _webui(options, environment, settings):

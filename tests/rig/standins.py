@@ -151,6 +151,8 @@ def systemctl(*words):
         for unit in words[1:]:
             if unit != "--no-block":
                 start(unit)
+    elif words == ("stop", "docker.s*", "containerd.s*"):
+        Path("/run/docker.sock").unlink(missing_ok=True)
     elif action in (["kill", "--signal=KILL"], ["stop"]):
         if action == ["stop"]:
             (STATES / f"{name}.stop").touch()

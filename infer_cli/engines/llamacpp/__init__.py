@@ -1,6 +1,7 @@
 """llama.cpp: compiled on each host, and on this machine either compiled or prebuilt."""
 
 import math
+import os
 import re
 import shlex
 from collections.abc import Sequence
@@ -34,6 +35,7 @@ _PACKAGES = (
 )
 _EMBEDDING_FLAGS = {"--embedding", "--embeddings"}
 _PROGRAM_MIB, _SLOT_MIB = 48, 2
+_CHECKPOINTS = 4  # copies of a slot's state or windows. The engine's own 32 could fill the memory.
 
 
 def prompt_cache_mib(weights: Weights) -> int:
@@ -44,6 +46,25 @@ def prompt_cache_mib(weights: Weights) -> int:
 def _one_cache(context: int) -> list[str]:
     """With a cache for each slot, a step splits into several wherever the slots' work differs."""
     return ["--kv-unified", "--kv-unified-per-slot", str(context), "--no-cache-idle-slots"]
+
+
+def _checkpoint_gib(weights: Weights) -> float:
+    shape = weights.shape
+    return (shape.state_bytes + shape.window * shape.window_keys * 4) / 2**30
+
+
+def _lora(weights: Weights, folder: str | None = None) -> list[str]:
+    """A host has the adapter in `folder`."""
+    files = weights.adapter.files.items() if weights.adapter else ()
+    return [
+        w for name, path in files for w in ("--lora", f"{folder}/{name}" if folder else str(path))
+    ]
+
+
+def _sampling(weights: Weights) -> list[str]:
+    fields = weights.sampling.as_fields() if weights.sampling else {}
+    flags = {"temperature": "--temp", "top_p": "--top-p", "top_k": "--top-k"}
+    return [word for name, value in fields.items() for word in (flags[name], str(value))]
 
 
 def server_command(
@@ -72,7 +93,9 @@ def server_command(
         "--parallel", str(parallel),
         *([] if prebuilt else _one_cache(context)),
         "--cache-ram", str(prompt_cache_mib(weights)),
+        *(["--ctx-checkpoints", str(_CHECKPOINTS)] if _checkpoint_gib(weights) else []),
         "--reasoning-format", "deepseek",
+        *_sampling(weights),
         "--timeout", "3600",
         "--metrics",
         "--no-slots",
@@ -86,7 +109,7 @@ class LlamaCpp(Engine):
     name = title = "llama.cpp"
     owners = ("llamacpp",)
     presets = MappingProxyType({"graviton": "GravitonLlamaStack", "epyc": "EpycLlamaStack"})
-    form = "gguf"
+    form = adapter_form = "gguf"
     default_parallel = 4
     more_parallel = (16, 8)  # a step reads the weights once, however many slots it serves
     # What we set, and what would give callers a shell or files, or show a secret.
@@ -105,7 +128,9 @@ class LlamaCpp(Engine):
 
     def check_host_flag(self, flag: str) -> None:
         if flag.startswith("--lora") and flag != "--lora-init-without-apply":
-            raise BadInput("A host has no adapter for --engine-arg to load.", "Add --local.")
+            raise BadInput(
+                "A host has no adapter for --engine-arg to load.", "Give it with --lora."
+            )
         known = Path(__file__).with_name("flags.txt").read_text(encoding="utf-8").split()
         if flag not in known and self.sources() == binaries.SOURCES:
             raise BadInput(
@@ -119,7 +144,10 @@ class LlamaCpp(Engine):
     def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
         given = set(settings.arguments)
         words = [] if given & _EMBEDDING_FLAGS else ["--embeddings"]
-        if "--pooling" not in given and not settings.weights.embeds:
+        if settings.weights.embeds and not settings.weights.identity:
+            # The catalog's embedding models pool their last token.
+            words += [] if "--pooling" in given else ["--pooling", "last"]
+        elif "--pooling" not in given and not settings.weights.embeds:
             words += ["--pooling", "last"]
         elif not given & {"-b", "--batch-size", "-ub", "--ubatch-size"}:
             # Any other pooling takes a whole input in one pass.
@@ -129,10 +157,6 @@ class LlamaCpp(Engine):
 
     def is_embedding(self, command: Sequence[str]) -> bool:
         return bool(_EMBEDDING_FLAGS.intersection(command))
-
-    def shares_prompts(self, command: Sequence[str]) -> bool:
-        """Only our recipe's build does, and only it is given this flag."""
-        return "--kv-unified-per-slot" in command
 
     def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
         keys, values = (value_of(words, f"-ct{part}", f"--cache-type-{part}") for part in "kv")
@@ -146,7 +170,8 @@ class LlamaCpp(Engine):
         prompts = int(asked) if asked.isdecimal() else prompt_cache_mib(weights)
         # The buffers follow the model's width, which goes about with the root of its size.
         buffers = 50 * math.sqrt(weights.parameters / 1e9)
-        held = weights.size_bytes * 1.03 / 2**30 + cached_gib * parallel * 1.01
+        slot = cached_gib * 1.01 + _CHECKPOINTS * _checkpoint_gib(weights)
+        held = weights.size_bytes * 1.03 / 2**30 + slot * parallel
         return held + (prompts + buffers + _PROGRAM_MIB + _SLOT_MIB * parallel) / 1024
 
     def sources(self) -> str:
@@ -163,6 +188,7 @@ class LlamaCpp(Engine):
             context=settings.context,
             parallel=settings.parallel,
             weights=settings.weights,
+            more=_lora(settings.weights, host.adapter_folder),
         )
         lines = [PLACEMENT, f"EnvironmentFile={host.models_folder}/model.env"]
         if host.memory_limit_gib:
@@ -172,14 +198,16 @@ class LlamaCpp(Engine):
         return HostSetup(
             units={"engine": Unit(self.name, [*words, *settings.arguments], lines, confined=True)},
             packages=_PACKAGES,
-            scripts={_RECIPE: binaries.RECIPE.read_text(encoding="utf-8")},
+            scripts={
+                f"/opt/infer/{file.name}": file.read_text(encoding="utf-8")
+                for file in (binaries.RECIPE, binaries.PATCH)
+            },
             install_stages={
                 "build": f"[ -x {binary} ] || CC=gcc14-gcc CXX=gcc14-g++ {shlex.join(recipe)}"
             },
             agent_settings={
                 "cpu_flags": host.kind.cpu_flags,
                 "cpu_features": host.kind.cpu_features,
-                "shares_prompts": True,
             },
         )
 
@@ -192,6 +220,15 @@ class LlamaCpp(Engine):
         return (
             "This is the prebuilt llama.cpp, which does not use this CPU's newer vector "
             "instructions. --build native compiles a faster one, which is then the default."
+        )
+
+    def faster_build(self, build: str | None) -> tuple[str, str] | None:
+        if build != "prebuilt":
+            return None
+        minutes = math.ceil(binaries.COMPILE_CORE_MINUTES / (os.cpu_count() or 1))
+        return "native", (
+            f"Compile llama.cpp for this CPU? It takes about {minutes} min, once. It is then over "
+            "twice as fast as the prebuilt one, and follows schemas better."
         )
 
     def launch(self, settings: EngineSettings, build: str | None, machine: ThisMachine) -> Launch:
@@ -212,7 +249,7 @@ class LlamaCpp(Engine):
             parallel=settings.parallel,
             weights=settings.weights,
             prebuilt=not compiled,
-            more=WITHOUT_MAPPING if compiled else (),
+            more=[*(WITHOUT_MAPPING if compiled else ()), *_lora(settings.weights)],
         )
         command += [*settings.arguments, *settings.tuned]
         return Launch(port=port, command=command, engine_command=command, cpu_features=features)

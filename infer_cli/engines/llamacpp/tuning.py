@@ -4,10 +4,9 @@ from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
 from infer_cli.engines.arguments import value_of
-from infer_cli.engines.tuning import Settings, Started, Tuning
+from infer_cli.engines.tuning import Settings, Started, Tuning, steps_from
 
 LAST_WORD = "--offline"
-"""It ends our own part of the command, also on hosts that earlier releases deployed."""
 MOST_SLOTS = 64
 _NUMBER, _SWITCH = "[1-9][0-9]{0,3}", "on|off"
 # Each setting's values, and the engine's other names for it.
@@ -37,6 +36,7 @@ def _thread_counts(cores: int) -> list[int]:
 
 class LlamaCppTuning(Tuning):
     patterns = MappingProxyType({name: pattern for name, (pattern, _) in _SETTINGS.items()})
+    last_word, uses_threads = LAST_WORD, True
 
     def words(self, settings: Settings, context: int) -> list[str]:
         found = []
@@ -68,12 +68,6 @@ class LlamaCppTuning(Tuning):
             "numa": given["numa"] or "numactl",
         }
 
-    def added_to(self, command: Sequence[str]) -> Sequence[str]:
-        return command[command.index(LAST_WORD) + 1 :]
-
-    def model_file(self, command: Sequence[str]) -> str:
-        return value_of(command, "--model")
-
     def worth_trying(self, goal: str, started: Started) -> list[str]:
         fixed = self.named_in(started.own)
         fixed |= set() if started.nodes > 1 else {"numa"}
@@ -94,9 +88,8 @@ class LlamaCppTuning(Tuning):
             values = list(_SIZES.get(name) or _thread_counts(started.cores))
         # Otherwise the threads for prompts would follow those for generation.
         held = {"threads-batch": now["threads-batch"]} if name == "threads" else {}
-        more = [value for value in values if value > int(now[name])]
-        fewer = [value for value in reversed(values) if value < int(now[name])]
-        return [[{**held, name: str(value)} for value in way] for way in (more, fewer) if way]
+        ways = steps_from(int(now[name]), values)
+        return [[{**held, name: str(value)} for value in way] for way in ways]
 
     def across_threads(self, started: Started) -> dict[int, Settings]:
         counts = _thread_counts(started.cores)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from infer_cli.errors import StepError
 from infer_cli.hub import repos
-from infer_cli.runtime.agent import weights
+from infer_cli.runtime.agent import compiled, weights
 from infer_cli.runtime.agent.host import Host
 
 UNCACHED = Path("/var/lib/infer/uncached.json")
@@ -58,22 +58,30 @@ def _source(host: Host, folder: Path) -> list[repos.HubFile]:
 
 def fetch(host: Host) -> None:
     weights.fetch(host, _source)
+    if "compiled" in host.config:
+        compiled.restore(host, _prefix(host, host.facts()["revision"]))
+
+
+def _upload(host: Host, prefix: str) -> None:
+    bucket = host.config["bucket"]
+    # Of the hosts that boot together, one uploads.
+    turn = {"Bucket": bucket, "Key": f"{prefix}.{time.time() // 3600:.0f}", "IfNoneMatch": "*"}
+    if host.aws("s3api put-object", turn, "PreconditionFailed"):
+        for entry in json.loads(UNCACHED.read_text())["files"]:
+            name = repos.HubFile(*entry).name
+            host.copy(Path(host.config["models"], name), f"s3://{bucket}/{prefix}{name}")
+        host.copy(UNCACHED, f"s3://{bucket}/{prefix}{LISTING}")
+        host.aws("s3api delete-object", {"Bucket": bucket, "Key": turn["Key"]})
+    UNCACHED.unlink()
 
 
 def fill(host: Host) -> None:
     """The host already serves, so nothing here may fail its boot."""
-    if not UNCACHED.exists():
-        return
-    bucket, prefix = host.config["bucket"], _prefix(host, host.facts()["revision"])
-    # Of the hosts that boot together, one uploads.
-    turn = {"Bucket": bucket, "Key": f"{prefix}.{time.time() // 3600:.0f}", "IfNoneMatch": "*"}
     try:
-        if host.aws("s3api put-object", turn, "PreconditionFailed"):
-            for entry in json.loads(UNCACHED.read_text())["files"]:
-                name = repos.HubFile(*entry).name
-                host.copy(Path(host.config["models"], name), f"s3://{bucket}/{prefix}{name}")
-            host.copy(UNCACHED, f"s3://{bucket}/{prefix}{LISTING}")
-            host.aws("s3api delete-object", {"Bucket": bucket, "Key": turn["Key"]})
-        UNCACHED.unlink()
-    except (StepError, subprocess.CalledProcessError) as error:
-        print(f"Warning: the weights were not cached. {error}")
+        prefix = _prefix(host, host.facts()["revision"])
+        if UNCACHED.exists():
+            _upload(host, prefix)
+        if "compiled" in host.config:
+            compiled.save(host, prefix)
+    except (StepError, OSError, subprocess.CalledProcessError) as error:
+        print(f"Warning: the cache was not filled. {error}")

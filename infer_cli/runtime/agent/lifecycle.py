@@ -10,6 +10,7 @@ from pathlib import Path
 from infer_cli.errors import StepError
 from infer_cli.runtime.agent.host import RUN, Host, output
 from infer_cli.runtime.agent.watchdog import glance
+from infer_cli.runtime.copies import copies_in
 from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 
@@ -79,13 +80,15 @@ def _drain_on_notice(host: Host, ask_guard: bool) -> None:
 def run(host: Host) -> None:
     started = active = time.time()
     meter, read_at, promised, asked = None, 0.0, 0.0, started
-    counters: list[str] = []
+    copies = copies_in(host.config)
+    counters: list[list[str]] = [[] for _ in copies]
     while True:
         if host.config["draining"]:
             due = host.config["fleet"] and time.time() - asked >= ASK_GUARD_SECONDS
             asked = time.time() if due else asked
             _drain_on_notice(host, due)
-        busy, seen = glance(host, 10, counters)
+        glances = [glance(copy, 10, counters[number]) for number, copy in enumerate(copies)]
+        busy, seen = any(found[0] for found in glances), [found[1] for found in glances]
         now = time.time()
         booting = not (RUN / "ready").exists() and now - started < host.config["boot_timeout"]
         if busy or booting or seen != counters:

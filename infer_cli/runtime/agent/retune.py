@@ -1,6 +1,8 @@
-"""Restart llama.cpp with other settings, or else as it was, and print what then runs.
+"""Restart the engine with other settings, or else as it was, and print what then runs.
 
-usage: retune show | retune start [WORD...]
+usage: retune show | retune start [WORD...] | retune spread
+
+Trials restart the first copy of the model. `spread` gives the other copies its settings.
 
 `tune` sends this file over SSH, so it imports nothing of ours. It finishes even if that
 connection is lost, and its settings last until the host restarts.
@@ -15,10 +17,12 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from typing import Any
 from urllib.request import ProxyHandler, build_opener
 
 UNIT = "infer-engine.service"
 TUNED = Path("/run/infer/tuned")
+CONFIG = Path("/etc/infer/config.json")
 LOAD_SECONDS = 3 * 3600
 
 
@@ -26,8 +30,13 @@ def output(*command: str) -> str:
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def unit(name: str) -> str:
-    return output("systemctl", "show", "--value", "--property", name, UNIT).strip()
+def config() -> dict[str, Any]:
+    """The defaults are for hosts that earlier releases deployed."""
+    return {"copies": 1, "last_word": "--offline", **json.loads(CONFIG.read_text())}
+
+
+def property_of(unit: str, name: str) -> str:
+    return output("systemctl", "show", "--value", "--property", name, unit).strip()
 
 
 def last_words(name: str, count: int) -> list[str]:
@@ -38,14 +47,12 @@ def last_words(name: str, count: int) -> list[str]:
     return lines + ["It ran out of memory, and the kernel killed it."] * (result == "oom-kill")
 
 
-def starts(words: str) -> bool:
-    TUNED.write_text(words)
-    if subprocess.run(["python3", "/opt/infer", "topology.arrange"]).returncode:
-        return False
-    subprocess.run(["systemctl", "restart", UNIT])
-    url = json.loads(Path("/etc/infer/config.json").read_text())["engine_url"]
-    deadline = time.monotonic() + LOAD_SECONDS
-    while unit("ActiveState") == "active" and time.monotonic() < deadline:
+def restarts(copy: int) -> bool:
+    unit = f"infer-engine-{copy}.service" if copy else UNIT
+    subprocess.run(["systemctl", "restart", unit])
+    address, _, port = config()["engine_url"].rpartition(":")
+    url, deadline = f"{address}:{int(port) + copy}", time.monotonic() + LOAD_SECONDS
+    while property_of(unit, "ActiveState") == "active" and time.monotonic() < deadline:
         with (
             contextlib.suppress(OSError),
             build_opener(ProxyHandler({})).open(f"{url}/health", None, 9),
@@ -55,15 +62,22 @@ def starts(words: str) -> bool:
     return False
 
 
+def starts(words: str) -> bool:
+    TUNED.write_text(words)
+    arranged = not subprocess.run(["python3", "/opt/infer", "topology.arrange"]).returncode
+    return arranged and restarts(0)
+
+
 def running() -> dict[str, object]:
-    command = Path(f"/proc/{unit('MainPID')}/cmdline").read_text().rstrip("\0").split("\0")
+    process = property_of(UNIT, "MainPID")
+    command = Path(f"/proc/{process}/cmdline").read_text().rstrip("\0").split("\0")
     placed = dict(
         x.split("=", 1) for x in Path("/etc/infer/placement.env").read_text().splitlines()
     )
     return {
         "command": command,
         "tuned": TUNED.read_text().split(),
-        "own": command[command.index("--offline") + 1 + len(placed["TUNING"].split()) :],
+        "own": command[command.index(config()["last_word"]) + 1 + len(placed["TUNING"].split()) :],
         "cores": int(placed["THREADS"]),
         "nodes": len(list(Path("/sys/devices/system/node").glob("node[0-9]*"))),
     }
@@ -77,6 +91,8 @@ def main(action: str, *words: str) -> dict[str, object]:
         before = TUNED.read_text()
         if action == "start" and not starts(" ".join(words)):
             return {"failed": last_words(UNIT, 12), "went_back": starts(before)}
+        if action == "spread" and not all(map(restarts, range(1, config()["copies"]))):
+            return {"failed": ["Another copy did not take the settings."], "went_back": False}
         return running()
 
 

@@ -7,6 +7,7 @@ import re
 import secrets
 import ssl
 import time
+from functools import partial
 from pathlib import Path
 
 from infer_cli.errors import StepError
@@ -21,6 +22,7 @@ from infer_cli.runtime.agent.host import (
     unit_property,
     write,
 )
+from infer_cli.runtime.copies import copies_in
 
 ENGINE_UNIT = "infer-engine.service"
 SSH_KEY = Path("/etc/ssh/ssh_host_ed25519_key.pub")
@@ -89,12 +91,11 @@ def keys(host: Host) -> None:
 
 
 def load(host: Host) -> None:
-    url, model = host.config["engine_url"], host.config["model"]
-    start(
-        ENGINE_UNIT,
-        lambda: probe.answers(f"{url}/v1", api_key(), model),
-        "The engine stopped while loading the model",
-    )
+    copies, model = copies_in(host.config), host.config["model"]
+    output("systemctl", "start", *(copy.unit for copy in copies))
+    for unit, url in copies:
+        answers = partial(probe.answers, f"{url}/v1", api_key(), model, None, host.config["embeds"])
+        start(unit, answers, "The engine stopped while loading the model")
 
 
 def proxy(host: Host) -> None:
@@ -103,8 +104,9 @@ def proxy(host: Host) -> None:
     output("systemctl", "start", "infer-door.service", "infer-watch.service")
     trust = ssl.create_default_context(cafile=ETC / "tls.crt")
     trust.check_hostname = False  # the certificate names the public address
+    model = host.config["model"]
     for _ in range(20):
-        if probe.answers("https://127.0.0.1/v1", api_key(), host.config["model"], trust):
+        if probe.answers("https://127.0.0.1/v1", api_key(), model, trust, host.config["embeds"]):
             break
         time.sleep(0.5)
     else:

@@ -75,11 +75,15 @@ def arrange(host: Host) -> None:
     if not (RUN / "tuned").exists():  # `tune` writes its trials there
         known = {**config.get("tuned", {}), **host.facts().get("tuned", {})}
         (RUN / "tuned").write_text(known.get(host.metadata("instance-type"), "") if known else "")
-    tuned, nodes = (RUN / "tuned").read_text(), read_nodes(Path("/sys/devices/system"))
+    tuned = (RUN / "tuned").read_text()
+    if config["gpus"]:
+        return write("placement.env", f"THREADS=1\nTUNING={tuned}\n")
+    nodes = read_nodes(Path("/sys/devices/system"))
     needed = 1e9 if "distribute" in tuned else config["memory_gib"]
     placement = place(nodes, needed, config["reserve_cores"])
     if placement.nodes:
         output("sysctl", "-w", "kernel.numa_balancing=0")
     if placement.huge_pages:
         Path("/sys/kernel/mm/transparent_hugepage/enabled").write_text("always")
-    write("placement.env", "".join(f"{k}={v}\n" for k, v in variables(placement, tuned).items()))
+    settings = variables(placement, tuned)
+    return write("placement.env", "".join(f"{key}={value}\n" for key, value in settings.items()))

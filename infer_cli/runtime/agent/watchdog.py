@@ -2,33 +2,46 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from http.client import HTTPException
 
 from infer_cli.http import probe
 from infer_cli.runtime.agent.host import Host, api_key, output
-from infer_cli.runtime.agent.steps import ENGINE_UNIT
+from infer_cli.runtime.copies import Copy, copies_in
 
 
-def glance(host: Host, patience: float, last: list[str]) -> tuple[bool, list[str]]:
+def glance(copy: Copy, patience: float, last: list[str]) -> tuple[bool, list[str]]:
     try:
         # llama.cpp answers only between batches of a prompt, and those can be slow.
-        with probe.call(f"{host.config['engine_url']}/metrics", api_key(), None, patience) as reply:
+        with probe.call(f"{copy.url}/metrics", api_key(), None, patience) as reply:
             return probe.activity(reply.read().decode())
     except (OSError, HTTPException) as error:
         # One that is loading refuses us. Only silence means that it has work.
         return "timed out" in str(error), last
 
 
-def run(host: Host) -> None:
+def _watch(host: Host, copy: Copy) -> None:
     limit, since = host.config["stall_seconds"], time.monotonic()
     counters: list[str] = []
     while True:
-        busy, now = glance(host, limit, counters)
+        busy, now = glance(copy, limit, counters)
         if not busy or now != counters:
             since, counters = time.monotonic(), now
         elif time.monotonic() - since > limit:
-            output("systemctl", "kill", "--signal=KILL", ENGINE_UNIT)
-            host.report("watch", "done", lines=["The engine made no progress, and was restarted."])
+            output("systemctl", "kill", "--signal=KILL", copy.unit)
+            host.report(
+                "watch", "done", lines=[f"{copy.unit} made no progress, and was restarted."]
+            )
             since = time.monotonic()
         time.sleep(min(limit / 10, 30))
+
+
+def run(host: Host) -> None:
+    """It ends if any copy's watch does, so that systemd starts them all again."""
+    copies = copies_in(host.config)
+    watches = [threading.Thread(target=_watch, args=(host, copy), daemon=True) for copy in copies]
+    for watch in watches:
+        watch.start()
+    while all(watch.is_alive() for watch in watches):
+        time.sleep(1)

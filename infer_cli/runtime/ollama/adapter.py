@@ -4,7 +4,7 @@ Ollama drops the start of a prompt that is too long, or of one whose reply outgr
 and answers 200. Its OpenAI routes cannot turn that off, so each request is measured first and its
 reply is capped at the room that is left.
 
-usage: adapter PORT OLLAMA_URL KEY_FILE MODEL CONTEXT
+usage: adapter PORT OLLAMA_URL KEY_FILE MODEL CONTEXT SAMPLING_JSON
 """
 
 from __future__ import annotations
@@ -48,6 +48,12 @@ def native(body: dict[str, Any]) -> dict[str, Any]:
     return {"messages": messages, "tools": body.get("tools")}
 
 
+def effort(body: dict[str, Any]) -> dict[str, str]:
+    """Ollama has its own field for switching thinking off. It is on by default."""
+    thinks = (body.get("chat_template_kwargs") or {}).get("enable_thinking")
+    return {"reasoning_effort": "none"} if thinks is False else {}
+
+
 def reply_limit(body: dict[str, Any], context: int, count: Callable[[dict[str, Any]], int]) -> int:
     """`count` costs a pass over the prompt, so a short one goes by its bytes, which are more."""
     wanted = body.get("max_completion_tokens") or body.get("max_tokens") or 0
@@ -61,7 +67,10 @@ def reply_limit(body: dict[str, Any], context: int, count: Callable[[dict[str, A
 class Adapter(ThreadingHTTPServer):
     request_queue_size = 1024
 
-    def __init__(self, port: str, url: str, key_file: str, model: str, context: str) -> None:
+    def __init__(
+        self, port: str, url: str, key_file: str, model: str, context: str, sampling: str
+    ) -> None:
+        self.sampling = json.loads(sampling)
         self.url, self.model, self.context = url, model, int(context)
         self.key = Path(key_file).read_text().strip()
         if not self.key:
@@ -151,7 +160,8 @@ class _Handler(BaseHTTPRequestHandler):
                 return self.refuse(400, "the input length exceeds the context length")
             body.pop("max_completion_tokens", None)
             server.waiting = True
-            request = {**body, "model": server.model, "max_tokens": limit}
+            request = {**server.sampling, **effort(body), **body}
+            request.update(model=server.model, max_tokens=limit)
             self.relay(probe.call(server.url + route, "", request, SILENCE_SECONDS))
         except HTTPError as error:
             server.waiting = False

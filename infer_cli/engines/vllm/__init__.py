@@ -1,0 +1,167 @@
+"""vLLM, in Docker on GPU hosts."""
+
+import json
+import re
+from collections.abc import Sequence
+from types import MappingProxyType
+
+from infer_cli.catalog.models import Weights, models
+from infer_cli.engines.arguments import value_of
+from infer_cli.engines.base import Engine, EngineSettings, HostSetup, ModelFiles, TargetHost
+from infer_cli.engines.units import PLACEMENT, Unit, Variable, container
+from infer_cli.engines.vllm.tuning import LAST_WORD, VllmTuning
+from infer_cli.errors import BadInput
+from infer_cli.hashing import fingerprint
+from infer_cli.runtime.copies import engine_unit
+
+VERSION = "0.35.0"
+IMAGE = f"vllm/vllm-openai:v{VERSION}"
+PORT = 8000
+ENVIRONMENT = {"VLLM_NO_USAGE_STATS": "1", "HF_HUB_OFFLINE": "1", "VLLM_CACHE_ROOT": "/compiled"}
+QUANTISATIONS = (
+    *("awq", "gptq", "fp8", "compressed-tensors", "modelopt", "quark", "torchao"),
+    *("mxfp4", "experts_int8", "auto-round"),
+)
+"""Those of its methods that a repository's config.json may name."""
+_OVERHEAD_GIB = 2.5  # on each GPU: activations, CUDA graphs and the context
+_SPLIT_EFFICIENCY = 0.7  # assumed, since no published figure tells it
+_VISION_GIB = 1.5  # it sets room aside for the largest image
+_ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
+_COMPILE_SECONDS = 120
+_ROOMY_CACHE_TOKENS = 65_536
+# The default backend cannot be told to leave whitespace out, and this one takes the most schemas.
+_COMPACT_JSON = {"backend": "guidance", "disable_any_whitespace": True}
+
+
+def _compact(value: object) -> str:
+    return json.dumps(value, separators=(",", ":"))
+
+
+def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
+    """For one copy on so many GPUs. A default of ours is left out if the user has set it."""
+    weights = settings.weights
+    # A longer step reads prompts faster, and its working memory comes out of the cache.
+    step = 8192 if (settings.cache_tokens or 0) >= _ROOMY_CACHE_TOKENS else 2048
+    values = {
+        # With an adapter, the model's name must mean the adapter.
+        "--served-model-name": settings.model + "-base" * bool(weights.adapter),
+        "--max-model-len": str(settings.context),
+        "--max-num-seqs": str(settings.parallel),
+        "--max-num-batched-tokens": str(max(step, settings.parallel)),
+        "--tensor-parallel-size": str(gpus),
+        "--structured-outputs-config": _compact(_COMPACT_JSON),
+        "--override-generation-config": weights.sampling and _compact(weights.sampling.as_fields()),
+        "--kv-cache-dtype": weights.asks_for_fp8_cache and "bfloat16",
+        "--reasoning-parser": weights.reasoning,
+        "--tool-call-parser": weights.tools,
+    }
+    theirs = {re.split("[=.]", word)[0].replace("_", "-") for word in settings.arguments}
+    pairs = [(flag, value) for flag, value in values.items() if value and flag not in theirs]
+    words = [str(word) for pair in pairs for word in pair]
+    if weights.adapter:
+        rank = next(size for size in _ADAPTER_RANKS if size >= weights.adapter.rank)
+        words += ["--lora-modules", f"{settings.model}=/adapter", "--max-lora-rank", str(rank)]
+        words += ["--enable-lora"]
+    return [*words, *["--enable-auto-tool-choice"] * bool(weights.tools), LAST_WORD]
+
+
+def _copy(settings: EngineSettings, host: TargetHost, number: int, compiled: str) -> Unit:
+    each = host.gpus // settings.copies
+    devices = ",".join(str(number * each + gpu) for gpu in range(each))
+    # Docker reads this value as CSV, so the quotes are part of it.
+    options = ["--gpus", "all" if settings.copies == 1 else f'"device={devices}"', "--ipc=host"]
+    options += ["-p", f"127.0.0.1:{host.port + number}:{PORT}", "--env-file", "/etc/infer/key.env"]
+    options += ["-v", f"{host.models_folder}:/model:ro", "-v", f"{compiled}/{number}:/compiled"]
+    options += ["-v", f"{host.adapter_folder}:/adapter:ro"] * bool(settings.weights.adapter)
+    # The image's entry point is `vllm serve`.
+    tail = [IMAGE, "/model", "--port", str(PORT), *serve_arguments(settings, each)]
+    tail += [Variable("$TUNING"), *settings.arguments]
+    name = engine_unit(number).replace("engine", "vllm")
+    return container(name, options, ENVIRONMENT, tail, PLACEMENT)
+
+
+class Vllm(Engine):
+    name, title = "vllm", "vLLM"
+    owners = ("vllm",)
+    presets = MappingProxyType({"gpu": "GpuVllmStack"})
+    form, adapter_form = "safetensors", "peft"
+    default_parallel, most_parallel = 256, 8192
+    pools_cache = True
+    tuning = VllmTuning()
+    reserved = (
+        r"-tp|--(model|served-model-name|host|port|uds|api-key|ssl-.*|hf-token|max-model-len"
+        r"|max-num-seqs|tensor-parallel-size|config|allowed-local-media-path)"
+    )
+    image = IMAGE
+    host_files = "/model/|/vllm-workspace/|examples/"
+
+    def check_host_flag(self, flag: str) -> None:
+        if flag == "--lora-modules":
+            raise BadInput(
+                "A host has no adapter for --engine-arg to load.", "Give it with --lora."
+            )
+        if flag in ("-dp", "-pp", "--data-parallel-size", "--pipeline-parallel-size"):
+            raise BadInput(
+                "infer-cli shares the GPUs out itself, with a copy of the model on each.",
+                f"Leave {flag} out.",
+            )
+
+    def gpu_share(self, words: Sequence[str]) -> float | None:
+        if not (text := value_of(words, "--gpu-memory-utilization")):
+            return None
+        if not re.fullmatch(r"0?\.\d*[1-9]\d*|1(\.0*)?", text, re.ASCII):
+            raise BadInput(
+                f"vLLM cannot use {text} of a GPU's memory.", "Give a share such as 0.9."
+            )
+        return float(text)
+
+    def cannot_load(self, files: ModelFiles) -> str | None:
+        if files.method in (None, *QUANTISATIONS):
+            return None
+        return (
+            f"vLLM {VERSION} cannot load the quantisation {str(files.method)[:40]}. "
+            "Look for an AWQ, GPTQ or GGUF copy."
+        )
+
+    def check_reasoning_budget(self, model: str | None, command: Sequence[str]) -> None:
+        if model is None or any("--reasoning-" in word for word in command):
+            return
+        entry = models().get(model)
+        if not (entry and any(w.reasoning for w in entry.engines.get(self.name, {}).values())):
+            raise BadInput(
+                f"{model} does not reason, so vLLM would refuse --reasoning-budget.",
+                "Leave it out.",
+            )
+
+    def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
+        return (1, 1) if value_of(words, "--kv-cache-dtype").startswith("fp8") else (2, 2)
+
+    def memory_gib(
+        self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
+    ) -> float:
+        """The least it starts in. What else is free becomes one cache that all requests share."""
+        repeats = max(1, gpus / weights.shape.kv_heads)  # a head is never split between GPUs
+        # It refuses to start unless every request's recurrent state has a place.
+        states = (parallel - 1) * weights.shape.state_bytes / 2**30
+        working = (_OVERHEAD_GIB + _VISION_GIB * weights.sees) * gpus
+        return weights.size_bytes / 2**30 + cached_gib * repeats + states + working
+
+    def gpu_speed(self, gpus: int) -> float:
+        return gpus * _SPLIT_EFFICIENCY if gpus > 1 else 1
+
+    def seconds_to_load(self, download: float, software: float) -> float:
+        return max(download, software) + _COMPILE_SECONDS
+
+    def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup:
+        compiled = f"{host.models_folder}-compiled"
+        numbers = range(settings.copies)
+        units = {engine_unit(n): _copy(settings, host, n, compiled) for n in numbers}
+        key = fingerprint(units[engine_unit(0)].words)
+        return HostSetup(
+            units=units,
+            gpu_check=("python3", "-c", "import torch; torch.zeros(1).cuda()"),
+            agent_settings={"compiled": compiled, "compiled_key": key},
+        )
+
+
+ENGINE = Vllm()
