@@ -7,15 +7,15 @@ import math
 import struct
 from typing import NamedTuple, Protocol
 
-from infer_cli.catalog.models import ModelShape
-
 Scalar = int | float | bool | str
+Value = Scalar | tuple[int, ...]
+Metadata = dict[str, Value]
 
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _MAX_ITEMS = 2**22
 _MAX_STRING = 2**26
-_MAX_LAYERS = 4096
+MAX_LAYERS = 4096
 _MAX_HEADER = 2**28
 QUANTS = {
     0: "F32", 1: "F16", 2: "Q4_0", 3: "Q4_1", 7: "Q8_0", 8: "Q5_0", 9: "Q5_1", 10: "Q2_K",
@@ -41,12 +41,14 @@ class Stream(Protocol):
 
 
 class GgufHeader(NamedTuple):
-    metadata: dict[str, Scalar]
+    metadata: Metadata
     parameters: int
     expert_parameters: int
     tensor_types: frozenset[int]
     least_bytes: int
     """A shorter file has been cut off."""
+    shapes: dict[str, tuple[int, ...]]
+    """Of each tensor, with the rows first."""
 
 
 class _Reader:
@@ -77,23 +79,23 @@ class _Reader:
         number: Scalar = layout.unpack(self.take(layout.size))[0]
         return number
 
-    def value(self) -> Scalar | None:
-        """The next value. Of an array, only a per-layer one counts, as its largest item."""
+    def value(self) -> Value | None:
+        """The next value. Of arrays, only those with a number for each layer are kept."""
         kind = self.count(4, 12)
         if kind != _ARRAY:
             return self.scalar(kind)
         kind, length = self.count(4, 12), self.count(8, _MAX_ITEMS)
-        if kind in _NUMBERS and length > _MAX_LAYERS:
+        if kind in _NUMBERS and length > MAX_LAYERS:
             self.take(length * struct.calcsize(_NUMBERS[kind]))
             return None
         items = (self.scalar(kind) for _ in range(length))
-        return max((item for item in items if isinstance(item, int)), default=None)
+        return tuple(item for item in items if isinstance(item, int)) or None
 
-    def tensor(self) -> tuple[str, int, int, int]:
-        """Its name, numbers, type and offset."""
+    def tensor(self) -> tuple[str, tuple[int, ...], int, int]:
+        """Its name, shape, type and offset."""
         name = str(self.scalar(_STRING))
-        numbers = math.prod(self.count(8, 2**40) for _ in range(self.count(4, 8)))
-        return name, numbers, self.count(4, 2**16), self.count(8, 2**50)
+        shape = tuple(self.count(8, 2**40) for _ in range(self.count(4, 8)))
+        return name, shape[::-1], self.count(4, 2**16), self.count(8, 2**50)
 
 
 def check_mark(start: bytes) -> None:
@@ -111,7 +113,8 @@ def read_header(stream: Stream) -> GgufHeader:
         raise ValueError(f"GGUF version {version} is not supported")
     count = reader.count(8, _MAX_ITEMS)
     pairs = [(reader.scalar(_STRING), reader.value()) for _ in range(reader.count(8, _MAX_ITEMS))]
-    tensors = [reader.tensor() for _ in range(count)]
+    listed = [reader.tensor() for _ in range(count)]
+    tensors = [(name, math.prod(shape), kind, offset) for name, shape, kind, offset in listed]
     ends = (offset + int(size * _BITS.get(kind, 1) / 8) for _, size, kind, offset in tensors)
     return GgufHeader(
         metadata={str(key): value for key, value in pairs if value is not None},
@@ -119,33 +122,20 @@ def read_header(stream: Stream) -> GgufHeader:
         expert_parameters=sum(size for name, size, _, _ in tensors if "_exps" in name),
         tensor_types=frozenset(kind for _, _, kind, _ in tensors),
         least_bytes=reader.position + max(ends, default=0),
+        shapes={name: shape for name, shape, _, _ in listed},
     )
 
 
-def number(metadata: dict[str, Scalar], key: str, default: int = 0) -> int:
-    value = metadata.get(f"{metadata.get('general.architecture')}.{key}")
+def setting(metadata: Metadata, key: str) -> Value | None:
+    return metadata.get(f"{metadata.get('general.architecture')}.{key}")
+
+
+def number(metadata: Metadata, key: str, default: int = 0) -> int:
+    """Where each layer has its own, the largest."""
+    value = max(found) if isinstance(found := setting(metadata, key), tuple) else found
     return value if isinstance(value, int) and value > 0 else default
 
 
-def shape_of(metadata: dict[str, Scalar]) -> ModelShape:
-    def needed(key: str) -> int:
-        if not (value := number(metadata, key)):
-            raise ValueError(f"its header gives no {key}, so it is not a language model")
-        return value
-
-    heads = needed("attention.head_count")
-    keys = number(metadata, "attention.key_length", needed("embedding_length") // heads)
-    latent = bool(number(metadata, "attention.key_length_mla"))
-    values = keys if latent else number(metadata, "attention.value_length", keys)
-    return ModelShape(
-        layers=needed("block_count"),
-        kv_heads=number(metadata, "attention.head_count_kv", heads),
-        head_size=(keys + values + 1) // 2,
-        max_context=needed("context_length"),
-        latent=latent,
-    )
-
-
-def quant_of(metadata: dict[str, Scalar]) -> str:
+def quant_of(metadata: Metadata) -> str:
     kind = metadata.get("general.file_type")
     return QUANTS.get(kind, "unknown") if isinstance(kind, int) else "unknown"

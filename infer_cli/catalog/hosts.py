@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
+from types import MappingProxyType
 from typing import NamedTuple
 
 from infer_cli.catalog import data
@@ -19,6 +20,10 @@ class HostKind:
     ladder: tuple[str, ...]
     """The default instance type is the first of these that holds the model."""
     image_parameter: str
+    newer_ladder: tuple[str, ...] = ()
+    """In its place for the catalog's FP8 and FP4 weights."""
+    mixes_chips: bool = False
+    """Whether the planner may put several generations in one fleet."""
     root_device: str = "/dev/xvda"
     cpu_options: tuple[str, ...] = ()  # for CMake
     cpu_features: tuple[str, ...] = ()  # as llama.cpp names them
@@ -39,12 +44,14 @@ HOST_KINDS = {
     "epyc": HostKind(
         ladder=("m8a.16xlarge", "r8a.16xlarge", "r8a.24xlarge", "r8a.48xlarge"),
         image_parameter=f"{_AL2023}-x86_64",
+        mixes_chips=True,
         cpu_options=("-DGGML_NATIVE=OFF", *(f"-DGGML_{name}=ON" for name in _X86)),
         cpu_features=("AVX512", "AVX512_VNNI", "AVX512_BF16"),
         cpu_flags=("avx512f", "avx512vbmi", "avx512_vnni", "avx512_bf16"),
     ),
     "gpu": HostKind(
         ladder=("g6e.xlarge", "g6e.12xlarge", "g6e.48xlarge"),
+        newer_ladder=("g6e.xlarge", "g7e.2xlarge", "g7e.12xlarge"),
         image_parameter="/aws/service/deeplearning/ami/x86_64/"
         "base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id",
     ),
@@ -58,6 +65,9 @@ class Chip(NamedTuple):
     tera_ops: float
     """8-bit on a CPU, and 16-bit on a GPU."""
     cores: int = 1
+    gains: Mapping[str, float] = MappingProxyType({})
+    """The number formats under 16 bits that a GPU computes in, and how much faster each is."""
+    nvlink: bool = False
 
 
 # A CPU's operations are its cores, times its clock, times what a core's vector units do in a cycle.
@@ -65,9 +75,13 @@ CHIPS = {
     "graviton4": Chip(537.6, 96 * 2.8e-3 * 256, 96),
     "genoa": Chip(460.8, 96 * 3.7e-3 * 128, 96),
     "turin": Chip(614, 96 * 4.5e-3 * 256, 96),
-    "l40s": Chip(864, 362),
-    "l4": Chip(300, 121),
+    "graviton5": Chip(844.8, 192 * 3.3e-3 * 256, 192),
+    # FP8's gains are published for the L40S and the H100. The others are assumed from the L40S's.
     "a10g": Chip(600, 70),
+    "l4": Chip(300, 121, gains={"FP8": 1.6}),
+    "l40s": Chip(864, 362, gains={"FP8": 1.6}),
+    "h100": Chip(3350, 989, gains={"FP8": 1.25}, nvlink=True),
+    "rtxpro6000": Chip(1597, 480, gains={"FP8": 1.6, "FP4": 1.6 * 1.6}),
 }
 
 
@@ -113,3 +127,9 @@ def zones_by_region(instance_type: str) -> dict[str, list[str]]:
 
 def offered_in(region: str) -> set[str]:
     return {name for name, regions in _offerings().items() if region in regions}
+
+
+def regions() -> set[str]:
+    """Those that an ordinary account can use."""
+    known = {region for offered in _offerings().values() for region in offered}
+    return {region for region in known if not region.startswith(("cn-", "us-gov-", "eusc-"))}

@@ -1,26 +1,62 @@
 """The models that can be asked for by name."""
 
+import re
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from infer_cli.catalog import data
+
+NUMBER_FORMATS = {"FP8": "FP8", "NVFP4": "FP4"}
+"""By quantisation. The others are unpacked to 16 bits, which every GPU has."""
 
 
 @dataclass(frozen=True)
 class ModelShape:
+    """What decides the size of a request's cache. The heads are those of full attention."""
+
     layers: int
     kv_heads: int
     head_size: int
     max_context: int
     latent: bool = False
     """With latent attention (MLA) the cache holds one vector for a token, and no values."""
+    full_layers: int | None = None
+    """Those that keep every token, if not all do."""
+    window: int = 0
+    window_keys: int = 0
+    """The numbers that a token adds to the keys of all the layers with a sliding window."""
+    state_bytes: int = 0
+    """What the recurrent layers hold for a request, whatever its length."""
+    width: int = 0
+
+    def token_bytes(self, key_bytes: float = 2, value_bytes: float = 2) -> float:
+        """What each token adds once the window is full."""
+        layers = self.layers if self.full_layers is None else self.full_layers
+        return (
+            layers * self.kv_heads * self.head_size * (key_bytes + value_bytes * (not self.latent))
+        )
 
     def cache_gib(self, tokens: int, key_bytes: float = 2, value_bytes: float = 2) -> float:
-        each = key_bytes + (0 if self.latent else value_bytes)
-        return self.layers * self.kv_heads * self.head_size * each * tokens / 2**30
+        """Of one request."""
+        windows = min(tokens, self.window) * self.window_keys * (key_bytes + value_bytes)
+        return (
+            tokens * self.token_bytes(key_bytes, value_bytes) + windows + self.state_bytes
+        ) / 2**30
+
+
+class Sampling(NamedTuple):
+    """What a model's maker recommends."""
+
+    temperature: float
+    top_p: float
+    top_k: int | None = None
+
+    def as_fields(self) -> dict[str, float]:
+        return {name: value for name, value in self._asdict().items() if value is not None}
 
 
 @dataclass(frozen=True)
@@ -29,6 +65,19 @@ class Original:
 
     repo: str
     revision: str
+
+
+class LoraAdapter(NamedTuple):
+    """A LoRA adapter on this machine, in the form that the engine loads."""
+
+    files: Mapping[str, Path]
+    """By the names that the engine expects."""
+    rank: int
+    identity: str
+
+    @property
+    def size_bytes(self) -> int:
+        return sum(path.stat().st_size for path in self.files.values())
 
 
 @dataclass(frozen=True)
@@ -50,7 +99,21 @@ class Weights:
     path: str | None = None
     s3: str | None = None
     reasoning: str | None = None
-    """The name of vLLM's parser for it."""
+    """The name of vLLM's parser for its reasoning, if it reasons."""
+    thinking_switch: bool = False
+    """Whether its chat template takes `enable_thinking`."""
+    tools: str | None = None
+    """The name of vLLM's parser for its tool calls."""
+    sampling: Sampling | None = None
+    """Without it, engines use what the model's own files say."""
+    number_format: str | None = None
+    """FP8 or FP4, if a GPU must compute in it to run these weights at full speed."""
+    asks_for_fp8_cache: bool = False
+    architecture: str = ""
+    """As its GGUF header or its config.json names it."""
+    sees: bool = False
+    """Whether these weights include a vision tower."""
+    adapter: LoraAdapter | None = None
     max_gpus: int = 8
     file: str | None = None
     """Its first part's path in the repository, where the quantisation is not enough to find it."""
@@ -71,6 +134,13 @@ class Model:
     """By engine, then by quantisation with the default first."""
     unusable: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """Why an engine cannot have a quantisation that exists."""
+    also_called: tuple[str, ...] = ()
+    """Its maker's repository, and its names in Ollama's registry."""
+
+    @property
+    def any_weights(self) -> Weights:
+        """For what all of them share, such as the shape."""
+        return next(iter(next(iter(self.engines.values())).values()))
 
 
 def _tag_suffix(quant: str) -> str:
@@ -85,6 +155,11 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
         parameters=row["billions"] * 1e9,
         active_share=row.get("active_billions", row["billions"]) / row["billions"],
         reasoning=row.get("reasoning"),
+        thinking_switch=row.get("thinking_switch", False),
+        architecture=row["architecture"],
+        embeds=row.get("embeds", False),
+        tools=row.get("tools"),
+        sampling=Sampling(**row["sampling"]) if "sampling" in row else None,
         max_gpus=row.get("max_gpus", 8),
     )
 
@@ -100,8 +175,20 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
         quant: sized(gb, form="tag", tag=row["ollama"]["tag"] + _tag_suffix(quant))
         for quant, gb in row.get("ollama", {}).get("gb", {}).items()
     }
-    whole = {q: sized(form="safetensors", **entry) for q, entry in row.get("vllm", {}).items()}
-    found = {"llama.cpp": gguf, "vllm": whole, "ollama": tags or gguf}
+    whole = {
+        quant: sized(
+            form="safetensors",
+            number_format=NUMBER_FORMATS.get(quant),
+            sees=row.get("sees", False),
+            **entry,
+        )
+        for quant, entry in row.get("vllm", {}).items()
+    }
+    found = {
+        "llama.cpp": gguf,
+        "vllm": whole,
+        "ollama": tags or (gguf if row.get("ollama_loads_gguf", True) else {}),
+    }
     return {engine: quants for engine, quants in found.items() if quants}
 
 
@@ -109,6 +196,34 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
 def models() -> Mapping[str, Model]:
     rows = tomllib.loads(data("models.toml"))
     return {
-        name: Model(name, row["title"], row["instance_type"], _engines(row))
+        name: Model(
+            name,
+            row["title"],
+            row["instance_type"],
+            _engines(row),
+            also_called=tuple(row["also_called"]),
+        )
         for name, row in rows.items()
     }
+
+
+def _plain(name: str) -> str:
+    return re.sub(r":latest$|[^a-z0-9./]", "", name.strip().lower())
+
+
+@cache
+def _by_spelling() -> dict[str, tuple[Model, str | None]]:
+    found: dict[str, tuple[Model, str | None]] = {}
+    for model in models().values():
+        for quant, weights in (pair for some in model.engines.values() for pair in some.items()):
+            if weights.tag:
+                found[_plain(weights.tag)] = model, quant
+                found[_plain(weights.tag.rpartition("-")[0])] = model, None
+        for name in (model.name, model.title, *model.also_called):
+            found[_plain(name)] = found[_plain(name.rpartition("/")[2])] = model, None
+    return found
+
+
+def spelt(name: str) -> tuple[Model, str | None] | None:
+    """The entry that its maker or Ollama calls so, and the quantisation if the name has one."""
+    return _by_spelling().get(_plain(name))

@@ -11,13 +11,16 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from pathlib import Path
+from typing import Any
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
 
 from infer_cli.errors import StepError
 from infer_cli.hub.repos import HubFile, open_url, retrying
 
 CONNECTIONS = 16
 SMALLEST_RANGE = 16 << 20
-MOST_RANGES = 256  # each is a request against the hub's rate limit
+MOST_RANGES = 256
 BLOCK = 1 << 20
 
 
@@ -32,6 +35,7 @@ class _Transfer:
         self.received = {s: self.length(s) for s in self.starts if self.entry(s) in listed}
         self.stop = threading.Event()
         self.error: Exception | None = None
+        self.store, self.asking = "", threading.Lock()
 
     def length(self, start: int) -> int:
         return min(self.step, self.file.size - start)
@@ -54,12 +58,30 @@ class _Transfer:
             self.error = self.error or error
             self.stop.set()
 
+    def open(self, span: str) -> Any:
+        """The hub counts requests, and its file store does not. So the hub is asked once where the
+        file is, and again only when that address has expired."""
+        with self.asking:
+            if not (store := self.store):
+                reply = open_url(self.file.url, self.file.token, Range=span)
+                self.store = reply.url
+                return reply
+        on_hub = urlsplit(store)[:2] == urlsplit(self.file.url)[:2]
+        try:
+            return open_url(store, self.file.token if on_hub else "", Range=span)
+        except HTTPError as error:
+            if store == self.file.url or error.code not in (400, 401, 403, 404, 410):
+                raise
+            with self.asking:
+                self.store = "" if self.store == store else self.store
+            raise ConnectionError("the file's address expired") from None
+
     def read(self, start: int) -> None:
         """Continue a range. A connection that drops after making progress is no failure."""
         if self.stop.is_set():
             return
         first, end = start + self.received[start], start + self.length(start)
-        with open_url(self.file.url, self.file.token, Range=f"bytes={first}-{end - 1}") as reply:
+        with self.open(f"bytes={first}-{end - 1}") as reply:
             if reply.status != 206 and first:
                 raise StepError(f"{self.file.url} does not serve byte ranges")
             at = first

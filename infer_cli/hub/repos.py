@@ -17,6 +17,8 @@ from infer_cli.errors import StepError
 
 T = TypeVar("T")
 SPLIT_SUFFIX = re.compile(r"-\d{5}-of-(\d{5})\.gguf$")
+NOT_THE_MODEL = re.compile(r"(?i)mmproj|imatrix\.gguf|(^|/)(eagle3|mtp|dflash|dspark|draft)[-_/]")
+"""GGUF files that are published beside a model: its vision tower, and drafts for speculation."""
 PAUSES = (0.5, 1, 2, 4, 8)
 TIMEOUT = 30
 
@@ -142,7 +144,9 @@ def select_gguf(files: list[HubFile], quant: str) -> list[HubFile]:
     stem = re.escape(SPLIT_SUFFIX.sub("", quant).removesuffix(".gguf"))
     lead = "^" if quant.endswith(".gguf") else "[-.]"
     wanted = re.compile(rf"{lead}{stem}(-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
-    by_path = {f.path: f for f in files if wanted.search(f.path) and "mmproj" not in f.name}
+    by_path = {
+        f.path: f for f in files if wanted.search(f.path) and not NOT_THE_MODEL.search(f.path)
+    }
     if not by_path:
         raise StepError(f"There is no {quant} GGUF file")
     parts = split_parts(min(by_path, key=lambda path: (len(path), path)))
@@ -178,6 +182,11 @@ def find(
 def s3_place(url: str) -> dict[str, str]:
     bucket, _, prefix = url[5:].strip("/").partition("/")
     return {"Bucket": bucket, "Prefix": prefix and prefix + "/"}
+
+
+def s3_folder_and_file(url: str) -> tuple[str, str | None]:
+    folder, _, name = url.rpartition("/")
+    return (folder, name) if name.lower().endswith(".gguf") else (url, None)
 
 
 def s3_files(url: str, listed: list[dict[str, Any]]) -> list[HubFile]:

@@ -19,7 +19,7 @@ def check_choice(what: str, value: str | None, known: Collection[str]) -> None:
         raise BadInput(
             f"The {what} {value!r} is not supported.{suggestion(value, known)}",
             f"Choose from {', '.join(known)}."
-            if len(known) < 20
+            if len(known) < 40
             else "`infer-cli plan --all` lists them.",
         )
 

@@ -7,14 +7,14 @@ from typing import Literal, NamedTuple
 from infer_cli.catalog.models import models
 from infer_cli.catalog.published import published
 from infer_cli.planning import speed
-from infer_cli.planning.fit import Fit, Requirements, Room
+from infer_cli.planning.fit import USUAL_TOKENS, Fit, Lengths, Requirements, Room
 from infer_cli.planning.measured import Measurement, Subject, known
 
 Basis = Literal["published", "measured", "estimated"]
 # An estimate may be off by these factors, either way. Prompts and full load keep a host busy.
 NEAR_PUBLISHED, BUSY, ELSEWHERE = 1.3, 1.6, 2.0
-USUAL_TOKENS = 512
-"""In a request's cache, where no job says."""
+DEADLINE_MARGIN = 1.25
+"""A deadline gets enough hosts for the work to take this much longer than estimated."""
 
 
 class Figure(NamedTuple):
@@ -42,7 +42,15 @@ class WorkloadEstimate(NamedTuple):
     input_tokens: float
     output_tokens: float
     deadline_seconds: int | None = None
+    shared_tokens: int = 0
+    """With which every prompt starts."""
     longest_tokens: int = 0
+    wanted_context: int = 0
+    """What would hold every row with room to spare. It is given only where it costs nothing."""
+
+    def lengths(self, shared_once: bool) -> Lengths:
+        usual = math.ceil(self.input_tokens - self.shared_tokens * shared_once + self.output_tokens)
+        return Lengths(usual, max(self.wanted_context, self.context))
 
     @property
     def context(self) -> int:
@@ -77,8 +85,10 @@ def rates(
 ) -> Rates:
     same_host = [run for run in published() if run.instance_type == setup.instance.name]
     same = [r for r in same_host if (r.model, r.engine, r.quant) == (model, *setup[1:3])]
-    tokens = max(job.input_tokens + job.output_tokens, 1) if job else USUAL_TOKENS
-    at_once = request.at_once(fit, room, math.ceil(tokens))
+    shared = job.shared_tokens if job and request.engine.reuses_prefix(setup.weights) else 0
+    read, written = (job.input_tokens - shared, job.output_tokens) if job else (USUAL_TOKENS, 0)
+    each = request.at_once(fit, room, math.ceil(read + written))
+    at_once = each * fit.copies
     sizes = (models()[run.model].engines[run.engine][run.quant].parameters for run in same_host)
     near = any(0.5 < setup.weights.parameters / size < 2 for size in sizes)
     doubt = NEAR_PUBLISHED if near else ELSEWHERE
@@ -93,24 +103,28 @@ def rates(
                 return Figure(run.value, run.value, run.value, "published")
         return estimate(value, factor)
 
-    machine, cached = speed.machine(setup), request.cached_gib(math.ceil(tokens))
+    machine = speed.machine(setup)
+    cached = request.cached_gib(math.ceil(shared + read + written / 2))
     alone = _measured(ours.alone) or figure(
         "output_tokens_per_second", machine.output_tokens_per_second(1, cached), doubt
     )
     prompts = _measured(ours.prompts) or figure(
-        "input_tokens_per_second", machine.input_tokens_per_second, max(doubt, BUSY)
+        "input_tokens_per_second", machine.input_tokens_per_second * fit.copies, max(doubt, BUSY)
     )
-    together = estimate(machine.output_tokens_per_second(at_once, cached), loaded)
+    together = estimate(machine.output_tokens_per_second(each, cached) * fit.copies, loaded)
     full_load = alone if at_once == 1 else _measured(ours.full_load) or together
     if job is None:
         return Rates(alone, full_load, prompts, at_once, None)
-    seconds = max(job.input_tokens / prompts.value + job.output_tokens / full_load.value, 1e-3)
+    seconds = machine.request_seconds(each, cached, read, written) / fit.copies
+    if "measured" in (prompts.basis, full_load.basis) or full_load.basis == "published":
+        seconds = read / prompts.value + written / full_load.value
+    seconds = max(seconds, 1e-4)
     a_minute = estimate(60 / seconds, loaded)
     if prompts.basis == full_load.basis == "measured":
         a_minute = estimate(60 / seconds, NEAR_PUBLISHED)
-    elif at_once == 1:
+    elif at_once == 1 and not shared:
         a_minute = figure("requests_per_minute", 60 / seconds, loaded, job[1:3])
-    a_minute = _measured(ours.requests_per_minute) or a_minute
+    a_minute = (not shared and _measured(ours.requests_per_minute)) or a_minute
     return Rates(alone, full_load, prompts, at_once, a_minute.into(60))
 
 
@@ -120,7 +134,7 @@ def forecast(
     """Every host pays for its own boot. A deadline may add hosts, or give None if none meets it."""
     if job.deadline_seconds:
         # A request cannot be shared between hosts.
-        per_host = (job.deadline_seconds - ready.value) // each.value
+        per_host = (job.deadline_seconds - ready.value) // (each.value * DEADLINE_MARGIN)
         if per_host < 1:
             return None
         hosts = max(math.ceil(job.requests / per_host), hosts)

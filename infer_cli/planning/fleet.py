@@ -1,6 +1,6 @@
 """How many hosts, of which types, bought how."""
 
-from infer_cli.catalog.hosts import InstanceType, instance_types, offered_in
+from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types, offered_in
 from infer_cli.catalog.prices import Prices
 from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
@@ -71,10 +71,11 @@ def members(
 
     def suits(other: InstanceType) -> bool:
         theirs = hardware.room_on(other, request, options)
-        alike = other.chip == first.chip if first.gpus else 0.75 <= other.vcpus / first.vcpus <= 1
+        alike = bool(first.gpus) or 0.75 <= other.vcpus / first.vcpus <= 1
         return (
             (other.host, theirs.gpus, alike) == (first.host, room.gpus, True)
             and other.name in sold
+            and (other.chip == first.chip or HOST_KINDS[first.host].mixes_chips)
             and other.vcpus > options.reserve_cores
             and prices.on_demand.get(other.name, most + 1) <= most
             and fitted(theirs) == wanted

@@ -3,19 +3,21 @@
 from collections.abc import Iterable
 
 from infer_cli.catalog.hosts import (
+    CHIPS,
     HOST_KINDS,
     InstanceType,
     instance_types,
     offered_in,
     zones_by_region,
 )
-from infer_cli.catalog.models import Model
+from infer_cli.catalog.models import Model, Weights
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES, Engine, engines_on, local_engines, titles
 from infer_cli.errors import BadInput
 from infer_cli.planning import fit
 from infer_cli.planning.checks import check_choice
+from infer_cli.planning.weights import Choice
 
 WEBUI_GIB = 2
 
@@ -49,13 +51,13 @@ def host_and_engine(options: Options, model: Model) -> tuple[str, Engine]:
     return host, offered[engine]
 
 
-def _whole_room(instance: InstanceType, request: fit.Requirements, options: Options) -> fit.Room:
+def _whole_room(instance: InstanceType, options: Options) -> fit.Room:
     reserved = options.reserve_memory + WEBUI_GIB * options.webui
-    return fit.room_on(instance, request.weights, reserved)
+    return fit.room_on(instance, reserved)
 
 
 def room_on(instance: InstanceType, request: fit.Requirements, options: Options) -> fit.Room:
-    room = _whole_room(instance, request, options)
+    room = _whole_room(instance, options)
     if room.gpus and (share := request.engine.gpu_share(request.arguments)):
         allowed = instance.gpu_memory_gib * room.gpus * share
         return room._replace(usable_gib=min(room.usable_gib, allowed))
@@ -68,10 +70,13 @@ def instance_for(
     """A long context never moves the default to a dearer host: it is refused, with the choices."""
     if options.instance_types:
         return instance_types()[options.instance_types[0]]
-    names = (model.instance_type, *HOST_KINDS[host].ladder)
+    kind, weights = HOST_KINDS[host], request.weights
+    newer = bool(weights.number_format and not weights.identity)
+    names = (model.instance_type, *(kind.newer_ladder if newer else kind.ladder))
     ladder = [found for name in names if (found := instance_types()[name]).host == host]
+    ladder = [found for found in ladder if not newer or computes_in(found, weights)]
     plain = request._replace(context=None, parallel=None)
-    return next((i for i in ladder if plain.best_in(_whole_room(i, plain, options))), ladder[-1])
+    return next((i for i in ladder if plain.best_in(_whole_room(i, options))), ladder[-1])
 
 
 def cheapest_that_fits(options: Options, request: fit.Requirements) -> InstanceType | None:
@@ -79,6 +84,7 @@ def cheapest_that_fits(options: Options, request: fit.Requirements) -> InstanceT
         instance
         for instance in instance_types().values()
         if instance.host in request.engine.presets
+        and (request.weights.identity or computes_in(instance, request.weights))
         and request.best_in(room_on(instance, request, options))
     ]
     return min(roomy, key=lambda instance: snapshot().on_demand[instance.name], default=None)
@@ -91,6 +97,25 @@ def check_reserve(options: Options, instance: InstanceType) -> None:
         raise BadInput(
             f"That much cannot be reserved on {instance.name}.",
             f"It has {instance.vcpus} cores and {instance.memory_gib} GiB.",
+        )
+
+
+def computes_in(instance: InstanceType, weights: Weights) -> bool:
+    return weights.number_format in (None, *CHIPS[instance.chip].gains)
+
+
+def check_number_format(choice: Choice, instance: InstanceType) -> None:
+    """A repository that the user named has no other weights, so the engine may unpack these."""
+    if not (choice.weights.identity or computes_in(instance, choice.weights)):
+        able = {
+            i.name.partition(".")[0]
+            for i in instance_types().values()
+            if i.gpus and computes_in(i, choice.weights)
+        }
+        raise BadInput(
+            f"{choice.quant} needs a GPU with {choice.weights.number_format}, "
+            f"which {instance.name} lacks.",
+            f"Choose another --quant, or an --instance-type of {', '.join(sorted(able))}.",
         )
 
 

@@ -5,9 +5,8 @@ import io
 import json
 import os
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
-from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote
 
@@ -15,11 +14,9 @@ from infer_cli.catalog.gguf_header import Stream
 from infer_cli.catalog.models import Model, Weights, models
 from infer_cli.errors import BadInput, InferError, StepError
 from infer_cli.hub import repos
-from infer_cli.planning.repository import FileInfo, Repository, describe
+from infer_cli.planning.repository import FileInfo, Ranges, Repository, describe
 from infer_cli.reporting import suggestion
 
-FIRST_BYTES, MOST_BYTES = 2**16, 2**21
-"""Of one range request. They grow, since only a first part has a long header."""
 _TOKEN = "Put a token in HF_TOKEN. For AWS, keep it in a secret and give --hf-token-secret."
 _lent: dict[str, str] = {}
 
@@ -87,23 +84,6 @@ def first_bytes(file: repos.HubFile, start: int, count: int) -> bytes:
     return repos.retrying(file.url, attempt)
 
 
-class _Ranges(io.RawIOBase):
-    def __init__(self, file: repos.HubFile) -> None:
-        self.file, self.position, self.held = file, 0, io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        count = self.held.readinto(buffer)
-        if not count and (left := self.file.size - self.position):
-            wanted = min(max(FIRST_BYTES, self.position), MOST_BYTES, left)
-            self.held = io.BytesIO(first_bytes(self.file, self.position, wanted))
-            count = self.held.readinto(buffer)
-        self.position += count
-        return count
-
-
 @cache
 def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key: str) -> Model:
     about = repos.get_json(f"{url}/api/models/{repo}/revision/{quote(revision, safe='')}", key)[0]
@@ -119,7 +99,7 @@ def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key
         return replace(weights, repo=repo, revision=commit, gated=guarded, file=file)
 
     def opener(name: str) -> contextlib.AbstractContextManager[Stream]:
-        return io.BufferedReader(_Ranges(files[name]))
+        return io.BufferedReader(Ranges(files[name].size, partial(first_bytes, files[name])))
 
     entries = {name: FileInfo(file.size, file.digest) for name, file in files.items()}
     return describe(Repository(repo, entries, opener, place), quant)

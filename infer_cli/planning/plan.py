@@ -1,5 +1,6 @@
 """Every decision about a deployment, as plain data."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,6 +24,10 @@ class Serving:
     parallel: int
     weights_id: str
     """Differs whenever the answers could: batch journals are keyed by it."""
+    copies: int = 1
+    """Of the model, on each host. `parallel` counts the requests of them all."""
+    cache_tokens: int | None = None
+    """What each copy's cache holds, if requests share it. Long ones then run fewer at once."""
 
 
 @dataclass(frozen=True)
@@ -149,7 +154,9 @@ class Plan:
             weights=self.weights,
             weights_id=self.serving.weights_id,
             context=self.serving.context,
-            parallel=self.serving.parallel,
+            parallel=math.ceil(self.serving.parallel / self.serving.copies),
+            copies=self.serving.copies,
+            cache_tokens=self.serving.cache_tokens,
             arguments=self.engine_args,
             tuned=self.tuned,
             registry_url=self.registry_url,

@@ -85,6 +85,7 @@ def plan_on_aws(
     types = fleet.members(options, first, request, prices, region)
     for instance in types:
         hardware.check_reserve(options, instance)
+        hardware.check_number_format(choice, instance)
     room = min((hardware.room_on(i, request, options) for i in types), key=lambda r: r.usable_gib)
     room = room._replace(
         ample_gib=min(hardware.room_on(i, request, options).ample_gib for i in types)
@@ -95,11 +96,6 @@ def plan_on_aws(
 
 def _check_source(options: Options, request: fit.Requirements) -> None:
     weights = request.weights
-    if weights.embeds:
-        raise BadInput(
-            "This is an embedding model, and a host is ready only once its model has written text.",
-            "Run it with `batch --local`.",
-        )
     if weights.path and not options.weights:
         raise BadInput(
             "A host on AWS cannot read a model on this machine.",
@@ -137,7 +133,11 @@ def _request(options: Options, model: Model, engine: Engine) -> tuple[Choice, fi
             "Leave --weights and --revision out, or use another engine.",
         )
     if options.weights:
-        weights = replace(weights, s3=options.weights, file=None)
+        from infer_cli.hub.repos import s3_folder_and_file
+
+        folder, file = s3_folder_and_file(options.weights)
+        found_there = None if weights.repo or weights.path else weights.file
+        weights = replace(weights, s3=folder, file=file or found_there)
     if options.revision and not weights.identity:
         weights = replace(weights, revision=options.revision)
     return choice, ranking.request_for(options, engine.name, choice._replace(weights=weights), None)
@@ -170,7 +170,7 @@ def _plan(
         decided = {SLOTS, *tuning.named_in(options.engine_arg)}
         settings = {k: v for k, v in tuning.parse(options.tuned).items() if k not in decided}
         tuned = tuning.words(settings, fitted.context)
-    return Plan(
+    plan = Plan(
         name=default_name if options.name is None else check_name(options.name),
         memory_needed_gib=fitted.shown_gib,
         serving=Serving(
@@ -180,6 +180,8 @@ def _plan(
             context=fitted.context,
             parallel=fitted.parallel,
             weights_id=answers_id(options, engine.name, choice),
+            copies=fitted.copies,
+            cache_tokens=fitted.cache_tokens,
         ),
         weights=request.weights,
         hub_url=hub_url(),
@@ -191,6 +193,9 @@ def _plan(
         hosting=hosting,
         tuned=tuple(tuned),
     )
+    if request.weights.embeds:
+        return replace(plan, engine_args=engine.embedding_arguments(plan.engine_settings))
+    return plan
 
 
 def _hosting(

@@ -13,7 +13,8 @@ from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput
 from infer_cli.planning import checks, figures, hardware, sizing
 from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
-from infer_cli.planning.fit import Fit, Requirements
+from infer_cli.planning.fit import Fit, Lengths, Requirements
+from infer_cli.planning.fleet import MOST_HOSTS
 from infer_cli.planning.measured import Measurement
 from infer_cli.planning.quants import bits_of
 from infer_cli.planning.speed import Setup
@@ -36,15 +37,21 @@ class Candidate(NamedTuple):
     rates: Rates
     ready_seconds: Figure
     forecast: Forecast | None
+    region: str
+    """Where it would run."""
+
+    @property
+    def hosts(self) -> int:
+        return self.forecast.hosts if self.forecast else 1
 
     def usd_per_million(self, tokens_per_second: Figure) -> Figure:
         return tokens_per_second.into(self.usd_per_hour / 3600 * 1e6)
 
     @property
     def cost(self) -> float:
-        return (self.forecast.usd if self.forecast else self.usd_per_million(self.rates.full_load))[
-            0
-        ]
+        """Of the job, or else of a million tokens: written, or read by a model that writes none."""
+        rate = self.rates.prompts if self.choice.weights.embeds else self.rates.full_load
+        return (self.forecast.usd if self.forecast else self.usd_per_million(rate)).value
 
     def applied_to(self, options: Options) -> Options:
         return replace(
@@ -100,7 +107,9 @@ def choices(model: Model, engine: str, quant: str | None) -> Iterator[Choice | R
         except BadInput as error:
             yield Refused(name, "weights", error.message)
             continue
-        if quant or bits_of(choice.quant) >= 4 or choice.quant == usable[0]:
+        if choice.weights.embeds and not ENGINES[engine].embeds:
+            yield Refused(name, "engine", f"{ENGINES[engine].title} is not set up for embeddings.")
+        elif quant or bits_of(choice.quant) >= 4 or choice.quant == usable[0]:
             yield choice
         else:
             yield Refused(name, "quality", f"{name} has under four bits: ask for it with --quant.")
@@ -109,11 +118,23 @@ def choices(model: Model, engine: str, quant: str | None) -> Iterator[Choice | R
 def request_for(
     options: Options, engine: str, choice: Choice, job: WorkloadEstimate | None
 ) -> Requirements:
-    slots, tuning = options.parallel, ENGINES[engine].tuning
-    if slots is None and tuning and (tuned := tuning.parse(options.tuned).get(SLOTS)):
-        slots = int(tuned)
-    asked = (options.context, slots, options.engine_arg, job.context if job else 0)
-    request = Requirements(ENGINES[engine], choice.weights, *asked)
+    tuning = ENGINES[engine].tuning
+    tuned = tuning.parse(options.tuned).get(SLOTS) if tuning else None
+    lengths = (
+        job.lengths(ENGINES[engine].reuses_prefix(choice.weights))
+        if job
+        else options.row_tokens and Lengths(*options.row_tokens)
+    )
+    request = Requirements(
+        ENGINES[engine],
+        choice.weights,
+        context=options.context,
+        parallel=options.parallel,
+        arguments=options.engine_arg,
+        least_context=job.context if job else 0,
+        lengths=lengths,
+        tuned_parallel=int(tuned) if tuned else None,
+    )
     request.check()
     return request
 
@@ -132,9 +153,11 @@ def _option(
     prices: Prices,
     spot: bool,
     measured: Sequence[Measurement],
+    region: str,
 ) -> Candidate:
     try:
         hardware.check_reserve(options, instance)
+        hardware.check_number_format(choice, instance)
     except BadInput as error:
         raise Refused(choice.quant, "fit", error.message) from None
     engine, room = request.engine.name, hardware.room_on(instance, request, options)
@@ -146,7 +169,7 @@ def _option(
     hourly = prices.on_demand[instance.name]
     hourly = extras + (prices.spot.get(instance.name, hourly) if spot else hourly)
     held = (choice.quant, choice.weights, room.gpus, fit.memory_gib, options.reserve_cores)
-    setup = Setup(instance, engine, *held)
+    setup = Setup(instance, engine, *held, fit.copies)
     rates = figures.rates(choice.name, setup, request, fit, room, job, measured)
     ready = figures.estimate(
         sizing.ready_seconds(size, instance, request.engine, disk), figures.ELSEWHERE
@@ -157,7 +180,10 @@ def _option(
         if forecast is None:
             late = f"It takes about {duration(round(ready.value, -1))} to be ready"
             raise Refused(choice.quant, "deadline", f"{late}, and would miss the deadline.")
-    return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast)
+        if job.deadline_seconds and forecast.hosts > MOST_HOSTS:
+            many = f"It needs {forecast.hosts:,} hosts, and a fleet may have {MOST_HOSTS}."
+            raise Refused(choice.quant, "deadline", many)
+    return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast, region)
 
 
 def rank(
@@ -191,7 +217,7 @@ def rank(
                 try:
                     if instance.name not in sold:
                         raise Refused(choice.quant, "region", f"{region} does not offer it.")
-                    rest = (choice, request, job, prices, spot, measured)
+                    rest = (choice, request, job, prices, spot, measured, region or prices.region)
                     found.append(_option(options, instance, *rest))
                 except Refused as refused:
                     rejected.append(Rejected(instance.name, engine, *refused.args))
@@ -205,6 +231,7 @@ def nothing_fits(ranking: Ranking) -> BadInput:
         ranking.rejected,
         key=lambda r: (
             order.index(r.kind),
+            "Did you mean" in r.reason,
             r.largest_context or 0,
             instance_types()[r.instance_type].memory_gib,
         ),

@@ -1,5 +1,6 @@
 """Describe a model from its files' names, sizes and headers, wherever they are."""
 
+import io
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -8,20 +9,24 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from infer_cli.catalog import data, gguf_header, transformers_config
+from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.gguf_header import GgufHeader, Stream
+from infer_cli.catalog.gguf_shape import shape_of
 from infer_cli.catalog.models import Model, Weights
 from infer_cli.engines import ENGINES, Engine, engines_on
 from infer_cli.engines.base import ModelFiles
 from infer_cli.engines.gguf import WITHDRAWN
 from infer_cli.errors import BadInput
 from infer_cli.hashing import fingerprint
-from infer_cli.hub.repos import SPLIT_SUFFIX, split_parts
+from infer_cli.hub.repos import NOT_THE_MODEL, SPLIT_SUFFIX, split_parts
 from infer_cli.planning.quants import bits_of, same_quant
 
 _LABEL = re.compile(r"(?i)[-._/]((?:UD-)?(?:[IT]?Q\d|MXFP4|NVFP4)\w*|B?F16|FP16|F32)(?=[-.])")
 _PREFERRED = ("Q4_0", "Q4_K_M", "Q8_0")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
 _MAX_JSON = 2**25
+_FIRST_BYTES, _MOST_BYTES = 2**16, 2**21
+_DIALECT_KEYS = ("general.architecture", "tokenizer.chat_template")
 
 
 class FileInfo(NamedTuple):
@@ -38,6 +43,25 @@ class Repository(NamedTuple):
     """Says in the weights, given their first file, where they come from."""
     labels_bind: bool = True
     """Whether a file must hold the quantisation that its name gives."""
+
+
+class Ranges(io.RawIOBase):
+    """A remote file, read by range requests. They grow, since few headers are long."""
+
+    def __init__(self, size: int, fetch: Callable[[int, int], bytes]) -> None:
+        self.size, self.fetch, self.position, self.held = size, fetch, 0, io.BytesIO()
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        count = self.held.readinto(buffer)
+        if not count and (left := self.size - self.position):
+            wanted = min(max(_FIRST_BYTES, self.position), _MOST_BYTES, left)
+            self.held = io.BytesIO(self.fetch(self.position, wanted))
+            count = self.held.readinto(buffer)
+        self.position += count
+        return count
 
 
 class Found(NamedTuple):
@@ -62,9 +86,9 @@ def _header(repository: Repository, parts: list[str], number: int) -> GgufHeader
             raise ValueError(f"it is cut off, with {size:,} of {header.least_bytes:,} bytes")
         said = (metadata.get("split.no", 0), metadata.get("split.count") or 1)
         if said != (number, len(parts)):
-            raise ValueError(f"its header makes it part {int(said[0]) + 1} of {said[1]}")
+            raise ValueError(f"its header makes it part {int(str(said[0])) + 1} of {said[1]}")
         if not number:
-            gguf_header.shape_of(metadata)
+            shape_of(metadata)
     except (ValueError, OSError) as error:
         raise BadInput(
             f"{part} is not a usable GGUF file: {error}.",
@@ -77,15 +101,15 @@ def _from_headers(headers: list[GgufHeader]) -> Weights:
     metadata, total = headers[0].metadata, max(sum(h.parameters for h in headers), 1)
     experts, used = (gguf_header.number(metadata, f"expert{n}_count", 1) for n in ("", "_used"))
     resting = sum(h.expert_parameters for h in headers) * max(1 - used / experts, 0)
-    thinks = "<think>" in str(metadata.get("tokenizer.chat_template"))
-    shape, reasoning = gguf_header.shape_of(metadata), "deepseek_r1" if thinks else None
+    kind, template = (str(metadata.get(key)) for key in _DIALECT_KEYS)
     return Weights(
         "gguf",
         0,
-        shape,
+        shape_of(metadata),
         total,
         1 - resting / total,
-        reasoning=reasoning,
+        **dialect_of(kind, template)._asdict(),
+        architecture=kind,
         embeds=bool(gguf_header.number(metadata, "pooling_type")),
     )
 
@@ -121,7 +145,7 @@ def _labelled(repository: Repository) -> dict[str, str]:
     """Each quantisation's first file, with the default first. A file may have no label."""
     found: dict[str, str] = {}
     for path in sorted(repository.files, key=lambda path: (len(path), path)):
-        if path.lower().endswith(".gguf") and not re.search("mmproj|imatrix.gguf", path):
+        if path.lower().endswith(".gguf") and not NOT_THE_MODEL.search(path):
             labels = _LABEL.findall("/" + SPLIT_SUFFIX.sub(".gguf", path))
             found.setdefault(labels[-1].upper() if labels else "", split_parts(path)[0])
 
@@ -152,7 +176,9 @@ def _gguf(repository: Repository, firsts: dict[str, str], quant: str | None) -> 
         if own and not (label and repository.labels_bind):
             label = gguf_header.quant_of(headers[0].metadata)
         if label:
-            files = ModelFiles(label, len(parts), types if own else frozenset())
+            files = ModelFiles(
+                label, len(parts), types if own else frozenset(), architecture=weights.architecture
+            )
             _offer(found, files, _placed(repository, weights, parts))
     return found
 
@@ -174,7 +200,8 @@ def _safetensors(repository: Repository, shards: list[str]) -> Found:
     try:
         config: Any = json.loads(_text(repository, "config.json"))
         size = sum(repository.files[shard].size for shard in shards)
-        quant, weights = transformers_config.describe(config, size)
+        beside = json.loads(_text(repository, "hf_quant_config.json") or "{}")
+        quant, weights = transformers_config.describe(config, size, beside)
     except (ValueError, RecursionError) as error:
         reason = "its config.json is not JSON" if isinstance(error, json.JSONDecodeError) else error
         raise BadInput(f"{repository.name} cannot be served: {reason}.") from None
@@ -182,9 +209,9 @@ def _safetensors(repository: Repository, shards: list[str]) -> Found:
     template = _text(repository, "chat_template.jinja") or "".join(
         text for name in kept if "chat_template" in (text := _text(repository, name))
     )
-    reasoning = "deepseek_r1" if "<think>" in template else None
-    weights = replace(weights, chats=bool(template), reasoning=reasoning)
-    found, files = Found({}, {}), ModelFiles(quant, method=transformers_config.method_of(config))
+    dialect = dialect_of(str(config.get("model_type")), template)
+    weights = replace(weights, chats=bool(template), **dialect._asdict())
+    found, files = Found({}, {}), ModelFiles(quant.name, method=quant.method)
     _offer(found, files, _placed(repository, weights, shards))
     return found
 

@@ -23,8 +23,8 @@ def containers(engine: Engine, webui: bool) -> int:
 
 def disk_for(weight_bytes: int, instance: hosts.InstanceType, containers: int) -> Disk:
     """Fast enough to write or read the weights in a minute, where the instance can."""
-    if instance.gpus:  # the weights go on local NVMe, and this holds the images
-        return Disk(size_gib=_GPU_SYSTEM_GIB, mibps=250, iops=hosts.GP3_FREE_IOPS)
+    if instance.gpus:  # the weights and the images go on local NVMe
+        return Disk(size_gib=_GPU_SYSTEM_GIB, mibps=hosts.GP3_FREE_MIBPS, iops=hosts.GP3_FREE_IOPS)
     wanted = math.ceil(weight_bytes / 2**20 / 60)
     mibps = max(hosts.GP3_FREE_MIBPS, min(wanted, _FASTEST_MIBPS, instance.ebs_mibps))
     return Disk(

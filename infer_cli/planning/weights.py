@@ -2,10 +2,11 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from infer_cli.catalog.models import Model, Weights, models
+from infer_cli.catalog.models import Model, Weights, models, spelt
 from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES
 from infer_cli.errors import BadInput
@@ -19,6 +20,7 @@ _ON_HUB = re.compile(
     r"(?::(?P<quant>[\w-]+))?/?(?:\?download=true)?",
     re.ASCII,
 )
+_stored: dict[str, Model] = {}
 
 
 class Choice(NamedTuple):
@@ -47,48 +49,83 @@ def hub_place(model: str) -> re.Match[str] | None:
     return None if not found or found["repo"].lower().endswith(".gguf") else found
 
 
-def find_model(options: Options) -> Model:
-    """Only a model on the hub needs the network."""
+def _on_hub(options: Options, place: re.Match[str]) -> Model:
+    from infer_cli.planning import on_hub
+
+    named = spelt(place["repo"])
+    if named and options.local and named[0].any_weights.original:
+        return named[0]
+    revision = options.revision or place["revision"] or "main"
+    try:
+        return on_hub.model_at(
+            hub_url(), place["repo"], place["path"] or "", revision, quant_asked(options)
+        )
+    except BadInput as error:
+        if named is None:
+            raise
+        cure = f"The catalog has this model as --model {named[0].name}."
+        raise BadInput(error.message, f"{cure} {error.fix}".strip()) from None
+
+
+def _named_model(options: Options) -> Model:
     model = options.model
     if entry := models().get(model.strip().lower()):
         return entry
     if model.startswith("s3://"):
         raise BadInput("--model cannot be in S3.", "Name the model, and add --weights s3://…")
     if place := hub_place(model):
-        from infer_cli.planning import on_hub
-
-        for entry in models().values() if options.local else ():
-            original = next(iter(next(iter(entry.engines.values())).values())).original
-            if original and original.repo.lower() == place["repo"].lower():
-                return entry
-        revision = options.revision or place["revision"] or "main"
-        return on_hub.model_at(
-            hub_url(), place["repo"], place["path"] or "", revision, quant_asked(options)
-        )
+        return _on_hub(options, place)
     if model.lower().endswith(".gguf") or _exists(model):
         from infer_cli.planning import on_disk
 
         return on_disk.model_at(Path(model).expanduser().absolute(), options.quant)
-    titles = {entry.title.lower(): name for name, entry in models().items()}
-    # Its tag in the registry, such as deepseek-r1:70b.
-    tagged = (
-        name
-        for name, entry in models().items()
-        for quants in entry.engines.values()
-        for weights in quants.values()
-        if weights.tag and f"{weights.tag}-".startswith(f"{model.lower()}-") and ":" in model
-    )
-    named = titles.get(model.lower()) or next(tagged, None)
-    hint = suggestion(named or model.lower(), models())
+    if named := spelt(model):
+        return named[0]
+    hint = suggestion(model.lower(), models())
     raise BadInput(
         f"{model!r} is neither a catalog model, ORG/REPO on the hub, nor a file or folder.{hint}",
         "`infer-cli models` lists the catalog.",
     )
 
 
+def describe_stored(url: str, model: Model) -> None:
+    """Say what --weights really holds. Without an account, it is taken to be like its model."""
+    _stored[url] = model
+
+
+def _fine_tuned(model: Model, stored: Model) -> Model:
+    """The model's name and sampling, with the stored files. Its own default stays first."""
+    engines, usual = {}, model.any_weights
+    for engine, quants in stored.engines.items():
+        order = [*(quant for quant in model.engines.get(engine, ()) if quant in quants), *quants]
+        engines[engine] = {
+            quant: replace(quants[quant], sampling=usual.sampling, identity=usual.identity)
+            for quant in order
+        }
+    on_cpus = any(weights.form == "gguf" for some in engines.values() for weights in some.values())
+    host = model.instance_type if on_cpus else stored.instance_type
+    return replace(model, instance_type=host, engines=engines, unusable=stored.unusable)
+
+
+def find_model(options: Options) -> Model:
+    """With --weights and --lora applied. Only what is on the hub needs the network."""
+    model, stored = _named_model(options), _stored.get(options.weights or "")
+    held = [quant for some in stored.engines.values() for quant in some] if stored else []
+    if stored and any(same_quant(quant, options.quant or quant) for quant in held):
+        model = _fine_tuned(model, stored)
+    if options.lora is None:
+        return model
+    from infer_cli.planning import adapter_files, adapters
+
+    files = adapter_files.load(options.lora, hub_url(), hub_place(options.lora))
+    return adapters.with_adapter(model, files)
+
+
 def quant_asked(options: Options) -> str | None:
-    place = hub_place(options.model)
-    return options.quant or (place["quant"] if place else None)
+    if place := hub_place(options.model):
+        return options.quant or place["quant"]
+    named = spelt(options.model) if ":" in options.model else None
+    return options.quant or (named and named[1])
 
 
 def answers_id(options: Options, engine: str, choice: Choice) -> str:
@@ -105,7 +142,8 @@ def choose(model: Model, engine: str, quant: str | None) -> Choice:
     if chosen is not None:
         weights = quants[chosen]
         name = ENGINES[engine].alias(model.name)
-        return Choice(name, chosen, f"{model.name}:{weights.identity or chosen}", weights)
+        adapted = f"+{weights.adapter.identity}" if weights.adapter else ""
+        return Choice(name, chosen, f"{model.name}:{weights.identity or chosen}{adapted}", weights)
     for (refuser, name), reason in model.unusable.items():
         if refuser == engine and (quant is None or same_quant(name, quant)):
             raise BadInput(reason)
