@@ -15,6 +15,8 @@ import tempfile
 import time
 from pathlib import Path
 
+import batch_server
+
 
 def write_input(path: Path, count: int) -> None:
     rows = ([f"{n:07}", f"I ordered card {n} a week ago. When will it come?"] for n in range(count))
@@ -40,11 +42,11 @@ def write_input(path: Path, count: int) -> None:
             file.write("]")
 
 
-def measure(source: Path, output: Path, count: int, port: int) -> str:
+def measure(source: Path, output: Path, count: int, url: str) -> str:
     command = [
         *(sys.executable, "-m", "infer_cli.cli", "batch", str(source), "-o", str(output)),
         *("--prompt", "Name the topic: {{ text }}", "--json"),
-        *("--endpoint", f"http://127.0.0.1:{port}/v1", "--model", "m"),
+        *("--endpoint", url, "--model", "m"),
     ]
     began = time.monotonic()
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as batch:
@@ -64,18 +66,11 @@ def main() -> None:
     parser.add_argument("--input", choices=["csv", "jsonl", "json", "xlsx"], default="csv")
     parser.add_argument("--output", choices=["csv", "jsonl", "xlsx"], default="csv")
     asked = parser.parse_args()
-    program = [sys.executable, str(Path(__file__).with_name("batch_server.py"))]
-    with subprocess.Popen(program, stdout=subprocess.PIPE) as server:
-        try:
-            assert server.stdout
-            port = int(server.stdout.readline())
-            for count in asked.rows:
-                with tempfile.TemporaryDirectory() as folder:
-                    write_input(source := Path(folder, f"in.{asked.input}"), count)
-                    output = Path(folder, f"out.{asked.output}")
-                    print(measure(source, output, count, port), flush=True)
-        finally:
-            server.kill()
+    with batch_server.running() as (url,):
+        for count in asked.rows:
+            with tempfile.TemporaryDirectory() as folder:
+                write_input(source := Path(folder, f"in.{asked.input}"), count)
+                print(measure(source, Path(folder, f"out.{asked.output}"), count, url), flush=True)
 
 
 if __name__ == "__main__":

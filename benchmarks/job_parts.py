@@ -14,7 +14,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
+from typing import Any
 
 LEASE_SECONDS = 10
 
@@ -77,12 +77,10 @@ def worker(job: str, queue: str, port: str) -> None:
     from infer_cli.reporting import Reporter
 
     class Mortal(Client):
-        def complete(
-            self, route: str, body: Json, on_chunk: Callable[[Json], None] = lambda _: None
-        ) -> Reply:
+        def complete(self, route: str, body: Json, *rest: Any, **how: Any) -> Reply:
             if body["messages"][-1]["content"] == "kill host":
                 os.kill(os.getpid(), signal.SIGKILL)
-            return super().complete(route, body, on_chunk)
+            return super().complete(route, body, *rest, **how)
 
     account = Account(None, None)
     folder = JobFolder(Bucket(account), job)

@@ -1,6 +1,6 @@
-"""The throughput targets, measured side by side in alternating runs.
+"""The targets on a CPU, measured side by side in alternating runs.
 
-usage: python benchmarks/throughput.py banking77-test.csv [--quant Q8_0] [--only engine]
+usage: python benchmarks/throughput.py banking77-test.csv [--only unshared] [--model FILE.gguf]
 
 Linux only. The boot needs what the rehearsal needs, and the proxy needs nginx. The first
 run compiles llama.cpp twice. It exits 1 if a target is missed.
@@ -10,65 +10,50 @@ import argparse
 import os
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from statistics import median
-from typing import NamedTuple
 
+import workloads
+from targets import Target, in_turn, spread, verdict
 from throughput_boot import boot_times, curl_speed, own_speed, slow_hub
 from throughput_ceiling import Ceiling
-from throughput_servers import Rivals, write_requests
+from throughput_servers import Rivals
 
-Readings = dict[str, list[float]]
-
-
-class Target(NamedTuple):
-    name: str
-    ours: list[float]
-    theirs: list[float]
-    ratio: float
-    at_most: bool = False
-
-    @property
-    def ratios(self) -> list[float]:
-        """Each within one round."""
-        return [one / other for one, other in zip(self.ours, self.theirs, strict=True)]
-
-    @property
-    def holds(self) -> bool:
-        found = median(self.ratios)
-        return found <= self.ratio if self.at_most else found >= self.ratio
+ROWS = {"instruction": 200, "unshared": 64, "documents": 250, "ollama": 200, "proxy": 200}
 
 
-def spread(values: list[float]) -> str:
-    return f"{median(values):.3f} ({min(values):.3f} to {max(values):.3f})"
-
-
-def in_turn(sides: dict[str, Callable[[], float]], rounds: int, unit: str) -> Readings:
-    """Every other round runs backwards, so that no side always follows another."""
-    found: Readings = {name: [] for name in sides}
-    for number in range(rounds):
-        for name in reversed(sides) if number % 2 else sides:
-            found[name].append(sides[name]())
-            print(f"  {name}: {found[name][-1]:.2f} {unit}", file=sys.stderr, flush=True)
-    for name, values in found.items():
-        print(f"{name}: {spread(values)} {unit}", flush=True)
-    return found
-
-
-def engine(rivals: Rivals, rounds: int) -> Iterator[Target]:
-    ceiling = Ceiling(rivals.model, rivals.tokens())
-    print(f"llama-batched-bench is best with {' '.join(ceiling.best)}")
+def _engine(rivals: Rivals, rounds: int, times: int) -> Iterator[Target]:
+    tokens = rivals.tokens()
+    ceiling = Ceiling(rivals.model, tokens)
+    print(f"{tokens}; llama-batched-bench is best with {' '.join(ceiling.best)}")
     sides = {
         "defaults": rivals.defaults,
         "llama-batched-bench": ceiling.rows_per_second,
         "infer-cli": rivals.ours,
-        "Ollama": rivals.ollama,
     }
     found = in_turn(sides, rounds, "rows a second")
-    print(f"Output tokens a row: {rivals.written}")
-    for name, ratio in (("defaults", 2), ("Ollama", 2), ("llama-batched-bench", 0.9)):
+    for name, ratio in (("defaults", times), ("llama-batched-bench", 0.9)):
         yield Target(f"against {name}", found["infer-cli"], found[name], ratio)
+
+
+def instruction(rivals: Rivals, rounds: int) -> Iterator[Target]:
+    return _engine(rivals, rounds, 3)
+
+
+def unshared(rivals: Rivals, rounds: int) -> Iterator[Target]:
+    return _engine(rivals, rounds, 2)
+
+
+def documents(rivals: Rivals, rounds: int) -> Iterator[Target]:
+    sides = {"infer-cli": rivals.ours, "as they come": rivals.as_they_come}
+    ours, theirs = in_turn(sides, rounds, "rows a second").values()
+    yield Target("against as they come", ours, theirs, 2)
+
+
+def ollama(rivals: Rivals, rounds: int) -> Iterator[Target]:
+    sides = {"infer-cli": rivals.ours, "Ollama": rivals.ollama}
+    ours, theirs = in_turn(sides, rounds, "rows a second").values()
+    yield Target("against Ollama", ours, theirs, 2)
 
 
 def proxy(rivals: Rivals, rounds: int) -> Iterator[Target]:
@@ -98,12 +83,13 @@ def boot(pace: int, rounds: int) -> Iterator[Target]:
 
 
 def main() -> int:
-    parts = ["engine", "proxy", "download", "boot"]
+    parts = [*ROWS, "download", "boot"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path, help="with a column named text")
-    parser.add_argument("--quant", choices=["Q8_0", "Q4_0"], action="append")
+    parser.add_argument("--model", default="smollm2-135m")
+    parser.add_argument("--quant", default="Q4_0")
     parser.add_argument("--only", choices=parts, action="append")
-    parser.add_argument("--rows", type=int, default=200)
+    parser.add_argument("--rows", type=int)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument(
         "--pace", type=int, default=120, help="seconds of a boot's build and download"
@@ -113,20 +99,16 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         os.environ["INFER_CLI_HOME"] = str(folder / "home")
-        write_requests(asked.csv, asked.rows, work := folder / "in.jsonl")
-        for quant in asked.quant or ["Q8_0", "Q4_0"]:
-            for part in (engine, proxy):
-                if part.__name__ in wanted:
-                    print(f"{quant}, {part.__name__}:", flush=True)
-                    found = part(Rivals(work, quant, folder), asked.rounds)
-                    targets += [one._replace(name=f"{quant} {one.name}") for one in found]
+        for part in (instruction, unshared, documents, ollama, proxy):
+            if (name := part.__name__) in wanted:
+                print(f"{name}:", flush=True)
+                make = getattr(workloads, name, workloads.instruction)
+                bodies = make(asked.csv, asked.rows or ROWS[name])
+                found = part(Rivals(bodies, asked.model, asked.quant, folder), asked.rounds)
+                targets += [one._replace(name=f"{name} {one.name}") for one in found]
         targets += download(folder, asked.rounds) if "download" in wanted else ()
         targets += boot(asked.pace, asked.rounds) if "boot" in wanted else ()
-    for target in targets:
-        aim = f"{'at most' if target.at_most else 'at least'} {target.ratio}"
-        verdict = "holds" if target.holds else "MISSED"
-        print(f"{target.name}: {spread(target.ratios)}, {aim}: {verdict}")
-    return int(not all(target.holds for target in targets))
+    return verdict(targets)
 
 
 if __name__ == "__main__":

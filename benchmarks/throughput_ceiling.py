@@ -1,7 +1,8 @@
 """For throughput.py: the rows a second that llama-batched-bench allows, with no server or sampling.
 
-It can share a prompt among sequences, but cannot give each a tail of its own. So it times
-generation after a shared prompt of the whole length, and counts the tails at that prompt's rate.
+It can share a prompt among sequences, but cannot give each a tail of its own. So for rows with a
+shared instruction, it times generation after a shared prompt of the whole length, and counts the
+tails at that prompt's rate.
 """
 
 import json
@@ -16,7 +17,7 @@ from throughput_servers import Tokens
 from infer_cli.engines.llamacpp import binaries
 
 TOOL = "llama-batched-bench"
-SEQUENCES = ("8", "16", "32")
+SEQUENCES, LAYOUTS = ("16", "32"), ("-kvu", "-no-kvu")
 
 
 def _binary() -> Path:
@@ -35,9 +36,10 @@ def _binary() -> Path:
 class Ceiling:
     def __init__(self, model: Path, tokens: Tokens) -> None:
         self._tokens = tokens
-        self._command = [str(_binary()), "-m", str(model), "-pps", "--output-format", "jsonl"]
-        self._command += ["-npp", str(round(tokens.shared + tokens.own)), "-c", "32768"]
-        settings = [*product(SEQUENCES, ("on", "off"), ["-kvu"]), ("32", "off", "-no-kvu")]
+        self._command = [str(_binary()), "-m", str(model), "--output-format", "jsonl"]
+        self._command += ["-pps"] * (tokens.shared > tokens.own)
+        self._command += ["-npp", str(round(tokens.shared + tokens.own)), "-c", "16384"]
+        settings = product(SEQUENCES, ("on", "off"), LAYOUTS)
         self.best = max(
             (["-npl", count, "-fa", flash, layout] for count, flash, layout in settings),
             key=self._run,
@@ -52,4 +54,4 @@ class Ceiling:
         return float(1 / (reading + (tokens.written - 1) / found["speed_tg"]))
 
     def rows_per_second(self) -> float:
-        return sorted(self._run(self.best) for _ in range(3))[1]
+        return self._run(self.best)
