@@ -26,10 +26,14 @@ if TYPE_CHECKING:
 View = Callable[[Any], str]
 
 
+# Other flags keep their last value. Repeating one of these looks like asking for several.
+_GIVEN_ONCE = ("model", "lora")
+
+
 class Terminal(Caller):
     """The command line as a caller. Its errors keep their flags, and its reminders come last."""
 
-    can_come_back = True
+    is_command = True
 
     def __init__(self, console: Console) -> None:
         super().__init__(
@@ -96,7 +100,11 @@ def _parameter(option: Option) -> click.Option:
     takes: dict[str, Any] = {"is_flag": True, "default": None}
     if option.kind is not bool:
         metavar = option.metavar or "|".join(option.choices)
-        takes = {"type": option.kind, "metavar": metavar, "multiple": option.repeats}
+        takes = {
+            "type": option.kind,
+            "metavar": metavar,
+            "multiple": option.repeats or option.name in _GIVEN_ONCE,
+        }
     return SectionOption(
         [spelling, *filter(None, [option.short]), option.name],
         help=option.help,
@@ -118,11 +126,22 @@ def _in_file(name: str, named: str | None, console: Console) -> dict[str, Any]:
         raise BadInput(error.message, f"{error.fix} {ignoring}".strip()) from None
 
 
+def _typed(option: Option, value: Any) -> Any:
+    if option.repeats or option.name not in _GIVEN_ONCE:
+        return value
+    if len(set(value)) > 1:
+        raise BadInput(
+            f"{option.flag} is given {len(value)} times, and takes one value.",
+            "Run the command once for each.",
+        )
+    return value[0]
+
+
 def _values(name: str, context: click.Context, console: Console) -> dict[str, Any]:
     """The flags that were typed, and what the project file adds to them."""
     options = COMMAND_OPTIONS[name]
     typed = {
-        option.name: option.checked(context.params[option.name], option.flag)
+        option.name: option.checked(_typed(option, context.params[option.name]), option.flag)
         for option in options
         if context.get_parameter_source(option.name) == ParameterSource.COMMANDLINE
     }

@@ -240,5 +240,5 @@ def test_plan_uses_what_was_measured_on_that_host_alone(cli):
     assert other["requests_per_minute"] == 6
     assert other["figures"]["requests_per_minute"]["basis"] == "estimated"
     assert option("c8g.24xlarge")["basis"] == "estimated"
-    assert "10.0+" in cli("plan", "--offline", "--instance-type", "c8g.16xlarge").out
+    assert "10.0+" in cli("plan", "--offline", "--all", "--instance-type", "c8g.16xlarge").out
     assert run_of(served, (200, 100), 1, 2, 12, threads=8).measurement() is None

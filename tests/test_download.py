@@ -31,8 +31,8 @@ def fetch(server, folder):
 
 
 def test_ranges_are_fetched_side_by_side_and_only_once(server, tmp_path):
-    together = threading.Barrier(11, timeout=60)
-    server.fault = lambda *_: together.wait() and False
+    together = threading.Barrier(10, timeout=60)  # the first request finds where the file is
+    server.fault = lambda *_: len(server.served) > 1 and together.wait() and False
     assert fetch(server, tmp_path) == DATA
     assert fetch(server, tmp_path) == DATA
     assert len(server.served) == 11
@@ -133,3 +133,30 @@ def test_thirty_parts_with_a_dot_before_the_quantisation():
 )
 def test_a_rate_limit_is_waited_out_for_as_long_as_the_hub_says(headers, seconds):
     assert seconds_to_wait(headers) == seconds
+
+
+class Front(Server):
+    """Sends each request on to a file store, as the real hub does."""
+
+    def __init__(self, store):
+        self.store, self.asked = store, 0
+        super().__init__()
+
+    def answer(self, request):
+        self.asked += 1
+        request.send(302, Location=f"{self.store}?signature={self.asked}")
+
+
+@pytest.mark.parametrize("expires", [False, True])
+def test_the_hub_is_asked_once_for_each_file_and_again_if_its_address_expires(
+    server, tmp_path, expires
+):
+    def refuse(request, start, data):
+        if stale := expires and len(server.served) > 3 and request.path.endswith("=1"):
+            request.send(403)
+        return stale
+
+    server.fault, (file,) = refuse, repos.find(server.url, "o/r", "main", "", "gguf", "Q4_0")[1]
+    with Front(file.url) as front:
+        (path,) = download.download([file._replace(url=front.url)], tmp_path, lambda *_: None)
+    assert (path.read_bytes(), front.asked) == (DATA, 1 + expires)

@@ -9,7 +9,7 @@ from infer_cli.runtime import refusals
 from tests.rig.command import ROOT
 from tests.rig.group import NO_CAPACITY, NO_SPOT
 
-STANDARD, GPU_SPOT = quotas.vcpu_quota(False, False), quotas.vcpu_quota(True, True)
+STANDARD, GPU_SPOT = quotas.vcpu_quota("c8g.large", False), quotas.vcpu_quota("g6.xlarge", True)
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_only_a_refusal_that_cannot_pass_ends_the_wait(messages, falls_back, had
 
 def test_an_account_on_the_free_plan_is_told_at_once():
     said = "InvalidParameterCombination - The specified instance type is not eligible for Free Tier"
-    assert "paid plan" in state.launch_failure(said, "us-east-1", gpu=False).fix
+    assert "paid plan" in state.launch_failure(said, "us-east-1", None).fix
 
 
 def test_the_manual_has_the_policy_and_it_fits_in_a_managed_one():

@@ -15,7 +15,7 @@ import pytest
 
 from infer_cli import Options, make_plan
 from infer_cli.engines.llamacpp import binaries
-from infer_cli.local import prebuilt
+from infer_cli.local import native, prebuilt
 from infer_cli.local.model_file import model_file
 from infer_cli.reporting import Reporter
 from tests.rig import source
@@ -264,3 +264,11 @@ def test_builds_are_kept_apart_by_cpu_and_not_by_clock_or_cores():
     one = binaries.cpu_key(core.format(1, "avx2"))
     assert one == binaries.cpu_key(core.format(2, "avx2") + core.format(3, "avx2"))
     assert one != binaries.cpu_key(core.format(1, "avx2 avx512f"))
+
+
+@pytest.mark.parametrize("agrees", [True, False])
+def test_compiling_is_offered_until_it_is_declined(monkeypatch, tmp_path, agrees):
+    monkeypatch.setenv("INFER_CLI_CACHE", str(tmp_path))
+    monkeypatch.setattr(native.shutil, "which", lambda tool: tool)
+    assert native.is_wanted(lambda: agrees) == agrees
+    assert native.is_wanted(lambda: True) == agrees

@@ -119,16 +119,23 @@ def test_aws_record_1():
         DeploymentRecord.from_json(json.dumps(AWS_RECORD_1 | {"version": 99}))
 
 
+def _serving(copies, cache_tokens):
+    return {"serving": AWS_RECORD_2["serving"] | {"copies": copies, "cache_tokens": cache_tokens}}
+
+
 def test_aws_record_2():
     record = DeploymentRecord.from_json(json.dumps(AWS_RECORD_2))
     assert (record.terms.usd_per_hour, record.fleet.on_demand, record.job) == (1.3, 1, "nightly")
     assert (record.guard_manages_group, record.lifetime_renews) == (False, True)
-    assert (AWS_RECORD_2 | {"version": 3}).items() <= json.loads(record.to_json()).items()
+    assert (AWS_RECORD_2 | {"version": 3} | _serving(1, None)).items() <= json.loads(
+        record.to_json()
+    ).items()
 
 
 def test_aws_record_3():
     added = {"prices": {"c8g.4xlarge": 0.65}, "capacity_wait_seconds": 60, "lifetime_renews": False}
     stored = AWS_RECORD_2 | added | {"version": 3, "guard_manages_group": True}
+    stored |= _serving(4, 1000)
     assert json.loads(DeploymentRecord.from_json(json.dumps(stored)).to_json()) == stored
 
 

@@ -16,7 +16,7 @@ def models(call: Call) -> None:
 
 @command()
 def plan(call: Call) -> None:
-    """Rank what can serve a model, by cost, and say why the rest cannot. Needs no account.
+    """Find the cheapest way to serve a model or run a job. It needs no account.
 
     \b
       infer-cli plan --model r1-distill-70b

@@ -13,7 +13,7 @@ from infer_cli.config.options import Options, check_patterns
 from infer_cli.errors import InferError, NoAccount
 from infer_cli.planning import results_store
 from infer_cli.planning.ranking import JobFor
-from infer_cli.planning.weights import hub_place
+from infer_cli.planning.weights import describe_stored, hub_place
 
 if TYPE_CHECKING:
     from infer_cli.aws.preflight import Preflight
@@ -38,7 +38,10 @@ def has_login(profile: str | None) -> bool:
 class AccountContext:
     def __init__(self, registry: Registry, access: Access, savings: bool = False) -> None:
         self.registry, self._savings = registry, savings
-        self._access = "none" if registry.local_only else access
+        self._access: Access = "none" if registry.local_only else access
+
+    def in_region(self, region: str) -> "AccountContext":
+        return AccountContext(self.registry.in_region(region), self._access)
 
     @property
     def region(self) -> str | None:
@@ -72,18 +75,34 @@ class AccountContext:
 
     def chooser(self, options: Options, job_for: JobFor = lambda _: None) -> Chooser:
         measured = results_store.measurements(self.registry.reporter)
-        if self._access != "full":
-            return Chooser(self.prices, self.region, job_for=job_for, measured=measured)
-        launchable = self.preflight.launchable(options.spot)
-        return Chooser(self.prices, self.region, launchable, job_for, measured)
+        # Live prices show that the login works, and so that the quotas are worth asking for.
+        knows = self._access == "full" or self.prices.live
+        quotas = self.preflight if knows else None
+        return Chooser(self.prices, self.region, quotas, job_for, measured)
 
-    def lend_token(self, options: Options) -> None:
-        """A model on the hub is read with the token that its host will have."""
-        place = hub_place(options.model)
-        if self._access != "none" and options.hf_token_secret and place:
+    def _describe(self, url: str, quant: str | None) -> None:
+        from infer_cli.aws import own_weights
+
+        try:
+            describe_stored(url, own_weights.model_at(self.registry.account, url, quant))
+        except InferError as error:  # a host reads them with its own role
+            self.registry.reporter.note(f"{url} is taken to be like its model. {error.message}")
+
+    def read_sources(self, options: Options) -> None:
+        """Tell the planner what only AWS can show: a token for the hub, and the user's files."""
+        if self._access == "none":
+            return
+        check_patterns(options)
+        if options.hf_token_secret:
             from infer_cli.aws import weights_check
             from infer_cli.planning import on_hub
 
-            check_patterns(options)
-            token = weights_check.token(self.registry.account, options.hf_token_secret)
-            on_hub.lend_token(place["repo"], token)
+            for place in filter(None, map(hub_place, (options.model, options.lora or ""))):
+                token = weights_check.token(self.registry.account, options.hf_token_secret)
+                on_hub.lend_token(place["repo"], token)
+        if options.weights:
+            self._describe(options.weights, options.quant)
+        if options.lora and options.lora.startswith("s3://"):
+            from infer_cli.aws import own_weights
+
+            own_weights.fetch_adapter(self.registry.account, options.lora)

@@ -72,7 +72,7 @@ def _spec(rows: Rows, given: Mapping[str, Any], reporter: Reporter) -> BatchSpec
 
 
 def _needs(work: Batch) -> Needs:
-    return Needs(work.embeddings, work.spec.reasoning_budget is not None)
+    return Needs(work.embeddings, work.spec.reasoning_budget is not None, work.spec.thinking)
 
 
 def _on_running_server(
@@ -117,9 +117,10 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
         sized = not options.local and bool(deadline or dry_run or detach)
         resolver = Resolver(account, draft, forecast.job_of(work, draft, deadline), sized)
         if dry_run or detach:
-            capabilities.check(needs, plan.serving, plan.engine_args)
+            capabilities.check_plan(needs, plan)
             with work.peeking(plan.serving.weights_id):
-                attached.warn_of_long_rows(work, plan.serving.context, context.reporter)
+                fitted = resolver.settled.plan.serving
+                attached.warn_of_long_rows(work, fitted.context, context.reporter)
         if dry_run and options.local:
             return forecast.workload(work, plan.serving.weights_id)
         if dry_run and detach:

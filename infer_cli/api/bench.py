@@ -86,7 +86,7 @@ def _as_it_is(target: BenchTarget, cases: list[Case], reporter: Reporter) -> Ite
 def _across_threads(context: Context, target: BenchTarget, cases: list[Case]) -> Iterator[Run]:
     served, reporter = target.served, context.reporter
     tuning = engine_named(str(served.engine)).tuning if target.deployment else None
-    if target.deployment is None or tuning is None:
+    if target.deployment is None or not (tuning and tuning.uses_threads):
         reporter.note(
             f"{served.name} is measured as it is, because it cannot be restarted with other "
             "thread counts."

@@ -55,8 +55,8 @@ def checked(options: Mapping[str, Option], keywords: Mapping[str, Any], of: str)
 class Caller:
     """A Python program. `stored` gives the options that it set beforehand, for each command."""
 
-    can_come_back: ClassVar[bool] = False
-    """Whether it can pick up a deployment that it never got to hold, as a rerun command does."""
+    is_command: ClassVar[bool] = False
+    """A command can be rerun to pick up a deployment, and its questions go to a person."""
 
     def __init__(
         self,
@@ -86,7 +86,8 @@ class Caller:
         account = given.get("region"), given.get("profile"), "local" in given
         registry = Registry(self.reporter, *account, given.get("fallback_region", ()))
         consent = Consent("yes" in given, confirm)
-        context = Context(registry, self.reporter, consent, given.get("skip_check", ()))
+        skipped = given.get("skip_check", ())
+        context = Context(registry, self.reporter, consent, skipped, self.is_command)
         with self._ending(context):
             yield context, given
 

@@ -4,23 +4,48 @@ from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
 
+from infer_cli.catalog.models import Weights, models
 from infer_cli.engines import ENGINES, Engine, engine_named, titles
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Client, Endpoint, NoReply
-from infer_cli.planning.plan import Serving
+from infer_cli.planning.plan import Plan, Serving
 
 
 class Needs(NamedTuple):
     embeddings: bool = False
     reasoning_budget: bool = False
+    thinking: str | None = None
 
 
 def embedding_engines() -> list[Engine]:
     return [engine for engine in ENGINES.values() if engine.embeds]
 
 
-def check(needs: Needs, serving: Serving, arguments: Sequence[str] | None) -> None:
+def _check_thinking(wanted: str, serving: Serving, weights: Weights | None) -> None:
+    """Engines ignore a switch that the model lacks, and the reasoning would still be paid for."""
+    if entry := models().get(serving.model):
+        weights = entry.any_weights
+    if weights is None or weights.thinking_switch or bool(weights.reasoning) == (wanted == "on"):
+        return
+    raise BadInput(
+        f"{serving.model} has no switch for --thinking {wanted}: "
+        f"it {'always' if weights.reasoning else 'never'} reasons.",
+        "Use --reasoning-budget to shorten its reasoning."
+        if weights.reasoning
+        else "Leave it out.",
+    )
+
+
+def check_plan(needs: Needs, plan: Plan) -> None:
+    check(needs, plan.serving, plan.engine_args, plan.weights)
+
+
+def check(
+    needs: Needs, serving: Serving, arguments: Sequence[str] | None, weights: Weights | None = None
+) -> None:
     """`arguments` are the engine's, or None while a starting host has not reported them."""
+    if needs.thinking:
+        _check_thinking(needs.thinking, serving, weights)
     engine = engine_named(serving.engine)
     if needs.embeddings and not engine.embeds:
         raise BadInput(

@@ -66,6 +66,7 @@ class Context:
     reporter: Reporter
     consent: Consent
     skipped_checks: tuple[str, ...] = ()
+    is_command: bool = False
     watched: "list[Deployment]" = field(default_factory=list)
     """However the call ends, the user is reminded of those that still run."""
 

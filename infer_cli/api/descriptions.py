@@ -10,9 +10,14 @@ from infer_cli.reporting import dollars, duration, size, table
 
 
 def serving_text(fields: Mapping[str, Any]) -> str:
-    return (
-        "{model} at {quant} on {engine}, {parallel} requests at once of {context:,} tokens each"
-    ).format_map(fields)
+    text = "{model} at {quant} on {engine}, "
+    if not fields["cache_tokens"]:
+        text += "{parallel} requests at once of {context:,} tokens each"
+    else:
+        text += "up to {parallel:,} requests at once of up to {context:,} tokens, sharing "
+        text += "{copies} copies with a cache each" if fields["copies"] > 1 else "a cache"
+        text += " of {cache_tokens:,} tokens"
+    return text.format_map(fields)
 
 
 def limit_text(value: float | None, show: Callable[[float], str], more: str) -> str:

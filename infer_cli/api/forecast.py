@@ -4,11 +4,12 @@ from dataclasses import replace
 from functools import cache
 
 from infer_cli.api import ranking_json
-from infer_cli.api.choosing import candidate_for
-from infer_cli.api.descriptions import forecast_text, plan_text
-from infer_cli.api.ranking_text import ranking_text
+from infer_cli.api.advice import runners_up
+from infer_cli.api.descriptions import plan_text
+from infer_cli.api.remarks import remarks
 from infer_cli.api.resolving import Draft, Resolver
 from infer_cli.api.results import CommandResult, plan_json
+from infer_cli.api.survey import survey
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.workload import Workload
 from infer_cli.planning.figures import WorkloadEstimate
@@ -17,6 +18,7 @@ from infer_cli.planning.ranking import JobFor
 
 # Assumed until a trial has measured them.
 ANSWER_TOKENS, REASONING_TOKENS = 150, 600
+_MISCOUNT = 1.5  # tokens are estimated from bytes, and code or another script has more
 
 
 def _reply_tokens(work: Batch, load: Workload, reasons: bool) -> int:
@@ -24,7 +26,9 @@ def _reply_tokens(work: Batch, load: Workload, reasons: bool) -> int:
         return load.output_tokens
     budget = work.spec.reasoning_budget
     thinking = REASONING_TOKENS if budget is None else min(budget, REASONING_TOKENS)
-    assumed = 0 if work.embeddings else ANSWER_TOKENS + thinking * reasons
+    assumed = (
+        0 if work.embeddings else ANSWER_TOKENS + thinking * reasons * (work.spec.thinking != "off")
+    )
     return min(assumed, work.spec.max_tokens or assumed)
 
 
@@ -39,7 +43,12 @@ def job_of(work: Batch, draft: Draft, deadline: int | None) -> JobFor:
         written = _reply_tokens(work, load, bool(weights.reasoning))
         longest = min(load.longest_input_tokens + written, most)
         read = min(load.input_tokens, most)
-        return WorkloadEstimate(load.rows, read, min(written, most - read), deadline, longest)
+        reply = work.spec.max_tokens or max(2 * written, DEFAULT_CONTEXT // 2)
+        wanted = round(load.longest_input_tokens * _MISCOUNT) + reply
+        tokens = read, min(written, most - read)
+        return WorkloadEstimate(
+            load.rows, *tokens, deadline, min(work.journal.shared_tokens, read), longest, wanted
+        )
 
     return job_for
 
@@ -68,16 +77,19 @@ def workload(work: Batch, model_id: str, reasons: bool = False) -> CommandResult
 def on_aws(work: Batch, resolver: Resolver) -> CommandResult:
     """The plan, its time and cost for this input, and the other candidates."""
     plan, prices = resolver.resolve()[1], resolver.account.prices
-    ranked = resolver.chooser.everything(replace(resolver.asked.options, cheapest=False))
+    options = replace(resolver.asked.options, cheapest=False)
+    if work.embeddings:  # the arguments for that belong to one engine
+        options = replace(options, engine=plan.serving.engine)
     model_id = plan.serving.weights_id
+    found = survey(options, resolver.job_for(model_id), [resolver.chooser])
     load = workload(work, model_id, bool(plan.weights.reasoning))
     chosen = ranking_json.candidate_json(resolver.candidate, prices)
     fields = {
         **load,
         **{key: chosen[key] for key in ("hours", "usd_total", "figures")},
-        **ranking_json.ranking_json(ranked, prices, resolver.job_for(model_id)),
+        **ranking_json.survey_json(found),
         **plan_json(plan),
     }
-    others = ranking_text(ranked._replace(rejected=[]), prices, False, candidate_for(ranked, plan))
-    estimate = f"Estimated: {forecast_text(resolver.candidate)}."
-    return CommandResult(fields, f"{plan_text(plan)}\n\n{load}\n{estimate}\n\n{others}")
+    said = remarks(resolver.chooser, options, plan)
+    parts = (plan_text(plan), "\n".join([str(load), *said]), runners_up(found, resolver.candidate))
+    return CommandResult(fields, "\n\n".join(filter(None, parts)))

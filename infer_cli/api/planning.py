@@ -4,23 +4,30 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from infer_cli.api import choosing, ranking_json, ranking_text
+from infer_cli.api import advice, ranking_json, ranking_text
 from infer_cli.api.account import AccountContext, has_login
+from infer_cli.api.choosing import Chooser
 from infer_cli.api.context import Context
 from infer_cli.api.resolving import options_from
 from infer_cli.api.results import CommandResult, Json, carrying, plan_json
+from infer_cli.api.survey import survey
+from infer_cli.catalog.hosts import DEFAULT_REGION, regions
 from infer_cli.catalog.models import models as catalog
+from infer_cli.catalog.models import spelt
 from infer_cli.config.options import Options, check_patterns
 from infer_cli.config.values import parse_time_allowed
 from infer_cli.errors import BadInput
 from infer_cli.planning import ranking, results_store
+from infer_cli.planning.checks import check_choice
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.measured import Measurement, Subject, known
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.planner import local_plans, make_plan, plan_on_aws
+from infer_cli.planning.planner import local_plans, make_plan
+from infer_cli.planning.weights import hub_place
 from infer_cli.reporting import table
 
 USUAL_REQUESTS = 1000
+REGIONS_AT_ONCE = 4  # the price list throttles
 
 
 def models() -> list[CommandResult]:
@@ -35,11 +42,14 @@ def models() -> list[CommandResult]:
 def _workload(given: Mapping[str, Any]) -> WorkloadEstimate | None:
     requests, read, written = map(given.get, ("requests", "input_tokens", "output_tokens"))
     deadline = parse_time_allowed(given.get("deadline"), "deadline")
-    if (requests, read, written, deadline) == (None,) * 4:
+    shared = given.get("shared_tokens")
+    if (requests, read, written, deadline, shared) == (None,) * 5:
         return None
     if read is None or written is None or (deadline and not requests):
         raise BadInput("A job is --requests, --input-tokens and --output-tokens together.")
-    return WorkloadEstimate(requests or USUAL_REQUESTS, read, written, deadline)
+    if shared and shared > read:
+        raise BadInput("--shared-tokens is part of --input-tokens.", f"Give at most {read:,}.")
+    return WorkloadEstimate(requests or USUAL_REQUESTS, read, written, deadline, shared or 0)
 
 
 def _local_json(plan: Plan, measured: list[Measurement]) -> Json:
@@ -84,16 +94,39 @@ def _on_this_machine(context: Context, options: Options, everything: bool) -> Co
     return result
 
 
-def _default_plan(options: Options, account: AccountContext) -> Plan | None:
-    try:
-        return plan_on_aws(replace(options, cheapest=False), account.prices, account.region)
-    except BadInput:
-        return None
+def _regions(text: str, own: str | None) -> list[str]:
+    known = sorted(regions())
+    names = known if text == "all" else list(dict.fromkeys(text.replace(",", " ").split()))
+    for name in names or [text]:
+        check_choice("region", name, known)
+    return sorted(names, key=lambda name: name != (own or DEFAULT_REGION))
+
+
+def _choosers(
+    account: AccountContext, options: Options, job: WorkloadEstimate | None, named: str | None
+) -> list[Chooser]:
+    if named is None:
+        return [account.chooser(options, lambda _: job)]
+    from concurrent.futures import ThreadPoolExecutor
+
+    def chooser_in(region: str) -> Chooser:
+        return account.in_region(region).chooser(options, lambda _: job)
+
+    with ThreadPoolExecutor(REGIONS_AT_ONCE) as threads:
+        return list(threads.map(chooser_in, _regions(named, account.registry.region)))
+
+
+def _as_in_catalog(options: Options) -> Options:
+    """A maker's repository is one form of its model. A plan compares them all."""
+    place = hub_place(options.model)
+    exact = not place or options.revision or any(place.group("revision", "path", "quant"))
+    named = spelt(place["repo"]) if place and not exact else None
+    return replace(options, model=named[0].name) if named else options
 
 
 def plan(context: Context, given: Mapping[str, Any]) -> CommandResult:
     job, everything = _workload(given), "all" in given
-    options = options_from(context, {"model": Options.model, **given})
+    options = _as_in_catalog(options_from(context, {"model": Options.model, **given}))
     check_patterns(options)
     if options.local and job:
         raise BadInput(
@@ -103,21 +136,14 @@ def plan(context: Context, given: Mapping[str, Any]) -> CommandResult:
         return _on_this_machine(context, options, everything)
     live = given["live"] if "live" in given else has_login(context.registry.profile)
     account = AccountContext(context.registry, "prices" if live else "none", savings=True)
-    account.lend_token(options)
-    ranked = account.chooser(options, lambda _: job).everything(options)
-    default = None if options.instance_type else _default_plan(options, account)
-    usual = choosing.candidate_for(ranked, default) if default else None
-    text = ranking_text.ranking_text(ranked, account.prices, everything, usual)
-    with carrying(
-        result := CommandResult(ranking_json.ranking_json(ranked, account.prices, job), text)
-    ):
-        if not ranked.options:
-            raise ranking.nothing_fits(ranked)
-    note = context.reporter.note
-    if options.spot and not ranked.spot:
-        note("Spot prices are known only live, so these costs are On-Demand: a ceiling.")
-    if job and ranked.options[0].choice.weights.reasoning:
-        note("This model reasons before it answers: count that in --output-tokens.")
-    if default and (hint := choosing.costly_default(ranked, default)):
-        note(hint)
+    account.read_sources(options)
+    found = survey(options, job, _choosers(account, options, job, given.get("regions")))
+    fields = ranking_json.survey_json(found)
+    text = ranking_text.details_text(found, everything) if everything or not found.best else ""
+    if best := found.best:
+        fields["recommended"]["command"] = advice.command_for(found, best, given)
+        text = f"{advice.screen(found, best, given)}\n\n{text}"
+    with carrying(result := CommandResult(fields, text.strip())):
+        if not best:
+            raise ranking.nothing_fits(found.ranked)
     return result

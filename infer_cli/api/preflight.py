@@ -83,7 +83,7 @@ def _findings(context: Context, options: Options) -> list[Finding]:
     trouble = check_login(context.registry)
     account = AccountContext(context.registry, "none" if trouble else "full")
     try:
-        account.lend_token(options)
+        account.read_sources(options)
         if options.cheapest:
             options = account.chooser(options).cheapest(options)
         plan = plan_on_aws(options, account.prices, account.region or DEFAULT_REGION)

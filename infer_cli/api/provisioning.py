@@ -12,11 +12,13 @@ from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import plan_text
 from infer_cli.api.moves import Move
 from infer_cli.api.registry import Registry
+from infer_cli.api.remarks import remarks
 from infer_cli.api.resolving import Draft, Resolver
 from infer_cli.config.options import DEPLOYMENT_OPTIONS, Options
 from infer_cli.deployment.base import LIVE, Deployment, Status, differences
 from infer_cli.errors import BadInput, InferError, NoCapacity, NoConsent
 from infer_cli.local import deployment as local
+from infer_cli.local import native
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 from infer_cli.planning.plan import Plan
 
@@ -136,11 +138,19 @@ class Provisioner:
             return self._create(self._approved(name, old), old)
         if old:
             old.down(reporter)
-        plan = self.resolver.resolve(name=name)[1]
+        plan = self.resolver.resolve(name=name, build=self._build())[1]
         reporter.note(plan_text(plan))
         self.started = local.start(plan, reporter)
         self.context.watched.append(self.started)
         return self.started
+
+    def _build(self) -> str | None:
+        """Only a person at a terminal is offered the wait for a compiler."""
+        (options, plan), (yes, confirm) = self.resolver.asked, self.context.consent
+        offer = plan.engine.faster_build(plan.build)
+        if options.build or yes or not (offer and confirm and self.context.is_command):
+            return options.build
+        return offer[0] if native.is_wanted(lambda: confirm(Question(offer[1]))) else None
 
     def wait(self, deployment: Deployment, only_launch: bool = False) -> Deployment:
         """Wait until it answers, or until one that takes its place in a fallback region does."""
@@ -212,7 +222,7 @@ class Provisioner:
         found = preflight.run(account, options if self._suggests else None, plan, skipped)
         preflight.raise_on_errors(found, context.reporter)
         plan = account.preflight.confirmed(plan)
-        details = "\n".join([plan_text(plan), *self.resolver.chooser.remarks(options, plan)])
+        details = "\n".join([plan_text(plan), *remarks(self.resolver.chooser, options, plan)])
         context.reporter.note(details)
         context.consent.to_spend(Question("Start it?", details, plan.usd_per_hour))
         return plan

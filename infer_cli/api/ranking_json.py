@@ -1,9 +1,12 @@
 """The planner's candidates, as `plan --json` gives them."""
 
+from infer_cli.api.remarks import bedrock_offer
 from infer_cli.api.results import Json
+from infer_cli.api.survey import Survey
+from infer_cli.catalog.models import Weights
 from infer_cli.catalog.prices import HOURS_A_MONTH, Prices
 from infer_cli.planning.figures import Figure, WorkloadEstimate
-from infer_cli.planning.ranking import Candidate, Ranking, Rejected
+from infer_cli.planning.ranking import Candidate, Rejected
 
 
 def _short(number: float) -> float:
@@ -41,12 +44,15 @@ def candidate_json(option: Candidate, prices: Prices) -> Json:
         found[f"{kind}usd_per_month"] = price and round(price * HOURS_A_MONTH, 2)
     return {
         "instance_type": option.instance.name,
+        "region": option.region,
         "host": option.instance.host,
         "vcpus": option.instance.vcpus,
         "engine": option.engine,
         "quant": option.choice.quant,
         "context": option.fit.context,
         "parallel": option.fit.parallel,
+        "copies": option.fit.copies,
+        "cache_tokens": option.fit.cache_tokens,
         "at_once": option.rates.at_once,
         "memory_needed_gib": option.fit.shown_gib,
         **found,
@@ -67,19 +73,49 @@ def prices_json(prices: Prices) -> Json:
 
 
 def job_json(job: WorkloadEstimate | None) -> Json | None:
-    return job and {key: value for key, value in job._asdict().items() if key != "longest_tokens"}
+    shown = ("requests", "input_tokens", "output_tokens", "deadline_seconds", "shared_tokens")
+    return job and {key: getattr(job, key) for key in shown}
 
 
 def rejected_json(rejected: list[Rejected]) -> list[Json]:
     return [refused._asdict() for refused in rejected]
 
 
-def ranking_json(ranked: Ranking, prices: Prices, job: WorkloadEstimate | None) -> Json:
+def _architecture(weights: Weights) -> Json:
+    return {
+        "parameters": round(weights.parameters),
+        "active_parameters": round(weights.parameters * weights.active_share),
+        "cache_bytes_per_token": round(weights.shape.token_bytes()),
+    }
+
+
+def _alternatives(survey: Survey) -> list[Json]:
+    if (offer := bedrock_offer(survey.options, survey.ranked.model.name)) is None:
+        return []
+    about = {"service": "bedrock", "model": offer.id, "tier": offer.tier, "as_of": offer.as_of}
+    rates = {
+        "usd_per_million_input_tokens": offer.input,
+        "usd_per_million_output_tokens": offer.output,
+    }
+    total = {"usd_total": round(offer.usd(*survey.job[:3]), 4)} if survey.job else {}
+    return [about | rates | total]
+
+
+def survey_json(survey: Survey) -> Json:
+    def described(option: Candidate) -> Json:
+        chooser = survey.choosers[option.region]
+        allowed = survey.allows(option) if chooser.quotas else None
+        return candidate_json(option, chooser.prices) | {"within_quota": allowed}
+
+    ranked, first = survey.ranked, next(iter(survey.choosers.values()))
     return {
         "model": ranked.model.name,
-        "prices": prices_json(prices),
+        "architecture": _architecture(ranked.model.any_weights),
+        "prices": prices_json(first.prices),
         "purchase": "spot" if ranked.spot else "on-demand",
-        "job": job_json(job),
-        "options": [candidate_json(option, prices) for option in ranked.options],
+        "job": job_json(survey.job),
+        "recommended": survey.best and described(survey.best),
+        "alternatives": _alternatives(survey),
+        "options": [described(option) for option in ranked.options],
         "rejected": rejected_json(ranked.rejected),
     }

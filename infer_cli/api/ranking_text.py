@@ -1,15 +1,15 @@
-"""The planner's candidates as a table."""
+"""Every candidate as a table, for `plan --all`."""
 
 from collections import defaultdict
+from itertools import islice
 
-from infer_cli.api.descriptions import flags_for, hours_text, number_text, range_text
+from infer_cli.api.descriptions import hours_text, number_text, range_text
 from infer_cli.api.ranking_json import purchases
+from infer_cli.api.survey import Survey
 from infer_cli.catalog.prices import HOURS_A_MONTH, Prices
 from infer_cli.planning.figures import Figure
-from infer_cli.planning.ranking import Candidate, Ranking, Rejected
+from infer_cli.planning.ranking import Candidate, Rejected
 from infer_cli.reporting import table
-
-SHOWN = 10
 
 
 def _marked(figure: Figure) -> str:
@@ -23,6 +23,7 @@ def _row(option: Candidate, prices: Prices) -> dict[str, object]:
     hourly, spot = list(purchases(option.instance.name, prices).values())[:2]
     row: dict[str, object] = {
         "INSTANCE": option.instance.name,
+        "REGION": option.region,
         "ENGINE": option.engine,
         "QUANT": option.choice.quant,
         "CONTEXT": f"{option.fit.parallel} x {option.fit.context}",
@@ -40,18 +41,6 @@ def _row(option: Candidate, prices: Prices) -> dict[str, object]:
     hosts, hours, usd = option.forecast
     job = {"HOSTS": hosts, "TIME": hours_text(hours.value), "$ IN ALL": range_text(usd)}
     return row | {"$/M OUT": _marked(million), **job}
-
-
-def _shown(options: list[Candidate], also: Candidate | None) -> list[Candidate]:
-    """The best on each instance type, then the best of each kind of host that is not among them."""
-    best: dict[str, Candidate] = {}
-    for option in options:
-        best.setdefault(option.instance.name, option)
-    kept = options if len(options) <= SHOWN else list(best.values())[:SHOWN]
-    for option in options:
-        if option is also or option.instance.host not in {o.instance.host for o in kept}:
-            kept = kept if option in kept else [*kept, option]
-    return kept
 
 
 def _months(option: Candidate, prices: Prices) -> str | None:
@@ -79,23 +68,19 @@ def rejected_text(rejected: list[Rejected], everything: bool) -> list[str]:
     return ["", "Cannot serve it:", *lines] if lines else []
 
 
-def ranking_text(ranked: Ranking, prices: Prices, everything: bool, usual: Candidate | None) -> str:
-    if not ranked.options:
-        return "\n".join(rejected_text(ranked.rejected, everything)).lstrip()
-    shown = ranked.options if everything else _shown(ranked.options, usual)
-    rows = [_row(option, prices) for option in shown]
-    months = (_months(option, prices) for option in (shown[0], usual or shown[-1]))
-    paying = "Spot" if ranked.spot else "On-Demand"
+def details_text(survey: Survey, everything: bool) -> str:
+    options, refused = survey.ranked.options, rejected_text(survey.ranked.rejected, everything)
+    if not options:
+        return "\n".join(refused)
+    priced = [(option, survey.choosers[option.region].prices) for option in options]
+    rows = [_row(*pair) for pair in priced]
+    paying = "Spot" if survey.ranked.spot else "On-Demand"
     lines = [
         table([list(rows[0]), *(list(row.values()) for row in rows)]),
         "",
-        f"{len(shown)} of {len(ranked.options)} options for {ranked.model.name}"
-        f"{'' if len(shown) == len(ranked.options) else '; --all shows the rest'}. "
-        f"From {prices.describe()}.",
         "ALONE and LOADED are output tokens a second, for one request and with every slot busy.",
         "Speeds and costs are estimated, with ranges in brackets, * published, or + measured by "
         f"`bench`. Costs are {paying}, with disk and address.",
-        *filter(None, dict.fromkeys(months)),
-        f"The first is: {flags_for(shown[0])}",
+        *islice(filter(None, dict.fromkeys(_months(*pair) for pair in priced)), 2),
     ]
-    return "\n".join([*lines, *rejected_text(ranked.rejected, everything)])
+    return "\n".join([*lines, *refused])

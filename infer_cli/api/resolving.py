@@ -59,7 +59,7 @@ class Draft(NamedTuple):
 
     @classmethod
     def of(cls, options: Options, account: AccountContext) -> "Draft":
-        account.lend_token(options)
+        account.read_sources(options)
         return cls(options, make_plan(options))
 
     def changed(self, **changes: Any) -> "Draft":
@@ -105,11 +105,14 @@ class Resolver:
 
     @cached_property
     def _chosen(self) -> Draft:
-        if not self.asked.options.cheapest:
-            return self.asked
-        options = self.chooser.cheapest(self.asked.options)
-        log.debug("The cheapest is %s with %s.", options.instance_type, options.engine)
-        return Draft(options, make_plan(options))
+        draft = self.asked
+        if draft.options.cheapest:
+            options = self.chooser.cheapest(draft.options)
+            log.debug("The cheapest is %s with %s.", options.instance_type, options.engine)
+            draft = Draft(options, make_plan(options))
+        job = draft.plan.engine.pools_cache and self.job_for(draft.plan.serving.weights_id)
+        shared_once = draft.plan.engine.reuses_prefix(draft.plan.weights)
+        return draft.changed(row_tokens=job.lengths(shared_once)) if job else draft
 
     @cached_property
     def candidate(self) -> Candidate:

@@ -57,7 +57,7 @@ def carrying(result: object) -> Iterator[None]:
 
 
 def _serving_json(serving: Serving | None) -> Json:
-    keys = ("model", "quant", "engine", "context", "parallel")
+    keys = ("model", "quant", "engine", "context", "parallel", "copies", "cache_tokens")
     return {key: getattr(serving, key, None) for key in keys}
 
 

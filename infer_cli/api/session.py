@@ -65,7 +65,7 @@ class Session:
         return planning.models()
 
     def plan(self, **options: Any) -> CommandResult:
-        """Rank the hosts and engines that can serve a model, by cost. It needs no account."""
+        """Find the cheapest way to serve a model or run a job. It needs no account."""
         from infer_cli.api import planning
 
         with self._caller.call("plan", options) as (context, given):
@@ -100,7 +100,7 @@ class Session:
                 return up.preview(context, given)
             provisioner = up.provisioner_for(context, given)
             with on_failure(
-                lambda: up.abandon(provisioner, self._caller.can_come_back), context.reporter
+                lambda: up.abandon(provisioner, self._caller.is_command), context.reporter
             ):
                 found = up.attach_or_start(provisioner, given)
                 waits = "no_wait" not in given

@@ -29,6 +29,7 @@ def _slots_fit(
     status: Status, serving: Serving, tuning: Tuning, started: Started, slots: int
 ) -> bool:
     """Each slot keeps the whole context, so the planner must find room for it."""
+    slots *= serving.copies
     asked = Options(context=serving.context, parallel=slots, engine_arg=tuple(started.own))
     if status.where == "local":
         asked = replace(asked, model=tuning.model_file(started.command), local=True)

@@ -11,6 +11,7 @@ from infer_cli.api.context import Context
 from infer_cli.api.descriptions import plan_text
 from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.provisioning import Provisioner, synthesised
+from infer_cli.api.remarks import remarks
 from infer_cli.api.resolving import Draft, Resolver, options_from
 from infer_cli.api.results import CommandResult, plan_json
 from infer_cli.catalog.hosts import DEFAULT_REGION
@@ -23,8 +24,7 @@ def _resolver(context: Context, account: AccountContext, given: Mapping[str, Any
     draft = Draft.of(options_from(context, given), account)
     if draft.plan.weights.embeds:
         draft = draft.for_embeddings()
-        needs = capabilities.Needs(embeddings=True)
-        capabilities.check(needs, draft.plan.serving, draft.plan.engine_args)
+        capabilities.check_plan(capabilities.Needs(embeddings=True), draft.plan)
     return Resolver(account, draft)
 
 
@@ -41,7 +41,7 @@ def preview(context: Context, given: Mapping[str, Any]) -> CommandResult:
     options, plan = resolver.resolve()
     if plan.hosting and "zones" not in context.skipped_checks:
         check_offered(plan.aws.required_types, where)
-    for line in resolver.chooser.remarks(options, plan) if plan.hosting else ():
+    for line in remarks(resolver.chooser, options, plan) if plan.hosting else ():
         context.reporter.note(line)
     if "out" in given:
         folder = Path(given["out"])

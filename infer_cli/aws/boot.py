@@ -48,8 +48,8 @@ class BootWatcher:
 
     def _meaning(self, refusal: str) -> Failure:
         record = self.remote.known_record
-        gpu = bool(record and record.host == "gpu")
-        return launch_failure(refusal, self.remote.account.region, gpu)
+        instance_type = record.instance_type if record else None
+        return launch_failure(refusal, self.remote.account.region, instance_type)
 
     def _launches(self, snapshot: Snapshot) -> Failure | None:
         messages = self.remote.launch_problems(latest_only=not snapshot.creating)

@@ -1,6 +1,7 @@
 """Ask an account everything that could make a deployment fail. Every call here only reads."""
 
-from collections.abc import Callable, Collection
+import math
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,7 @@ class Preflight:
         self.commit: str | None = None
         self.unoffered: set[str] = set()
         self._vcpus: dict[Quota, Allowance] = {}
+        self._unreadable: set[Quota] = set()
 
     @cached_property
     def caller(self) -> Json:
@@ -54,13 +56,21 @@ class Preflight:
             self._vcpus[quota] = Allowance(self._limit(quota), used)
         return self._vcpus[quota]
 
-    def launchable(self, spot: bool) -> Callable[[InstanceType], bool]:
+    def hosts_allowed(self, instance: InstanceType, spot: bool) -> float:
         """A quota that cannot be read rules nothing out."""
-        try:
-            free = {gpu: self.vcpus(quotas.vcpu_quota(gpu, spot)).free for gpu in (False, True)}
-        except InferError:
-            return lambda instance: True
-        return lambda instance: instance.vcpus <= free[bool(instance.gpus)]
+        quota = quotas.vcpu_quota(instance.name, spot)
+        if quota not in self._unreadable:
+            try:
+                return self.vcpus(quota).free // instance.vcpus
+            except InferError:
+                self._unreadable.add(quota)
+        return math.inf
+
+    def raising(self, instance: InstanceType, spot: bool, hosts: int) -> str:
+        """How to ask for room for so many hosts."""
+        quota = quotas.vcpu_quota(instance.name, spot)
+        wanted = self.vcpus(quota).used + instance.vcpus * hosts
+        return quotas.raising(quota, self.account.region, wanted)
 
     def _simulate(self, arn: str, actions: list[str], **where: Any) -> list[Json]:
         here = {"ContextKeyName": "aws:RequestedRegion", "ContextKeyValues": [self.account.region]}
@@ -97,7 +107,7 @@ class Preflight:
 
     def _vcpus_for(self, instance_type: str, hosts: int, spot: bool) -> Finding:
         instance = instance_types()[instance_type]
-        quota = quotas.vcpu_quota(bool(instance.gpus), spot)
+        quota = quotas.vcpu_quota(instance_type, spot)
         return findings.room(
             "quota", quota, self.vcpus(quota), instance.vcpus * hosts, self.account.region
         )
@@ -201,12 +211,12 @@ class Preflight:
 
     def confirmed(self, plan: Plan) -> Plan:
         """With what `run` has found. A single host loses the sizes that could never launch."""
-        hosting, allowed = plan.aws, self.launchable(plan.aws.spot)
+        hosting, types = plan.aws, instance_types()
         prices = {
             name: usd
             for name, usd in hosting.prices.items()
             if name in hosting.required_types
-            or (name not in self.unoffered and allowed(instance_types()[name]))
+            or (name not in self.unoffered and self.hosts_allowed(types[name], hosting.spot) > 0)
         }
         limits = hosting.limits._replace(usd_per_host=max(prices.values()))
         hosting = replace(hosting, zone_ids=tuple(self.zones or ()), commit=self.commit)

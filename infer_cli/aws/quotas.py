@@ -12,24 +12,36 @@ class Quota(NamedTuple):
 
 VPCS = Quota("vpc", "L-F678F1CE", "VPCs")
 ADDRESSES = Quota("ec2", "L-0263D0A3", "Elastic IP addresses")
-VCPUS = {  # by whether the host has GPUs, and whether it is Spot
-    (False, False): Quota("ec2", "L-1216C47A", "On-Demand vCPUs of the standard families"),
-    (False, True): Quota("ec2", "L-34B43A08", "Spot vCPUs of the standard families"),
-    (True, False): Quota("ec2", "L-DB2E81BA", "On-Demand vCPUs of the G and VT families"),
-    (True, True): Quota("ec2", "L-3819A6DF", "Spot vCPUs of the G and VT families"),
+
+
+def _vcpus(families: str, on_demand: str, spot: str, on_spot: str = "") -> tuple[Quota, Quota]:
+    return (
+        Quota("ec2", on_demand, f"On-Demand vCPUs of the {families}"),
+        Quota("ec2", spot, f"Spot vCPUs of the {on_spot or families}"),
+    )
+
+
+# By the start of an instance type's name. The first row that matches counts.
+_VCPUS = {
+    r"([acdhimrtz]|i[ms])\d": _vcpus("standard families", "L-1216C47A", "L-34B43A08"),
+    r"(gr?|vt)\d": _vcpus("G and VT families", "L-DB2E81BA", "L-3819A6DF"),
+    r"p5": _vcpus("P families", "L-417A185B", "L-C4BD4855", "P5 family"),
+    r"p\d": _vcpus("P families", "L-417A185B", "L-7212CCBC", "P2, P3 and P4 families"),
 }
 
 
-def vcpu_quota(gpu: bool, spot: bool) -> Quota:
-    return VCPUS[gpu, spot]
-
-
 def drawn_on(instance_type: str, spot: bool) -> Quota | None:
-    """None for the families with quotas of their own, such as p, x, inf, trn, hpc and mac."""
-    family = re.split("[^a-z]", instance_type)[0]
-    if family in ("g", "gr", "vt"):
-        return VCPUS[True, spot]
-    return VCPUS[False, spot] if family in (*"acdhimrtz", "im", "is") else None
+    """None for the families that we never launch, such as x, inf, trn, hpc and mac."""
+    return next(
+        (pair[spot] for start, pair in _VCPUS.items() if re.match(start, instance_type)), None
+    )
+
+
+def vcpu_quota(instance_type: str, spot: bool) -> Quota:
+    """For a type in the catalog."""
+    if (quota := drawn_on(instance_type, spot)) is None:
+        raise LookupError(f"No quota is known for {instance_type}")
+    return quota
 
 
 def raising(quota: Quota, region: str, wanted: int | str) -> str:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from infer_cli.aws.quotas import raising, vcpu_quota
+from infer_cli.aws.quotas import drawn_on, raising
 from infer_cli.deployment.base import HostStatus, State
 from infer_cli.naming import READY_TAG, SSH_KEY_TAG
 from infer_cli.reporting import duration, indent
@@ -19,6 +19,7 @@ STAGES = {
     "address": "attach the address",
     "keys": "fetch the key and certificate",
     "cpu": "choose cores and memory",
+    "settings": "read the tuned settings",
     "disk": "mount the local disk",
     "image": "fetch and try the container images",
     "pull": "give Ollama the model",
@@ -203,7 +204,7 @@ def stack_failure(newest_first: list[Json]) -> str:
     return reasons[0] if reasons else "CloudFormation gave no reason."
 
 
-def launch_failure(message: str, region: str, gpu: bool) -> Failure:
+def launch_failure(message: str, region: str, instance_type: str | None) -> Failure:
     """What a refusal of Auto Scaling's means, and what would cure it."""
     kind, said = refusals.kind_of(message), [message] if message else []
     if kind == refusals.KEY:
@@ -219,8 +220,8 @@ def launch_failure(message: str, region: str, gpu: bool) -> Failure:
             "Upgrade it to the paid plan in the console.",
         )
     if kind == refusals.QUOTA:
-        quota = vcpu_quota(gpu, refusals.is_about_spot(message))
-        fix = raising(quota, region, "VCPUS")
+        quota = drawn_on(instance_type or "", refusals.is_about_spot(message))
+        fix = raising(quota, region, "VCPUS") if quota else "`infer-cli doctor` names the quota."
         return Failure("The account's vCPU quota is too low for this host.", said, fix)
     if kind == refusals.CAPACITY:
         summary = f"No zone of {region} has capacity for this host now."

@@ -49,7 +49,9 @@ def _sizes(account: Account, plan: Plan) -> tuple[list[int], str | None]:
         return [layer["size"] for layer in repos.get_json(url, Accept=_MANIFEST)[0]["layers"]], None
     if source.s3:
         listed = account.items("s3:ListObjectsV2", "Contents", None, **repos.s3_place(source.s3))
-        files = repos.select(repos.s3_files(source.s3, listed), source.form, plan.serving.quant)
+        files = repos.select(
+            repos.s3_files(source.s3, listed), source.form, source.file or plan.serving.quant
+        )
         return [file.size for file in files], None
     return _on_hub(plan, token(account, plan.aws.account.hf_token_secret))
 

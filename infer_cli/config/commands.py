@@ -11,7 +11,7 @@ from infer_cli.naming import PLAIN_PORT, WEBUI_PORT
 
 CHECKS = ("permissions", "quota", "vpcs", "addresses", "zones", "subnets", "plugin", "weights")
 USUAL_INPUT_TOKENS, USUAL_OUTPUT_TOKENS = 200, 100
-MOST_CALLERS = 1024
+MOST_CALLERS, MOST_IN_FLIGHT = 1024, 16_384
 
 
 def _switch(name: str, help: str, **more: object) -> Option:
@@ -84,7 +84,12 @@ _BATCH = (
         beats=("system",),
     ),
     *(option for name, option in ROW_OPTIONS.items() if name not in ("prompt", "system")),
-    _count("concurrency", "How many requests to keep in flight.", 1, MOST_CALLERS),
+    _count(
+        "concurrency",
+        "How many requests to keep in flight. Default: what the server can use.",
+        1,
+        MOST_IN_FLIGHT,
+    ),
     Option(
         "endpoint",
         _ENDPOINT_HELP,
@@ -128,6 +133,8 @@ _OWN: dict[str, tuple[Option, ...]] = {
         _count("requests", "How many requests the job has. Default: 1000.", 1, 10**12),
         _count("input_tokens", "Tokens in each prompt.", 1, 10**12),
         _count("output_tokens", "Tokens in each reply, counting reasoning.", 0, 10**12),
+        _count("shared_tokens", "How many of a prompt's tokens are the same in all.", 0, 10**12),
+        Option("regions", "Compare these regions.", "all|A,B"),
         _DEADLINE,
         _switch("all", "Show every candidate, and every reason for rejecting one."),
         _switch(

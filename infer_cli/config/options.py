@@ -61,10 +61,17 @@ class Options:
     )
     weights: str | None = _model(
         None,
-        "Take the model's files from S3.",
+        "Take the model's files from S3. They may be a fine-tune, in GGUF or safetensors.",
         "s3://BUCKET/PREFIX",
         pattern=(r"s3://[a-z0-9.-]{3,63}(/[\w+=.@/-]{0,300})?", "s3://bucket/prefix/"),
         aws_only=True,
+        compared=True,
+    )
+    lora: str | None = _model(
+        None,
+        "A LoRA adapter to apply: a folder or GGUF file, ORG/REPO on the hub, or s3://….",
+        "PLACE",
+        is_path=True,
         compared=True,
     )
     revision: str | None = _model(
@@ -218,6 +225,8 @@ class Options:
     )
     ttl_is_default: bool = False
     """Whether nobody chose `ttl`. Only then may a batch that is making progress outlast it."""
+    row_tokens: tuple[int, int] | None = None
+    """A batch's usual and longest request with its reply, for which a shared cache is planned."""
 
     def __post_init__(self) -> None:
         for option in OPTIONS.values():

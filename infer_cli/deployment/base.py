@@ -1,5 +1,6 @@
 """What commands know of a running model, wherever it runs."""
 
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -144,7 +145,9 @@ def as_started(serving: Serving, command: Sequence[str] | None) -> Serving:
     """`tune` may have changed the slots since the record was written."""
     tuning = ENGINES[serving.engine].tuning if serving.engine in ENGINES else None
     slots = tuning.in_force(command, 1)[SLOTS] if tuning and command else ""
-    return replace(serving, parallel=int(slots)) if slots.isdecimal() else serving
+    if not slots.isdecimal() or int(slots) == math.ceil(serving.parallel / serving.copies):
+        return serving
+    return replace(serving, parallel=int(slots) * serving.copies)
 
 
 def problem_reaching(endpoint: Endpoint, tries: int = 1) -> str | None:
@@ -165,7 +168,11 @@ def differences(running: Status, plan: Plan, asked: Options) -> list[str]:
     if has.model == wants.model:
         if asked.quant:
             pairs.append(("quantisation", has.quant, wants.quant))
-        if plan.weights.path or (plan.weights.identity and has.quant == wants.quant):
+        if (
+            plan.weights.path
+            or plan.weights.adapter
+            or (plan.weights.identity and has.quant == wants.quant)
+        ):
             pairs.append(("model file", has.weights_id, wants.weights_id))
     optional = [
         ("context", has.context, asked.context),
@@ -178,6 +185,8 @@ def differences(running: Status, plan: Plan, asked: Options) -> list[str]:
     ]
     pairs += [pair for pair in optional if pair[2] is not None]
     found = [f"its {what} is {old}, not {new}" for what, old, new in pairs if old != new]
+    if "lora" in running.fingerprints and not asked.lora:
+        found.append("it has a LoRA adapter")
     unlike = [
         name for name, mark in plan.fingerprints.items() if running.fingerprints.get(name) != mark
     ]

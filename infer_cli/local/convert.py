@@ -4,13 +4,12 @@ This covers the catalog's small models only: the Llama architecture with SmolLM'
 """
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
-from numpy.typing import NDArray
+
+from infer_cli.catalog.safetensors import interleave, tensors
 
 FILES = (
     "config.json",
@@ -18,25 +17,6 @@ FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
 )
-
-
-def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
-    data = np.memmap(path, mode="r")
-    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
-    for name, entry in json.loads(data[8:start].tobytes()).items():
-        if name == "__metadata__":
-            continue
-        if entry["dtype"] != "BF16":
-            raise ValueError(f"{name} is {entry['dtype']}, and only BF16 can be converted")
-        first, last = entry["data_offsets"]
-        halves = data[start + first : start + last].view("<u2")
-        yield name, (halves.astype(np.uint32) << 16).view(np.float32).reshape(entry["shape"])
-
-
-def interleave(weights: NDArray[np.float32], heads: int) -> NDArray[np.float32]:
-    """Transformers rotates each head's two halves; llama.cpp rotates neighbouring pairs."""
-    halves = weights.reshape(heads, 2, -1, weights.shape[1])
-    return halves.swapaxes(1, 2).reshape(weights.shape)
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -76,7 +56,7 @@ def convert(folder: Path, quant: str, target: Path) -> None:
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_shape(writer, config)
     _add_tokenizer(writer, folder)
-    for name, weights in _tensors(folder / "model.safetensors"):
+    for name, weights in tensors(folder / "model.safetensors"):
         if count := heads.get(name.split(".")[-2]):
             weights = interleave(weights, count)
         # The embeddings also make the output, where four bits cost too much accuracy.

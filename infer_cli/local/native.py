@@ -5,9 +5,10 @@ import re
 import shutil
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from infer_cli import paths
 from infer_cli.errors import InferError
 from infer_cli.local import processes
 from infer_cli.local.locks import only_one
@@ -24,9 +25,25 @@ def compile_once(title: str, target: Path, command: Sequence[str], reporter: Rep
     return target
 
 
-def _check_tools() -> None:
+def _lacking_tools() -> list[str]:
     tools = ["bash", "cmake", "make", os.environ.get("CXX", "c++").split(" ")[0]]
-    if lacking := [tool for tool in tools if not shutil.which(tool)]:
+    return [tool for tool in tools if not shutil.which(tool)]
+
+
+def is_wanted(ask: Callable[[], object]) -> bool:
+    """Ask whether to compile, if this machine can. A refusal is remembered."""
+    declined = paths.cache() / "engines" / "compiling-declined"
+    if declined.exists() or _lacking_tools():
+        return False
+    if ask():
+        return True
+    declined.parent.mkdir(parents=True, exist_ok=True)
+    declined.touch()
+    return False
+
+
+def _check_tools() -> None:
+    if lacking := _lacking_tools():
         raise InferError(
             f"--build native needs {', '.join(lacking)}.",
             "On Debian or Ubuntu: apt install build-essential cmake. Or use --build prebuilt.",

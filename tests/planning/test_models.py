@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.catalog import gguf_header, transformers_config
+from infer_cli.catalog.gguf_shape import shape_of
 from infer_cli.catalog.models import ModelShape
 from infer_cli.hub import repos as client
 from infer_cli.planning import on_hub
@@ -66,7 +67,7 @@ def test_only_the_header_is_read_and_split_files_are_summed(serve):
     weights = make_plan(Options(model=REPO)).weights
     assert weights.size_bytes == sum(map(len, without(files, "mmproj").values()))
     assert (weights.parameters, weights.revision) == (1_500_000, COMMIT)
-    assert hub.bytes_sent == 3 * on_hub.FIRST_BYTES
+    assert hub.bytes_sent == 3 * 2**16
     listed = client.find(hub.url, REPO, "main", "", "gguf", weights.file)[1]
     assert [file.path for file in listed] == list(files)[:3]
 
@@ -120,12 +121,11 @@ FAULTY = {
     "old tensors": ({"m-Q8_0.gguf": ggufs.made(tensor_type=31)}, "cannot load the quantisation"),
     "a fork's": ({"m-Q8_0.gguf": ggufs.made(tensor_type=139)}, "cannot load the quantisation"),
     "unknown kind": ({"m-Q8_0.gguf": ggufs.made(kind="flux")}, "of the kind 'flux'"),
-    "embedder": ({"m-Q8_0.gguf": ggufs.made(kind="bert", pooling_type=1)}, "an embedding model"),
     "no weights": ({"pytorch_model.bin": b"x"}, "has no GGUF file"),
     "shard gap": (without(safetensors(), "00002-of"), "lacks model-00002-of-00002"),
     "encoder": (safetensors(architectures=["BertModel"]), "BertModel, not a model that chats"),
     "not JSON": (safetensors() | {"config.json": b"<html>"}, "config.json is not JSON"),
-    "no layers": (safetensors(num_hidden_layers=None), "gives no num_hidden_layers"),
+    "no layers": (safetensors(num_hidden_layers=None), "gives no usable num_hidden_layers"),
     "exl2": (safetensors(quantization_config={"quant_method": "exl2"}), "cannot load the quant"),
     "base model": (without(safetensors(), "tokenizer"), "has no chat template"),
 }
@@ -172,8 +172,11 @@ def test_a_hub_that_does_not_answer_is_not_a_missing_repository(monkeypatch):
 def test_safetensors_are_planned_from_their_config(serve):
     serve(safetensors())
     plan = make_plan(Options(model=REPO, instance_type="g6e.48xlarge"))
-    assert (plan.serving.engine, plan.serving.quant, plan.aws.gpus) == ("vllm", "BF16", 4)
-    assert (plan.weights.size_bytes, plan.weights.shape) == (1000, ModelShape(2, 4, 64, 4096))
+    assert (plan.serving.engine, plan.serving.quant, plan.serving.copies) == ("vllm", "BF16", 8)
+    assert (plan.weights.size_bytes, plan.weights.shape) == (
+        1000,
+        ModelShape(2, 4, 64, 4096, width=768),
+    )
     assert plan.weights.reasoning == "deepseek_r1"
 
 
@@ -201,7 +204,9 @@ def test_a_file_is_planned_from_its_header_whatever_its_name(cli):
     path = Path("my model, v2-Q4_0.gguf")
     path.write_bytes(ggufs.made(attention__head_count_kv=[2, 4]))
     plan = make_plan(Options(model=str(path), local=True))
-    assert plan.weights.shape == ModelShape(layers=2, kv_heads=4, head_size=64, max_context=4096)
+    assert plan.weights.shape == ModelShape(
+        layers=2, kv_heads=4, head_size=64, max_context=4096, width=512
+    )
     assert (plan.model, plan.serving.quant) == ("my-model-v2-Q4_0", "Q8_0")
     assert (
         plan.serving.weights_id == f"{plan.model}:{path.stat().st_size}:{path.stat().st_mtime_ns}"
@@ -216,7 +221,7 @@ def test_a_damaged_header_is_read_or_refused(data):
     raw, header = bytearray(GGUF), gguf_header.read_header(io.BytesIO(GGUF))
     raw[data.draw(st.integers(0, len(raw) - 1))] = data.draw(st.integers(0, 255))
     with contextlib.suppress(ValueError):
-        assert gguf_header.shape_of(gguf_header.read_header(io.BytesIO(raw)).metadata).layers > 0
+        assert shape_of(gguf_header.read_header(io.BytesIO(raw)).metadata).layers > 0
     cut = data.draw(st.integers(0, header.least_bytes - 64 * 4 - 1))
     with pytest.raises(ValueError, match=r"GGUF|header"):
         gguf_header.read_header(io.BytesIO(GGUF[:cut]))
@@ -232,3 +237,36 @@ def test_any_config_is_read_or_refused(changes):
         weights = transformers_config.describe(CONFIG | changes, 1000)[1]
         assert weights.shape.cache_gib(1) > 0
         assert 0 < weights.active_share <= 1
+
+
+@pytest.mark.parametrize("draft", ["eagle3-m", "mtp-m", "dflash-m", "dspark-m", "MTP/m"])
+def test_a_draft_file_is_never_taken_for_the_model(serve, draft):
+    serve({f"{draft}-Q8_0.gguf": GGUF, "the-whole-model-Q8_0.gguf": ggufs.made(floats=640)})
+    assert make_plan(Options(model=REPO)).weights.file == "the-whole-model-Q8_0.gguf"
+    listed = [
+        client.HubFile(f"{name}-Q8_0.gguf", "", 1, "") for name in (draft, "the-model-itself")
+    ]
+    assert client.select_gguf(listed, "Q8_0") == listed[1:]
+
+
+def test_each_engine_has_its_own_limits(serve):
+    serve({"m-Q8_0.gguf": ggufs.made(kind="mistral4")})
+    assert make_plan(Options(model=REPO)).serving.engine == "llama.cpp"
+    with pytest.raises(BadInput, match="cannot load a mistral4 model"):
+        make_plan(Options(model=REPO, engine="ollama"))
+    hybrid = {"full_attention_interval": 2, "ssm__state_size": 16, "ssm__inner_size": 64}
+    serve({"m-Q8_0.gguf": ggufs.made(kind="qwen35", **hybrid)})
+    assert make_plan(Options(model=REPO, engine="ollama")).serving.parallel == 1
+
+
+def test_vllm_refuses_a_quantisation_that_it_has_dropped(serve):
+    serve(safetensors(quantization_config={"quant_method": "fbgemm_fp8"}))
+    with pytest.raises(BadInput, match="cannot load the quantisation fbgemm_fp8"):
+        make_plan(Options(model=REPO))
+
+
+def test_an_embedding_model_is_offered_only_on_engines_that_embed(serve, cli):
+    serve({"m-Q8_0.gguf": ggufs.made(kind="bert", pooling_type=1)})
+    options = cli("plan", "--offline", "--json", "--model", REPO).json["options"]
+    assert {option["engine"] for option in options} == {"llama.cpp"}
+    assert "--embeddings" in make_plan(Options(model=REPO)).engine_args

@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan
+from infer_cli.aws.quotas import vcpu_quota
 from infer_cli.catalog.hosts import instance_types, zones_by_region
 from infer_cli.catalog.models import models
 from infer_cli.config.values import parse_lifetime
@@ -43,8 +44,8 @@ def test_every_catalog_entry_has_a_default_host_and_a_disk_that_holds_it(model):
     [
         ({"host": "epyc"}, ("EpycLlamaStack", "m8a.16xlarge", "Q4_0", 8192, 16)),
         ({"instance_type": "c7a.16xlarge"}, ("EpycLlamaStack", "c7a.16xlarge", "Q4_0", 8192, 16)),
-        ({"host": "gpu"}, ("GpuVllmStack", "g6e.xlarge", "AWQ", 8192, 16)),
-        ({"engine": "vllm", "quant": "BF16"}, ("GpuVllmStack", "g6e.12xlarge", "BF16", 8192, 16)),
+        ({"host": "gpu"}, ("GpuVllmStack", "g6e.xlarge", "AWQ", 8192, 22)),
+        ({"engine": "vllm", "quant": "BF16"}, ("GpuVllmStack", "g6e.12xlarge", "BF16", 32768, 197)),
         ({"host": "gpu", "engine": "ollama"}, ("GpuOllamaStack", "g6e.xlarge", "Q4_K_M", 4096, 1)),
         ({"model": "r1-671b"}, ("EpycLlamaStack", "r8a.16xlarge", "Q4_K_M", 8192, 2)),
         (
@@ -79,12 +80,6 @@ def test_disk_and_patience_grow_with_the_weights():
     assert hosting.boot_timeout_seconds == 12 * 3600
 
 
-def test_a_model_is_split_only_over_as_many_gpus_as_it_divides_into():
-    names = ("smollm2-135m", "r1-distill-14b", "r1-distill-70b")
-    plans = [make_plan(Options(model=name, instance_type="g6e.48xlarge")) for name in names]
-    assert [plan.aws.gpus for plan in plans] == [1, 4, 8]
-
-
 def test_whatever_could_change_answers_changes_the_journals_key():
     changes = [{}, {"quant": "Q4_0"}, {"engine_arg": ("--seed", "1")}, {"weights": "s3://mine/a"}]
     changes += [{"engine": "ollama"}, {"revision": "v2"}]
@@ -93,9 +88,12 @@ def test_whatever_could_change_answers_changes_the_journals_key():
     assert make_plan(Options(model="smollm2-135m", local=True)).serving.weights_id in ids
 
 
-def test_every_instance_type_has_zones_and_none_is_in_use1_az3():
+def test_every_instance_type_has_zones_and_a_quota():
     for name in instance_types():
-        assert "use1-az3" not in zones_by_region(name)["us-east-1"]
+        assert zones_by_region(name)["us-east-1"]
+        assert vcpu_quota(name, False) != vcpu_quota(name, True)
+    codes = [vcpu_quota(name, False).code for name in ("c9g.large", "g7e.2xlarge", "p5.4xlarge")]
+    assert codes == ["L-1216C47A", "L-DB2E81BA", "L-417A185B"]
 
 
 def test_open_settings_give_way_to_fit():
@@ -132,7 +130,7 @@ def test_the_context_that_a_refusal_suggests_does_fit():
         ({"allow": ("10.0.0.1/8",)}, "host bits"),
         ({"engine": "other"}, "llama.cpp"),
         ({"build": "prebuilt"}, "always build"),
-        ({"host": "gpu", "context": 131072}, r"--context 12\d\d\d would fit"),
+        ({"host": "gpu", "context": 131072}, r"--context 11\d\d\d would fit"),
         ({"host": "gpu", "engine": "llama.cpp"}, "does not run llama.cpp"),
         ({"host": "epyc", "instance_type": "c8g.4xlarge"}, "is a graviton host"),
         ({"engine": "vllm", "local": True}, "only on GPU hosts"),
@@ -199,6 +197,20 @@ def test_more_slots_take_only_memory_that_is_to_spare(options, slots):
     assert make_plan(Options(**options), local_memory_gib=16).serving.parallel == slots
 
 
-def test_ollama_s_name_for_a_model_leads_to_ours():
-    with pytest.raises(BadInput, match="Did you mean r1-distill-70b"):
-        make_plan(Options(model="deepseek-r1:70b"))
+@pytest.mark.parametrize(
+    ("spelling", "name", "quant"),
+    [
+        ("deepseek-r1:70b", "r1-distill-70b", "Q4_0"),
+        ("DeepSeek-R1-Distill-Llama-70B", "r1-distill-70b", "Q4_0"),
+        ("llama3.1:8b", "llama-3.1-8b", "Q4_K_M"),
+        ("llama3.1:8b-instruct-q8_0", "llama-3.1-8b", "Q8_0"),
+        ("llama3.3:latest", "llama-3.3-70b", "Q4_0"),
+        ("gpt-oss:120b", "gpt-oss-120b", "MXFP4"),
+        ("qwen3:30b-a3b", "qwen3-30b-a3b", "FP8"),
+        ("gemma4:26b", "gemma-4-26b-a4b", "FP8"),
+        ("qwen3-embedding:0.6b", "qwen3-embedding-0.6b", "Q8_0"),
+    ],
+)
+def test_other_spellings_find_their_entry(spelling, name, quant):
+    serving = make_plan(Options(model=spelling)).serving
+    assert (serving.model, serving.quant) == (name, quant)

@@ -9,7 +9,6 @@ from infer_cli import BadInput, Options, make_plan
 from infer_cli.catalog.hosts import instance_types
 from infer_cli.catalog.models import models
 from infer_cli.catalog.prices import snapshot
-from infer_cli.catalog.published import published
 from infer_cli.cli.main import COMMANDS
 from infer_cli.engines import ENGINES, llamacpp
 from infer_cli.planning import fit, speed
@@ -107,7 +106,7 @@ def test_vllms_pool_limits_how_many_long_requests_run_together(plan):
             "at_once"
         ]
 
-    assert [at_once(tokens) for tokens in (100, 3900, 7900)] == [16, 3, 1]
+    assert [at_once(tokens) for tokens in (100, 3900, 7900)] == [57, 2, 1]
 
 
 def test_each_of_four_requests_gets_the_whole_context():
@@ -146,7 +145,8 @@ def test_a_deadline_sets_the_hosts_and_every_host_pays_for_its_boot(plan):
         plan(*GRAVITON, *EMAILS, "--parallel", 1, "--deadline", by)["options"]
         for by in ("9h", "1h")
     )
-    assert (slow["hosts"], quick["hosts"]) == (6, 57)
+    assert (slow["hosts"], quick["hosts"]) == (8, 71)
+    assert slow["hours"] * 1.25 <= 9
     assert quick["hours"] <= 1
     assert quick["usd_total"] > slow["usd_total"] * 1.1
     assert (
@@ -178,7 +178,7 @@ def test_cheapest_takes_the_first_and_a_dear_default_says_so(cli, plan):
     assert f"--cheapest takes {best['instance_type']}" in hint
     assert taken.err == cli("up", "--dry-run", "--host", "gpu").err == ""
     with pytest.raises(BadInput, match="Nothing can serve"):
-        make_plan(Options(model="r1-671b", host="gpu", cheapest=True))
+        make_plan(Options(model="r1-671b", quant="BF16", host="gpu", cheapest=True))
 
 
 def test_this_machine_is_planned_too(cli, plan):
@@ -191,7 +191,9 @@ def test_this_machine_is_planned_too(cli, plan):
     ("words", "told"),
     [
         (["--model", "r1-distil-70"], "Did you mean r1-distill-70b"),
-        (["--model", "DeepSeek-R1-Distill-Llama-70B"], "Did you mean r1-distill-70b"),
+        (["--model", "qwen3-8b", "--model", "qwen3-32b"], "--model is given 2 times"),
+        (["--regions", "eu-west-9"], "Did you mean eu-west-"),
+        ([*EMAILS, "--shared-tokens", 801], "Give at most 800"),
         (["--instance-type", "c8g.16xlarg"], "Did you mean c8g.16xlarge"),
         (["--quant", "Q4_KM"], "Did you mean Q4_K_M"),
         (["--requests", 5], "--input-tokens and --output-tokens together"),
@@ -205,7 +207,7 @@ def test_mistakes(cli, words, told):
 
 
 def test_the_constants_and_the_manual_hold_the_calibration():
-    assert calibrate.fitted(published()) == speed.CALIBRATED
+    assert calibrate.fitted(calibrate.RUNS) == speed.CALIBRATED
     assert calibrate.table() in (ROOT / "docs/planning.md").read_text()
 
 
@@ -235,3 +237,9 @@ def test_every_command_has_help_and_a_place_in_the_manual(cli):
         assert cli(name, "--help").out.startswith(f"Usage: infer-cli {name} ")
         assert f"| `{name}" in manual
     assert "Did you mean plan?" in cli("plna", code=2).err
+
+
+def test_no_estimate_passes_a_faster_engines_published_speed():
+    shares = [calibrate.predicted(run, speed.CALIBRATED) / run.value for run in calibrate.CEILINGS]
+    assert len(shares) == 10
+    assert max(shares) < 1
