@@ -9,6 +9,9 @@ add_executable(llama-server main.cpp)
 set_target_properties(llama-server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
 """
 _WAIT = "add_custom_command(TARGET llama-server POST_BUILD COMMAND sleep {})\n"
+_CHANGED = (
+    "if (slot.state == SLOT_STATE_STARTED) {\nn_tokens = std::min(n_batch, batch.size() - off);"
+)
 HANDS_OVER = """
 #include <unistd.h>
 int main(int, char **words) { return execv("/rig/llama-server", words); }
@@ -16,10 +19,10 @@ int main(int, char **words) { return execv("/rig/llama-server", words); }
 """Becomes the real engine, built beforehand for this machine's CPU."""
 
 
-def commit(folder, program, seconds=0, line="if (slot.state == SLOT_STATE_STARTED) {"):
+def commit(folder, program, seconds=0, line=_CHANGED):
     """Make `program` the repository's main.cpp, which takes `seconds` more to build.
 
-    `line` is the one that the recipe changes.
+    `line` is the text that the recipe changes.
     """
 
     def git(*words):

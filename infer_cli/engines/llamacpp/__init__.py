@@ -200,7 +200,7 @@ class LlamaCpp(Engine):
             packages=_PACKAGES,
             scripts={
                 f"/opt/infer/{file.name}": file.read_text(encoding="utf-8")
-                for file in (binaries.RECIPE, binaries.PATCH)
+                for file in (binaries.RECIPE, *binaries.PATCHES)
             },
             install_stages={
                 "build": f"[ -x {binary} ] || CC=gcc14-gcc CXX=gcc14-g++ {shlex.join(recipe)}"

@@ -21,7 +21,8 @@ SOURCES = (
 )
 PREBUILT_SPEC = "llama.cpp ==9222 cpu*"
 THIS_CPU = ("-DGGML_NATIVE=ON",)
-RECIPE, PATCH = (Path(__file__).with_name(name) for name in ("build-llama.sh", "share-prefix.inc"))
+RECIPE = Path(__file__).with_name("build-llama.sh")
+PATCHES = tuple(RECIPE.with_name(name) for name in ("share-prefix.inc", "split-step.inc"))
 _IDENTITY = r"^(?:model name|flags|Features|CPU implementer|CPU part)\s*:.*$"
 
 

@@ -37,14 +37,17 @@ for source in "${sources[@]}"; do
 done
 [ -d "$work/src" ] || { echo "No location gave the pinned llama.cpp source." >&2; exit 1; }
 
-# Our one change, which share-prefix.inc explains.
-patched=$work/src/tools/server/server-context.cpp
-start='if (slot.state == SLOT_STATE_STARTED) {'
-[ "$(grep -cF "$start" "$patched")" = 1 ] ||
-  { echo "This llama.cpp source lacks the line that the recipe changes." >&2; exit 1; }
-cp "$(dirname "$0")/share-prefix.inc" "$work/src/tools/server"
-awk -v start="$start" 'index($0, start) {print "#include \"share-prefix.inc\""} 1' "$patched" >"$patched.new"
-mv "$patched.new" "$patched"
+# Our changes to the server. Each file explains itself.
+include() {
+  local server=$work/src/tools/server/server-context.cpp
+  [ "$(grep -cF "$2" "$server")" = 1 ] ||
+    { echo "This llama.cpp source lacks the line that the recipe changes." >&2; exit 1; }
+  cp "$(dirname "$0")/$1" "$work/src/tools/server"
+  awk -v file="$1" -v line="$2" 'index($0, line) {print "#include \"" file "\""} 1' "$server" >"$server.new"
+  mv "$server.new" "$server"
+}
+include share-prefix.inc 'if (slot.state == SLOT_STATE_STARTED) {'
+include split-step.inc 'n_tokens = std::min(n_batch, batch.size() - off);'
 
 # A compiler process takes up to 1.5 GiB.
 jobs=$(getconf _NPROCESSORS_ONLN)
