@@ -78,12 +78,16 @@ def batch(requests: Path, *flags: str) -> dict[str, Any]:
 
 def plain(bodies: list[Body], url: str, in_flight: int, key: str = "none") -> float:
     """The rows a second of a plain client, which sends them as they come and streams nothing."""
-    limits = httpx.Limits(max_connections=in_flight, max_keepalive_connections=0)
-    headers, began = {"Authorization": f"Bearer {key}"}, time.monotonic()
-    with (
-        httpx.Client(limits=limits, headers=headers, timeout=3600, trust_env=False) as client,
-        ThreadPoolExecutor(in_flight) as threads,
-    ):
-        for reply in threads.map(lambda b: client.post(f"{url}/chat/completions", json=b), bodies):
-            reply.raise_for_status().json()
+    waiting, trust = iter(bodies), httpx.create_ssl_context()
+
+    def send() -> None:
+        headers = {"Authorization": f"Bearer {key}"}
+        with httpx.Client(headers=headers, timeout=3600, trust_env=False, verify=trust) as client:
+            for body in waiting:
+                client.post(f"{url}/chat/completions", json=body).raise_for_status().json()
+
+    began = time.monotonic()
+    with ThreadPoolExecutor(in_flight) as threads:
+        for sender in [threads.submit(send) for _ in range(in_flight)]:
+            sender.result()
     return len(bodies) / (time.monotonic() - began)
