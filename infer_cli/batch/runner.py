@@ -45,8 +45,8 @@ Patience = Callable[[float], bool]
 
 
 def in_flight_for(slots: int) -> int:
-    """A few requests queue at the engine, so that a slot never waits for us."""
-    return slots + max(slots // 8, 2)
+    """Some requests queue at the engine, so that slots which end together start together."""
+    return slots + max(slots // 8, min(slots, 32), 2)
 
 
 def _log_attempt(

@@ -111,7 +111,7 @@ class LlamaCpp(Engine):
     presets = MappingProxyType({"graviton": "GravitonLlamaStack", "epyc": "EpycLlamaStack"})
     form = adapter_form = "gguf"
     default_parallel = 4
-    more_parallel = (16, 8)  # a step reads the weights once, however many slots it serves
+    more_parallel = (32, 16, 8)  # a step reads the weights once, however many slots it serves
     # What we set, and what would give callers a shell or files, or show a secret.
     reserved = (
         r"-m|-mu|-a|-c|-np|-hf\w*|-ag|--(model(-url|s-.*)?|alias|host|port|api-.*|ssl-.*|ctx-size"
