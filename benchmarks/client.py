@@ -30,7 +30,7 @@ from infer_cli.http.client import Endpoint
 from infer_cli.reporting import Reporter
 
 TOKENS, IN_FLIGHT, ROWS = 200, 256, 20_000
-HOSTS, SLOTS, SECONDS, WAVES = 16, 250, 5, 16
+HOSTS, SLOTS, SECONDS, WAVES = 16, 250, 5, 30
 """200 tokens in 5 seconds is about what a busy GPU gives each request."""
 
 

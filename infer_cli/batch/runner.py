@@ -6,9 +6,11 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from itertools import count, islice
 from typing import TYPE_CHECKING
 
+from infer_cli.batch.many_threads import calmed
 from infer_cli.batch.outcome import Outcome, judge, next_step
 from infer_cli.batch.request import Request, Task
 from infer_cli.batch.sender import Sender
@@ -196,9 +198,12 @@ class Runner:
         """
         flying = 0
         threads: list[threading.Thread] = []
+        held = ExitStack()
+        calm = held.enter_context(calmed())
         try:
             while True:
                 most = self._within_limits(concurrency() if callable(concurrency) else concurrency)
+                calm(most)
                 for task in islice(rows, max(most - flying, 0)):
                     self._work.put(task)
                     if (flying := flying + 1) > len(threads):
@@ -219,5 +224,6 @@ class Runner:
                 self._work.put(None)
             for thread in [] if flying else threads:
                 thread.join()
+            held.close()
             if last := self._arrived(wait=0)[0]:
                 keep(last)

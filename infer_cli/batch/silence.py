@@ -11,11 +11,11 @@ from contextlib import contextmanager
 
 USUAL_SECONDS = 29
 """What API Gateway allows by default. A load balancer allows 60."""
-_MARGIN = 3
+_MARGIN, _FIRST = 3, 64
 
 
 class Silence:
-    """Replies are streamed until one has finished, and again for good once any has been slow."""
+    """The first replies are streamed, and all are for good once any has been slow."""
 
     def __init__(self, allowed: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._slow_after, self._clock = allowed / _MARGIN, clock
@@ -33,7 +33,7 @@ class Silence:
         """Times one request, and gives whether to stream it."""
         with self._lock:
             self._began[ticket := object()] = self._look()
-            streams = self._any_slow or not self._any_finished
+            streams = self._any_slow or not (self._any_finished or len(self._began) > _FIRST)
         try:
             yield streams
             self._any_finished = True
