@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli.aws import boot, launch, staging, teardown
+from infer_cli.aws.remote import RemoteStack
 from tests.rig.hosts import CALLER
 from tests.rig.hub import COMMIT, Hub
 from tests.rig.serving import until
@@ -50,6 +51,20 @@ def test_nothing_bills_without_consent_or_with_bad_input(cli, cloud):
     Path("in.csv").write_text("other\nhello\n")
     assert "does not have" in cli(*BATCH, "--yes", code=2).err
     assert cloud.formation.stacks == []
+
+
+def test_a_group_that_fills_while_it_is_read_is_not_taken_for_emptied(cli, up, monkeypatch):
+    up()
+    group, stale = RemoteStack.group, []
+    snapshot = RemoteStack.snapshot
+
+    def begins_empty(remote):
+        stale.append({"DesiredCapacity": 0})
+        return snapshot(remote)
+
+    monkeypatch.setattr(RemoteStack, "snapshot", begins_empty)
+    monkeypatch.setattr(RemoteStack, "group", lambda r: group(r) | (stale.pop() if stale else {}))
+    assert cli("status", "--json").json["state"] == "starting"
 
 
 def test_the_guard_deletes_the_stack_on_time_with_its_own_rights(cli, cloud, up):

@@ -135,6 +135,9 @@ class RemoteStack:
         began = group["CreatedTime"] if group and not self.owns_stack else stack.get("CreationTime")
         guard = GuardState.from_stored(self.json_parameter(self.names.guard_state))
         size = group["DesiredCapacity"] if group else None
+        had_hosts = bool(guard.launched or (group and not size and self._has_launched(group)))
+        if had_hosts and size == 0:  # it may have been filled for the first time since it was read
+            size = (self.group() or {}).get("DesiredCapacity", 0)
         return Snapshot(
             stack_status=stack["StackStatus"],
             owns_stack=self.owns_stack,
@@ -142,7 +145,7 @@ class RemoteStack:
             instances=self.instances(),
             wanted=size and max(size - guard.extra, 1),
             guard=guard,
-            had_hosts=bool(guard.launched or (group and not size and self._has_launched(group))),
+            had_hosts=had_hosts,
         )
 
     def logged(self, **narrowed: str) -> list[Json]:
