@@ -1,6 +1,7 @@
 """Every way to serve a model, cheapest first, and why the others cannot."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -186,6 +187,18 @@ def _option(
     return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast, region)
 
 
+def _engines(options: Options) -> list[str]:
+    """--tuned leaves the engines that have those settings. If none has, planning says why."""
+    if options.engine:
+        return [options.engine]
+    takers = []
+    for name, engine in ENGINES.items():
+        with suppress(BadInput):
+            if engine.tuning and engine.tuning.parse(options.tuned):
+                takers.append(name)
+    return takers or list(ENGINES)
+
+
 def rank(
     options: Options,
     prices: Prices,
@@ -201,7 +214,7 @@ def rank(
     )
     spot = options.spot and len(prices.spot) > len(sold) / 2
     found, rejected = [], []
-    for engine in [options.engine] if options.engine else ENGINES:
+    for engine in _engines(options):
         hosts = [i for i in instances if i.host in ENGINES[engine].presets]
         for instance in instances if options.engine else ():
             if instance not in hosts:
