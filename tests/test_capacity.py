@@ -151,7 +151,7 @@ def test_a_detached_job_takes_its_rows_along(cli, cloud):
         (("--engine-arg=--lora", "--engine-arg=./x.gguf"), "no adapter"),
         (("--engine-arg=--chat-template-file=mine.jinja",), "names the file mine.jinja"),
         (("--engine-arg=--flash-atn",), "Did you mean --flash-attn"),
-        (("--host", "gpu", "--engine-arg=--gpu-memory-utilization=0.85"), "has 38.0 GiB to give"),
+        (("--host", "gpu", "--engine-arg=--gpu-memory-utilization=0.85"), "has 37.7 GiB to give"),
         (("--host", "gpu", "--engine-arg=--gpu-memory-utilization=85"), "a share such as 0.9"),
     ],
 )

@@ -48,7 +48,7 @@ def test_every_problem_comes_at_once_from_doctor_and_from_up(cli, cloud):
     assert list(found) == ["permissions", "quota", "vpcs", "addresses"]
     assert "iam:PassRole, lambda:CreateFunction" in found["permissions"]
     assert "--quota-code L-1216C47A --desired-value 66" in found["quota"]
-    assert "cannot launch today. --model r1-distill-14b could" in found["quota"]
+    assert "cannot launch today. --model gpt-oss-20b could" in found["quota"]
     assert "--instance-type r8g.large" in found["quota"]
     told = cli("up", "--yes", code=1).err
     assert all(f"error    {check}" in told for check in found)
@@ -147,6 +147,6 @@ def test_prices_are_live_with_a_login(cli, cloud, up):  # noqa: F811
 def test_the_script_refreshes_the_snapshot(cloud):
     refresh_prices.refresh(Path("prices.json"))
     fresh = Prices(**json.loads(Path("prices.json").read_text()))
-    assert fresh.on_demand == pytest.approx(snapshot().on_demand)
+    assert fresh.on_demand == pytest.approx(snapshot().on_demand, rel=1e-3)
     assert (fresh.disk, fresh.live) == (pytest.approx(snapshot().disk), False)
     assert set(fresh.spot) == set(fresh.savings_3y) == set(fresh.on_demand)

@@ -13,6 +13,7 @@ from infer_cli import make_plan, stacks
 from infer_cli.cli.main import cli as root
 from infer_cli.stacks.context import check_keys, options_from_context
 from scripts import reference
+from tests.rig.adapters import peft
 from tests.rig.command import ROOT, infer
 from tests.test_local import engines  # noqa: F401 - a fixture
 
@@ -103,6 +104,7 @@ def for_aws():
 def test_examples_for_aws_get_as_far_as_a_price(cli, monkeypatch, words):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
     Path("in.csv").write_text("text\nhello\n")
+    peft(Path("my-adapter"), layers=32, width=4096, keys=1024)  # for Llama 3.1 8B
     shown = cli(*words, "--json", *["--dry-run"] * (words[0] != "plan")).json
     assert (shown["options"][0] if words[0] == "plan" else shown)["usd_per_hour"] > 0
 

@@ -89,7 +89,7 @@ def test_the_winner_is_applied_and_remembered_until_it_is_reset(native, cli, mon
     assert infer("up", *SMALL, "--json").json["parallel"] == 2
     infer("tune", "--local", "--reset")
     infer("down", "--local")
-    assert infer("up", *SMALL, "--json").json["parallel"] == 16
+    assert infer("up", *SMALL, "--json").json["parallel"] == 32
 
 
 def test_a_batch_s_instruction_is_read_once_for_all_slots(native):
@@ -99,7 +99,9 @@ def test_a_batch_s_instruction_is_read_once_for_all_slots(native):
     infer("batch", "in.csv", "-o", "out.jsonl", *words, "--max-tokens", 12, *SMALL, "--parallel", 8)
     lines = Path("out.jsonl").read_text().splitlines()
     replies = [json.loads(line)["response"]["body"] for line in lines]
-    assert min(r["usage"]["prompt_tokens_details"]["cached_tokens"] for r in replies) > 120
+    sent = replies[:4]  # the other rows repeat these, and share their replies
+    cached = sorted(r["usage"]["prompt_tokens_details"]["cached_tokens"] for r in sent)
+    assert cached[0] < 120 < cached[1]
     answers = [reply["choices"][0]["message"]["content"] for reply in replies]
     for answer, capital in zip(answers, ["Paris", "Rome", "Madrid", "Lima"] * 4, strict=True):
         assert capital in answer

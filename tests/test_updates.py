@@ -84,7 +84,7 @@ def test_only_a_new_recipe_replaces_the_host_and_it_keeps_what_cannot_be_made_ag
     before = preset("GravitonLlamaStack", Options())
     limits = Options(ttl="8h", idle="1h", budget="30", allow=("192.0.2.1",))
     assert changed(limits) == {"Firewall", "GuardLimits", "GuardFunction", "Record"}
-    assert changed(Options(context=4096)) == {
+    assert changed(Options(context=4096, parallel=16)) == {
         "Group",  # more sizes hold the smaller cache
         "Host",
         "HostRole",

@@ -3,12 +3,12 @@
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Tensor = NDArray[np.float32]
+Tensor: TypeAlias = NDArray[np.float32]
 _TYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 

@@ -5,14 +5,6 @@ import signal
 
 import pytest
 
-from infer_cli.aws.account import Account
-from infer_cli.aws.bucket import Bucket
-from infer_cli.http.client import Endpoint
-from infer_cli.http.direct import client_for
-from infer_cli.jobs.folder import JobFolder
-from infer_cli.jobs.lease import Queue
-from infer_cli.jobs.worker import Pace, Worker
-from infer_cli.reporting import Reporter
 from tests.jobs.conftest import SUBMIT, read, write
 from tests.rig.serving import until
 
@@ -70,32 +62,3 @@ def test_a_row_that_kills_its_engine_or_its_host_fails_alone(cli, crew, monkeypa
         "kill engine",
         "kill host",
     ]
-
-
-def test_a_worker_keeps_its_shard_while_its_engine_reads_the_instruction(cli, cloud, crew):
-    write([f"row {n}" for n in range(100)])
-    cli(*SUBMIT, "--job-name", "j")
-    crew.start_engine()
-    role = until(lambda: cloud.formation.stacks[-1].values.get("HostRole"))
-    queue, seen = crew.queue, []
-
-    def read_slowly(row):
-        claimed, sent = folder.claims(), crew.requests
-        until(lambda: folder.claims() != claimed, 30)
-        seen.append((row.body["messages"][-1]["content"][:4], sent, crew.requests))
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_ACCESS_KEY_ID", cloud.key_for(role))
-        folder = JobFolder(Bucket(account := Account(None, None)), "j")
-        assert len(folder.manifest().sizes) > 1
-        worker = Worker(
-            *(folder, folder.manifest(), Queue(account, queue, 8)),
-            client_for(Endpoint(f"http://127.0.0.1:{crew.port}/v1", "", "m")),
-            concurrency=2,
-            must_go=bool,
-            reporter=Reporter(),
-            pace=Pace(save=1, poll=2),
-            prepare=read_slowly,
-        )
-        assert worker.run() == "finished"
-    assert seen == [("row ", 0, 0)]

@@ -86,9 +86,8 @@ def test_a_costly_choice_is_said_with_the_plan(cli):
     Path("in.csv").write_text("text\n" + "".join(f"{n} {'word ' * 600}\n" for n in range(3000)))
     job = ("batch", "in.csv", "--prompt", "{{ text }}", "--model", "llama-3.3-70b", "--dry-run")
     assert "--cheapest takes g7e.2xlarge" in cli(*job, "--deadline", "4h").out
-    said = cli(*job, "--instance-type", "c8g.16xlarge", "--deadline", "16m").out
+    said = cli(*job, "--instance-type", "c8g.16xlarge", "--deadline", "13m").out
     for words in ("--instance-type g7e.2xlarge", "With no --deadline", "Bedrock's batch price"):
         assert words in said
-    assert (
-        "--quant FP8 would be" in cli("up", "--model", "qwen3-8b", "--host", "gpu", "--dry-run").err
-    )
+    on_gpu = ("up", "--model", "llama-3.3-70b", "--instance-type", "g7e.2xlarge", "--dry-run")
+    assert "--quant NVFP4 would be" in cli(*on_gpu).err

@@ -42,7 +42,7 @@ def test_every_catalog_entry_has_a_default_host_and_a_disk_that_holds_it(model):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"host": "epyc"}, ("EpycLlamaStack", "m8a.16xlarge", "Q4_0", 8192, 16)),
+        ({"host": "epyc"}, ("EpycLlamaStack", "m8a.16xlarge", "Q4_0", 8192, 32)),
         ({"instance_type": "c7a.16xlarge"}, ("EpycLlamaStack", "c7a.16xlarge", "Q4_0", 8192, 16)),
         ({"host": "gpu"}, ("GpuVllmStack", "g6e.xlarge", "AWQ", 8192, 22)),
         ({"engine": "vllm", "quant": "BF16"}, ("GpuVllmStack", "g6e.12xlarge", "BF16", 32768, 197)),

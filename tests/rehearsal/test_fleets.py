@@ -6,7 +6,7 @@ import re
 import signal
 import socket
 import time
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
@@ -54,14 +54,11 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
     tunnel, before = Running("tunnel", "--port", port).says("has the key"), counts()
     key = {"Authorization": f"Bearer {infer('env', '--json').json['OPENAI_API_KEY']}"}
 
-    def ask(_):
-        body = {"prompt": "a", "max_tokens": 30, "ignore_eos": True}
-        return httpx.post(
-            f"http://127.0.0.1:{port}/v1/completions", json=body, headers=key, timeout=120
-        ).status_code
-
-    with ThreadPoolExecutor(4) as pool:
-        assert set(pool.map(ask, range(4))) == {200}
+    with ExitStack() as held:  # each connection stays open, so the next finds its host busy
+        for _ in range(4):
+            web = held.enter_context(httpx.Client(headers=key, timeout=120))
+            body = {"prompt": "a", "max_tokens": 5, "ignore_eos": True}
+            assert web.post(f"http://127.0.0.1:{port}/v1/completions", json=body).status_code == 200
     assert [now - was for now, was in zip(counts(), before, strict=True)] == [2, 2]
     tunnel.process.send_signal(signal.SIGINT)
     tunnel.ends()
@@ -112,7 +109,8 @@ def test_a_detached_job_outlasts_two_failed_boots_and_its_hosts_go_by_themselves
     infer("results", "emails")
     check_output()
     infer("results", "emails", "-o", "out.jsonl")
-    for line in Path("out.jsonl").read_text().splitlines():  # each slot had the prompt's start
-        usage = json.loads(line)["response"]["body"]["usage"]
-        assert usage["prompt_tokens_details"]["cached_tokens"] > 10
+    records = map(json.loads, Path("out.jsonl").read_text().splitlines())
+    usages = [record["response"]["body"]["usage"] for record in records]
+    cached = sorted(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
+    assert cached[2] > 10  # only the first row on each host reads the prompt's start
     assert cloud.everything() == []

@@ -27,7 +27,7 @@ def test_the_tutorial_shows_the_example_job():
 def test_the_tutorial_goes_from_trial_to_teardown(cloud, hosts, engines):  # noqa: F811
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     for words, screen in zip(ours(PAGE), blocks(PAGE, "text"), strict=True):
-        ran = infer(*words, typed="y\n")
+        ran = infer(*words, typed="n\n" if "--local" in words else "y\n")  # no to compiling
         assert shape(screen.splitlines()[-1]) in shape(ran.err + ran.out)
     with Path("out.csv").open(newline="") as written:
         assert [row["error"] for row in csv.DictReader(written)] == [""] * 8

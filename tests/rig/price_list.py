@@ -9,6 +9,8 @@ _XLARGE = {
     "c8g": 0.15952,
     "m8g": 0.17952,
     "r8g": 0.23564,
+    "c9g": 2.782 / 16,
+    "m9g": 3.131 / 16,
     "c7a": 0.20528,
     "m7a": 0.23184,
     "r7a": 0.3043,
@@ -16,12 +18,26 @@ _XLARGE = {
     "m8a": 0.24344,
     "r8a": 0.31952,
 }
+# From 2xlarge up.
+_GPU_SIZES = (2, 4, 8, 12, 16, 24, 48)
+_GPUS = {
+    "g5": (1.212, 1.624, 2.448, 5.672, 4.096, 8.144, 16.288),
+    "g6": (0.9776, 1.3232, 2.0144, 4.6016, 3.3968, 6.6752, 13.3504),
+    "g7e": (3.363, 3.998, 5.268, 8.286, None, 16.572, 33.144),
+    "p5": (None, 6.88, None, None, None, None, 55.04),
+}
 _SIZES = {"large": 0.5, "xlarge": 1} | {f"{n}xlarge": n for n in (2, 4, 8, 12, 16, 24, 32, 48)}
 ON_DEMAND = {
     **{
         f"{family}.{s}": round(usd * n, 5)
         for family, usd in _XLARGE.items()
         for s, n in _SIZES.items()
+    },
+    **{
+        f"{family}.{n}xlarge": usd
+        for family, row in _GPUS.items()
+        for n, usd in zip(_GPU_SIZES, row, strict=True)
+        if usd
     },
     "g6e.xlarge": 1.861,
     "g6e.2xlarge": 2.24208,

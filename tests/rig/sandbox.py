@@ -19,8 +19,8 @@ from tests.rig.serving import Server, until
 
 METADATA_PORT = 8169
 # What any image has before a package is installed: bash, coreutils, curl, systemd, dnf and sshd.
-IMAGE = """base64 basename bash cat chmod curl cut dirname env getconf id install ln mkdir mv rm sh
-sleep ssh-keygen tail touch tr tty uname"""
+IMAGE = """base64 basename bash cat chmod cp curl cut dirname env getconf id install ln mkdir mv rm
+sh sleep ssh-keygen tail touch tr tty uname"""
 STANDINS = ("dnf", "systemctl", "journalctl", "poweroff", "udevadm")
 # The fault `bare` leaves these out too.
 USUAL_PACKAGES = ("awscli-2", "openssl", "shadow-utils", "sudo", "util-linux", "procps-ng")
