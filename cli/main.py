@@ -20,10 +20,11 @@ if TYPE_CHECKING:
 # Each command's module and summary. Only the module of the command that runs is loaded.
 COMMANDS = {
     "models": ("planning", "List the models that can be asked for by name."),
-    "plan": ("planning", "Rank what can serve a model, by cost. Needs no account."),
+    "plan": ("planning", "Find the cheapest way to run a model. Needs no account."),
     "doctor": ("planning", "Check that the account can run a deployment."),
     "up": ("up", "Start a model and wait until it answers."),
     "batch": ("batch", "Run every row of a file."),
+    "compare": ("batch", "Try several models and prompts on a sample."),
     "jobs": ("jobs", "List detached jobs, with their progress and spend."),
     "results": ("jobs", "Write a detached job's output."),
     "resume": ("jobs", "Start a new fleet for an unfinished job."),

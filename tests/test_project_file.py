@@ -102,7 +102,7 @@ def test_only_paths_are_moved(key, value, meant):
             "[batch]\nmax_tokens = 5",
             "max_tokens in [batch] is not an option. Did you mean max-tokens?",
         ),
-        ('[up]\nprompt = "x"', "prompt in [up] is not an option. It belongs in [batch]."),
+        ('[up]\nprompt = "x"', "[up] is not an option. It belongs in [batch] or [compare]."),
         ("[bacth]\nlimit = 1", "infer.toml: [bacth] is not a command. Did you mean batch?"),
         ('[batch]\nlimit = "5"', "infer.toml: limit in [batch] must be a whole number, not text."),
         ("ttl = 8", "infer.toml: ttl must be text, such as 24h, not 8."),

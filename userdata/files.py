@@ -81,6 +81,7 @@ def _config(plan: Plan) -> str:
         settings |= {"label": plan.serving.quant}
     if hosting.job:
         settings |= {"job": hosting.job, "parallel": plan.serving.parallel}
+        settings |= {"choices": plan.engine.choices}
     if hosting.webui:
         settings |= {"webui_url": naming.WEBUI_URL, "webui_email": naming.WEBUI_EMAIL}
     return json.dumps(settings) + "\n"

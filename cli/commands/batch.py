@@ -30,3 +30,19 @@ def batch(call: Call, input: str | None) -> None:
         raise click.UsageError("Missing option '--output' / '-o'.")
     elif call.run(call.session.batch, input, view=batches.attached).failed:
         raise click.exceptions.Exit(EXIT_FAILED_ROWS)
+
+
+@command(click.Argument(["input"], required=False, shell_complete=files))
+def compare(call: Call, input: str | None) -> None:
+    """Try each --model with each --prompt on one sample, and show accuracy beside cost.
+
+    The sample has 100 rows, unless --sample or --limit says otherwise. With --truth it gives each
+    candidate's accuracy, and otherwise how often they agree. The same command resumes it.
+
+    \b
+      infer-cli compare in.csv --prompt '{{ text }}' --labels labels.txt --truth category \\
+        --model qwen3-8b --model gpt-oss-20b --report compare.html
+    """
+    if (input := input or call.screen.get("input")) is None:
+        raise click.UsageError("Missing argument 'INPUT'.")
+    call.run(call.session.compare, input)

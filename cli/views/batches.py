@@ -1,5 +1,7 @@
 """What `batch` and `results` print when they end."""
 
+from collections.abc import Iterator
+
 from infer_cli.api.results import CommandResult
 from infer_cli.reporting import dollars, duration
 
@@ -13,8 +15,25 @@ def _causes(result: CommandResult) -> str:
     return f"Failed: {causes}. Each row says why"
 
 
+def percent(share: float) -> str:
+    return f"{share:.1%}"
+
+
+def _quality(result: CommandResult) -> Iterator[str]:
+    if result.scored:
+        doubt = f"{percent(result.accuracy_low)} to {percent(result.accuracy_high)}"
+        yield f"Accuracy: {percent(result.accuracy)} of {result.scored:,} rows ({doubt})."
+    if len(fields := result.field_accuracy) > 1:
+        yield "By field: " + ", ".join(f"{name} {percent(share)}" for name, share in fields.items())
+    for one in result.confusions:
+        field = f"{one['field']}: " if one["field"] else ""
+        yield f"  {one['rows']:,} x {field}{one['truth']!r} was answered as {one['answer']!r}"
+    if result.warning:
+        yield result.warning
+
+
 def attached(result: CommandResult) -> str:
-    lines = [_answered(result)]
+    lines = [_answered(result), *_quality(result)]
     if result.models_replaced:
         lines.append(f"{result.model} answered in place of {', '.join(result.models_replaced)}.")
     if result.sent:
@@ -43,6 +62,7 @@ def collected(result: CommandResult) -> str:
     rate = dollars(result.usd_per_1000_rows)
     lines = [
         _answered(result),
+        *_quality(result),
         f"Cost: about {dollars(result.usd)}. That is {rate} per 1,000 rows.",
     ]
     return "\n".join([*lines, f"{_causes(result)}."] if result.failed else lines)

@@ -46,7 +46,7 @@ def warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporte
 
 
 def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
-    endpoint, each, patience, price, deployment, is_fleet, copies, run = target.connect()
+    endpoint, each, patience, price, deployment, is_fleet, copies, choices, run = target.connect()
     throttle = None if concurrency or each else Throttle()
     log.debug("Sending to %s, %s at once.", endpoint.base_url, concurrency or each or "a few")
     with ExitStack() as held:
@@ -63,7 +63,9 @@ def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: R
             numbers = range(copies) if copies > 1 else [None]
             return [Lane(url, copy) for url in client.hosts_in_reach for copy in numbers]
 
-        sender = Sender(client, SILENCE_SECONDS if deployment else silence.USUAL_SECONDS, throttle)
+        sender = Sender(
+            client, SILENCE_SECONDS if deployment else silence.USUAL_SECONDS, throttle, choices
+        )
         work.run(
             sender, in_flight, patience, price, alive.check if alive else lambda _: None, lanes
         )
@@ -91,6 +93,7 @@ def outcome(work: Batch, failures: Counter[str]) -> Json:
         "succeeded": work.rows - failures.total(),
         "failed": failures.total(),
         "failures": dict(failures.most_common()),
+        **work.score.fields(),
     }
 
 

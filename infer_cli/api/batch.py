@@ -21,14 +21,22 @@ from infer_cli.config.values import parse_time_allowed
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
 
+_EITHER = (
+    ("keep", "down"),
+    ("prompt", "prompt_file"),
+    ("system", "system_file"),
+    ("limit", "sample"),
+    ("labels", "schema"),
+)
+
 
 def _refuse(given: Mapping[str, Any], names: Iterable[str], choice: str) -> None:
     if unused := [name for name in names if name in given]:
         raise BadInput(f"{flags(unused)} cannot go with {choice}.")
 
 
-def _check_choices(given: Mapping[str, Any]) -> None:
-    for one, other in (("keep", "down"), ("prompt", "prompt_file"), ("system", "system_file")):
+def check_choices(given: Mapping[str, Any]) -> None:
+    for one, other in _EITHER:
         if one in given and other in given:
             raise BadInput(f"Give {flag(one)} or {flag(other)}, not both.")
     if "job_name" in given and "detach" not in given:
@@ -41,7 +49,7 @@ def _check_choices(given: Mapping[str, Any]) -> None:
             )
     deploying = [name for name in deployment_values(given) if name != "model"]
     if "detach" in given:
-        _refuse(given, ("keep", "down", "concurrency", "name", "webui"), "--detach")
+        _refuse(given, ("keep", "down", "concurrency", "name", "webui", "truth"), "--detach")
     if "endpoint" in given:
         _refuse(given, (*deploying, "keep", "down", "local"), "--endpoint")
     elif "model" not in given and "name" in given:
@@ -63,7 +71,7 @@ def _text_in(name: str, option: str, reporter: Reporter) -> str:
     return text.rstrip("\n")
 
 
-def _spec(rows: Rows, given: Mapping[str, Any], reporter: Reporter) -> BatchSpec:
+def spec_of(rows: Rows, given: Mapping[str, Any], reporter: Reporter) -> BatchSpec:
     settings = {name: given[name] for name in ROW_OPTIONS if name in given}
     for name in ("prompt", "system"):
         if file := given.get(option := f"{name}_file"):
@@ -71,8 +79,10 @@ def _spec(rows: Rows, given: Mapping[str, Any], reporter: Reporter) -> BatchSpec
     return BatchSpec(input=rows, output=given.get("output"), **settings)
 
 
-def _needs(work: Batch) -> Needs:
-    return Needs(work.embeddings, work.spec.reasoning_budget is not None, work.spec.thinking)
+def needs_of(work: Batch) -> Needs:
+    spec = work.spec
+    budget = spec.reasoning_budget is not None
+    return Needs(work.embeddings, budget, spec.thinking, bool(work.labels), work.has_images)
 
 
 def _on_running_server(
@@ -89,8 +99,8 @@ def _on_running_server(
         if "endpoint" in given and "model" not in given and None in work.models_named:
             raise BadInput("--endpoint needs --model, to name the model that the server has.")
         if "dry_run" in given:
-            return forecast.workload(work, target.identify(_needs(work)).model_id)
-        return attached.run(context, work, target, _needs(work), given.get("concurrency"))
+            return forecast.workload(work, target.identify(needs_of(work)).model_id)
+        return attached.run(context, work, target, needs_of(work), given.get("concurrency"))
 
 
 def _fitted(draft: Draft, needs: Needs) -> Draft:
@@ -112,7 +122,7 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
     with prepared(
         spec, context.reporter, attached.store_for(context, spec.input, spec.output)
     ) as work:
-        needs = _needs(work)
+        needs = needs_of(work)
         options, plan = draft = _fitted(draft, needs)
         sized = not options.local and bool(deadline or dry_run or detach)
         resolver = Resolver(account, draft, forecast.job_of(work, draft, deadline), sized)
@@ -137,7 +147,7 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
 
 
 def run(context: Context, rows: Rows, given: Mapping[str, Any]) -> CommandResult:
-    _check_choices(given)
+    check_choices(given)
     running = "endpoint" in given or ("name" in given and "model" not in given)
-    spec = _spec(rows, given, context.reporter)
+    spec = spec_of(rows, given, context.reporter)
     return (_on_running_server if running else _on_model)(context, spec, given)

@@ -75,6 +75,8 @@ class Caller:
     ) -> Iterator[tuple[Context, dict[str, Any]]]:
         """Check the keywords, and give the options in use. `place` overrides the account."""
         keywords = dict(keywords)
+        if hasattr(keywords.get("schema"), "model_json_schema"):  # a Pydantic class
+            keywords["schema"] = keywords["schema"].model_json_schema()
         confirm = keywords.pop("confirm", None) or self._confirm
         options = {o.name: o for o in COMMAND_OPTIONS[command] if not o.screen_only}
         if confirm is not None and not callable(confirm):

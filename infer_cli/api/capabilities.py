@@ -15,6 +15,8 @@ class Needs(NamedTuple):
     embeddings: bool = False
     reasoning_budget: bool = False
     thinking: str | None = None
+    labels: bool = False
+    images: bool = False
 
 
 def embedding_engines() -> list[Engine]:
@@ -23,8 +25,6 @@ def embedding_engines() -> list[Engine]:
 
 def _check_thinking(wanted: str, serving: Serving, weights: Weights | None) -> None:
     """Engines ignore a switch that the model lacks, and the reasoning would still be paid for."""
-    if entry := models().get(serving.model):
-        weights = entry.any_weights
     if weights is None or weights.thinking_switch or bool(weights.reasoning) == (wanted == "on"):
         return
     raise BadInput(
@@ -44,6 +44,14 @@ def check(
     needs: Needs, serving: Serving, arguments: Sequence[str] | None, weights: Weights | None = None
 ) -> None:
     """`arguments` are the engine's, or None while a starting host has not reported them."""
+    if weights is None and (entry := models().get(serving.model)):
+        weights = entry.engines.get(serving.engine, {}).get(serving.quant)
+    has_tower = any("mmproj" in word for word in arguments or ())
+    if needs.images and weights and not (weights.sees or has_tower):
+        raise BadInput(
+            f"The requests hold images, and {serving.model} reads only text on {serving.engine}.",
+            "Choose a vision model on a GPU, such as qwen3-vl-8b.",
+        )
     if needs.thinking:
         _check_thinking(needs.thinking, serving, weights)
     engine = engine_named(serving.engine)

@@ -134,6 +134,12 @@ def submit(
             context.reporter.note(f"{name} is unfinished and has no fleet. Resuming it.")
             folder = start_fleet(provisioner := Provisioner(context, resolver), folder)
     found = progress(folder, manifest, time.time())
+    if work.spec.retry_failed and not submitted and found.state == "done":
+        raise BadInput(
+            f"{name} is done, and a job is never run twice.",
+            f"Run `infer-cli results {name}`, and then this command with another --job-name and "
+            "the same --output. Only the failed rows are then sent.",
+        )
     if not provisioner.started:
         hold_to_limits(context, folder, given)
         context.reporter.note(f"{name} was submitted before, so nothing more was started.")

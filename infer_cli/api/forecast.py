@@ -17,7 +17,7 @@ from infer_cli.planning.fit import DEFAULT_CONTEXT
 from infer_cli.planning.ranking import JobFor
 
 # Assumed until a trial has measured them.
-ANSWER_TOKENS, REASONING_TOKENS = 150, 600
+ANSWER_TOKENS, REASONING_TOKENS, LABEL_TOKENS = 150, 600, 6
 _MISCOUNT = 1.5  # tokens are estimated from bytes, and code or another script has more
 
 
@@ -25,6 +25,8 @@ def _reply_tokens(work: Batch, load: Workload, reasons: bool) -> int:
     if load.output_tokens is not None:
         return load.output_tokens
     budget = work.spec.reasoning_budget
+    if work.labels and work.spec.thinking != "on" and budget is None:
+        return LABEL_TOKENS
     thinking = REASONING_TOKENS if budget is None else min(budget, REASONING_TOKENS)
     assumed = (
         0 if work.embeddings else ANSWER_TOKENS + thinking * reasons * (work.spec.thinking != "off")
@@ -57,7 +59,7 @@ def workload(work: Batch, model_id: str, reasons: bool = False) -> CommandResult
     load = work.workload(model_id)
     written, tried = _reply_tokens(work, load, reasons), load.output_tokens is not None
     source = (
-        f"measured on {load.trial_rows:,} rows" if tried else "assumed: `--limit 20` measures it"
+        f"measured on {load.trial_rows:,} rows" if tried else "assumed: `--sample 20` measures it"
     )
     text = (
         f"{load.rows:,} of {work.rows:,} rows are to be sent, each of about {load.input_tokens:,} "

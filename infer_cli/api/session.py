@@ -129,11 +129,27 @@ class Session:
         from infer_cli.api import batch
 
         with self._caller.call("batch", {"output": output, **options}) as (context, given):
-            rows = os.fspath(input) if isinstance(input, os.PathLike) else input
-            if (rows := self._caller.stored_input() if rows is None else rows) is None:
-                raise BadInput("There is no input.", "Give a file's path, or a list of dicts.")
-            result = batch.run(context, rows, given)
+            result = batch.run(context, self._rows(input), given)
             return result if isinstance(result, BatchResult) else BatchResult(result, str(result))
+
+    def compare(
+        self,
+        input: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
+        **options: Any,
+    ) -> CommandResult:
+        """Try several models and prompts on one sample. `model` and `prompt` may be lists."""
+        from infer_cli.api import compare
+
+        with self._caller.call("compare", options) as (context, given):
+            return compare.run(context, self._rows(input), given)
+
+    def _rows(
+        self, given: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None
+    ) -> str | Iterable[Mapping[str, Any]]:
+        rows = os.fspath(given) if isinstance(given, os.PathLike) else given
+        if (rows := self._caller.stored_input() if rows is None else rows) is None:
+            raise BadInput("There is no input.", "Give a file's path, or a list of dicts.")
+        return rows
 
     def deployment(self, name: str | None = None, **options: Any) -> DeploymentHandle:
         """The deployment with this name, or else the only one."""

@@ -2,10 +2,13 @@
 
 import hashlib
 import os
+import re
 import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +24,9 @@ from infer_cli.batch.store import is_remote
 from infer_cli.batch.tally import Price
 from infer_cli.config.option import flags
 from infer_cli.deployment.base import LIVE, Deployment, Status, problem_reaching
+from infer_cli.engines import engine_named
 from infer_cli.errors import BadInput, InferError
-from infer_cli.http.client import Endpoint, is_loopback
+from infer_cli.http.client import Client, Endpoint, NoReply, is_loopback
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter
 
@@ -40,6 +44,8 @@ class Connection(NamedTuple):
     is_fleet: bool = False
     copies: int = 1
     """Of the model, on each host."""
+    choices: str | None = None
+    """How its engine is held to a list of labels, if that is known."""
     run_limits: typed_limits.RunLimits = typed_limits.RunLimits()
 
 
@@ -65,12 +71,13 @@ class Target(ABC):
 class UrlTarget(Target):
     def __init__(self, url: str, model: str | None, reporter: Reporter) -> None:
         url, key = url.strip().rstrip("/"), os.environ.get("OPENAI_API_KEY", "").strip()
+        url = re.sub(r"/(chat/completions|completions|embeddings)(?=$|\?)", "", url)
         try:
             parts = httpx.URL(url)
         except httpx.InvalidURL:
             parts = httpx.URL()
-        if parts.scheme not in ("http", "https") or not parts.host or not url.endswith("/v1"):
-            raise BadInput("--endpoint must be a URL that ends in /v1.", "Try http://HOST:PORT/v1.")
+        if parts.scheme not in ("http", "https") or not parts.host:
+            raise BadInput("--endpoint must be a server's base URL.", "Try http://HOST:PORT/v1.")
         if parts.userinfo:
             raise BadInput("--endpoint must hold no password.", "Put the key in OPENAI_API_KEY.")
         if not (key.isascii() and key.isprintable()):
@@ -84,21 +91,36 @@ class UrlTarget(Target):
         # A named model may move to another address. Without a name, the address is all we know.
         return ServedModel(f"served:{model or self.endpoint.base_url}", model)
 
+    def _find_root(self) -> None:
+        """A bare address may mean itself or its /v1, which is the usual place."""
+        usual = replace(self.endpoint, base_url=f"{self.endpoint.base_url}/v1")
+        if httpx.URL(self.endpoint.base_url).raw_path == b"/":
+            with closing(Client(usual)) as client, suppress(NoReply):
+                self.endpoint = usual if client.models().status == 200 else self.endpoint
+
     def connect(self) -> Connection:
+        self._find_root()
         if problem := problem_reaching(self.endpoint, tries=4):
             raise InferError(
                 f"{self.endpoint.base_url} cannot be used: {problem}",
                 "Check that it is running, and that OPENAI_API_KEY holds its key.",
             )
+        asks = self.needs.reasoning_budget or self.needs.labels
+        engine = capabilities.engine_at(self.endpoint) if asks else None
         if self.needs.reasoning_budget:
-            if engine := capabilities.engine_at(self.endpoint):
+            if engine:
                 engine.check_reasoning_budget(None, ())
             else:
                 self.reporter.note(
                     "Not every server takes --reasoning-budget. This one does not say which "
                     "engine it is, so it may ignore or refuse it."
                 )
-        return Connection(self.endpoint, 0, lambda s: s < URL_PATIENCE_SECONDS)
+        return Connection(
+            self.endpoint,
+            0,
+            lambda s: s < URL_PATIENCE_SECONDS,
+            choices=engine.choices if engine else None,
+        )
 
 
 def _patience(deployment: Deployment, reporter: Reporter) -> Patience:
@@ -130,6 +152,7 @@ def _connection(deployment: Deployment, status: Status, reporter: Reporter) -> C
         deployment,
         status.fleet,
         status.serving.copies,
+        engine_named(status.serving.engine).choices,
     )
 
 

@@ -1,16 +1,29 @@
 """Turn every record of a source into a row, and collect what is wrong with them."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from infer_cli.batch import verbatim
+from infer_cli.batch import schema, verbatim
 from infer_cli.batch.prompt import Index, Prompt, needs_prompt, positions, unknown_columns
 from infer_cli.batch.readers import bedrock_batch, openai_batch
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.record import MAX_COLUMNS, Cell, Record
-from infer_cli.batch.request import Row, chat_request
+from infer_cli.batch.request import Request, Row, chat_request
+from infer_cli.batch.scoring import Truth
 from infer_cli.errors import BadInput
+from infer_cli.http.client import CHAT
+
+_CONTROL_TOKEN = re.compile(
+    r"<\|(im_start|im_end|endoftext|eot_id|\w+_of_text|\w+_header_id|start|end|message|channel"
+    r"|return|user|assistant|system)\|>|<\uff5c[^\uff5c]{1,30}\uff5c>|<(start|end)_of_turn>|\[/?INST\]"
+)
+_CONTROL = (
+    "hold a chat control token such as <|im_end|>. A model that has that token takes it as a "
+    "command and not as text, so check their answers."
+)
+_RESPONSES = "are for /v1/responses. They are sent as chat completions, and answered in that form."
 
 
 def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], list[object] | None]:
@@ -40,6 +53,9 @@ class Intake:
         self._lacking: Counter[str] = Counter()
         self._first_lacking: dict[str, str] = {}
         self._left_out: set[str] = set()
+        self._noticed = Counter[str]()
+        self._first_noticed: dict[str, str] = {}
+        self.has_images = False
 
     @property
     def header(self) -> list[str]:
@@ -75,11 +91,16 @@ class Intake:
                 if "modelInput" in given:
                     request = bedrock_batch.parse_request(given, self._left_out)
                 else:
-                    request = openai_batch.parse_request(given)
+                    request = openai_batch.parse_request(given, self._left_out)
+                schema.of_request(request.body)
             except ValueError as error:
                 problems.add(line, str(error))
+            except BadInput as error:
+                problems.add(line, error.message.removesuffix("."))
             else:
                 name = request.custom_id or ""
+                if openai_batch.is_for_responses(given):
+                    self._notice(_RESPONSES, line)
                 yield line, Row(request, [name], values=None if name else [None])
 
     def _row(self, prompt: Prompt, record: Record) -> Row:
@@ -102,10 +123,39 @@ class Intake:
             except ValueError as error:
                 self._problems.add(record.line, str(error))
 
+    def _notice(self, what: str, line: int) -> None:
+        self._noticed[what] += 1
+        self._first_noticed.setdefault(what, self._problems.place(line))
+
+    def _inspect(self, line: int, request: Request) -> None:
+        messages = request.body["messages"] if request.route == CHAT else ()
+        for content in (message.get("content") for message in messages):
+            parts = content if isinstance(content, list) else ()
+            self.has_images |= any(
+                isinstance(p, dict) and "image" in str(p.get("type")) for p in parts
+            )
+            if _CONTROL_TOKEN.search(str(content)):
+                self._notice(_CONTROL, line)
+                break
+
+    def truth(self, column: str, fields: list[str]) -> Truth:
+        found, prompt = Truth(column, self.header, fields), self._prompt
+        if prompt and (prompt.prints_row or positions(list(prompt.columns), column)):
+            raise BadInput(
+                f"The prompt would show the model {column!r}, which is the truth.",
+                "Name the other columns in the prompt, as in {{ text }}.",
+            )
+        return found
+
     def rows(self, source: Source) -> Iterator[tuple[int, Row]]:
         """Each row with the line on which it begins."""
         prompt, reporter = self._prompt, self._context.reporter
-        yield from self._from_records(prompt, source) if prompt else self._from_requests(source)
+        found = self._from_records(prompt, source) if prompt else self._from_requests(source)
+        for line, row in found:
+            self._inspect(line, row.request)
+            yield line, row
+        for what, count in self._noticed.items():
+            reporter.note(f"{count:,} of the rows, first at {self._first_noticed[what]}, {what}")
         if unknown := sorted(name for name in self._lacking if not positions(self.header, name)):
             error = unknown_columns(unknown, self.header)
             if not self._problems.found:

@@ -1,16 +1,33 @@
 """Judge a reply. Nothing here does any input or output."""
 
 import json
-from typing import TYPE_CHECKING, Literal, NamedTuple
+import re
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from infer_cli.batch import strict_json
-from infer_cli.batch.request import Row
+from infer_cli.batch.request import Row, labels_of
 from infer_cli.http.client import Json, Reply
+from infer_cli.http.replies import with_plain_content
 
-if TYPE_CHECKING:  # a worker has no jsonschema
-    from infer_cli.batch.schema import Schema
-
-Next = Literal["record", "retry", "queue", "stop"]
+Next = Literal["record", "retry", "queue", "doubt", "stop"]
+Check = Callable[[Json, str], str | None]
+"""Takes a request's body and its answer, and says how that breaks the request's schema."""
+# Some servers give no reason at all.
+_NORMAL_ENDS = (
+    "",
+    "stop",
+    "tool_calls",
+    "function_call",
+    "eos",
+    "eos_token",
+    "end_turn",
+    "stop_sequence",
+)
+_LIMITS = ("length", "max_tokens", "model_length")
+_LOOPING_SPACES = 40
+# A reply that only mentions the tag has a space or a quote before it, and goes on in that line.
+_CLOSING_TAG = re.compile(r"(?<![ `'\"])</think>|</think>(?=\s*\n)")
 
 
 class Outcome(NamedTuple):
@@ -35,12 +52,26 @@ DUPLICATE = Outcome(None, "duplicate", "an earlier row has the same request")
 
 
 def next_step(reply: Reply) -> Next:
-    """`stop` means that every row would fail. `queue` means wait, without using up a try."""
+    """`stop` means that every row would fail, and `doubt` that every row might. `queue` means wait,
+    without using up a try."""
+    if reply.status == 200:
+        return "retry" if _strange_ending(reply) else "record"
     if reply.status == 429:
         return "stop" if "insufficient_quota" in str(reply.body) else "queue"
-    if reply.status in (401, 403, 404, 405, 501) or 300 <= reply.status < 400:
+    if reply.status == 401 or 300 <= reply.status < 400:
         return "stop"
+    if reply.status in (402, 403, 404, 405, 501):
+        return "doubt"
     return "retry" if reply.status >= 500 or reply.status == 408 else "record"
+
+
+def _endings(reply: Reply) -> list[str]:
+    return [str(c.get("finish_reason") or "").lower() for c in _objects(reply.body.get("choices"))]
+
+
+def _strange_ending(reply: Reply) -> str | None:
+    known = (*_NORMAL_ENDS, *_LIMITS, "content_filter")
+    return next((ending for ending in _endings(reply) if ending not in known), None)
 
 
 def _objects(value: object) -> list[Json]:
@@ -53,7 +84,7 @@ def _choice(reply: Reply) -> Json:
 
 def _message(choice: Json) -> Json:
     message = choice.get("message")
-    return message if isinstance(message, dict) else {}
+    return with_plain_content(message) if isinstance(message, dict) else {}
 
 
 def _is_json(text: str) -> bool:
@@ -71,8 +102,11 @@ def reasoning_and_answer(choice: Json) -> tuple[str, str]:
     text = str(message.get("content") or choice.get("text") or "")
     thought, closed, answer = text.partition("</think>")
     opened = thought.lstrip().startswith("<think>")
-    if opened or (closed and not (apart or "<think>" in thought or _is_json(text))):
+    if opened:
         return apart + thought.replace("<think>", "", 1).strip(), answer.strip()
+    tag = _CLOSING_TAG.search(text) if closed else None
+    if tag and not (apart or "<think>" in thought or _is_json(text)):
+        return text[: tag.start()].strip(), text[tag.end() :].strip()
     return apart, text
 
 
@@ -106,11 +140,21 @@ def embedding_of(reply: Reply) -> object:
     return vectors if len(vectors) > 1 else next(iter(vectors), None)
 
 
+def _calls(choice: Json) -> list[Json]:
+    message = _message(choice)
+    calls = [call.get("function") for call in _objects(message.get("tool_calls"))]
+    return _objects(calls or [message.get("function_call")])
+
+
 def answer_of(reply: Reply) -> str:
-    """Without reasoning. An embedding is given as JSON, and several as a list of them."""
+    """Without reasoning. Embeddings and tool calls are given as JSON."""
     if value := embedding_of(reply):
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
-    return reasoning_and_answer(_choice(reply))[1].strip()
+    choice = _choice(reply)
+    text = reasoning_and_answer(choice)[1].strip()
+    if calls := _calls(choice):
+        return f"{text}\n{json.dumps(calls, ensure_ascii=False)}".lstrip()
+    return text
 
 
 def tokens_of(reply: Reply | None) -> tuple[int, int]:
@@ -122,22 +166,47 @@ def tokens_of(reply: Reply | None) -> tuple[int, int]:
     return read if isinstance(read, int) else 0, written if isinstance(written, int) else 0
 
 
-def judge(reply: Reply, schema: "Schema | None") -> Outcome:
+def _why_cut_short(reasoning: str, answer: str) -> str:
+    if len(answer) - len(answer.rstrip()) >= _LOOPING_SPACES:
+        return "the model kept writing whitespace; try another --temperature or a simpler schema"
+    if reasoning and not answer.strip():
+        return "reasoning used up the reply; cap it with --reasoning-budget"
+    return "the reply ran out of tokens; raise --max-tokens"
+
+
+def _fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | None:
+    (reasoning, answer), calls = reasoning_and_answer(choice), _calls(choice)
+    ending = str(choice.get("finish_reason") or "").lower()
+    one_token = (body.get("max_completion_tokens") or body.get("max_tokens")) == 1
+    if refusal := _message(choice).get("refusal"):
+        return "refused", f"the model refused: {refusal}"
+    if ending in _LIMITS and not (one_token and answer):
+        return "cut_short", _why_cut_short(reasoning, answer)
+    if ending == "content_filter":
+        return "cut_short", "the server's content filter stopped the reply"
+    for arguments in (call.get("arguments") for call in calls):
+        if arguments and isinstance(arguments, str) and not _is_json(arguments):
+            return "schema", "the arguments of a tool call are not JSON"
+    if calls:
+        return None
+    if not answer.strip():
+        return "empty", "the reply has no answer"
+    if (allowed := labels_of(body)) and answer not in allowed:
+        return "label", f"the reply is none of the labels: {answer[:200]}"
+    violation = check(body, answer.strip()) if check else None
+    return ("schema", violation) if violation else None
+
+
+def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
+    """`body` is the request's. Every one of the reply's choices must be good."""
     if reply.status != 200:
         return Outcome(reply, f"http_{reply.status}", reply.complaint)
-    if _vectors(reply):
-        return Outcome(reply)
-    answer, choices = answer_of(reply), _objects(reply.body.get("choices"))
-    endings = [choice.get("finish_reason") for choice in choices]
-    if "length" in endings:
-        if not answer and reasoning_and_answer(choices[0])[0]:
-            why = "reasoning used up the reply; cap it with --reasoning-budget"
-            return Outcome(reply, "cut_short", why)
-        return Outcome(reply, "cut_short", "the reply ran out of tokens; raise --max-tokens")
-    if "content_filter" in endings:
-        return Outcome(reply, "cut_short", "the server's content filter stopped the reply")
-    if not answer and not _message(_choice(reply)).get("tool_calls"):
-        return Outcome(reply, "empty", "the reply has no answer")
-    if schema and (violation := schema.violation(answer)):
-        return Outcome(reply, "schema", violation)
-    return Outcome(reply)
+    if vectors := _vectors(reply):
+        texts = body.get("input")
+        asked = len(texts) if isinstance(texts, list) and not isinstance(texts[0], int) else 1
+        short = f"the reply has {len(vectors)} embeddings for {asked} texts"
+        return Outcome(reply) if len(vectors) == asked else Outcome(reply, "cut_short", short)
+    if ending := _strange_ending(reply):
+        return Outcome(reply, "cut_short", f"the server ended the reply with {ending[:80]!r}")
+    faults = (_fault(choice, body, check) for choice in _objects(reply.body.get("choices")) or [{}])
+    return Outcome(reply, *next(filter(None, faults), (None, "")))

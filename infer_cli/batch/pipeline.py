@@ -9,13 +9,14 @@ import sqlite3
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from infer_cli.batch import schema
+from infer_cli.batch import label_list, schema
+from infer_cli.batch.early_stop import EarlyStop
 from infer_cli.batch.intake import Intake
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
@@ -27,6 +28,8 @@ from infer_cli.batch.readers.file_source import FileSource
 from infer_cli.batch.readers.python_source import PythonSource
 from infer_cli.batch.request import Row
 from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
+from infer_cli.batch.sampling import sample
+from infer_cli.batch.scoring import Score, Truth
 from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec, with_settings
 from infer_cli.batch.store import Store
@@ -37,7 +40,7 @@ from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.destination import Destination, NoOutput, Output, destination
 from infer_cli.batch.writers.registry import FORMATS, check_room
 from infer_cli.errors import BadInput, InferError
-from infer_cli.http.client import EMBEDDINGS, Json, Lane
+from infer_cli.http.client import EMBEDDINGS, Json, Lane, NoReply
 from infer_cli.reporting import Reporter
 
 _log = logging.getLogger(__name__)
@@ -57,38 +60,57 @@ class Batch:
         journal: Journal,
         reporter: Reporter,
         wanted: schema.Schema | None,
+        labels: Sequence[str] = (),
     ) -> None:
         self.spec, self.destination, self.journal, self.reporter = spec, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
         self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else [], False)
         self.models_named: set[str | None] = set()
-        self._unfinished = 0
+        self.layout, self.labels = self.layout._replace(labelled=bool(labels)), labels
+        self.rows_in_input, self.has_images = 0, False
+        self.truth: Truth | None = None
+        self.score, self._unfinished = Score(None), 0
+
+    def _checked(
+        self, intake: Intake, source: Source, problems: Problems
+    ) -> Iterator[tuple[str, Row]]:
+        """Every good row of the input, with its place."""
+        for line, row in intake.rows(source):
+            (custom_id, route, _), place = row.request, problems.place(line)
+            if isinstance(self.destination, NoOutput):
+                self.destination.see(row, from_template=self.spec.prompt is not None)
+            if not self.rows_in_input:
+                self.embeddings = route == EMBEDDINGS
+            if custom_id and (first := self.journal.earlier_place_of(custom_id, place)):
+                problems.add(line, f"the {intake.header[0]} {custom_id!r} is also on {first}")
+            elif self.embeddings != (route == EMBEDDINGS):
+                problems.add(line, "embeddings and completions need a batch each")
+            else:
+                self.rows_in_input += 1
+                if self.spec.limit is None or self.rows_in_input <= self.spec.limit:
+                    yield place, row
 
     def read(self, source: Source) -> None:
         spec, problems = self.spec, Problems(source.name)
         intake = Intake(context := ReadContext(spec, problems, self.reporter))
         wanted = self.schema.document if self.schema else None
-        for line, row in intake.rows(source):
-            request, place = row.request, problems.place(line)
-            custom_id, body = request.custom_id, request.body
-            if isinstance(self.destination, NoOutput):
-                self.destination.see(row, from_template=spec.prompt is not None)
-            if not self.rows:
-                self.embeddings = request.route == EMBEDDINGS
-            if custom_id and (first := self.journal.earlier_place_of(custom_id, place)):
-                problems.add(line, f"the {intake.header[0]} {custom_id!r} is also on {first}")
-            elif self.embeddings != (request.route == EMBEDDINGS):
-                problems.add(line, "embeddings and completions need a batch each")
-            elif spec.limit is None or self.rows < spec.limit:
-                self.journal.add(Row(with_settings(request, spec, wanted), *row[1:]), place)
-                self.rows += 1
-                if len(self.models_named) < 10:
-                    self.models_named.add(str(body["model"]) if "model" in body else None)
+        rows = self._checked(intake, source, problems)
+        for place, row in sample(rows, spec.sample) if spec.sample else rows:
+            body = row.request.body
+            request = with_settings(row.request, spec, wanted, self.labels)
+            self.journal.add(Row(request, *row[1:]), place)
+            self.rows += 1
+            if len(self.models_named) < 10:
+                self.models_named.add(str(body["model"]) if "model" in body else None)
         problems.check()
         if not self.rows:
             raise BadInput(f"{problems.source} has no rows.")
         check_room(self.destination.suffix, self.rows)
         self.layout = self.layout._replace(header=intake.header, for_excel=context.from_excel)
+        self.has_images = intake.has_images
+        if spec.truth is not None:
+            self.truth = intake.truth(spec.truth, self.layout.fields)
+            self.truth.check(self.journal.cells(), self.labels, self.reporter)
         _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
 
     @contextmanager
@@ -148,13 +170,22 @@ class Batch:
         tally.price = price
         groups, grouped = self.journal.unfinished(self.spec.retry_failed)
         rows = Lanes(groups, lanes if grouped else tuple)
+
+        def shortest_is_refused(code: str) -> bool:
+            with suppress(NoReply):
+                reply = sender.send(self.journal.shortest(self.spec.retry_failed), again=False)
+                return code == f"http_{reply.status}"
+            return False
+
+        # Once any row has an answer, the rest may each have a fault of their own.
+        gate = EarlyStop(0 if self.journal.has_answer() else total, shortest_is_refused)
         with self.reporter.progress("Batch") as advance:
 
             def keep(finished: Finished) -> None:
                 nonlocal due
-                self.journal.record(finished)
                 for number, _ in finished:
                     rows.finished(number)
+                self.journal.record(finished := gate.admit(finished))
                 tally.add(finished)
                 tally.seconds = time.monotonic() - began
                 if tally.seconds >= due or tally.sent == total:
@@ -163,7 +194,7 @@ class Batch:
                 if tally.sent < total:
                     check(tally.sent)
 
-            Runner(sender, self.schema, patience, self.reporter).run(rows, concurrency, keep)
+            Runner(sender, schema.violation, patience, self.reporter).run(rows, concurrency, keep)
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Every row in input order: its own values, then the columns that a CSV output adds.
@@ -175,12 +206,14 @@ class Batch:
 
     def write(self) -> Counter[str]:
         """Write the output, if there is one, and count the failures by kind."""
-        failures: Counter[str] = Counter()
+        failures, self.score = Counter[str](), Score(self.truth)
 
         def counted() -> Iterator[Result]:
             for result in self.journal.results():
                 if code := result.outcome.code:
                     failures[code] += 1
+                if not self.embeddings:
+                    self.score.add(result)
                 yield result
 
         if isinstance(self.destination, Output):
@@ -222,7 +255,8 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
     place = destination(spec.output, path, store)
     with _journal_for(place) as journal:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
-        batch = Batch(spec, place, journal, reporter, wanted)
+        labels = label_list.load(spec.labels, reporter) if spec.labels is not None else ()
+        batch = Batch(spec, place, journal, reporter, wanted, labels)
         with _scratch() as scratch:
             if path is None:
                 batch.read(PythonSource(spec.input))

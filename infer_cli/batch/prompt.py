@@ -127,6 +127,10 @@ class Prompt:
         for item in tree.find_all(nodes.Getitem):
             if _is_row(item.node) and isinstance(item.arg, nodes.Const):
                 self.columns.add(str(item.arg.value))
+        dotted_names = [node.attr for node in tree.find_all(nodes.Getattr) if _is_row(node.node)]
+        by_name = sum(not hasattr(_Cells, name) for name in dotted_names)
+        by_name += sum(_is_row(node.node) for node in tree.find_all(nodes.Getitem))
+        self.prints_row = sum(map(_is_row, tree.find_all(nodes.Name))) > by_name
 
     def index(self, header: Sequence[str]) -> Index:
         index: Index = {name: at for at, name in enumerate(header)}

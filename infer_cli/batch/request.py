@@ -7,6 +7,25 @@ from infer_cli.http.client import CHAT, Json, Lane
 
 Content = list[Json]
 """The parts of a message, in OpenAI's form."""
+OURS = "infer_cli"
+"""A field of a request's body that is never sent. It says how the rest is to be sent."""
+
+
+def ours(body: Json) -> Json:
+    return found if isinstance(found := body.get(OURS), dict) else {}
+
+
+def labels_of(body: Json) -> list[str]:
+    return list(ours(body).get("labels", ()))
+
+
+def schema_of(body: Json) -> Json | None:
+    """The schema that a request asks for. Plain JSON mode asks for any object."""
+    if not isinstance(asked := body.get("response_format"), dict) or asked.get("type") == "text":
+        return None
+    inner = asked.get("json_schema")
+    found = (inner if isinstance(inner, dict) else asked).get("schema")
+    return found if isinstance(found, dict) else {"type": "object"}
 
 
 class Request(NamedTuple):

@@ -8,10 +8,9 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import count, islice
-from typing import TYPE_CHECKING
 
 from infer_cli.batch.many_threads import calmed
-from infer_cli.batch.outcome import Outcome, judge, next_step
+from infer_cli.batch.outcome import Check, Outcome, judge, next_step
 from infer_cli.batch.request import Request, Task
 from infer_cli.batch.sender import Sender
 from infer_cli.batch.turns import Turns
@@ -19,9 +18,6 @@ from infer_cli.errors import InferError
 from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json, NoReply, Reply
 from infer_cli.http.open_files import allow_connections
 from infer_cli.reporting import Reporter, duration
-
-if TYPE_CHECKING:  # a worker has no jsonschema
-    from infer_cli.batch.schema import Schema
 
 _log = logging.getLogger(__name__)
 PAUSES = (0.25, 0.5, 1, 2)
@@ -38,6 +34,9 @@ _EASIEST: dict[str, Json] = {
     EMBEDDINGS: {"input": "Hi"},
 }
 ALONE_AFTER = 2
+PATIENT_REFUSALS, OWN_REFUSALS = 6, 3
+"""After so many 429s, a row fails if it is refused so often more while an easy request is not."""
+LONGEST_QUEUE_SECONDS = 2 * 3600
 THREAD_NAME = "infer-cli-request"
 RESUME = "Finished rows are kept: the same command resumes."
 
@@ -67,18 +66,19 @@ class Runner:
     def __init__(
         self,
         sender: Sender,
-        schema: "Schema | None",
+        check: Check | None,
         patience: Patience,
         reporter: Reporter,
         isolate: bool = False,
     ) -> None:
-        self._sender, self._client, self._schema = sender, sender.client, schema
+        self._sender, self._client, self._check = sender, sender.client, check
         self._patience, self._reporter = patience, reporter
         self._work: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
         self._results: queue.SimpleQueue[tuple[int, Outcome] | Exception] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._checking = threading.Lock()
         self._given_up, self._wanted, self._allowed = 0, 0, 0
+        self._told_of_queue = False
         self._turns = Turns() if isolate else None
 
     def _pause(self, seconds: float) -> None:
@@ -122,38 +122,62 @@ class Runner:
                 self._outlast_outage(task.request.route)
             return self._sender.send(task, again=failures > 0)
 
-    def _answer(self, task: Task) -> Outcome:
-        number, request, _ = task
-        failures, turns = 0, iter(QUEUE_PAUSES)
-        for attempt in count(1):
-            asked, began = 0.0, time.monotonic()
-            try:
-                reply = self._ask(task, failures)
-            except NoReply as error:
-                outcome = Outcome(None, "no_reply", str(error))
-            else:
-                outcome = judge(reply, self._schema)
-            if _log.isEnabledFor(logging.DEBUG):
-                _log_attempt(number, attempt, request, outcome, time.monotonic() - began)
-            if outcome.reply:
-                if (step := next_step(reply)) == "record":
-                    self._given_up = 0
-                    break
-                if step == "stop":
-                    raise InferError(
-                        f"{self._client.endpoint.base_url} refuses requests. {reply.complaint}",
-                        f"Check the URL, the key and the model's name. {RESUME}",
-                    )
-                asked = reply.retry_after or 0
-                if step == "queue":
-                    self._pause(asked or next(turns, QUEUE_PAUSES[-1]))
-                    continue
-            self._outlast_outage(request.route)
-            if failures == len(PAUSES):
-                self._given_up += 1
+    def _takes_others(self, route: str) -> bool:
+        """Whether a refusal was about one row, since the server answers an easy request."""
+        try:
+            return (
+                self._sender.send(Task(0, Request(None, route, _EASIEST[route])), True).status
+                == 200
+            )
+        except NoReply:
+            return False
+
+    def _refusal(self, reply: Reply) -> InferError:
+        return InferError(
+            f"{self._client.endpoint.base_url} refuses requests. {reply.complaint}",
+            f"Check the URL, the key, the model's name and the account. {RESUME}",
+        )
+
+    def _try(self, task: Task, failures: int, attempt: int) -> Outcome:
+        began = time.monotonic()
+        try:
+            outcome = judge(self._ask(task, failures), task.request.body, self._check)
+        except NoReply as error:
+            outcome = Outcome(None, "no_reply", str(error))
+        if _log.isEnabledFor(logging.DEBUG):
+            _log_attempt(task.number, attempt, task.request, outcome, time.monotonic() - began)
+        return outcome
+
+    def _past_the_queue(self, task: Task, failures: int, attempts: Iterator[int]) -> Outcome:
+        """One try. A full queue is waited out, unless it is full for this row alone."""
+        began, own, pauses = time.monotonic(), 0, iter(QUEUE_PAUSES)
+        for refusals in count(1):
+            outcome = self._try(task, failures, next(attempts))
+            if not (reply := outcome.reply) or next_step(reply) != "queue" or own == OWN_REFUSALS:
                 break
-            self._pause(max(PAUSES[failures], asked))
-            failures += 1
+            if time.monotonic() - began > LONGEST_QUEUE_SECONDS:
+                raise self._refusal(reply)
+            if refusals == PATIENT_REFUSALS and not self._told_of_queue:
+                self._told_of_queue = True
+                self._reporter.note(f"The server asks us to wait ({reply.complaint}). Waiting.")
+            self._pause(reply.retry_after or next(pauses, QUEUE_PAUSES[-1]))
+            if refusals >= PATIENT_REFUSALS:
+                own = own + 1 if self._takes_others(task.request.route) else 0
+        return outcome
+
+    def _answer(self, task: Task) -> Outcome:
+        route, attempts = task.request.route, count(1)
+        for failures, pause in enumerate((*PAUSES, None)):
+            reply = (outcome := self._past_the_queue(task, failures, attempts)).reply
+            if reply and (step := next_step(reply)) != "retry":
+                if step == "stop" or (step == "doubt" and not self._takes_others(route)):
+                    raise self._refusal(reply)
+                self._given_up = 0
+                return outcome
+            self._outlast_outage(route)
+            if pause is not None:
+                self._pause(max(pause, (reply and reply.retry_after) or 0))
+        self._given_up += 1
         return outcome
 
     def _serve(self) -> None:

@@ -1,6 +1,10 @@
 """The JSON Schema that replies must follow."""
 
+import json
+import re
 from collections.abc import Iterator, Mapping
+from fractions import Fraction
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +15,7 @@ from referencing.jsonschema import DRAFT202012
 
 from infer_cli.batch import strict_json
 from infer_cli.batch.readers.text import read_text
+from infer_cli.batch.request import schema_of
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
@@ -28,17 +33,73 @@ def _references(value: Any) -> Iterator[str]:
             yield from _references(item)
 
 
+def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[Exception]:
+    """By their digits: as binary fractions, 19.99 is no multiple of 0.01."""
+    if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
+        yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
+
+
+@lru_cache(256)
+def _compiled(pattern: str) -> Any:
+    """As JavaScript reads it: \\d and \\w are ASCII, and $ is the very end."""
+    import regex  # unlike re, it has \p{L}
+
+    def translated(found: re.Match[str]) -> str:
+        ascii_only = {r"\d": "0-9", r"\w": "A-Za-z0-9_"}
+        if (token := found[0]).startswith("["):
+            return re.sub(r"\\.", lambda escape: ascii_only.get(escape[0], escape[0]), token)
+        return f"[{ascii_only[token]}]" if token in ascii_only else r"\Z" if token == "$" else token
+
+    try:
+        return regex.compile(re.sub(r"\\.|\[(?:\\.|[^\]\\])+\]|\$", translated, pattern))
+    except regex.error as error:
+        raise re.error(str(error)) from None
+
+
+def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator[Exception]:
+    if isinstance(value, str) and not _compiled(pattern).search(value):
+        yield jsonschema.ValidationError(f"{value!r} does not match {pattern!r}")
+
+
+def _is_international(plain: str, value: object) -> bool:
+    """An IRI is a URI that may have letters beyond ASCII."""
+    ascii_only = re.sub(r"[^\x00-\x9f]", "%41", value) if isinstance(value, str) else value
+    return _FORMATS.conforms(ascii_only, plain)
+
+
+_FORMATS = jsonschema.FormatChecker(())
+_FORMATS.checkers |= jsonschema.Draft202012Validator.FORMAT_CHECKER.checkers
+_FORMATS.checks("iri")(partial(_is_international, "uri"))
+_FORMATS.checks("iri-reference")(partial(_is_international, "uri-reference"))
+
+
+def _fields(schema: Any, targets: Mapping[str, Any], seen: tuple[str, ...] = ()) -> Iterator[str]:
+    """Those that the reply's own object may have, also by reference and by composition."""
+    if isinstance(schema, list):
+        for part in schema:
+            yield from _fields(part, targets, seen)
+    elif isinstance(schema, dict):
+        yield from schema.get("properties", ())
+        if (reference := schema.get("$ref")) and reference not in seen:
+            yield from _fields(targets[reference], targets, (*seen, reference))
+        parts = [schema.get(key) for key in ("allOf", "anyOf", "oneOf", "then", "else")]
+        yield from _fields([*parts, *schema.get("dependentSchemas", {}).values()], targets, seen)
+
+
 class Schema:
-    def __init__(self, document: Json) -> None:
-        kind = jsonschema.validators.validator_for(document, jsonschema.Draft202012Validator)
+    def __init__(self, document: Json, name: str = "--schema") -> None:
+        validators: Any = jsonschema.validators
+        usual = validators.validator_for(document, jsonschema.Draft202012Validator)
+        patterns = jsonschema.FormatChecker(())
+        patterns.checks("regex", re.error)(
+            lambda text: not isinstance(text, str) or bool(_compiled(text))
+        )
         try:
-            kind.check_schema(document)
+            usual.check_schema(document, format_checker=patterns)
         except jsonschema.SchemaError as error:
             raise BadInput(
-                f"--schema is not valid at {error.json_path}: {error.message}.", _EXAMPLE
+                f"{name} is not valid at {error.json_path}: {error.message}.", _EXAMPLE
             ) from None
-        if not document.keys() & {"type", "properties", "enum", "$ref", "anyOf", "oneOf", "allOf"}:
-            raise BadInput('--schema has no "type", so it would allow anything.', _EXAMPLE)
         # An empty registry: a reference never makes us fetch anything.
         registry: referencing.Registry[Any] = referencing.Registry()
         resolver = registry.resolver_with_root(DRAFT202012.create_resource(document))
@@ -46,12 +107,11 @@ class Schema:
             targets = {ref: resolver.lookup(ref).contents for ref in _references(document)}
         except Unresolvable as error:
             raise BadInput(
-                f"--schema refers to {error.ref}, which is not in it.", 'Put that under "$defs".'
+                f"{name} refers to {error.ref}, which is not in it.", 'Put that under "$defs".'
             ) from None
-        self.document = document
-        root = targets.get(document.get("$ref", ""), document)
-        self.fields: list[str] = list(root.get("properties", ())) if isinstance(root, dict) else []
-        self._validator = kind(document, registry=registry)
+        self.document, self.fields = document, list(dict.fromkeys(_fields(document, targets)))
+        kind = validators.extend(usual, {"multipleOf": _multiple_of, "pattern": _pattern})
+        self._validator = kind(document, registry=registry, format_checker=_FORMATS)
 
     def violation(self, answer: str) -> str | None:
         try:
@@ -64,6 +124,27 @@ class Schema:
         if error is None and self.fields and not isinstance(value, dict):
             return "the reply is not a JSON object"
         return f"at {error.json_path}, {error.message[:200]}" if error else None
+
+
+@lru_cache(64)
+def _of_text(document: str) -> Schema:
+    return Schema(json.loads(document), "its schema")
+
+
+def of_request(body: Json) -> Schema | None:
+    return None if (document := schema_of(body)) is None else _of_text(json.dumps(document))
+
+
+def violation(body: Json, answer: str) -> str | None:
+    """How an answer breaks the schema of its request."""
+    return wanted.violation(answer) if (wanted := of_request(body)) else None
+
+
+def _unwrapped(document: Json) -> Json:
+    """A schema is often copied with what surrounds it in a request to OpenAI."""
+    inner = document.get("json_schema", document)
+    wrapped = isinstance(inner, dict) and isinstance(inner.get("schema"), dict)
+    return dict(inner["schema"]) if wrapped and "properties" not in document else document
 
 
 def _parsed(source: str, reporter: Reporter) -> object:
@@ -91,4 +172,7 @@ def load(source: str | Mapping[str, Any], reporter: Reporter) -> Schema:
         raise BadInput(f"--schema is not JSON data: {error}.", _EXAMPLE) from None
     if not isinstance(document, dict) or not isinstance(document.get("$schema", ""), str):
         raise BadInput("--schema must be a JSON Schema object.", _EXAMPLE)
+    document = _unwrapped(document)
+    if not document.keys() & {"type", "properties", "enum", "$ref", "anyOf", "oneOf", "allOf"}:
+        raise BadInput('--schema has no "type", so it would allow anything.', _EXAMPLE)
     return Schema(document)

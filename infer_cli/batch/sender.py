@@ -1,38 +1,78 @@
 """Make one try at a row, in the cheapest form that is safe with this server."""
 
+import re
 import time
 
+from infer_cli.batch import labels, wire
 from infer_cli.batch.outcome import tokens_of
-from infer_cli.batch.request import Task
+from infer_cli.batch.request import Task, labels_of
 from infer_cli.batch.silence import Silence
 from infer_cli.batch.throttle import Throttle
-from infer_cli.http.client import Client, Reply
+from infer_cli.http.client import Client, Json, Reply
 from infer_cli.http.transport import SILENCE_SECONDS
 
 _READ_PER_WRITTEN = 10  # an engine reads about so many tokens in the time that it writes one
+# What a server may refuse, and the words by which its refusal is known. The first match counts.
+_REFUSALS = {
+    "stream_options": r"stream_options|include_usage",
+    "max_tokens": r"(?s)(?=.*\bmax_tokens).*(unsupported|not supported|unknown|unrecogni)",
+    "max_completion_tokens": r"(?s)(?=.*max_completion_tokens).*(unsupported|unknown|permitted)",
+    "stream": r"\bstream",
+    "logprobs": r"log_?probs",
+}
+_OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
+
+
+def _without(body: Json, refused: set[str]) -> Json:
+    body = {_OTHER_NAME.get(key, key) if key in refused else key: body[key] for key in body}
+    if "logprobs" in refused:
+        body = {key: value for key, value in body.items() if "logprobs" not in key}
+    return body | {"stream_options": None} if "stream_options" in refused else body
 
 
 class Sender:
-    """`silent_seconds` is how long the way to the server lets a connection be idle."""
+    """`silent_seconds` is how long the way to the server lets a connection be idle. `choices` is
+    how its engine is held to labels."""
 
     def __init__(
         self,
         client: Client,
         silent_seconds: float = SILENCE_SECONDS,
         throttle: Throttle | None = None,
+        choices: str | None = None,
     ) -> None:
         self.client, self._silence, self._throttle = client, Silence(silent_seconds), throttle
+        self._choices, self._refused = choices, set[str]()
+
+    def _complete(self, task: Task, stream: bool) -> Reply:
+        """A form that the server refuses is changed, and stays so once that has helped."""
+        body, refused = wire.body_of(task.request, self._choices), set(self._refused)
+        # Probabilities may be left out only if we asked for them, and not the user.
+        optional = {*_OTHER_NAME, *({"logprobs"} - task.request.body.keys())}
+        while True:
+            streams, sent = stream and "stream" not in refused, _without(body, refused)
+            reply = self.client.complete(task.request.route, sent, stream=streams, lane=task.lane)
+            if reply.status == 200:
+                self._refused |= refused - {"stream"}
+            if reply.status not in (400, 422, 500):
+                return reply
+            changeable = (optional & sent.keys()) | {*("stream", "stream_options") * streams}
+            said = reply.complaint.lower()
+            named = (name for name, words in _REFUSALS.items() if re.search(words, said))
+            if not (name := next((n for n in named if n in changeable - refused), None)):
+                return reply
+            refused.add(name)
 
     def send(self, task: Task, again: bool) -> Reply:
         """A later try is always streamed, in case silence is what ended the first."""
-        (_, route, body), throttle = task.request, self._throttle
+        throttle, wanted = self._throttle, labels_of(task.request.body)
         began, began_in = time.monotonic(), throttle.round if throttle else 0
         with self._silence.request() as streams:
-            reply = self.client.complete(route, body, stream=streams or again, lane=task.lane)
+            reply = self._complete(task, streams or again)
         if throttle and reply.status == 429:
             throttle.refused(began_in)
         elif throttle and reply.status == 200:
             read, written = tokens_of(reply)
             work = 1 + written + read / _READ_PER_WRITTEN
             throttle.answered(began_in, time.monotonic() - began, work)
-        return reply
+        return labels.read(reply, wanted) if wanted and reply.status == 200 else reply

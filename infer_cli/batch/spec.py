@@ -1,10 +1,13 @@
 """What the user asked of a batch, and how that changes each request."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
-from infer_cli.batch.request import Request
+from infer_cli.batch import strict_json
+from infer_cli.batch.request import OURS, Request
+from infer_cli.batch.wire import SCHEMA_NAME
 from infer_cli.config.option import flag
 from infer_cli.config.rows import RowOptions
 from infer_cli.errors import BadInput
@@ -14,6 +17,7 @@ Rows = str | Iterable[Mapping[str, Any]]
 """A path, an s3:// address, - for stdin, or the rows themselves."""
 # Servers differ in what they call the budget, and ignore a name that they do not know.
 BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")
+_EXTRA = """For example: --extra-body '{"top_k": 20}'"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,14 +26,30 @@ class BatchSpec(RowOptions):
     output: str | None = None
     """With None no file is written, and `Batch.records` gives the results."""
 
+    @cached_property
+    def extra_fields(self) -> Json:
+        given = self.extra_body or {}
+        try:
+            fields = strict_json.loads(given) if isinstance(given, str) else strict_json.copy(given)
+        except ValueError as error:
+            raise BadInput(f"--extra-body is not JSON: {error}.", _EXTRA) from None
+        if not isinstance(fields, dict):
+            raise BadInput("--extra-body must be a JSON object.", _EXTRA)
+        if taken := sorted(
+            fields.keys() & {"model", "messages", "prompt", "input", "stream", OURS}
+        ):
+            raise BadInput(f"--extra-body cannot set {taken[0]}.", "infer-cli sets that itself.")
+        return fields
+
 
 def _check(spec: BatchSpec, route: str, body: Json) -> None:
     if route == EMBEDDINGS:
         for name in ("system", "schema", "max_tokens", "temperature", "reasoning_budget"):
             if getattr(spec, name) is not None:
                 raise BadInput(f"{flag(name)} has no use with embeddings.", "Leave it out.")
-    if spec.thinking and route != CHAT:
-        raise BadInput(f"--thinking needs requests to {CHAT}.", "Leave it out.")
+    for name in ("thinking", "labels"):
+        if getattr(spec, name) and route != CHAT:
+            raise BadInput(f"{flag(name)} needs requests to {CHAT}.", "Leave it out.")
     if (budget := spec.reasoning_budget) is None:
         return
     if route != CHAT:
@@ -42,7 +62,9 @@ def _check(spec: BatchSpec, route: str, body: Json) -> None:
         )
 
 
-def with_settings(request: Request, spec: BatchSpec, wanted: Json | None) -> Request:
+def with_settings(
+    request: Request, spec: BatchSpec, wanted: Json | None, labels: Sequence[str] = ()
+) -> Request:
     """Flags override what a request says, except that its own system message stays.
 
     Journals are keyed by the result, with its keys in this order.
@@ -54,7 +76,7 @@ def with_settings(request: Request, spec: BatchSpec, wanted: Json | None) -> Req
     if spec.temperature is not None:
         body["temperature"] = spec.temperature
     if wanted is not None:
-        described = {"name": "answer", "schema": wanted}
+        described = {"name": SCHEMA_NAME, "schema": wanted}
         body["response_format"] = {"type": "json_schema", "json_schema": described}
     if spec.system and request.route == CHAT and body["messages"][0].get("role") != "system":
         body["messages"] = [{"role": "system", "content": spec.system}, *body["messages"]]
@@ -65,5 +87,11 @@ def with_settings(request: Request, spec: BatchSpec, wanted: Json | None) -> Req
         given = body.get("chat_template_kwargs")
         switch = {"enable_thinking": spec.thinking == "on"}
         body["chat_template_kwargs"] = (given if isinstance(given, dict) else {}) | switch
+    if labels:
+        body.pop("response_format", None)
+        body |= {"temperature": body.get("temperature", 0), OURS: {"labels": labels}}
+    elif spec.hide_schema and wanted is not None:
+        body[OURS] = {"hide_schema": True}
+    body |= spec.extra_fields
     _check(spec, request.route, body)
     return Request(request.custom_id, request.route, body)

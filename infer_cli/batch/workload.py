@@ -4,6 +4,7 @@ import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from infer_cli.batch import wire
 from infer_cli.batch.request import Request
 from infer_cli.http.client import CHAT, EMBEDDINGS
 
@@ -43,7 +44,7 @@ def estimate(request: Request) -> tuple[int, int]:
         sizes = [
             sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
         ]
-        sizes[0] += _tokens(str(request.body.get("tools", "")))
+        sizes[0] += _tokens(str(request.body.get("tools", "")) + wire.instruction(request))
     else:
         given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
         several = isinstance(given, list) and not isinstance(given[0], int)

@@ -106,6 +106,16 @@ _BATCH = (
     _switch("detach", "Hand the job to its hosts and return. See `jobs` and `results`."),
     OPTIONS["job_name"],
 )
+_NOT_COMPARED = ("output", "keep", "down", "deadline", "dry_run", "detach", "job_name", "name")
+_SEVERAL = ("model", "prompt", "prompt_file")
+_COMPARE = (
+    *(
+        replace(option, repeats=True) if option.name in _SEVERAL else option
+        for option in (*_BATCH, *_DEPLOYING)
+        if option.name not in _NOT_COMPARED
+    ),
+    Option("report", "Write a page of HTML to this file.", "FILE", is_path=True),
+)
 _WORKLOAD = (
     _count(
         "input_tokens",
@@ -155,6 +165,7 @@ _OWN: dict[str, tuple[Option, ...]] = {
         *_ASKING,
     ),
     "batch": (*_BATCH, *_DEPLOYING, *_ASKING),
+    "compare": (*_COMPARE, *_ASKING),
     "jobs": _USUAL,
     "results": (
         Option(

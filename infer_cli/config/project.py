@@ -48,6 +48,8 @@ def _located(option: Option, value: Any, folder: Path) -> Any:
     looks_like_path = value.startswith((".", "~")) or value.lower().endswith(".gguf")
     if option.name == "model" and not (looks_like_path or os.path.exists(path)):  # noqa: PTH110
         return value
+    if option.name == "labels" and "," in value and not os.path.exists(path):  # noqa: PTH110
+        return value
     if option.name == "schema" and value.lstrip().startswith("{"):
         return value
     return os.path.expanduser(value) if folder == Path() else path  # noqa: PTH111

@@ -1,6 +1,6 @@
 """The options that say how a batch reads its rows and what it asks of each."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +25,17 @@ class RowOptions:
         also=(Mapping,),
         is_path=True,
     )
+    hide_schema: bool = declare(False, "Do not show the model the schema. It is still enforced.")
+    labels: str | Sequence[str] | None = declare(
+        None,
+        "Classify: each reply is one of these. Give them with commas, or a file with one a line.",
+        "A,B|FILE",
+        also=(list, tuple),
+        is_path=True,
+    )
+    truth: str | None = declare(
+        None, "The column with the right answers, against which accuracy is measured.", "COLUMN"
+    )
     max_tokens: int | None = declare(
         None, "The most tokens in a reply, counting reasoning.", "N", kind=int, bounds=(1, None)
     )
@@ -44,7 +55,20 @@ class RowOptions:
         kind=float,
         bounds=(0, 2),
     )
-    limit: int | None = declare(None, "Run only the first N rows.", "N", kind=int, bounds=(1, None))
+    limit: int | None = declare(
+        None, "Run only the first N rows.", "N", kind=int, bounds=(1, None), beats=("sample",)
+    )
+    sample: int | None = declare(
+        None,
+        "Run only N random rows, which are the same each time.",
+        "N",
+        kind=int,
+        bounds=(1, None),
+        beats=("limit",),
+    )
+    extra_body: str | Mapping[str, Any] | None = declare(
+        None, "More fields for each request, such as '{\"seed\": 1}'.", "JSON", also=(Mapping,)
+    )
     retry_failed: bool = declare(False, "Send the rows that failed last time again.")
     encoding: str | None = declare(None, "The input's encoding. Default: detect it.", "NAME")
     sheet: str | None = declare(None, "The sheet of a workbook to read.", "NAME")

@@ -128,6 +128,8 @@ class Engine(ABC):
     most_parallel = 256
     adapter_form: str | None = None
     """The kind of LoRA adapter that it loads: gguf or peft."""
+    choices = "enum"
+    """The field of a request that holds a reply to a list of texts. See batch/labels.py."""
     embeds = False
     is_reference = False
     """Whether journals key its answers by the weights alone. That must never change."""

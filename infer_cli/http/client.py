@@ -17,10 +17,12 @@ from infer_cli.http.endpoint import Endpoint, is_loopback
 from infer_cli.http.replies import (
     CHAT,
     COMPLETIONS,
+    DONE,
     EMBEDDINGS,
     Json,
     Reply,
     assemble,
+    error_in,
     events,
     plain_reply,
 )
@@ -59,7 +61,8 @@ class Lane(NamedTuple):
 
 def _watched(chunks: Iterable[Json], on_chunk: Callable[[Json], None]) -> Iterator[Json]:
     for chunk in chunks:
-        on_chunk(chunk)
+        if chunk is not DONE:
+            on_chunk(chunk)
         yield chunk
 
 
@@ -72,7 +75,8 @@ class Client:
         transport: Callable[[Endpoint, Mapping[str, str]], Transport] = StreamingTransport,
     ) -> None:
         self.endpoint = endpoint
-        self._root = httpx.URL(endpoint.base_url).raw_path.decode().rstrip("/")
+        root, mark, query = httpx.URL(endpoint.base_url).raw_path.decode().partition("?")
+        self._root, self._query = root.rstrip("/"), mark + query
         headers = {"Content-Type": "application/json"}
         if endpoint.key:
             headers["Authorization"] = f"Bearer {endpoint.key}"
@@ -100,7 +104,7 @@ class Client:
         else:
             path = self._root.removesuffix("/v1") + route
         try:
-            with closing(self._send(path, content, seconds)) as response:
+            with closing(self._send(path + self._query, content, seconds)) as response:
                 status = (reply := read(response)).status
             return reply
         finally:
@@ -148,12 +152,15 @@ class Client:
     ) -> Reply:
         def read(found: Response) -> Reply:
             if found.status != 200 or "event-stream" not in (found.header("Content-Type") or ""):
-                return plain_reply(found, self.endpoint.key)
+                reply = plain_reply(found, self.endpoint.key)
+                return (reply.status == 200 and error_in(reply.body)) or reply
             return assemble(_watched(events(found.blocks), on_chunk), route)
 
         request = {name: body[name] for name in body if name not in ("stream", "stream_options")}
         if stream and route != EMBEDDINGS:
-            request |= {"stream": True, "stream_options": {"include_usage": True}}
+            request["stream"] = True
+            if body.get("stream_options", True) is not None:  # None is for a server that refuses it
+                request["stream_options"] = {"include_usage": True}
         if self.endpoint.model:
             request["model"] = self.endpoint.model
         place = route if lane is None or lane.copy is None else f"{route}?copy={lane.copy}"

@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from infer_cli.errors import BadInput
+
 
 @dataclass(frozen=True)
 class Endpoint:
@@ -28,7 +30,13 @@ class Endpoint:
     def trust(self) -> ssl.SSLContext:
         """The pinned certificate, or else the usual authorities."""
         from_environment = not is_loopback(self.base_url)
-        return self.pinned_trust() or httpx.create_ssl_context(trust_env=from_environment)
+        try:
+            return self.pinned_trust() or httpx.create_ssl_context(trust_env=from_environment)
+        except OSError as error:
+            raise BadInput(
+                f"The certificates that SSL_CERT_FILE names cannot be read: {error.strerror}.",
+                "Correct the variable, or unset it.",
+            ) from None
 
 
 def is_loopback(url: str) -> bool:

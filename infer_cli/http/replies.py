@@ -7,12 +7,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import mktime_tz, parsedate_tz
+from itertools import chain
 from typing import Any
 
 from infer_cli.http.transport import NoReply, Response
 
 Json = dict[str, Any]
 CHAT, COMPLETIONS, EMBEDDINGS = "/v1/chat/completions", "/v1/completions", "/v1/embeddings"
+DONE: Json = {}
+"""The event that ends a stream."""
 _APPENDED = {"content", "reasoning_content", "reasoning", "refusal", "text", "arguments"}
 _STAMPS = {"id", "index", "created", "model", "object"}
 
@@ -30,36 +33,78 @@ class Reply:
         return f"HTTP {self.status}: {message}"
 
 
+def _text_of(value: object) -> str:
+    if isinstance(value, dict):
+        return _text_of(value.get("text") or value.get("thinking"))
+    return "".join(map(_text_of, value)) if isinstance(value, list) else str(value or "")
+
+
+def with_plain_content(message: Json) -> Json:
+    """Some servers give the content as a list of parts, with their thinking among them."""
+    if not isinstance(parts := message.get("content"), list):
+        return message
+    fields = {"content": ""}
+    for part in parts:
+        kind = part.get("type") if isinstance(part, dict) else None
+        name = {"thinking": "reasoning_content", "reasoning": "reasoning_content"}.get(str(kind))
+        name, value = ("refusal", part.get("refusal")) if kind == "refusal" else (name, part)
+        fields[name or "content"] = fields.get(name or "content", "") + _text_of(value)
+    return message | fields
+
+
+def _continued(held: list[Json], item: Json) -> Json | None:
+    """Some servers number every tool call 0, or not at all. A new id then begins a new call."""
+    for other in reversed(held):
+        if item.get("id") and other.get("id"):
+            if item["id"] == other["id"]:
+                return other
+        elif "index" not in item and item.get("function", {}).get("name"):
+            return None
+        elif item.get("index", other["index"]) == other["index"]:
+            return other
+    return None
+
+
 def _merge(whole: Json, part: Json) -> None:
     for name, value in part.items():
         held = whole.get(name)
-        if name in _STAMPS and value is not None:
+        if name in _STAMPS and value not in (None, ""):
             whole[name] = value
         elif isinstance(value, dict):
             whole[name] = held = held or {}
-            _merge(held, value)
+            _merge(held, with_plain_content(value) if name == "delta" else value)
         elif isinstance(value, list) and name in ("choices", "tool_calls"):
             whole[name] = held = held or []
             for item in value:
-                index = item.get("index", 0)
-                if not any(other["index"] == index for other in held):
-                    held.append({"index": index})
-                _merge(next(other for other in held if other["index"] == index), item)
+                if (target := _continued(held, item)) is None:
+                    held.append(target := {"index": len(held)})
+                _merge(target, item)
         elif held and type(held) is type(value) and (name in _APPENDED or isinstance(held, list)):
             whole[name] = held + value
-        elif value is not None or name not in whole:
+        elif value not in (None, "") or (held is None and (value is not None or name not in whole)):
             whole[name] = value
 
 
+def error_in(body: Json) -> Reply | None:
+    """An error that came with the status 200."""
+    error = body.get("error") or (body.get("object") == "error" and body)
+    if not error:
+        return None
+    code = error.get("code") if isinstance(error, dict) else None
+    return Reply(code if isinstance(code, int) and 400 <= code < 600 else 500, {"error": error})
+
+
 def assemble(chunks: Iterable[Json], route: str) -> Reply:
+    """A stream is whole if every choice gives its reason for ending, or the last event says so."""
     whole: Json = {}
+    is_done = False
     for chunk in chunks:
-        if error := chunk.get("error"):
-            code = error.get("code") if isinstance(error, dict) else None
-            return Reply(code if isinstance(code, int) and code >= 400 else 500, {"error": error})
+        if failure := error_in(chunk):
+            return failure
+        is_done |= chunk is DONE
         _merge(whole, chunk)
     choices = whole.get("choices")
-    if not choices or not all(choice.get("finish_reason") for choice in choices):
+    if not choices or not (is_done or all(choice.get("finish_reason") for choice in choices)):
         raise NoReply("the reply broke off")
     choices.sort(key=lambda choice: choice["index"])
     if route == CHAT:
@@ -72,11 +117,11 @@ def assemble(chunks: Iterable[Json], route: str) -> Reply:
 def events(blocks: Iterable[bytes]) -> Iterator[Json]:
     """Server-sent events. Only a line feed ends a line: answers may hold U+2028 and its kin."""
     pending = b""
-    for block in blocks:
+    for block in chain(blocks, [b"\n"]):
         *lines, pending = (pending + block).split(b"\n")
         for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()) not in (b"", b"[DONE]"):
-                yield json.loads(data.decode(errors="replace"))
+            if line.startswith(b"data:") and (data := line[5:].strip()):
+                yield DONE if data == b"[DONE]" else json.loads(data.decode(errors="replace"))
 
 
 def seconds_asked(retry_after: str, now: float) -> float | None:

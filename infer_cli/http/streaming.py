@@ -6,6 +6,7 @@ from typing import Any
 
 import httpx
 
+from infer_cli.errors import BadInput
 from infer_cli.http.endpoint import Endpoint, is_loopback
 from infer_cli.http.transport import (
     CLOSED,
@@ -39,12 +40,24 @@ class StreamingTransport:
         self._sockets, self._pool = OpenSockets(), self._new_pool()
 
     def _new_pool(self) -> httpx.Client:
-        return httpx.Client(
-            headers=self._headers,
-            verify=self._trust,
-            trust_env=self._may_proxy,
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=256),
-        )
+        try:
+            return httpx.Client(
+                headers=self._headers,
+                verify=self._trust,
+                trust_env=self._may_proxy,
+                limits=httpx.Limits(max_connections=None, max_keepalive_connections=256),
+            )
+        except ImportError:
+            raise BadInput(
+                "HTTPS_PROXY or ALL_PROXY names a SOCKS proxy, which needs the package socksio.",
+                "Run `pip install socksio`, or unset the variable.",
+            ) from None
+        except (httpx.InvalidURL, ValueError):  # its message could quote the proxy's password
+            raise BadInput(
+                "HTTP_PROXY, HTTPS_PROXY, ALL_PROXY or NO_PROXY cannot be read.",
+                "A proxy is http://HOST:PORT. In NO_PROXY, an IPv6 range such as fd00::/8 does "
+                "not work: list its addresses.",
+            ) from None
 
     def send(self, path: str, content: bytes | None, seconds: float, reuse: bool) -> Response:
         kept = True

@@ -45,6 +45,7 @@ def main() -> None:
                 must_go=notice.exists,
                 reporter=_Printer(),
                 pace=Pace(),
+                choices=config["choices"],
             ).run()
         )
         if ending == "left":

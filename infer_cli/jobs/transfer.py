@@ -11,9 +11,10 @@ from contextlib import AbstractContextManager
 from itertools import groupby
 from typing import Any, TypeVar
 
-from infer_cli.batch import pipeline
+from infer_cli.batch import pipeline, schema
 from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, Outcome, judge
 from infer_cli.batch.pipeline import Batch
+from infer_cli.batch.request import labels_of
 from infer_cli.batch.store import Store
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.jobs import shards
@@ -119,9 +120,11 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
             for number, row, known in entries:
                 work.journal.add(row, f"row {number}", number)
                 if (outcome := found.get(number, known)) and outcome.code != DUPLICATE.code:
-                    judged.append(
-                        (number, judge(outcome.reply, work.schema) if outcome.reply else outcome)
-                    )
+                    if outcome.reply:
+                        outcome = judge(outcome.reply, row.request.body, schema.violation)
+                    judged.append((number, outcome))
+                if labels_of(row.request.body):
+                    work.layout = work.layout._replace(labelled=True)
             # A row that has since been retried here keeps its answer.
             work.journal.record([pair for pair in judged if not pair[1].code])
             work.journal.record([pair for pair in judged if pair[1].code], replace=False)

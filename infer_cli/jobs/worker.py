@@ -55,6 +55,7 @@ class Worker:
         must_go: Callable[[], bool],
         reporter: Reporter,
         pace: Pace,
+        choices: str | None = None,
     ) -> None:
         self._folder, self._manifest, self._queue, self._client = folder, manifest, queue, client
         self._concurrency, self._must_go, self._reporter, self._pace = (
@@ -63,7 +64,7 @@ class Worker:
             reporter,
             pace,
         )
-        self._sender = Sender(client)
+        self._sender = Sender(client, choices=choices)
         self._shards = len(manifest.sizes)
         self._leases: dict[int, Lease] = {}
         self._flying: dict[int, Lease] = {}

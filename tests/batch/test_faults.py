@@ -137,7 +137,7 @@ def test_a_foreign_or_newer_journal_is_left_alone(batch):
     ("words", "told"),
     [
         ([], "--model, --name or --endpoint"),
-        (["--endpoint", "localhost:9"], "ends in /v1"),
+        (["--endpoint", "localhost:9"], "a server's base URL"),
         (["--endpoint", "http://127.0.0.1:9/v1"], "needs --model"),
         (["--endpoint", "http://127.0.0.1:9/v1", "--keep"], "--keep cannot go with"),
         (["--name", "a", "--quant", "Q8_0"], "--quant cannot go with"),

@@ -59,7 +59,7 @@ def test_an_answer_may_speak_of_the_tags(message):
 
 
 def test_a_reply_used_up_by_reasoning_names_the_flag():
-    assert "--reasoning-budget" in judge(reply("length", content="<think>Hm"), None).reason
+    assert "--reasoning-budget" in judge(reply("length", content="<think>Hm"), {}, None).reason
 
 
 def test_the_budget_is_sent_or_refused_and_never_ignored(batch, llm):

@@ -6,6 +6,7 @@ import sys
 import time
 import zipfile
 from io import BytesIO
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -71,9 +72,10 @@ def test_a_name_submitted_twice_at_once_is_one_job(cli, cloud, crew):
     write("abd")
     assert "other rows" in cli(*SUBMIT, "--job-name", "j", code=2).err
     write("abc")
-    assert (
-        "other weights" in cli(*SUBMIT, "--job-name", "j", "--model", "r1-distill-7b", code=2).err
-    )
+    other = [
+        word if before != "--model" else "r1-distill-7b" for before, word in pairwise(("", *SUBMIT))
+    ]
+    assert "other weights" in cli(*other, "--job-name", "j", code=2).err
 
 
 def test_a_job_stopped_by_its_budget_or_cancelled_resumes_on_a_new_fleet(cli, cloud, crew):

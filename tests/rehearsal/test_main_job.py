@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import signal
 from pathlib import Path
 
@@ -128,3 +129,26 @@ def test_cdk_deploy_then_attach_then_destroy(cloud, hosts, cdk):
     assert cloud.billing() == []
     assert "left behind" in infer("down", NAME).err
     assert cloud.everything() == []
+
+
+def test_compare_starts_each_model_once_under_one_budget_and_removes_them(cloud, hosts):
+    Path("in.csv").write_text("text,kind\n" + "I love it,glad\nI hate it,cross\n" * 5000)
+    words = (
+        "--model",
+        "r1-distill-7b",
+        "--model",
+        "r1-distill-8b",
+        "--context",
+        512,
+        "--budget",
+        5,
+    )
+    words += ("--prompt", "{{ text }}", "--prompt", "Mood: {{ text }}", "--sample", 4)
+    words += ("--labels", "glad,cross", "--truth", "kind", "--json")
+    run = infer("compare", "in.csv", *words, typed="y\n")
+    assert [(one["rows"], one["failed"]) for one in run.json["candidates"]] == [(4, 0)] * 4
+    assert all(one["usd_total"] > 0 for one in run.json["candidates"])
+    assert (run.err.count("Start them?"), "Start it?" in run.err) == (1, False)
+    assert re.search(r"Budget +\$4\.9\d", run.err)
+    assert (len(hosts.past_logs), cloud.everything()) == (2, [])
+    assert infer("compare", "in.csv", *words).json["usd"] == 0

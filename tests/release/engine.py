@@ -5,12 +5,17 @@ Stored outputs hold these answers, so a change to a reply here fails the tests o
 
 import hashlib
 import json
+import re
 import threading
 
 from tests.rig.serving import Server
 
 REFUSED = "Refuse this row."
 USAGE = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
+
+# Later releases show the model its schema. That is no part of a journal's key, so it is ignored.
+_TEXT = rb'Reply with JSON(\\.|[^"\\])*'
+_SHOWN_SCHEMA = re.compile(rb'\\n\\n%b|\{"role": "system", "content": "%b"\}, ' % (_TEXT, _TEXT))
 
 
 class HashingEngine(Server):
@@ -36,7 +41,7 @@ class HashingEngine(Server):
     def answer(self, request):
         if request.command == "GET":
             return request.send(200, {"data": [{"id": "m", "owned_by": "llamacpp"}]})
-        body = json.loads(request.body())
+        body = json.loads(_SHOWN_SCHEMA.sub(b"", request.body()))
         streamed = body.pop("stream", False)
         body.pop("stream_options", None)
         with self.lock:

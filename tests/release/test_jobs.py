@@ -34,6 +34,10 @@ def restore(cloud, release, name):
         cloud.aws.s3.put_object(Bucket=BUCKET, Key=key, Body=body)
 
 
+# The release passed this reply as good. Its row now has the error, and is otherwise the same.
+CORRECTED = {"embeddings": b"cut_short: the reply has 1 embeddings for 2 texts"}
+
+
 def keys(cloud):
     return [item["Key"] for item in cloud.aws.s3.list_objects_v2(Bucket=BUCKET).get("Contents", ())]
 
@@ -51,7 +55,12 @@ def test_finished_jobs_are_listed_found_collected_and_deleted(cli, cloud, subtes
             assert same_fields(listed[job], case["job"]) == case["job"]
             again = cli(*case["words"], "--json").json
             assert (again["name"], again["submitted"]) == (job, False)
-            cli("results", job, "-o", f"{name}-{output}", code=3 if case["failures"] else 0)
+            corrected = CORRECTED.get(name)
+            code = 3 if case["failures"] or corrected else 0
+            cli("results", job, "-o", f"{name}-{output}", code=code)
+            if corrected:
+                before, after = (file := Path(f"{name}-{output}")).read_bytes().split(corrected)
+                file.write_bytes(before + after)
             assert contents(f"{name}-{output}") == contents(f"released/{output}")
             cli("cancel", job, "--delete", "--yes")
     assert keys(cloud) == []

@@ -28,7 +28,7 @@ def stream(request, text, finish="stop"):
         chunks.append({"choices": [], "usage": _USAGE})
     shared = {"id": "c1", "created": 1, "model": "m", "object": "chat.completion.chunk"}
     events = [json.dumps(shared | chunk, ensure_ascii=False) for chunk in chunks]
-    body = "".join(f"data: {event}\n\n" for event in [*events, "[DONE]"])
+    body = "".join(f"data: {event}\n\n" for event in [*events, *["[DONE]"] * bool(finish)])
     return request.send(200, body, Content_Type="text/event-stream")
 
 

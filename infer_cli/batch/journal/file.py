@@ -47,7 +47,7 @@ def copy(path: Path, to: Path) -> None:
     """With the log, which holds the last results of a run that was killed."""
     for source, target in ((_log_of(path), _log_of(to)), (path, to)):
         with suppress(FileNotFoundError):
-            shutil.copyfile(source, target)
+            shutil.copy(source, target)
 
 
 def _foreign(path: Path) -> BadInput:

@@ -213,6 +213,20 @@ class Journal:
         grouped = self._one("SELECT EXISTS (SELECT 1 FROM schedule WHERE head != number)")
         return self._groups(), bool(grouped)
 
+    def has_answer(self) -> bool:
+        query = f"SELECT EXISTS (SELECT 1 FROM {_JOINED} WHERE status = 200)"
+        return bool(self._one(query, {"model": self.model}))
+
+    def shortest(self, retry_failed: bool) -> Task:
+        query = f"SELECT number, row FROM {_JOINED} WHERE {_UNFINISHED} ORDER BY tokens LIMIT 1"
+        number, row = self._db.execute(
+            query, {"model": self.model, "retry": retry_failed}
+        ).fetchone()
+        return Task(number, Request(*json.loads(row)[:3]))
+
+    def cells(self) -> Iterator[list[str]]:
+        return (Row.from_stored(json.loads(row)).cells for row in self.rows())
+
     def record(self, finished: Iterable[tuple[int, Outcome]], replace: bool = True) -> None:
         """On disk when this returns."""
         with self._db:

@@ -104,6 +104,11 @@ def _holds(section: list[str], value: float) -> bool:
 def moment(when: datetime, elapsed: timedelta, number_format: str) -> str:
     """`elapsed` is the same value as a duration, for formats such as [h]:mm."""
     tokens = _sections(number_format)[0]
+    if any(
+        re.search("[geb]", token.lower()) for token in tokens if token.isalpha() and token.isascii()
+    ):
+        # An era, or a year of another calendar.
+        tokens = _sections("yyyy-mm-dd hh:mm" if when.hour or when.minute else "yyyy-mm-dd")[0]
     lower = [token.lower() for token in tokens]
     step = 10 ** (6 - min(lower.count("0"), 3))
     half = timedelta(microseconds=step // 2)

@@ -28,7 +28,12 @@ def _is_clutter(name: str) -> bool:
 
 def _choose(folder: str, names: list[str], requests: bool, reporter: Reporter) -> list[str]:
     """A folder is read for its documents or, if it has none, for its files of rows."""
-    names = sorted(name for name in names if not _is_clutter(name))
+    if hidden := sorted(name for name in names if _is_clutter(name)):
+        first = hidden[0].removesuffix(".")
+        reporter.note(
+            f"Leaving out {len(hidden):,} hidden files or linked folders, such as {first}"
+        )
+    names = sorted(set(names) - set(hidden))
     documents = [suffix for kind in FORMATS for suffix in kind.document_suffixes]
     rows = [s for kind in FORMATS if kind.requests or not requests for s in kind.row_suffixes]
     for suffixes in [rows] if requests else [documents, rows, [""]]:

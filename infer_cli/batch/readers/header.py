@@ -25,8 +25,8 @@ def filled(cells: list[str]) -> int:
 
 def possible_headers(
     records: list[list[str]], separator: str = ""
-) -> Iterator[tuple[TableHeader, int]]:
-    """Each record that could be the header, and how many later ones would be too wide for it."""
+) -> Iterator[tuple[TableHeader, float]]:
+    """Each record that could be the header, and the share of later ones that do not fit it."""
     widest_title = 0
     used = [at for at, cells in enumerate(records) if filled(cells)]
     for at in used[:_HEADER_WITHIN]:
@@ -34,20 +34,26 @@ def possible_headers(
         # A title has fewer cells than the header. Anything else above it would be lost data.
         if widest_title < max(filled(cells), 2):
             spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-            too_wide = sum(len(later) > len(cells) for later in records[at:])
+            widths = [len(records[later]) for later in used if later > at]
+            # Rows may be short, but they do not then show that what is above this one is a title.
+            is_strict = bool(separator) and at != used[0]
+            misfits = sum(n > len(cells) or (is_strict and n < len(cells)) for n in widths)
             names = [cell.strip().strip('"') if spaced else cell.strip() for cell in cells]
-            yield TableHeader(separator, spaced, at, names), too_wide
+            yield (
+                TableHeader(separator, spaced, at, names),
+                misfits / len(widths) if widths else at != used[0],
+            )
         widest_title = max(widest_title, filled(cells))
 
 
-def choose_header(found: list[tuple[TableHeader, int]], wanted: Collection[str]) -> TableHeader:
+def choose_header(found: list[tuple[TableHeader, float]], wanted: Collection[str]) -> TableHeader:
     """The header is the first record that has every column the prompt names."""
     if not found:
         raise BadInput("The input is empty.")
     fitting = [pair for pair in found if all(positions(pair[0].names, name) for name in wanted)]
     if wanted and fitting:
         return min(fitting, key=lambda p: (p[0].skipped, -filled(p[0].names), p[1]))[0]
-    best = min(found, key=lambda p: (p[1] > 0, filled(p[0].names) < 2, p[0].skipped))[0]
+    best = min(found, key=lambda p: (p[1] > 0.5, filled(p[0].names) < 2, p[0].skipped, p[1]))[0]
     if lacking := sorted(name for name in wanted if not positions(best.names, name)):
         raise unknown_columns(lacking, best.names)
     return best

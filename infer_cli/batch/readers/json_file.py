@@ -151,8 +151,7 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
 
     for line, found in _objects(file, verbatim.RECORDS, fits, context):
         refuse_request(found, file.name)
-        if found:
-            yield Record(line, tuple(found), list(found.values()))
+        yield Record(line, tuple(found), list(found.values()))
 
 
 def _requests(file: InputFile, context: ReadContext) -> Iterator[tuple[int, Json]]:

@@ -44,7 +44,12 @@ def _files_in(folder: Path) -> Iterator[str]:
         raise error
 
     for parent, folders, files in os.walk(folder, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+        # These are not entered. They are named as hidden, so that they are said to be left out.
+        closed = [
+            name for name in folders if name.startswith(".") or Path(parent, name).is_symlink()
+        ]
+        folders[:] = [name for name in folders if name not in closed]
+        yield from (f"{Path(parent, name).relative_to(folder).as_posix()}/." for name in closed)
         paths = (Path(parent, name) for name in files)
         yield from (path.relative_to(folder).as_posix() for path in paths if path.is_file())
 

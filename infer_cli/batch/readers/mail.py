@@ -10,6 +10,7 @@ from email.errors import HeaderParseError
 from email.header import Header, decode_header
 from email.message import Message
 from email.utils import collapse_rfc2231_value
+from itertools import chain, pairwise
 
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.html_text import readable
@@ -21,6 +22,7 @@ from infer_cli.errors import BadInput
 COLUMNS = ("subject", "sender", "to", "date", "text", "attachments")
 MAX_MESSAGE_BYTES, MAX_HEADER_CHARACTERS = 64 << 20, 100_000
 # The mailbox module would split a message at any line of its text that begins with "From ".
+_HEADER = re.compile(rb"[!-9;-~]+:")
 ENVELOPE = re.compile(
     rb"From (.*\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun),? .{1,16} \d\d?:\d\d.*|\S+@\S+|-)?\s*"
 )
@@ -119,7 +121,7 @@ def _whole(file: InputFile) -> Iterator[tuple[int, bytes]]:
 
 def _messages(file: InputFile) -> Iterator[tuple[int, bytes]]:
     began, held, usual = 0, bytearray(), True
-    for number, line in enumerate(_lines(file), 1):
+    for number, (line, following) in enumerate(pairwise(chain(_lines(file), [b""])), 1):
         if not began and line.strip():
             if not line.startswith(b"From "):
                 raise BadInput(
@@ -127,7 +129,9 @@ def _messages(file: InputFile) -> Iterator[tuple[int, bytes]]:
                     "If it is one message, end its name in .eml.",
                 )
             usual = bool(ENVELOPE.fullmatch(line[:500]))
-        if line.startswith(b"From ") and (not usual or ENVELOPE.fullmatch(line[:500])):
+        # A line of a body can look like an envelope, but no header follows it.
+        opens = line.startswith(b"From ") and (not began or _HEADER.match(following))
+        if opens and (not usual or ENVELOPE.fullmatch(line[:500])):
             if held.strip():
                 yield began, bytes(held)
             began, held = number, bytearray()

@@ -3,7 +3,7 @@
 import contextlib
 import csv
 import re
-from collections import deque
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, dropwhile, islice
 
@@ -14,6 +14,12 @@ from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.record import MAX_ROW_CHARACTERS, Record
 
 _SEPARATORS = ",;\t|"
+_SHORT = (
+    "have fewer cells than the header, and the rest are taken as empty. If a line break has cut "
+    "a row in two, put double quotes around that cell."
+)
+_JOINED = "have a quoted cell that spans lines which look like rows. Check for a stray quote."
+_EMPTY = "have only empty cells, and are left out."
 
 
 def _sample_rows(sample: list[str], separator: str) -> list[list[str]]:
@@ -25,13 +31,16 @@ def _sample_rows(sample: list[str], separator: str) -> list[list[str]]:
 
 
 def _quotes_are_text(lines: Callable[[], Iterable[str]], width: int) -> bool:
-    """Databases and scripts write TSV with no quoting, in which a quote means nothing special."""
-    try:
-        deque(csv.reader(lines(), delimiter="\t", strict=True), maxlen=0)
-    except csv.Error:
-        widths = (line.count("\t") + 1 for line in lines() if line.strip())
-        return all(found == width for found in dropwhile(lambda found: found < width, widths))
-    return False
+    """Databases and scripts write TSV with no quoting, in which a quote means nothing special.
+
+    That is taken to be so if every line is a whole row, and quoting would break or join them.
+    """
+    with contextlib.suppress(csv.Error):
+        reader = csv.reader(lines(), delimiter="\t", strict=True)
+        if sum(1 for _ in reader) == reader.line_num or width < 2:
+            return False
+    widths = (line.count("\t") + 1 for line in lines() if line.strip())
+    return all(found == width for found in dropwhile(lambda found: found < width, widths))
 
 
 class CsvRows:
@@ -51,6 +60,21 @@ class CsvRows:
         ]
         self.header, self.quoted = choose_header(found, wanted), True
         self._lines, self._problems = chain(sample, rest), problems
+        self.doubts: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
+        """For each kind, how many rows have it, and the first one's line."""
+
+    def _doubt(self, kind: str, line: int) -> None:
+        count, first = self.doubts[kind]
+        self.doubts[kind] = [count + 1, first or line]
+
+    def _look_over(self, cells: list[str], line: int, last_line: int) -> None:
+        width, mark = len(self.header.names), self.header.separator
+        if len(cells) < width:
+            self._doubt(_SHORT, line)
+        elif last_line > line and width > 1:
+            pieces = mark.join(cells).split("\n")
+            if all(piece.count(mark) == width - 1 for piece in pieces):
+                self._doubt(_JOINED, line)
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with the line on which it begins."""
@@ -74,7 +98,10 @@ class CsvRows:
                             f"text that holds {header.separator!r} needs double quotes around it",
                         )
                     else:
+                        self._look_over(cells, line, reader.line_num)
                         yield line, cells[:width] + [""] * (width - len(cells))
+                elif number > header.skipped and cells and not fence:
+                    self._doubt(_EMPTY, line)
                 line = reader.line_num + 1
         except csv.Error as error:
             self._problems.add(
@@ -90,7 +117,11 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
         rows.quoted = False
     if header.skipped:
         context.reporter.note(f"The header is row {header.skipped + 1}; those above are left out.")
-    return (Record(line, names, cells) for line, cells in rows)
+    yield from (Record(line, names, cells) for line, cells in rows)
+    for kind, (count, line) in rows.doubts.items():
+        context.reporter.note(
+            f"{count:,} of the rows, first at {context.problems.place(line)}, {kind}"
+        )
 
 
 FORMAT = InputFormat(lambda file, start: Evidence.DEFAULT, _records, row_suffixes=(".csv", ".tsv"))

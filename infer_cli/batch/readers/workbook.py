@@ -19,6 +19,7 @@ from infer_cli.batch.readers.header import (
     possible_headers,
 )
 from infer_cli.batch.readers.input_file import InputFile, check_expansion
+from infer_cli.batch.readers.merged_cells import MergedCells
 from infer_cli.batch.record import BLANK, Record, cell
 from infer_cli.errors import BadInput, InferError
 
@@ -26,6 +27,7 @@ MAX_ROWS = 1_048_576
 MAX_HELD_BYTES = 512 << 20
 """Of the parts that are read whole, which are all but the sheets."""
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
+_SHEET = re.compile(r"worksheets/|(^|/)sheet[^/]*\.xml$")
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
 
 
@@ -36,7 +38,8 @@ def _has_formulas(file: InputFile) -> bool:
         for item in items:
             check_expansion(file.name, item.compress_size, item.file_size)
         check_expansion(file.name, file.path.stat().st_size, sum(i.file_size for i in items))
-        if not (sheets := [item for item in items if "worksheets/" in item.filename]):
+        sheets = [item for item in items if _SHEET.search(item.filename)]
+        if not (sheets or any("workbook" in item.filename for item in items)):
             raise BadInput(
                 f"{file.name} is a zip archive, and not an Excel workbook.",
                 "Unpack it, or save it as xlsx or CSV.",
@@ -135,7 +138,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
             reporter.note(f"Reading the sheet {sheet.title!r}; --sheet names another.")
         if layout.skipped:
             reporter.note(f"The header is row {layout.skipped + 1}; those above are left out.")
-        header = tuple(layout.names)
+        header, merged, empty, gap = tuple(layout.names), MergedCells(sheet), 0, 0
         written = _rows(load(values=False)[sheet.title]) if formulas else repeat(())
         for line, (row, sources) in enumerate(zip(_rows(sheet), written, strict=False), 1):
             if line > MAX_ROWS:
@@ -146,10 +149,15 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
                 if source.data_type == "f" and stored.value is None and stored.data_type == "n":
                     why = "has no saved value; open the workbook in a spreadsheet and save it"
                     problems.add(line, f"the formula in {source.coordinate} {why}")
-            if filled(cells := _cells(row)):
+            if not filled(cells := merged.filled_in(line, _cells(row))):
+                gap += 1
+            else:
+                empty, gap = empty + gap, 0
                 # Cells to the right of the header are kept, under their columns' letters.
                 header += tuple(get_column_letter(n + 1) for n in range(len(header), len(cells)))
                 yield Record(line, header, cells + [BLANK] * (len(header) - len(cells)))
+        if empty:
+            reporter.note(f"{empty:,} empty rows between the others are left out.")
 
 
 def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:

@@ -15,6 +15,8 @@ class OutputLayout(NamedTuple):
     fields: list[str]
     """The schema's fields. With none, the output has the column `answer`."""
     for_excel: bool
+    labelled: bool = False
+    """Whether it has the columns `label` and `confidence` instead."""
 
 
 Sink = Callable[[Path, Iterable[Result], OutputLayout, Reporter], None]

@@ -21,7 +21,8 @@ def _unused(name: str, names: Iterable[str]) -> str:
 def column_names(layout: OutputLayout) -> list[str]:
     """A new column whose name is taken gets a number, as in `answer_2`."""
     names = list(layout.header)
-    for name in [*(layout.fields or ["answer"]), "error"]:
+    added = ["label", "confidence"] if layout.labelled else layout.fields or ["answer"]
+    for name in [*added, "error"]:
         names.append(_unused(name, names))
     return names
 
@@ -34,6 +35,12 @@ def _answer_and_error(outcome: Outcome, fields: list[str]) -> tuple[str, str]:
     return answer, error
 
 
+def _label(outcome: Outcome, answer: str) -> tuple[str | None, float | None]:
+    if outcome.code or not outcome.reply:
+        return None, None
+    return answer, outcome.reply.body.get("confidence")
+
+
 def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[str]]:
     """Each row as text. A number that a workbook can store is a `Cell`."""
     width, fields = len(layout.header), layout.fields
@@ -42,7 +49,11 @@ def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[
         for at, value, number_format in row.numbers:
             cells[at] = cell(cells[at], value, (value, number_format))
         answer, error = _answer_and_error(outcome, fields)
-        if fields:
+        if layout.labelled:
+            label, sure = _label(outcome, answer)
+            shown = "" if sure is None else cell(str(sure), sure, (sure, "General"))
+            yield [*cells, label or "", shown, error]
+        elif fields:
             found = {} if error else verbatim.REPLIES.decode(answer)
             yield [*cells, *(verbatim.text_of(found.get(name, "")) for name in fields), error]
         else:
@@ -56,7 +67,9 @@ def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list
         values = [*(row.cells if row.values is None else row.values)]
         values += [None] * (width - len(values))
         answer, error = _answer_and_error(outcome, fields)
-        if fields:
+        if layout.labelled:
+            values += _label(outcome, answer)
+        elif fields:
             found = {} if error else json.loads(answer)
             values += map(found.get, fields)
         else:

@@ -12,6 +12,7 @@ from pathlib import Path, PurePath
 
 from infer_cli import paths
 from infer_cli.batch.files import set_aside, sha256_of
+from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.request import Row
 from infer_cli.batch.store import Store, is_remote
@@ -105,7 +106,7 @@ class Output(ABC):
 
 class FileOutput(Output):
     def __init__(self, output: str) -> None:
-        self._given, self._path = Path(output), Path(output).resolve()
+        self._given, self._path = Path(output), Path(os.path.realpath(output))
         self.name = str(self._given)
         self.journal = Path(f"{self._given}.journal")
         self.draft = self._path.with_name(f".{self._path.name}.{os.getpid()}.tmp")
@@ -114,6 +115,8 @@ class FileOutput(Output):
         output = self._given
         if not output.parent.is_dir():
             raise BadInput(f"The folder {output.parent} does not exist.", "Create it first.")
+        if self._path.is_symlink():
+            raise BadInput(f"{output} is a loop of links.", _ANOTHER)
         if output.exists() and not output.is_file():
             raise BadInput(f"{output} is not a regular file.", _ANOTHER)
         if source is not None and _is_same(output, source):
@@ -132,7 +135,15 @@ class FileOutput(Output):
             raise BadInput(f"{self.name} is already in the input's folder.", _ANOTHER)
         return beside
 
+    def _take_over_answers(self, reporter: Reporter) -> None:
+        """Asking for the same output in another format must not pay for every row again."""
+        others = (Path(f"{self._given.with_suffix(suffix)}.journal") for suffix in FORMATS)
+        if not self.journal.exists() and (other := next(filter(Path.is_file, others), None)):
+            reporter.note(f"Starting from the answers in {other}.")
+            journal_file.copy(other, self.journal)
+
     def claim(self, journal: Journal, reporter: Reporter) -> None:
+        self._take_over_answers(reporter)
         journal.open(self.journal, reporter)
         # A run that was killed while it wrote left its draft.
         for draft in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.tmp"):

@@ -118,6 +118,7 @@ class LlamaCpp(Engine):
         r"|parallel|kv-unified-per-slot|context-shift|hf-.*|tools.*|agent|.*mcp.*|path|media-path)"
     )
     runs_locally = embeds = is_reference = True
+    choices = "grammar"
     builds = ("prebuilt", "native")
     tuning = LlamaCppTuning()
 

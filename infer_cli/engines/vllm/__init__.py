@@ -87,6 +87,7 @@ class Vllm(Engine):
     form, adapter_form = "safetensors", "peft"
     default_parallel, most_parallel = 256, 8192
     pools_cache = True
+    choices = "structured_outputs"
     tuning = VllmTuning()
     reserved = (
         r"-tp|--(model|served-model-name|host|port|uds|api-key|ssl-.*|hf-token|max-model-len"

@@ -1,0 +1,1 @@
+"""What `compare` finds: each candidate's answers, and how the candidates differ."""
