@@ -3,27 +3,48 @@
 usage: python3 scripts/run.py [--dev] COMMAND [ARGUMENT...]
 """
 
+import contextlib
 import hashlib
 import os
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
+DEV = ROOT / "requirements-dev.txt"
 WINDOWS = sys.platform == "win32"
 BIN = VENV / ("Scripts" if WINDOWS else "bin")
 PYTHON = BIN / ("python.exe" if WINDOWS else "python")
 
 
-def install(requirements: Path) -> None:
+def stamp_for(requirements: Path) -> "tuple[Path, str]":
     inputs = requirements.read_bytes() + (ROOT / "pyproject.toml").read_bytes() + bytes(ROOT)
-    digest = hashlib.sha256(inputs).hexdigest()
-    stamp = VENV / f"{requirements.stem}.installed"
-    if stamp.exists() and stamp.read_text() == digest and PYTHON.exists():
+    return VENV / f"{requirements.stem}.installed", hashlib.sha256(inputs).hexdigest()
+
+
+def is_installed(requirements: Path) -> bool:
+    """The tools' pins include all the others."""
+    stamps = map(stamp_for, (requirements, DEV))
+    return PYTHON.exists() and any(s.exists() and s.read_text() == text for s, text in stamps)
+
+
+def install(requirements: Path) -> None:
+    """Two first commands take turns, because two pips at once break each other."""
+    if is_installed(requirements):
         return
+    VENV.mkdir(exist_ok=True)
+    # SQLite is the standard library's only lock that works on every system.
+    with contextlib.closing(sqlite3.connect(VENV / "install.lock", timeout=3600)) as lock:
+        lock.execute("BEGIN EXCLUSIVE")
+        if not is_installed(requirements):
+            run_pip(requirements)
+
+
+def run_pip(requirements: Path) -> None:
     print(f"Installing {requirements.name} into {VENV} (once)...", file=sys.stderr)
     pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
     for command in (
@@ -36,6 +57,7 @@ def install(requirements: Path) -> None:
                 f"{result.stdout}{result.stderr}"
                 "The installation failed. Debian and Ubuntu need python3-venv."
             )
+    stamp, digest = stamp_for(requirements)
     stamp.write_text(digest)
 
 
@@ -46,7 +68,7 @@ def main(arguments: "list[str]") -> None:
     command = arguments[1:] if dev else arguments
     if not command:
         sys.exit(__doc__)
-    install(ROOT / ("requirements-dev.txt" if dev else "requirements.txt"))
+    install(DEV if dev else ROOT / "requirements.txt")
     # Nothing was compiled on installing, so with this every start would compile it all again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
