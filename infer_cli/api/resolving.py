@@ -110,7 +110,8 @@ class Resolver:
             options = self.chooser.cheapest(draft.options)
             log.debug("The cheapest is %s with %s.", options.instance_type, options.engine)
             draft = Draft(options, make_plan(options))
-        job = draft.plan.engine.pools_cache and self.job_for(draft.plan.serving.weights_id)
+        follows_rows = draft.plan.engine.pools_cache or draft.options.local
+        job = follows_rows and self.job_for(draft.plan.serving.weights_id)
         shared_once = draft.plan.engine.reuses_prefix(draft.plan.weights)
         return draft.changed(row_tokens=job.lengths(shared_once)) if job else draft
 

@@ -46,6 +46,8 @@ class Room(NamedTuple):
     disk_gb: float = _LARGEST_VOLUME_GB
     ample_gib: float = 0
     """What the engine may grow to for the sake of more slots."""
+    shared: bool = False
+    """Other programs need the memory too, so a batch takes only the context that its rows need."""
 
     def part(self, gpus: int) -> "Room":
         return self._replace(usable_gib=self.usable_gib * gpus / self.gpus, gpus=gpus)
@@ -156,6 +158,8 @@ class Requirements(NamedTuple):
         roomy, asked = self._contexts()[0], self._asked(1)
         asked = asked or int(self.engine.runs_one_at_a_time(self.weights))
         if not asked and not self.weights.embeds:
+            if room.shared and self.lengths and not self.context:
+                roomy = min(roomy, max(padded(self.lengths.longest), _SMALLEST_DEFAULT_CONTEXT))
             for slots in self.engine.more_parallel:
                 needed, cached = (
                     self._needed_gib(roomy, slots, room),

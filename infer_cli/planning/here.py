@@ -31,7 +31,7 @@ def room(model: str, quant: str, weights: Weights, compiled: bool, memory: float
     usable = usable_gib(memory or memory_gib())
     # A prebuilt engine gains nothing from more slots, and reads an instruction again in each.
     ample = usable if compiled else 0
-    found = Room("this machine", usable, ample_gib=ample)
+    found = Room("this machine", usable, ample_gib=ample, shared=True)
     folder = model_folder(model, quant, weights)
     if memory or weights.path or weights.tag or folder.exists():
         return found

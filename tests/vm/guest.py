@@ -11,7 +11,6 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from infer_cli.engines import vllm
 from tests.rig import machine
 from tests.rig.relay import Relay
 from tests.rig.sandbox import METADATA_PORT, Metadata
@@ -64,12 +63,10 @@ class Guest:
             HELPER_PORT: self.held.enter_context(helper).server_port,
             **{port: port for port in ports},
         }
-        gpu = instance_type.startswith("g")
         settings = {
             "ports": ",".join(map(str, routes)),
             "cpu": machine.cpu_flags(instance_type).replace(" ", ","),
             "fault": faults.get("build", ""),
-            "image": vllm.IMAGE * gpu,
         }
         booting = "root=/dev/vda rw console=ttyS0 quiet mitigations=off "
         words = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", "max", "-smp", "2", "-m", "1536"]

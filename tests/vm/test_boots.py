@@ -92,6 +92,7 @@ def test_a_gpu_host_formats_only_its_instance_store_and_keeps_it(cloud, hosts, d
     up(*GPU)
     _, guest = hosts.only()
     assert on_host("findmnt -no SOURCE /opt/dlami/nvme").startswith(device)
+    assert on_host("findmnt -no SOURCE /var/lib/docker").startswith(device)
     assert on_host("docker ps --format {{.Names}}") == "vllm\n"
     assert answers()
 
