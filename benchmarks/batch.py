@@ -30,6 +30,13 @@ def write_input(path: Path, count: int) -> None:
             sheet.append(row)
         book.save(path)
         return
+    if path.suffix == ".parquet":
+        # In a child: a process that this one starts inherits its peak of memory.
+        write_input(table := path.with_suffix(".csv"), count)
+        program = "import sys, pyarrow.csv as c, pyarrow.parquet as p; "
+        program += "p.write_table(c.read_csv(sys.argv[1]), sys.argv[2])"
+        subprocess.run([sys.executable, "-c", program, table, path], check=True)
+        return
     records = (json.dumps({"id": number, "text": text}) for number, text in rows)
     with path.open("w", newline="") as file:
         if path.suffix == ".csv":
@@ -63,8 +70,10 @@ def measure(source: Path, output: Path, count: int, url: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", type=int, nargs="+")
-    parser.add_argument("--input", choices=["csv", "jsonl", "json", "xlsx"], default="csv")
-    parser.add_argument("--output", choices=["csv", "jsonl", "xlsx"], default="csv")
+    parser.add_argument(
+        "--input", choices=["csv", "jsonl", "json", "xlsx", "parquet"], default="csv"
+    )
+    parser.add_argument("--output", choices=["csv", "jsonl", "xlsx", "parquet"], default="csv")
     asked = parser.parse_args()
     with batch_server.running() as (url,):
         for count in asked.rows:

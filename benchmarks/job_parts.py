@@ -71,6 +71,7 @@ def worker(job: str, queue: str, port: str) -> None:
     from infer_cli.aws.bucket import Bucket
     from infer_cli.http.client import Client, Endpoint, Json, Reply
     from infer_cli.http.direct import DirectTransport
+    from infer_cli.jobs.delivery import deliver
     from infer_cli.jobs.folder import JobFolder
     from infer_cli.jobs.lease import Queue
     from infer_cli.jobs.worker import Pace, Worker
@@ -86,15 +87,17 @@ def worker(job: str, queue: str, port: str) -> None:
     folder = JobFolder(Bucket(account), job)
     manifest = folder.manifest()
     assert manifest
+    lease = int(os.environ.get("LEASE_SECONDS", LEASE_SECONDS))
     working = Worker(
         folder,
         manifest,
-        Queue(account, queue, int(os.environ.get("LEASE_SECONDS", LEASE_SECONDS))),
+        Queue(account, queue, lease),
         Mortal(Endpoint(f"http://127.0.0.1:{port}/v1", "", "m"), DirectTransport),
         concurrency=6,
         must_go=notice.is_set,
         reporter=Reporter(),
         pace=Pace(save=1, poll=2, grace=2),
+        deliver=lambda: not manifest.delivers or deliver(folder, manifest, lease, Reporter()),
     )
     print("ready", flush=True)
     sys.stdin.readline()

@@ -10,7 +10,7 @@ import gguf
 import numpy as np
 
 from infer_cli import Options, make_plan
-from infer_cli.local.model_file import model_file
+from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 
 LAYERS, WIDTH, INNER, HEADS, KV_HEADS, WORDS = 16, 2048, 8192, 32, 8, 128_256

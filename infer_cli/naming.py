@@ -20,6 +20,8 @@ TUNNEL_URL = f"http://127.0.0.1:{PLAIN_PORT}/v1"
 WEBUI_URL = f"http://127.0.0.1:{WEBUI_PORT}"
 WEBUI_EMAIL = "admin@example.com"
 WEIGHTS_PREFIX, JOBS_PREFIX = "weights/", "jobs/"
+JOB_DELIVERY = "work/output"
+"""In a job's folder, the note that its output is in place, or why it is not."""
 JOB_DEPLOYMENT_PREFIX = "job-"
 LEASE_SECONDS = 120
 """For which a shard stays a worker's without being renewed."""

@@ -19,7 +19,7 @@ from infer_cli.engines import llamacpp
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.http import probe
 from infer_cli.http.client import CHAT, Client, Endpoint
-from infer_cli.local.model_file import model_file
+from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 
 GRAVITON = HOST_KINDS["graviton"]

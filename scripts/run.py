@@ -1,6 +1,7 @@
 """Run a command in the checkout's .venv, which is made or refreshed first.
 
 usage: python3 scripts/run.py [--dev] COMMAND [ARGUMENT...]
+       python3 scripts/run.py --extra NAME
 """
 
 import contextlib
@@ -11,6 +12,7 @@ import signal
 import sqlite3
 import subprocess
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -32,38 +34,53 @@ def is_installed(requirements: Path) -> bool:
     return PYTHON.exists() and any(s.exists() and s.read_text() == text for s, text in stamps)
 
 
-def install(requirements: Path) -> None:
-    """Two first commands take turns, because two pips at once break each other."""
-    if is_installed(requirements):
-        return
+@contextlib.contextmanager
+def taking_turns() -> "Iterator[None]":
+    """Two pips at once break each other."""
     VENV.mkdir(exist_ok=True)
     # SQLite is the standard library's only lock that works on every system.
     with contextlib.closing(sqlite3.connect(VENV / "install.lock", timeout=3600)) as lock:
         lock.execute("BEGIN EXCLUSIVE")
+        yield
+
+
+def run(command: "list[str]", advice: str) -> None:
+    result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if result.returncode:
+        sys.exit(f"{result.stdout}{result.stderr}The installation failed. {advice}")
+
+
+def pip_install(what: str, *words: str) -> None:
+    print(f"Installing {what} into {VENV} (once)...", file=sys.stderr)
+    quietly = ["--quiet", "--no-deps", "--no-compile", "--disable-pip-version-check"]
+    run([str(PYTHON), "-m", "pip", "install", *quietly, *words], "Check the network.")
+
+
+def install(requirements: Path) -> None:
+    if is_installed(requirements):
+        return
+    with taking_turns():
         if not is_installed(requirements):
-            run_pip(requirements)
+            run([sys.executable, "-m", "venv", str(VENV)], "Debian and Ubuntu need python3-venv.")
+            pip_install(requirements.name, "-r", str(requirements), "-e", str(ROOT))
+            stamp, digest = stamp_for(requirements)
+            stamp.write_text(digest)
 
 
-def run_pip(requirements: Path) -> None:
-    print(f"Installing {requirements.name} into {VENV} (once)...", file=sys.stderr)
-    pip = [str(PYTHON), "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile"]
-    for command in (
-        [sys.executable, "-m", "venv", str(VENV)],
-        [*pip, "--disable-pip-version-check", "-r", str(requirements), "-e", str(ROOT)],
-    ):
-        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        if result.returncode:
-            sys.exit(
-                f"{result.stdout}{result.stderr}"
-                "The installation failed. Debian and Ubuntu need python3-venv."
-            )
-    stamp, digest = stamp_for(requirements)
-    stamp.write_text(digest)
+def install_extra(name: str) -> None:
+    import tomllib
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    with taking_turns():
+        pip_install(f"the extra {name}", "-c", str(DEV), *project["optional-dependencies"][name])
 
 
 def main(arguments: "list[str]") -> None:
     if sys.version_info < (3, 11):  # noqa: UP036 - this runs before any version is enforced
         sys.exit("infer-cli needs Python 3.11 or later as python3.")
+    if arguments[:1] == ["--extra"]:
+        install_extra(arguments[1])
+        return
     dev = arguments[:1] == ["--dev"]
     command = arguments[1:] if dev else arguments
     if not command:
@@ -71,6 +88,7 @@ def main(arguments: "list[str]") -> None:
     install(DEV if dev else ROOT / "requirements.txt")
     # Nothing was compiled on installing, so with this every start would compile it all again.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    os.environ["INFER_CLI_INSTALLER"] = str(Path(__file__).resolve())
     os.environ["PATH"] = f"{BIN}{os.pathsep}{os.environ.get('PATH', os.defpath)}"
     if WINDOWS:  # where exec returns at once, and the Python that is running comes before PATH
         signal.signal(signal.SIGINT, lambda *_: None)  # Ctrl-C is the command's to handle

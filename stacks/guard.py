@@ -12,7 +12,15 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from infer_cli.hashing import fingerprint
-from infer_cli.naming import ACTIVE_TAG, BOOT_TAG, FORMAT, JOBS_PREFIX, READY_TAG, AwsNames
+from infer_cli.naming import (
+    ACTIVE_TAG,
+    BOOT_TAG,
+    FORMAT,
+    JOB_DELIVERY,
+    JOBS_PREFIX,
+    READY_TAG,
+    AwsNames,
+)
 from infer_cli.planning.plan import Plan
 from infer_cli.runtime.limits import Limits
 from infer_cli.runtime.observed import FleetConfig, GuardConfig
@@ -36,6 +44,8 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
     if mixed := hosting.fleet:
         shares = mixed.on_demand, mixed.on_demand_percent
         fleet = FleetConfig(hosting.limits.hosts, *shares, mixed.fallback)
+    notice = {"topic": hosting.notify, "job": hosting.job, "output": hosting.job_output}
+    notice["delivery"] = f"{JOBS_PREFIX}{hosting.job}/{JOB_DELIVERY}"
     return GuardConfig(
         limits=Limits(*hosting.limits),
         recipe=recipe,
@@ -50,6 +60,7 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
         active_tag=ACTIVE_TAG,
         boot_tag=BOOT_TAG,
         spend_prefix=hosting.job and f"{JOBS_PREFIX}{hosting.job}/spend/",
+        notice=notice if hosting.notify else {},
     )
 
 
@@ -116,6 +127,13 @@ class Guard(Construct):
         if spend:
             environment["BUCKET"] = roles.BUCKET
             statements.append(roles.in_bucket("s3:PutObject", f"{spend}*"))
+        if topic := config.notice.get("topic"):
+            for_it = {"StringEquals": {"kms:EncryptionContext:aws:sns:topicArn": topic}}
+            statements += [
+                roles.in_bucket("s3:GetObject", config.notice["delivery"]),
+                allow("sns:Publish", topic),
+                allow("kms:Decrypt kms:GenerateDataKey", "*", when=for_it),
+            ]
         role = roles.role(self, "Role", plan, service="lambda", statements=statements)
         roles.accept_shared_wildcards(role, names)
         if spend:

@@ -56,6 +56,28 @@ def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
     return statements, wildcards
 
 
+def _writing(output: str) -> tuple[list[Statement], dict[str, str]]:
+    """The rights to a job's one output, with the key that its bucket encrypts with."""
+    bucket, _, key = output.removeprefix("s3://").partition("/")
+    root, is_folder = f"arn:{Aws.PARTITION}:s3:::{bucket}", key.endswith("/")
+    objects = f"{root}/{key}{'*' * is_folder}"
+    for_it = {
+        "kms:ViaService": "s3.*.amazonaws.com",
+        "kms:EncryptionContext:aws:s3:arn": [root, objects],
+    }
+    statements = [
+        allow("s3:AbortMultipartUpload s3:GetObject s3:PutObject", objects),
+        allow("kms:Decrypt kms:GenerateDataKey", "*", when={"StringLike": for_it}),
+    ]
+    if not is_folder:
+        return statements, {}
+    statements += [
+        allow("s3:DeleteObject", objects),
+        allow("s3:ListBucket", root, when={"StringEquals": {"s3:prefix": key}}),
+    ]
+    return statements, {f"s3:::{bucket}/{key}*": "This folder is the job's output."}
+
+
 def _in_bucket(plan: Plan) -> tuple[list[str], list[str]]:
     """What a host may only read, and what it may write too. It cannot change its own worker."""
     job = f"{JOBS_PREFIX}{plan.aws.job}"
@@ -85,6 +107,9 @@ def host_role(
     held = filter(None, (refs.key_secret, refs.certificate_secret, refs.webui_secret))
     hosts, names = arn("ec2", "instance/*"), AwsNames(plan.name)
     statements, wildcards = _optional(plan)
+    if plan.aws.job_output:
+        writing, folders = _writing(plan.aws.job_output)
+        statements, wildcards = statements + writing, wildcards | folders
     statements += [
         _reading(asset),
         allow("logs:CreateLogStream logs:PutLogEvents", log_arn),

@@ -38,6 +38,7 @@ os.environ.update(
     INFER_CLI_ADDRESS_URL=NOWHERE,
     INFER_CLI_OLLAMA_REGISTRY=NOWHERE,
     INFER_CLI_CONDA_CHANNEL=NOWHERE,
+    INFER_CLI_PACKAGE_INDEX=NOWHERE,
     INFER_CLI_HOST_METADATA_URL=NOWHERE,
     INFER_CLI_LLAMA_SOURCES=f"git {NOWHERE} 0",
     # An engine's threads spin while they wait for each other, which takes ages on a busy machine.
@@ -123,6 +124,17 @@ def cli(capsys):
 @pytest.fixture
 def llm():
     with Llm() as server:
+        yield server
+
+
+@pytest.fixture
+def embedder_hub(parts, monkeypatch):
+    from infer_cli.batch.files import files_under
+    from tests.rig.hub import Hub
+
+    found = {name: file.read_bytes() for name, file in files_under(parts.embedder).items()}
+    with Hub({name: data for name, data in found.items() if data}) as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield server
 
 

@@ -7,7 +7,7 @@ from infer_cli import InferError, Options, make_plan
 from infer_cli.errors import StepError
 from infer_cli.hub import download, repos
 from infer_cli.hub.repos import seconds_to_wait
-from infer_cli.local.model_file import model_file
+from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 from tests.rig.hub import COMMIT, Hub
 from tests.rig.serving import Server, until

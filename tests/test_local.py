@@ -16,7 +16,7 @@ import pytest
 from infer_cli import Options, make_plan
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.local import native, prebuilt
-from infer_cli.local.model_file import model_file
+from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 from tests.rig import source
 from tests.rig.command import Running, infer

@@ -13,9 +13,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from importlib.resources import files
 from pathlib import Path
 
+from infer_cli.model_files.fetch import model_file
 from infer_cli.planning.plan import Plan
+from infer_cli.reporting import Reporter
 from infer_cli.userdata.files import HostFile, host_files
-from infer_cli.userdata.units import ADAPTER
+from infer_cli.userdata.units import ADAPTER, models_folder
 
 MANIFEST = "manifest.json"
 GUARD_HANDLER = "infer_cli.runtime.guard.handler"
@@ -102,4 +104,11 @@ def host_asset(plan: Plan) -> Asset:
         sources.update(_sources(path))
     agent = [HostFile(f"{_AGENT_FOLDER}/{path}", _READABLE, text) for path, text in sources.items()]
     adapter = plan.weights.adapter.files if plan.weights.adapter else {}
-    return Asset([*agent, *host_files(plan)], {f"{ADAPTER}/{n}": f for n, f in adapter.items()})
+    binaries = {f"{ADAPTER}/{name}": file for name, file in adapter.items()}
+    if plan.weights.is_converted:  # the host then finds its download done
+        folder = models_folder(plan)
+        binaries[f"{folder}/model.gguf"] = model_file(plan, Reporter())
+        agent.append(
+            HostFile(f"{folder}/model.env", _READABLE, f"MODEL_FILE={folder}/model.gguf\n")
+        )
+    return Asset([*agent, *host_files(plan)], binaries)

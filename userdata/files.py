@@ -52,6 +52,7 @@ def _config(plan: Plan) -> str:
         "model": plan.model,
         "quant": weights.file or plan.serving.quant,
         "form": weights.form,
+        "projector": weights.with_projector,
         "embeds": weights.embeds,
         "hub_url": plan.hub_url,
         "repo": weights.repo,
@@ -78,10 +79,10 @@ def _config(plan: Plan) -> str:
     if plan.tuned:
         settings |= {"tuned": {hosting.instance_type: " ".join(plan.tuned)}}
     if hosting.cache_weights:
-        settings |= {"label": plan.serving.quant}
+        settings |= {"label": plan.serving.quant + "-vision" * weights.with_projector}
     if hosting.job:
         settings |= {"job": hosting.job, "parallel": plan.serving.parallel}
-        settings |= {"choices": plan.engine.choices}
+        settings |= {"label_field": plan.engine.label_field}
     if hosting.webui:
         settings |= {"webui_url": naming.WEBUI_URL, "webui_email": naming.WEBUI_EMAIL}
     return json.dumps(settings) + "\n"

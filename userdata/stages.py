@@ -48,6 +48,7 @@ def programs(plan: Plan) -> dict[str, str]:
 def packages(plan: Plan) -> list[str]:
     """Never curl, which conflicts with the image's curl-minimal. The GPU image has Docker."""
     wanted = ["nginx", "ec2-instance-connect", *["python3.11"] * bool(plan.aws.job)]
+    wanted += ["python3.11-pip"] * bool(plan.aws.job_output)
     wanted += engine_setup(plan).packages
     return [*wanted, "docker"] if images(plan) and not plan.aws.gpus else wanted
 

@@ -51,7 +51,10 @@ def units(plan: Plan) -> dict[str, Unit]:
     }
     if plan.aws.job:
         words = ["/usr/bin/python3.11", "-m", "infer_cli.jobs.on_host"]
-        found["worker"] = Unit("The job's worker", words, ["WorkingDirectory=/opt/infer/worker"])
+        # The output is put together on the disk, and /tmp is in memory.
+        folders = "Environment=TMPDIR=/var/lib/infer INFER_CLI_HOME=/var/lib/infer/state"
+        settings = ["WorkingDirectory=/opt/infer/worker", folders]
+        found["worker"] = Unit("The job's worker", words, settings)
     if plan.aws.webui:
         # It uses the host's network, because the proxy's plain port is on loopback.
         options = ["--network", "host", "--env-file", "/etc/infer/webui.env"]

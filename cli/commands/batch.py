@@ -12,9 +12,9 @@ EXIT_FAILED_ROWS = 3
 def batch(call: Call, input: str | None) -> None:
     """Run every row of a file through a model. The same command resumes it.
 
-    INPUT is CSV, TSV, xlsx, JSON, JSON Lines, .eml, mbox, or a folder of text or mail, and then
-    needs --prompt. It may also be OpenAI Batch or Bedrock JSONL. It may be gzipped, in s3://, or -
-    for stdin.
+    INPUT is CSV, TSV, xlsx, JSON, JSON Lines, Parquet, mail, a PDF, an image or a folder of them,
+    and then needs --prompt or --embed. It may also be OpenAI Batch or Bedrock JSONL. It may be
+    gzipped, in s3://, or - for stdin.
 
     With --model, it starts the model, runs the rows and removes the deployment. Unless you add
     --local, that happens on AWS, after you have agreed to the price.

@@ -11,12 +11,15 @@ from infer_cli.api.context import Context
 from infer_cli.api.keep_alive import KeepAlive
 from infer_cli.api.results import BatchResult, Json, carrying
 from infer_cli.api.targets import Target
-from infer_cli.batch import silence
-from infer_cli.batch.pipeline import Batch
+from infer_cli.batch import frames, silence
+from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.pool import Pool
 from infer_cli.batch.sender import Sender
+from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.table_parts import Table
 from infer_cli.batch.throttle import Throttle
+from infer_cli.batch.writers.columns import table_of
 from infer_cli.errors import InferError
 from infer_cli.http.client import Lane
 from infer_cli.http.direct import client_for
@@ -26,8 +29,10 @@ from infer_cli.reporting import Reporter
 log = logging.getLogger(__name__)
 
 
-def store_for(context: Context, *places: object) -> Store | None:
-    if not any(isinstance(place, str) and is_remote(place) for place in places):
+def store_for(context: Context, spec: BatchSpec) -> Store | None:
+    """Any cell of --image may be in S3."""
+    places = (place for place in (spec.input, spec.output) if isinstance(place, str))
+    if not (any(map(is_remote, places)) or (spec.image and not context.registry.local_only)):
         return None
     from infer_cli.aws.objects import Objects
 
@@ -46,7 +51,9 @@ def warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporte
 
 
 def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
-    endpoint, each, patience, price, deployment, is_fleet, copies, choices, run = target.connect()
+    endpoint, each, patience, price, deployment, is_fleet, copies, label_field, run = (
+        target.connect()
+    )
     throttle = None if concurrency or each else Throttle()
     log.debug("Sending to %s, %s at once.", endpoint.base_url, concurrency or each or "a few")
     with ExitStack() as held:
@@ -64,7 +71,7 @@ def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: R
             return [Lane(url, copy) for url in client.hosts_in_reach for copy in numbers]
 
         sender = Sender(
-            client, SILENCE_SECONDS if deployment else silence.USUAL_SECONDS, throttle, choices
+            client, SILENCE_SECONDS if deployment else silence.USUAL_SECONDS, throttle, label_field
         )
         work.run(
             sender, in_flight, patience, price, alive.check if alive else lambda _: None, lanes
@@ -101,7 +108,7 @@ def _effort(work: Batch) -> Json:
     tally = work.tally
     return {
         "sent": tally.sent,
-        "reused": work.rows - tally.sent,
+        "reused": work.rows - tally.sent - work.journal.count_unreadable(),
         "duplicates": work.journal.count_duplicates(),
         "input_tokens": tally.input_tokens,
         "output_tokens": tally.output_tokens,
@@ -112,6 +119,27 @@ def _effort(work: Batch) -> Json:
         "usd": _rounded(tally.usd),
         "usd_per_1000_rows": _rounded(tally.usd_per_1000_rows),
     }
+
+
+def _add_rows(result: BatchResult, work: Batch, model_id: str, context: Context) -> None:
+    """A file's rows may not fit in memory, so they are read again only if they are asked for."""
+    spec, layout = work.spec, work.layout
+
+    def read_again() -> Table:
+        with prepared(spec, Reporter(), store_for(context, spec)) as again:
+            again.journal.model = model_id
+            return again.table()
+
+    if frames.is_frame(spec.input):
+        table = work.table()
+        result.frame = frames.extended(spec.input, work.chosen, table, len(layout.header))
+        result._table = lambda: table
+    elif spec.output and isinstance(spec.input, str):
+        result._table = read_again
+    else:
+        records = result.records = list(work.records())
+        typed = work.table() if layout.originals else None
+        result._table = lambda: table_of(records, layout) if typed is None else typed
 
 
 def run(
@@ -136,8 +164,7 @@ def run(
                 raise
         about = {"model": served.model, "models_replaced": replaced, "too_long": too_long}
         result = BatchResult(outcome(work, work.write()) | _effort(work) | about)
-        if not (work.spec.output and isinstance(work.spec.input, str)):
-            result.records = list(work.records())
+        _add_rows(result, work, served.model_id, context)
     with carrying(result):
         target.release()
     return result

@@ -25,6 +25,7 @@ _EITHER = (
     ("keep", "down"),
     ("prompt", "prompt_file"),
     ("system", "system_file"),
+    *(("embed", other) for other in ("prompt", "prompt_file", "image", "truth", "labels")),
     ("limit", "sample"),
     ("labels", "schema"),
 )
@@ -39,8 +40,11 @@ def check_choices(given: Mapping[str, Any]) -> None:
     for one, other in _EITHER:
         if one in given and other in given:
             raise BadInput(f"Give {flag(one)} or {flag(other)}, not both.")
-    if "job_name" in given and "detach" not in given:
-        raise BadInput("--job-name goes with --detach.")
+    for name in ("job_name", "notify"):
+        if name in given and "detach" not in given:
+            raise BadInput(f"{flag(name)} goes with --detach.")
+    if "image" in given and not given.keys() & {"prompt", "prompt_file"}:
+        raise BadInput("--image goes with --prompt.", "For example: --prompt 'Describe this.'")
     on_aws = "model" in given and not given.keys() & {"local", "endpoint"}
     for name in ("detach", "deadline"):
         if name in given and not on_aws:
@@ -93,9 +97,7 @@ def _on_running_server(
         target = UrlTarget(given["endpoint"], given.get("model"), context.reporter)
     else:
         target = NamedTarget(context, context.registry.pick(given["name"]), "down" in given)
-    with prepared(
-        spec, context.reporter, attached.store_for(context, spec.input, spec.output)
-    ) as work:
+    with prepared(spec, context.reporter, attached.store_for(context, spec)) as work:
         if "endpoint" in given and "model" not in given and None in work.models_named:
             raise BadInput("--endpoint needs --model, to name the model that the server has.")
         if "dry_run" in given:
@@ -107,8 +109,10 @@ def _fitted(draft: Draft, needs: Needs) -> Draft:
     if draft.plan.weights.embeds and not needs.embeddings:
         raise BadInput(
             f"{draft.plan.model} is an embedding model, and cannot answer prompts.",
-            "Give it OpenAI Batch requests to /v1/embeddings, or choose a chat model.",
+            "Use --embed in place of --prompt, or choose a chat model.",
         )
+    if needs.images:
+        return draft.for_images()
     return draft.for_embeddings() if needs.embeddings else draft
 
 
@@ -119,11 +123,14 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
     account = AccountContext(context.registry, access if dry_run else "full")
     # Before the input is read, which can take minutes.
     draft = Draft.of(options_from(context, given), account)
-    with prepared(
-        spec, context.reporter, attached.store_for(context, spec.input, spec.output)
-    ) as work:
+    with prepared(spec, context.reporter, attached.store_for(context, spec)) as work:
         needs = needs_of(work)
         options, plan = draft = _fitted(draft, needs)
+        if spec.embed is not None and not plan.weights.embeds:
+            context.reporter.note(
+                f"{plan.model} is not an embedding model, so its vectors will be poor. "
+                "Try qwen3-embedding-0.6b."
+            )
         sized = not options.local and bool(deadline or dry_run or detach)
         resolver = Resolver(account, draft, forecast.job_of(work, draft, deadline), sized)
         if dry_run or detach:
@@ -134,7 +141,9 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
         if dry_run and options.local:
             return forecast.workload(work, plan.serving.weights_id)
         if dry_run and detach:
-            resolver = resolver.changed(job_name=given.get("job_name", "job"))
+            from infer_cli.api.detach import for_job
+
+            resolver = for_job(resolver, work, given.get("job_name", "job"), given)
         if dry_run:
             return forecast.on_aws(work, resolver)
         if detach:

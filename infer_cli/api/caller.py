@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
+from infer_cli.api import notebook
 from infer_cli.api.context import CannotAsk, Confirm, Consent, Context
 from infer_cli.api.registry import Registry
 from infer_cli.config import spelling
@@ -22,7 +23,7 @@ OnProgress = Callable[[str, float, float, str], object]
 
 class LogReporter(LineReporter):
     def __init__(self, on_progress: OnProgress | None) -> None:
-        self._on_progress = on_progress or (lambda *_: None)
+        self._on_progress = on_progress
 
     def note(self, text: str) -> None:
         if log.isEnabledFor(logging.INFO):
@@ -30,11 +31,12 @@ class LogReporter(LineReporter):
 
     @contextmanager
     def progress(self, label: str) -> Iterator[Advance]:
+        show = self._on_progress or notebook.progress_bar()
         with super().progress(label) as logged:
 
             def advance(done: float, total: float, detail: str) -> None:
                 logged(done, total, detail)
-                self._on_progress(label, done, total, detail)
+                show(label, done, total, detail)
 
             yield advance
 

@@ -50,7 +50,9 @@ def check(
     if needs.images and weights and not (weights.sees or has_tower):
         raise BadInput(
             f"The requests hold images, and {serving.model} reads only text on {serving.engine}.",
-            "Choose a vision model on a GPU, such as qwen3-vl-8b.",
+            "Start it with --vision, on llama.cpp."
+            if weights.projector
+            else "Choose a vision model, such as qwen3-vl-8b.",
         )
     if needs.thinking:
         _check_thinking(needs.thinking, serving, weights)

@@ -21,6 +21,7 @@ from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.resolving import Draft, Resolver, options_from
 from infer_cli.api.results import CommandResult
 from infer_cli.api.targets import Connection, ModelTarget, ServedModel, Target, UrlTarget
+from infer_cli.batch import frames
 from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.spec import BatchSpec, Rows
 from infer_cli.compare import report, summary
@@ -54,7 +55,7 @@ class _Kept(Target):
 @contextmanager
 def _readable_again(rows: Rows) -> Iterator[Rows]:
     if not isinstance(rows, str):
-        yield list(rows)
+        yield frames.to_table(rows) if frames.is_frame(rows) else list(rows)
     elif rows == "-" or Path(rows).is_fifo():
         with TemporaryDirectory(prefix="infer-cli-") as folder:
             piped = nullcontext(sys.stdin.buffer) if rows == "-" else Path(rows).open("rb")  # noqa: SIM115
@@ -80,11 +81,11 @@ def _specs(rows: Rows, given: Given, reporter: Reporter) -> list[BatchSpec]:
 
 class _Comparison:
     def __init__(self, context: Context, rows: Rows, given: Given) -> None:
-        self.context, self.given, self.spent = context, given, 0.0
+        self.context, self.given, self.spent, self.has_images = context, given, 0.0, False
         self.account = AccountContext(context.registry, "full")
         self.specs = _specs(rows, given, context.reporter)
         self.store, self.models = (
-            attached.store_for(context, rows),
+            attached.store_for(context, self.specs[0]),
             list(dict.fromkeys(given["model"])),
         )
         self.on_aws = not given.keys() & {"endpoint", "local"}
@@ -97,7 +98,8 @@ class _Comparison:
         return {**self.given, "model": model, **left}
 
     def _draft(self, model: str) -> Draft:
-        return Draft.of(options_from(self.context, self._options(model)), self.account)
+        draft = Draft.of(options_from(self.context, self._options(model)), self.account)
+        return draft.for_images() if self.has_images else draft
 
     def check(self) -> list[Draft]:
         """Check all that can be before any model starts, and give those with rows to answer."""
@@ -112,6 +114,8 @@ class _Comparison:
                     raise BadInput(
                         "`compare` scores answers, and these requests ask for embeddings."
                     )
+                if work.has_images:
+                    self.has_images, drafts = True, [draft.for_images() for draft in drafts]
                 for at, (_, plan) in enumerate(drafts):
                     capabilities.check_plan(batch.needs_of(work), plan)
                     unfinished |= {at} if work.workload(plan.serving.weights_id).rows else set()

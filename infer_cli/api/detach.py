@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import shlex
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path, PurePath
@@ -18,6 +19,7 @@ from infer_cli.api.results import CommandResult
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.store import is_remote
+from infer_cli.config.options import JOB_OUTPUT, JOB_OUTPUT_MARKS
 from infer_cli.deployment.base import LIVE
 from infer_cli.errors import BadInput, InferError
 from infer_cli.hashing import fingerprint
@@ -27,6 +29,9 @@ from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.progress import deployment_name, progress
 from infer_cli.jobs.shards import Sizing
 from infer_cli.planning.plan import Plan
+
+_OF_THE_OUTPUT = {"job_output": None, "job_disk_gib": 0}
+_VECTOR_BYTES = 25_000  # 1,024 numbers, as JSON
 
 
 class _SubmittedMeanwhile(Exception):
@@ -57,6 +62,8 @@ def start_fleet(
     if region != home.account.region:
         provisioner.resolver = provisioner.resolver.in_region(home.in_region(region))
 
+    output = provisioner.resolver.asked.options.job_output
+
     def prepare(place: Registry) -> None:
         nonlocal folder
         if place.account.region == folder.bucket.account.region:
@@ -64,7 +71,8 @@ def start_fleet(
         else:
             folder = folder.move_to(Bucket(place.account))
         home.moves("job").note(Move(folder.name, place.account.region))
-        folder.bucket.put(f"{folder.root}worker.zip", bundle())
+        folder.bucket.put(f"{folder.root}worker.zip", bundle(output))
+        folder.set_delivery(None)
         folder.set_cancelled(False)
 
     name = deployment_name(folder.name)
@@ -109,11 +117,32 @@ def _submit_new(provisioner: Provisioner, folder: JobFolder, work: Batch) -> Job
     return start_fleet(provisioner, folder, upload)
 
 
+def _disk_gib(work: Batch) -> int:
+    """Room for the rows, and for their replies in the journal, the output and a draft of it."""
+    reply = _VECTOR_BYTES if work.embeddings else 1000 + 4 * min(work.spec.max_tokens or 1000, 1000)
+    own = work.layout.originals.path.stat().st_size if work.layout.originals else 0
+    return (2 * work.journal.size_bytes() + 3 * (own + reply * work.rows)) // 2**30
+
+
+def for_job(resolver: Resolver, work: Batch, name: str, given: Mapping[str, Any]) -> Resolver:
+    """Hosts write an output in S3, unless its name would mean more than itself in a policy."""
+    resolver, output = resolver.changed(job_name=name, notify=given.get("notify")), work.spec.output
+    if output is None or not is_remote(output):
+        return resolver
+    if not re.fullmatch(JOB_OUTPUT, output):
+        work.reporter.note(
+            f"Hosts write only names of letters, digits and {JOB_OUTPUT_MARKS}, so this output "
+            "is written by `infer-cli results`."
+        )
+        return resolver
+    return resolver.changed(job_output=output, job_disk_gib=_disk_gib(work))
+
+
 def submit(
     context: Context, resolver: Resolver, work: Batch, given: Mapping[str, Any]
 ) -> CommandResult:
     name = given.get("job_name") or _default_name(work, resolver.asked.plan.serving.weights_id)
-    resolver = resolver.changed(job_name=name)
+    resolver = for_job(resolver, work, name, given)
     provisioner, submitted = Provisioner(context, resolver), False
     folder = find_job(provisioner.aws, name)
     if folder.manifest() is None:
@@ -127,6 +156,14 @@ def submit(
             f"Choose another --job-name, or delete it: infer-cli cancel {name} --delete",
         )
     if not submitted:
+        # The job keeps the output that it was submitted with.
+        kept = {key: manifest.options.get(key, unset) for key, unset in _OF_THE_OUTPUT.items()}
+        resolver = resolver.changed(**kept)
+        if work.spec.output and is_remote(work.spec.output) and work.spec.output != manifest.output:
+            context.reporter.note(
+                f"{name} has another output. For this one: "
+                f"infer-cli results {name} -o {shlex.quote(work.spec.output)}"
+            )
         if resolver.asked.options.cheapest:
             resolver = resolver.changed(**{k: manifest.options[k] for k in ("engine", "quant")})
         check_model(resolver.asked.plan, folder, manifest)

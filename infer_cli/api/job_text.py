@@ -36,6 +36,10 @@ def standing(folder: JobFolder, found: Progress, **more: object) -> CommandResul
 
 def next_step(job: Progress, flags: str) -> str:
     results = f"infer-cli results {job.name} {flags}"
+    if job.output and job.state == "done":
+        return f"Its output is in {job.output}. {job.rows_failed:,} of its rows failed."
+    if job.output and job.is_live:
+        return f"Its hosts will write {job.output}, and are then removed."
     if job.state == "done":
         return f"Collect it: {results}"
     if job.is_live:

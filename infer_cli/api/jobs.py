@@ -1,6 +1,7 @@
 """`jobs`, `results`, `resume` and `cancel`."""
 
 import contextlib
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -17,10 +18,12 @@ from infer_cli.api.resolving import Draft, Resolver, check_movable, deployment_v
 from infer_cli.api.results import BatchResult, CommandResult, carrying
 from infer_cli.aws.account import Unreachable
 from infer_cli.aws.bucket import Bucket
+from infer_cli.batch.spec import BatchSpec
+from infer_cli.batch.writers.destination import S3Output
 from infer_cli.config.options import JOB_NAME, Options
 from infer_cli.errors import BadInput, InferError
 from infer_cli.jobs import transfer
-from infer_cli.jobs.folder import JobFolder, Manifest
+from infer_cli.jobs.folder import Delivery, JobFolder, Manifest
 from infer_cli.jobs.progress import Progress, deployment_name, progress
 from infer_cli.naming import JOBS_PREFIX
 from infer_cli.reporting import Reporter, dollars, duration, suggestion
@@ -97,24 +100,35 @@ def _remove_fleet(context: Context, folder: JobFolder) -> None:
         place.sweep(name)
 
 
+def _is_answered(folder: JobFolder, manifest: Manifest) -> bool:
+    return len(folder.done()) == len(manifest.sizes)
+
+
 def results(context: Context, job: str, given: Mapping[str, Any]) -> BatchResult:
     (folder, manifest), reporter = _job(context, job), context.reporter
     if not (output := given.get("output") or manifest.output):
         raise BadInput("The job was submitted without an output.", "Give --output.")
-    with transfer.collecting(
-        manifest, output, reporter, attached.store_for(context, output)
-    ) as work:
+    store = attached.store_for(context, BatchSpec(input=os.devnull, output=output))
+    with transfer.collecting(manifest, output, reporter, store) as work:
         work.claim()
         found = progress(folder, manifest, time.time())
         if "wait" in given and found.is_live:
             found = _waited(folder, manifest, found, reporter)
-        if found.state != "done" and "partial" not in given:
+        # What the hosts could not write is written from here.
+        unwritten = not found.is_live and found.state != "done" and _is_answered(folder, manifest)
+        if found.state != "done" and "partial" not in given and not unwritten:
             raise InferError(
                 f"{job} is {found.state}, with {found.rows_done:,} of {found.rows:,} rows."
                 + (f" {found.detail}" if found.detail else ""),
                 next_step(found, folder.bucket.account.flags),
             )
-        failures = transfer.collect(folder, manifest, work, reporter)
+        transfer.collect(folder, manifest, work, reporter)
+        place = work.destination
+        in_place = isinstance(place, S3Output) and place.marks() == [manifest.upload]
+        failures = work.write(only_count=in_place and found.state == "done")
+        if unwritten and output == manifest.output:
+            folder.set_delivery(Delivery(work.rows, failures.total()))
+            found = found._replace(state="done")
         rate = found.usd_so_far / max(work.rows - failures["not_run"], 1) * 1000
         cost = {"usd": found.usd_so_far, "usd_per_1000_rows": round(rate, 6)}
         result = BatchResult({**attached.outcome(work, failures), "state": found.state, **cost})
@@ -139,6 +153,7 @@ def resume(context: Context, job: str, given: Mapping[str, Any]) -> CommandResul
     account = AccountContext(context.registry, "full")
     if given.keys() & {"host", "cheapest"}:
         stored |= {"instance_type": None, "host": None}
+    stored["notify"] = given.get("notify", stored.get("notify"))
     options = replace(Options(**stored), **deployment_values(given))
     check_movable(context, vars(options))
     resolver = Resolver(account, Draft.of(options, account))

@@ -66,10 +66,16 @@ class Draft(NamedTuple):
         options = replace(self.options, **changes)
         return Draft(options, make_plan(options))
 
+    def for_images(self) -> "Draft":
+        loads = self.plan.weights.projector and self.plan.engine.loads_projector
+        return self.changed(vision=True) if loads else self
+
     def for_embeddings(self) -> "Draft":
         from infer_cli.api.capabilities import embedding_engines
 
         draft = self
+        if self.plan.weights.embeds and self.plan.weights.pooling:  # the planner adds what it needs
+            return draft
         if self.options.cheapest and not self.options.engine:
             draft = self.changed(engine=embedding_engines()[0].name)
         return draft.changed(

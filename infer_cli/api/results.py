@@ -1,10 +1,11 @@
 """What a `Session` returns: the same fields that the commands print with --json."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from infer_cli.errors import BadInput
 from infer_cli.planning.plan import Plan, Serving
 
 if TYPE_CHECKING:
@@ -43,7 +44,33 @@ class CommandResult(dict[str, Any]):
 
 class BatchResult(CommandResult):
     records: list[Json] | None = None
-    """Each input row with its answer, in order. None if the input and the output are files."""
+    """Each input row with its answer, in order. None for a data frame, and from file to file."""
+    frame: Any = None
+    """If the input is a data frame: one of the same kind, with the new columns."""
+    _table: Callable[[], Any] | None = None
+
+    def to_arrow(self) -> Any:
+        """Every row with its answer, in order, as a pyarrow Table."""
+        if self._table is None:
+            raise BadInput("This result holds no rows.", "Read them from the batch's output.")
+        return self._table()
+
+    def to_pandas(self) -> Any:
+        """The same as a pandas DataFrame. It has the input's index, if that was one too."""
+        from infer_cli.batch import frames
+
+        is_own = frames.library_of(self.frame) == "pandas"
+        return self.frame if is_own else frames.pandas_of(self.to_arrow())
+
+    def to_polars(self) -> Any:
+        """The same as a Polars DataFrame."""
+        import polars
+
+        is_own = isinstance(self.frame, polars.DataFrame)
+        return self.frame if is_own else polars.DataFrame(self.to_arrow())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_table"}
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, overload
 
 from infer_cli.api.caller import Caller, LogReporter, OnProgress, checked
 from infer_cli.api.cleanup import on_failure
@@ -21,6 +21,9 @@ from infer_cli.errors import BadInput, InferError
 
 if TYPE_CHECKING:
     from infer_cli.api.handle import DeploymentHandle
+
+    # Any is for data frames, whose libraries need not be installed.
+    Input: TypeAlias = str | os.PathLike[str] | Iterable[Mapping[str, Any]] | Any
 
 
 class Session:
@@ -117,14 +120,14 @@ class Session:
 
     def batch(
         self,
-        input: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
+        input: Input | None = None,
         output: str | os.PathLike[str] | None = None,
         **options: Any,
     ) -> BatchResult:
-        """Run every row of a file or a list of dicts through a model. The same call resumes it.
+        """Run every row of a file, a list of dicts or a data frame through a model.
 
-        With `model`, it starts the model, runs the rows and removes the deployment. Rows that fail
-        do not raise: the result counts them in `failed`.
+        The same call resumes it. With `model`, it starts the model, runs the rows and removes the
+        deployment. Rows that fail do not raise: the result counts them in `failed`.
         """
         from infer_cli.api import batch
 
@@ -134,7 +137,7 @@ class Session:
 
     def compare(
         self,
-        input: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None = None,
+        input: Input | None = None,
         **options: Any,
     ) -> CommandResult:
         """Try several models and prompts on one sample. `model` and `prompt` may be lists."""
@@ -143,9 +146,7 @@ class Session:
         with self._caller.call("compare", options) as (context, given):
             return compare.run(context, self._rows(input), given)
 
-    def _rows(
-        self, given: str | os.PathLike[str] | Iterable[Mapping[str, Any]] | None
-    ) -> str | Iterable[Mapping[str, Any]]:
+    def _rows(self, given: Input | None) -> str | Iterable[Mapping[str, Any]]:
         rows = os.fspath(given) if isinstance(given, os.PathLike) else given
         if (rows := self._caller.stored_input() if rows is None else rows) is None:
             raise BadInput("There is no input.", "Give a file's path, or a list of dicts.")

@@ -44,7 +44,7 @@ class Connection(NamedTuple):
     is_fleet: bool = False
     copies: int = 1
     """Of the model, on each host."""
-    choices: str | None = None
+    label_field: str | None = None
     """How its engine is held to a list of labels, if that is known."""
     run_limits: typed_limits.RunLimits = typed_limits.RunLimits()
 
@@ -105,8 +105,13 @@ class UrlTarget(Target):
                 f"{self.endpoint.base_url} cannot be used: {problem}",
                 "Check that it is running, and that OPENAI_API_KEY holds its key.",
             )
-        asks = self.needs.reasoning_budget or self.needs.labels
+        asks = self.needs.reasoning_budget or self.needs.labels or self.needs.embeddings
         engine = capabilities.engine_at(self.endpoint) if asks else None
+        if self.needs.embeddings and not (engine and engine.embeds):
+            self.reporter.note(
+                "Some servers, such as Ollama, cut a text that is too long and do not say so. "
+                "Check that this one refuses it."
+            )
         if self.needs.reasoning_budget:
             if engine:
                 engine.check_reasoning_budget(None, ())
@@ -119,7 +124,7 @@ class UrlTarget(Target):
             self.endpoint,
             0,
             lambda s: s < URL_PATIENCE_SECONDS,
-            choices=engine.choices if engine else None,
+            label_field=engine.label_field if engine else None,
         )
 
 
@@ -152,7 +157,7 @@ def _connection(deployment: Deployment, status: Status, reporter: Reporter) -> C
         deployment,
         status.fleet,
         status.serving.copies,
-        engine_named(status.serving.engine).choices,
+        engine_named(status.serving.engine).label_field,
     )
 
 

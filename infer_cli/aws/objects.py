@@ -22,15 +22,24 @@ def _named(url: str) -> dict[str, Any]:
 
 
 class Objects:
-    def __init__(self, region: str | None, profile: str | None) -> None:
+    def __init__(self, region: str | None, profile: str | None, whole_bytes: int = 0) -> None:
+        """A file under `whole_bytes` is sent in one request."""
+        self._whole_bytes = whole_bytes
         # S3 redirects to the bucket's own region, so none need be set.
         self._account = Account(configured_region(region, profile) or "us-east-1", profile)
 
-    def look(self, url: str) -> tuple[str, str | None] | None:
-        if not (named := _named(url))["Key"]:
-            return None
+    def _head(self, url: str, absent: tuple[str, ...]) -> tuple[str, str | None] | None:
         try:
-            found = self._account.call("s3:HeadObject", absent="404", **named)
+            found = self._account.call("s3:HeadObject", **_named(url))
+        except AwsError as error:
+            if any(map(error.means, absent)):
+                return None
+            raise
+        return found["ETag"], found["Metadata"].get(_HASH)
+
+    def look(self, url: str) -> tuple[str, str | None] | None:
+        try:
+            return self._head(url, absent=("404",)) if _named(url)["Key"] else None
         except AwsError as error:
             if not error.means("403"):
                 raise
@@ -38,7 +47,6 @@ class Objects:
                 f"AWS refuses to show {url}.",
                 "Check the login, and that it has s3:GetObject and s3:ListBucket there.",
             ) from None
-        return (found["ETag"], found["Metadata"].get(_HASH)) if found else None
 
     def under(self, url: str) -> list[str]:
         bucket, prefix = _named(url).values()
@@ -54,6 +62,9 @@ class Objects:
                 shutil.copyfileobj(body, sink)
         except BotoCoreError as error:
             raise Unreachable(f"The download of {url} broke off: {error}", "Try again.") from None
+
+    def delete(self, url: str) -> None:
+        self._account.call("s3:DeleteObject", **_named(url))
 
     def _begin(self, url: str, **more: Any) -> dict[str, Any]:
         begun = self._account.call("s3:CreateMultipartUpload", **_named(url), **more)
@@ -74,7 +85,13 @@ class Objects:
             ) from None
 
     def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
-        upload = self._begin(url, Metadata={_HASH: sha256}, ChecksumAlgorithm="CRC32")
+        condition: dict[str, Any] = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
+        about: dict[str, Any] = {"Metadata": {_HASH: sha256}, "ChecksumAlgorithm": "CRC32"}
+        if path.stat().st_size < self._whole_bytes:
+            with path.open("rb") as whole:
+                self._account.call("s3:PutObject", **_named(url), **about, **condition, Body=whole)
+            return
+        upload = self._begin(url, **about)
         try:
             parts = []
             with path.open("rb") as source:
@@ -86,7 +103,6 @@ class Objects:
                     parts.append(
                         part | {k: sent[k] for k in ("ETag", "ChecksumCRC32") if k in sent}
                     )
-            condition = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
             self._account.call(
                 "s3:CompleteMultipartUpload",
                 **upload,

@@ -167,6 +167,7 @@ RIGHTS = (
         vital=False,
         purpose="fleets",
     ),
+    Rights("Topic", "sns:GetTopicAttributes", vital=False, purpose="fleets"),
     Rights("StagingBucket", "s3:CreateBucket s3:ListBucket", (_STAGING,)),
     Rights("StagingObjects", "s3:GetObject s3:PutObject", (f"{_STAGING}/*",)),
     Rights(

@@ -209,6 +209,14 @@ class Preflight:
             return [findings.failed("weights", error)]
         return [Finding("weights", "ok", found)]
 
+    def _topic(self, plan: Plan) -> list[Finding]:
+        if not (topic := plan.aws.notify):
+            return []
+        there = Account(topic.split(":")[3], self.account.profile)
+        if not there.call("sns:GetTopicAttributes", "NotFound", TopicArn=topic):
+            raise BadInput(f"There is no topic {topic}.", "Check --notify.")
+        return []
+
     def confirmed(self, plan: Plan) -> Plan:
         """With what `run` has found. A single host loses the sizes that could never launch."""
         hosting, types = plan.aws, instance_types()
@@ -233,6 +241,7 @@ class Preflight:
             "subnets": self._subnets,
             "plugin": self._plugin,
             "weights": self._weights,
+            "topic": self._topic,
         }
         found = [Finding("credentials", "ok", f"Signed in as {self.caller['Arn']}.")]
         for name, check in checks.items():

@@ -26,7 +26,7 @@ def token(account: Account, secret: str | None) -> str:
 
 def _on_hub(plan: Plan, key: str) -> tuple[list[int], str]:
     source, repo = plan.weights, str(plan.weights.repo)
-    wanted = (source.form, source.file or plan.serving.quant)
+    wanted = (source.form, source.file or plan.serving.quant, source.with_projector)
     try:
         commit, files = repos.find(plan.hub_url, repo, source.revision, key, *wanted)
         # A gated repository lists its files for anyone, and refuses only their bytes.
@@ -43,15 +43,16 @@ def _on_hub(plan: Plan, key: str) -> tuple[list[int], str]:
 
 def _sizes(account: Account, plan: Plan) -> tuple[list[int], str | None]:
     source = plan.weights
+    if source.is_converted:  # the plan has just read its listing
+        return [source.size_bytes], source.revision
     if source.tag:
         name, tag = source.tag.split(":")
         url = f"{plan.registry_url}/v2/library/{name}/manifests/{tag}"
         return [layer["size"] for layer in repos.get_json(url, Accept=_MANIFEST)[0]["layers"]], None
     if source.s3:
         listed = account.items("s3:ListObjectsV2", "Contents", None, **repos.s3_place(source.s3))
-        files = repos.select(
-            repos.s3_files(source.s3, listed), source.form, source.file or plan.serving.quant
-        )
+        wanted = (source.form, source.file or plan.serving.quant, source.with_projector)
+        files = repos.select(repos.s3_files(source.s3, listed), *wanted)
         return [file.size for file in files], None
     return _on_hub(plan, token(account, plan.aws.account.hf_token_secret))
 

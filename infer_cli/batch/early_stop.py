@@ -20,7 +20,7 @@ class EarlyStop:
         self._watching = rows >= FEWEST
 
     def admit(self, finished: Finished) -> Finished:
-        """Those that may be recorded now."""
+        """Give the results that may be recorded now. Raises if every row is being refused."""
         if not (self._watching and finished):
             return finished
         self._held += finished

@@ -2,16 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from infer_cli.batch import schema, verbatim
-from infer_cli.batch.prompt import Index, Prompt, needs_prompt, positions, unknown_columns
+from infer_cli.batch import pictures, schema, verbatim
+from infer_cli.batch.prompt import Index, Prompt, listed, needs_prompt, positions, unknown_columns
 from infer_cli.batch.readers import bedrock_batch, openai_batch
 from infer_cli.batch.readers.base import ReadContext, Source
-from infer_cli.batch.record import MAX_COLUMNS, Cell, Record
-from infer_cli.batch.request import Request, Row, chat_request
+from infer_cli.batch.readers.image_column import ImageColumn
+from infer_cli.batch.record import MAX_COLUMNS, Cell, Picture, Record, Unreadable
+from infer_cli.batch.request import Request, Row, chat_request, embedding_request, with_ours
 from infer_cli.batch.scoring import Truth
+from infer_cli.batch.workload import count_images
 from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT
 
@@ -23,6 +25,7 @@ _CONTROL = (
     "hold a chat control token such as <|im_end|>. A model that has that token takes it as a "
     "command and not as text, so check their answers."
 )
+_UNREADABLE = "cannot be read. They are not sent, and the output gives the reason for each."
 _RESPONSES = "are for /v1/responses. They are sent as chat completions, and answered in that form."
 
 
@@ -45,16 +48,14 @@ def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], lis
 
 
 class Intake:
-    def __init__(self, context: ReadContext) -> None:
-        self._context, self._problems = context, context.problems
-        self._prompt = None if context.spec.prompt is None else Prompt(context.spec.prompt)
+    def __init__(self, context: ReadContext, images: ImageColumn) -> None:
+        self._context, self._problems, self._images = context, context.problems, images
+        self._prompt = None if context.spec.template is None else Prompt(context.spec.template)
         self._columns: dict[tuple[str, int], int] = {}
         self._shape = lru_cache(64)(self._work_out_shape)
         self._lacking: Counter[str] = Counter()
         self._first_lacking: dict[str, str] = {}
         self._left_out: set[str] = set()
-        self._noticed = Counter[str]()
-        self._first_noticed: dict[str, str] = {}
         self.has_images = False
 
     @property
@@ -100,8 +101,34 @@ class Intake:
             else:
                 name = request.custom_id or ""
                 if openai_batch.is_for_responses(given):
-                    self._notice(_RESPONSES, line)
+                    self._context.notice(_RESPONSES, line)
                 yield line, Row(request, [name], values=None if name else [None])
+
+    def _pictures(self, prompt: Prompt, record: Record) -> Sequence[Picture]:
+        column, found = self._context.spec.image, record.pictures
+        if column is None and not (found or record.failure):
+            prompt.check_varies()
+        at = positions(record.header, column) if column else []
+        if record.failure:
+            raise Unreadable(record.failure)
+        if column and found is None:
+            found = self._images.pictures_in(record.values[at[0]] if at else None)
+        pictures.check_together(found or ())
+        return found or ()
+
+    def _request(self, prompt: Prompt, index: Index, record: Record) -> Request:
+        embeds, custom_id = self._context.spec.embed is not None, record.custom_id
+        try:
+            shown, text = self._pictures(prompt, record), prompt.render(index, record)
+            if not embeds:
+                return chat_request(custom_id, text, shown)
+            if shown or not text.strip():
+                raise Unreadable("it has no text to embed")
+            return embedding_request(custom_id, text)
+        except Unreadable as error:
+            self._context.notice(_UNREADABLE, record.line)
+            empty = (embedding_request if embeds else chat_request)(custom_id, "")
+            return empty._replace(body=with_ours(empty.body, unreadable=str(error)))
 
     def _row(self, prompt: Prompt, record: Record) -> Row:
         """Raises ValueError with the reason."""
@@ -112,31 +139,21 @@ class Intake:
                 self._first_lacking.setdefault(name, self._problems.place(record.line))
         cells, values = _cells_and_values(record, places)
         numbers = [(at, *c.excel) for at, c in enumerate(cells) if isinstance(c, Cell) and c.excel]
-        request = chat_request(record.custom_id, prompt.render(index, record))
-        return Row(request, cells, numbers, values)
+        return Row(self._request(prompt, index, record), cells, numbers, values)
 
     def _from_records(self, prompt: Prompt, source: Source) -> Iterator[tuple[int, Row]]:
-        self._context.wanted = prompt.columns
+        self._context.wanted, self._context.fixed_prompt = prompt.columns, prompt.is_fixed
         for record in source.records(self._context):
             try:
                 yield record.line, self._row(prompt, record)
             except ValueError as error:
                 self._problems.add(record.line, str(error))
 
-    def _notice(self, what: str, line: int) -> None:
-        self._noticed[what] += 1
-        self._first_noticed.setdefault(what, self._problems.place(line))
-
     def _inspect(self, line: int, request: Request) -> None:
         messages = request.body["messages"] if request.route == CHAT else ()
-        for content in (message.get("content") for message in messages):
-            parts = content if isinstance(content, list) else ()
-            self.has_images |= any(
-                isinstance(p, dict) and "image" in str(p.get("type")) for p in parts
-            )
-            if _CONTROL_TOKEN.search(str(content)):
-                self._notice(_CONTROL, line)
-                break
+        self.has_images |= bool(count_images(request))
+        if any(_CONTROL_TOKEN.search(str(message.get("content"))) for message in messages):
+            self._context.notice(_CONTROL, line)
 
     def truth(self, column: str, fields: list[str]) -> Truth:
         found, prompt = Truth(column, self.header, fields), self._prompt
@@ -154,8 +171,17 @@ class Intake:
         for line, row in found:
             self._inspect(line, row.request)
             yield line, row
-        for what, count in self._noticed.items():
-            reporter.note(f"{count:,} of the rows, first at {self._first_noticed[what]}, {what}")
+        if (
+            (image := self._context.spec.image)
+            and self.header
+            and not positions(self.header, image)
+        ):
+            raise BadInput(
+                f"The input has no column {image!r} for --image.",
+                f"Its columns are {listed(self.header)}.",
+            )
+        for what, (count, first) in self._context.noticed.items():
+            reporter.note(f"{count:,} of the rows, first at {first}, {what}")
         if unknown := sorted(name for name in self._lacking if not positions(self.header, name)):
             error = unknown_columns(unknown, self.header)
             if not self._problems.found:

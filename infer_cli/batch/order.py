@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 
-from infer_cli.batch.request import Request
+from infer_cli.batch.request import Request, failure_of
 from infer_cli.http.client import CHAT, EMBEDDINGS
 
 BLOCK_BYTES, MOST_BLOCKS = 512, 64
@@ -15,7 +15,8 @@ _SHORT_TOKENS = 256
 
 def twin_key(request: Request) -> bytes | None:
     """Equal for requests that would get the same answer. None if the answer is left to chance."""
-    body = request.body
+    if failure_of(body := request.body):
+        return None
     if request.route != EMBEDDINGS and body.get("temperature") != 0:
         seed = body.get("seed")
         if not (isinstance(seed, int) and seed >= 0):  # -1 asks llama.cpp for a random one

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from infer_cli.batch import strict_json
-from infer_cli.batch.request import Row, labels_of
+from infer_cli.batch.request import Row, is_one_text, labels_of
 from infer_cli.http.client import Json, Reply
 from infer_cli.http.replies import with_plain_content
 
@@ -25,6 +25,8 @@ _NORMAL_ENDS = (
     "stop_sequence",
 )
 _LIMITS = ("length", "max_tokens", "model_length")
+_OVER_A_BATCH = "too large to process"  # llama.cpp says this with the status 500
+_TOO_LONG = re.compile(rf"(?i){_OVER_A_BATCH}|context (size|length)|too long|maximum input")
 _LOOPING_SPACES = 40
 # A reply that only mentions the tag has a space or a quote before it, and goes on in that line.
 _CLOSING_TAG = re.compile(r"(?<![ `'\"])</think>|</think>(?=\s*\n)")
@@ -47,6 +49,7 @@ class Result(NamedTuple):
 
 
 NOT_RUN = Outcome(None, "not_run", "the batch stopped first; run the same command to resume")
+UNREADABLE = "unreadable"
 DUPLICATE = Outcome(None, "duplicate", "an earlier row has the same request")
 """In a job's shard, this keeps a row from being sent. It gets that row's outcome."""
 
@@ -60,6 +63,8 @@ def next_step(reply: Reply) -> Next:
         return "stop" if "insufficient_quota" in str(reply.body) else "queue"
     if reply.status == 401 or 300 <= reply.status < 400:
         return "stop"
+    if reply.status == 500 and _OVER_A_BATCH in reply.complaint:
+        return "record"
     if reply.status in (402, 403, 404, 405, 501):
         return "doubt"
     return "retry" if reply.status >= 500 or reply.status == 408 else "record"
@@ -200,7 +205,8 @@ def _fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | N
 def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
     """`body` is the request's. Every one of the reply's choices must be good."""
     if reply.status != 200:
-        return Outcome(reply, f"http_{reply.status}", reply.complaint)
+        too_long = is_one_text(body) and _TOO_LONG.search(reply.complaint)
+        return Outcome(reply, "too_long" if too_long else f"http_{reply.status}", reply.complaint)
     if vectors := _vectors(reply):
         texts = body.get("input")
         asked = len(texts) if isinstance(texts, list) and not isinstance(texts[0], int) else 1

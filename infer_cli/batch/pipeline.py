@@ -15,7 +15,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from infer_cli.batch import label_list, schema
+from infer_cli import extras
+from infer_cli.batch import frames, label_list, schema
 from infer_cli.batch.early_stop import EarlyStop
 from infer_cli.batch.intake import Intake
 from infer_cli.batch.journal import file as journal_file
@@ -25,6 +26,8 @@ from infer_cli.batch.outcome import Result
 from infer_cli.batch.problems import Problems
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
+from infer_cli.batch.readers.frame_source import FrameSource
+from infer_cli.batch.readers.image_column import ImageColumn
 from infer_cli.batch.readers.python_source import PythonSource
 from infer_cli.batch.request import Row
 from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
@@ -32,13 +35,15 @@ from infer_cli.batch.sampling import sample
 from infer_cli.batch.scoring import Score, Truth
 from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec, with_settings
-from infer_cli.batch.store import Store
+from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.table_parts import Table, TableParts
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.workload import Workload, correction, workload_of
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.base import OutputLayout
-from infer_cli.batch.writers.destination import Destination, NoOutput, Output, destination
-from infer_cli.batch.writers.registry import FORMATS, check_room
+from infer_cli.batch.writers.choice import destination
+from infer_cli.batch.writers.destination import Destination, NoOutput, Output
+from infer_cli.batch.writers.registry import check_room
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import EMBEDDINGS, Json, Lane, NoReply
 from infer_cli.reporting import Reporter
@@ -64,9 +69,12 @@ class Batch:
     ) -> None:
         self.spec, self.destination, self.journal, self.reporter = spec, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
-        self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else [], False)
+        kinds = bool(labels), spec.embed is not None, spec.flatten
+        self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else {}, False, *kinds)
         self.models_named: set[str | None] = set()
-        self.layout, self.labels = self.layout._replace(labelled=bool(labels)), labels
+        self.labels = labels
+        self.chosen: Sequence[int] = ()
+        """The places of its rows in the whole input, from 0."""
         self.rows_in_input, self.has_images = 0, False
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
@@ -78,7 +86,7 @@ class Batch:
         for line, row in intake.rows(source):
             (custom_id, route, _), place = row.request, problems.place(line)
             if isinstance(self.destination, NoOutput):
-                self.destination.see(row, from_template=self.spec.prompt is not None)
+                self.destination.see(row, from_template=self.spec.template is not None)
             if not self.rows_in_input:
                 self.embeddings = route == EMBEDDINGS
             if custom_id and (first := self.journal.earlier_place_of(custom_id, place)):
@@ -90,12 +98,13 @@ class Batch:
                 if self.spec.limit is None or self.rows_in_input <= self.spec.limit:
                     yield place, row
 
-    def read(self, source: Source) -> None:
+    def read(self, source: Source, images: ImageColumn, originals: TableParts) -> None:
         spec, problems = self.spec, Problems(source.name)
-        intake = Intake(context := ReadContext(spec, problems, self.reporter))
+        intake = Intake(context := ReadContext(spec, problems, self.reporter, originals), images)
         wanted = self.schema.document if self.schema else None
-        rows = self._checked(intake, source, problems)
-        for place, row in sample(rows, spec.sample) if spec.sample else rows:
+        rows = enumerate(self._checked(intake, source, problems))
+        drawn = sample(rows, spec.sample) if spec.sample else None
+        for _, (place, row) in drawn or rows:
             body = row.request.body
             request = with_settings(row.request, spec, wanted, self.labels)
             self.journal.add(Row(request, *row[1:]), place)
@@ -108,8 +117,14 @@ class Batch:
         check_room(self.destination.suffix, self.rows)
         self.layout = self.layout._replace(header=intake.header, for_excel=context.from_excel)
         self.has_images = intake.has_images
+        self.chosen = [at for at, _ in drawn] if drawn else range(self.rows)
+        if originals.rows == self.rows_in_input:  # not so for a folder of mixed formats
+            kept = originals if originals.rows == self.rows else originals.only(self.chosen)
+            self.layout = self.layout._replace(originals=kept)
+        if spec.flatten and (not self.layout.fields or self.layout.suffix == ".jsonl"):
+            self.reporter.note("--flatten changes only the columns of a schema's fields.")
         if spec.truth is not None:
-            self.truth = intake.truth(spec.truth, self.layout.fields)
+            self.truth = intake.truth(spec.truth, list(self.layout.fields))
             self.truth.check(self.journal.cells(), self.labels, self.reporter)
         _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
 
@@ -204,7 +219,15 @@ class Batch:
         self.claim()
         return columns.dicts(self.journal.results(), self.layout)
 
-    def write(self) -> Counter[str]:
+    def table(self) -> Table:
+        """The same rows, as an Arrow table."""
+        extras.need("parquet", "A data frame")
+        from infer_cli.batch.writers.arrow_tables import whole_table
+
+        self.claim()
+        return whole_table(self.journal.results(), self.layout, self.reporter)
+
+    def write(self, only_count: bool = False) -> Counter[str]:
         """Write the output, if there is one, and count the failures by kind."""
         failures, self.score = Counter[str](), Score(self.truth)
 
@@ -216,16 +239,16 @@ class Batch:
                     self.score.add(result)
                 yield result
 
-        if isinstance(self.destination, Output):
-            self._write_to(self.destination, counted())
-        else:
-            deque(counted(), maxlen=0)
+        results = counted()
+        if isinstance(self.destination, Output) and not only_count:
+            self._write_to(self.destination, results)
+        deque(results, maxlen=0)
         return failures
 
     def _write_to(self, place: Output, results: Iterable[Result]) -> None:
         try:
             with place.replacing(self.journal, self.reporter) as draft:
-                FORMATS[place.suffix].write(draft, results, self.layout, self.reporter)
+                place.write(draft, results, self.layout, self.reporter)
             return
         except PermissionError as error:
             cause, fix = f"{error.strerror}.", "Close it wherever it is open, and check its rights."
@@ -248,37 +271,51 @@ def _journal_for(place: Destination) -> Iterator[Journal]:
         ) from None
 
 
+def _folder_of(place: str) -> str:
+    if is_remote(place):
+        return place.rpartition("/")[0]
+    return place if Path(place).is_dir() else str(Path(place).parent)
+
+
 @contextmanager
 def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
     """`store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
     place = destination(spec.output, path, store)
-    with _journal_for(place) as journal:
+    with _journal_for(place) as journal, _scratch() as kept:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = label_list.load(spec.labels, reporter) if spec.labels is not None else ()
         batch = Batch(spec, place, journal, reporter, wanted, labels)
         with _scratch() as scratch:
+            source: Source
             if path is None:
-                batch.read(PythonSource(spec.input))
+                source = (FrameSource if frames.is_frame(spec.input) else PythonSource)(spec.input)
             else:
-                batch.read(FileSource(path, store, place.is_ours, Path(scratch)))
+                source = FileSource(path, store, place.is_ours, Path(scratch))
+            images = ImageColumn(_folder_of(path or "-"), store, Path(scratch))
+            try:
+                batch.read(source, images, TableParts(Path(kept, "originals")))
+            except BadInput as error:
+                if spec.embed is not None:
+                    error.reword(
+                        *(t.replace("--prompt ", "--embed ") for t in (error.message, error.fix))
+                    )
+                raise
         yield batch
 
 
 @contextmanager
 def collecting(
-    name: str,
+    place: Destination,
     layout: OutputLayout,
     wanted: Json | None,
     rows: int,
     reporter: Reporter,
-    store: Store | None,
 ) -> Iterator[Batch]:
     """An empty batch, for rows that were checked and answered elsewhere."""
-    spec = BatchSpec(input=os.devnull, output=name)
-    place = destination(name, os.devnull, store)
+    spec = BatchSpec(input=os.devnull, output=place.name)
     check_room(place.suffix, rows)
     with _journal_for(place) as journal:
         batch = Batch(spec, place, journal, reporter, schema.Schema(wanted) if wanted else None)
-        batch.layout = batch.layout._replace(header=layout.header, for_excel=layout.for_excel)
+        batch.layout = layout._replace(suffix=place.suffix, fields=batch.layout.fields)
         yield batch

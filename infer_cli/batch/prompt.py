@@ -12,7 +12,6 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from infer_cli.batch import verbatim
 from infer_cli.batch.record import BLANK, MAX_ROW_CHARACTERS, Record
-from infer_cli.batch.request import Content, text_part
 from infer_cli.errors import BadInput
 from infer_cli.reporting import suggestion
 
@@ -118,9 +117,7 @@ class Prompt:
             self._template = environment.from_string(source)
         except (jinja2.TemplateSyntaxError, RecursionError) as error:
             raise BadInput(f"--prompt is not a valid template: {error}.", _EXAMPLE) from None
-        if not self._variables:
-            raise BadInput("--prompt uses no column, so every row would be the same.", _fix(source))
-        self.columns = self._variables - {"row"}
+        self.columns, self.is_fixed = self._variables - {"row"}, not self._variables
         for dotted in tree.find_all(nodes.Getattr):
             if _is_row(dotted.node) and not hasattr(_Cells, dotted.attr):
                 self.columns.add(dotted.attr)
@@ -131,6 +128,11 @@ class Prompt:
         by_name = sum(not hasattr(_Cells, name) for name in dotted_names)
         by_name += sum(_is_row(node.node) for node in tree.find_all(nodes.Getitem))
         self.prints_row = sum(map(_is_row, tree.find_all(nodes.Name))) > by_name
+
+    def check_varies(self) -> None:
+        if self.is_fixed:
+            fix = _fix(self._source)
+            raise BadInput("--prompt uses no column, so every row would be the same.", fix)
 
     def index(self, header: Sequence[str]) -> Index:
         index: Index = {name: at for at, name in enumerate(header)}
@@ -148,7 +150,7 @@ class Prompt:
         environment.tests["none"] = lambda value: value is None or value is BLANK
         return environment.from_string(self._source)
 
-    def render(self, index: Index, record: Record) -> Content:
+    def render(self, index: Index, record: Record) -> str:
         """Raises ValueError with the reason. A record's text is never read as a template."""
         row = _Cells(index, record)
         values = {name: row if name == "row" else row[name] for name in self._variables}
@@ -158,4 +160,4 @@ class Prompt:
             raise ValueError(f"--prompt fails here: {error}") from None
         if len(text) > _MAX_CHARACTERS:
             raise ValueError(f"its prompt is over the limit of {_MAX_CHARACTERS:,} characters")
-        return [text_part(text)]
+        return text

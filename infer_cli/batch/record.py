@@ -7,6 +7,16 @@ MAX_ROW_CHARACTERS = 8 << 20
 MAX_COLUMNS = 16_000
 
 
+class Unreadable(Exception):
+    """A document or an image cannot be used. Its row fails with this reason, and the rest go on."""
+
+
+class Picture(NamedTuple):
+    url: str
+    """It holds the image itself."""
+    pixels: int
+
+
 class Record(NamedTuple):
     line: int
     """Where it begins. Line 0 is the file as a whole."""
@@ -15,6 +25,10 @@ class Record(NamedTuple):
     custom_id: str | None = None
     native: bool = False
     """Whether the values are ordinary Python values, and not the text that a file shows."""
+    pictures: Sequence[Picture] | None = None
+    """Given by a reader whose files hold images themselves."""
+    failure: str | None = None
+    """Why it cannot be sent."""
 
 
 class Cell(str):

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from infer_cli.http.client import CHAT, Json, Lane
+from infer_cli.batch.record import Picture
+from infer_cli.http.client import CHAT, EMBEDDINGS, Json, Lane
 
-Content = list[Json]
-"""The parts of a message, in OpenAI's form."""
 OURS = "infer_cli"
 """A field of a request's body that is never sent. It says how the rest is to be sent."""
 
@@ -17,6 +16,16 @@ def ours(body: Json) -> Json:
 
 def labels_of(body: Json) -> list[str]:
     return list(ours(body).get("labels", ()))
+
+
+def failure_of(body: Json) -> str | None:
+    """Why the row is never sent."""
+    return ours(body).get("unreadable")
+
+
+def is_one_text(body: Json) -> bool:
+    """Whether --embed made it, so that it may share a request with others."""
+    return "embed" in ours(body)
 
 
 def schema_of(body: Json) -> Json | None:
@@ -37,15 +46,22 @@ class Request(NamedTuple):
     body: Json
 
 
-def text_part(text: str) -> Json:
-    return {"type": "text", "text": text}
+def chat_request(custom_id: str | None, text: str, pictures: Sequence[Picture] = ()) -> Request:
+    """Text alone is sent as a string, which every server takes and old journals hold."""
+    if not pictures:
+        return Request(custom_id, CHAT, {"messages": [{"role": "user", "content": text}]})
+    parts = [{"type": "image_url", "image_url": {"url": picture.url}} for picture in pictures]
+    message = {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
+    pixels = sum(picture.pixels for picture in pictures)
+    return Request(custom_id, CHAT, {"messages": [message], OURS: {"pixels": pixels}})
 
 
-def chat_request(custom_id: str | None, content: Content) -> Request:
-    """A lone text part is sent as a string, which every server takes and old journals hold."""
-    is_text = len(content) == 1 and content[0]["type"] == "text"
-    message = {"role": "user", "content": content[0]["text"] if is_text else content}
-    return Request(custom_id, CHAT, {"messages": [message]})
+def embedding_request(custom_id: str | None, text: str) -> Request:
+    return Request(custom_id, EMBEDDINGS, {"input": text, OURS: {"embed": True}})
+
+
+def with_ours(body: Json, **fields: object) -> Json:
+    return body | {OURS: ours(body) | fields}
 
 
 class Task(NamedTuple):

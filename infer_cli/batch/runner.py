@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from itertools import count, islice
+from itertools import count
 
+from infer_cli.batch import bundles
 from infer_cli.batch.many_threads import calmed
 from infer_cli.batch.outcome import Check, Outcome, judge, next_step
 from infer_cli.batch.request import Request, Task
@@ -73,8 +74,8 @@ class Runner:
     ) -> None:
         self._sender, self._client, self._check = sender, sender.client, check
         self._patience, self._reporter = patience, reporter
-        self._work: queue.SimpleQueue[Task | None] = queue.SimpleQueue()
-        self._results: queue.SimpleQueue[tuple[int, Outcome] | Exception] = queue.SimpleQueue()
+        self._work: queue.SimpleQueue[list[Task] | None] = queue.SimpleQueue()
+        self._results: queue.SimpleQueue[Finished | Exception] = queue.SimpleQueue()
         self._stop = threading.Event()
         self._checking = threading.Lock()
         self._given_up, self._wanted, self._allowed = 0, 0, 0
@@ -180,15 +181,26 @@ class Runner:
         self._given_up += 1
         return outcome
 
+    def _answer_together(self, tasks: list[Task]) -> Finished:
+        """A request that fails is halved, until only the row that is at fault fails."""
+        if len(tasks) == 1:
+            return [(tasks[0].number, self._answer(tasks[0]))]
+        outcome, half = self._past_the_queue(bundles.joined(tasks), 0, count(1)), len(tasks) // 2
+        if found := bundles.split(tasks, outcome):
+            return found
+        self._pause(0)
+        return self._answer_together(tasks[:half]) + self._answer_together(tasks[half:])
+
     def _serve(self) -> None:
         try:
-            while (task := self._work.get()) and not self._stop.is_set():
-                self._results.put((task.number, self._answer(task)))
+            while (tasks := self._work.get()) and not self._stop.is_set():
+                self._results.put(self._answer_together(tasks))
         except Exception as error:
             self._results.put(error)
             self._stop.set()
 
-    def _arrived(self, wait: float) -> tuple[Finished, list[Exception]]:
+    def _arrived(self, wait: float) -> tuple[list[Finished], list[Exception]]:
+        """The results of each request that has ended."""
         items = []
         try:
             items.append(self._results.get(timeout=wait))
@@ -196,7 +208,7 @@ class Runner:
                 items.append(self._results.get_nowait())
         except queue.Empty:
             errors = [item for item in items if isinstance(item, Exception)]
-            return [item for item in items if isinstance(item, tuple)], errors
+            return [item for item in items if isinstance(item, list)], errors
 
     def _within_limits(self, wanted: int) -> int:
         if wanted > self._wanted:
@@ -228,8 +240,8 @@ class Runner:
             while True:
                 most = self._within_limits(concurrency() if callable(concurrency) else concurrency)
                 calm(most)
-                for task in islice(rows, max(most - flying, 0)):
-                    self._work.put(task)
+                while flying < most and (tasks := bundles.take(rows)):
+                    self._work.put(tasks)
                     if (flying := flying + 1) > len(threads):
                         # A daemon, so that a slow reply cannot keep Python from exiting.
                         thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
@@ -238,7 +250,7 @@ class Runner:
                 if not flying:
                     return
                 finished, errors = self._arrived(wait=1)
-                keep(finished)
+                keep([row for request in finished for row in request])
                 if errors:
                     raise errors[0]
                 flying -= len(finished)
@@ -250,4 +262,4 @@ class Runner:
                 thread.join()
             held.close()
             if last := self._arrived(wait=0)[0]:
-                keep(last)
+                keep([row for request in last for row in request])

@@ -13,7 +13,7 @@ import referencing
 from referencing.exceptions import Unresolvable
 from referencing.jsonschema import DRAFT202012
 
-from infer_cli.batch import strict_json
+from infer_cli.batch import shapes, strict_json
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.request import schema_of
 from infer_cli.errors import BadInput
@@ -73,19 +73,6 @@ _FORMATS.checks("iri")(partial(_is_international, "uri"))
 _FORMATS.checks("iri-reference")(partial(_is_international, "uri-reference"))
 
 
-def _fields(schema: Any, targets: Mapping[str, Any], seen: tuple[str, ...] = ()) -> Iterator[str]:
-    """Those that the reply's own object may have, also by reference and by composition."""
-    if isinstance(schema, list):
-        for part in schema:
-            yield from _fields(part, targets, seen)
-    elif isinstance(schema, dict):
-        yield from schema.get("properties", ())
-        if (reference := schema.get("$ref")) and reference not in seen:
-            yield from _fields(targets[reference], targets, (*seen, reference))
-        parts = [schema.get(key) for key in ("allOf", "anyOf", "oneOf", "then", "else")]
-        yield from _fields([*parts, *schema.get("dependentSchemas", {}).values()], targets, seen)
-
-
 class Schema:
     def __init__(self, document: Json, name: str = "--schema") -> None:
         validators: Any = jsonschema.validators
@@ -109,7 +96,7 @@ class Schema:
             raise BadInput(
                 f"{name} refers to {error.ref}, which is not in it.", 'Put that under "$defs".'
             ) from None
-        self.document, self.fields = document, list(dict.fromkeys(_fields(document, targets)))
+        self.document, self.fields = document, shapes.fields_of(document, targets)
         kind = validators.extend(usual, {"multipleOf": _multiple_of, "pattern": _pattern})
         self._validator = kind(document, registry=registry, format_checker=_FORMATS)
 

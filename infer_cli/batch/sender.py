@@ -31,22 +31,22 @@ def _without(body: Json, refused: set[str]) -> Json:
 
 
 class Sender:
-    """`silent_seconds` is how long the way to the server lets a connection be idle. `choices` is
-    how its engine is held to labels."""
+    """`silent_seconds` is how long the way to the server lets a connection be idle. `label_field`
+    is the field of a request that holds its engine to labels."""
 
     def __init__(
         self,
         client: Client,
         silent_seconds: float = SILENCE_SECONDS,
         throttle: Throttle | None = None,
-        choices: str | None = None,
+        label_field: str | None = None,
     ) -> None:
         self.client, self._silence, self._throttle = client, Silence(silent_seconds), throttle
-        self._choices, self._refused = choices, set[str]()
+        self._label_field, self._refused = label_field, set[str]()
 
     def _complete(self, task: Task, stream: bool) -> Reply:
         """A form that the server refuses is changed, and stays so once that has helped."""
-        body, refused = wire.body_of(task.request, self._choices), set(self._refused)
+        body, refused = wire.body_of(task.request, self._label_field), set(self._refused)
         # Probabilities may be left out only if we asked for them, and not the user.
         optional = {*_OTHER_NAME, *({"logprobs"} - task.request.body.keys())}
         while True:

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from infer_cli.batch import strict_json
-from infer_cli.batch.request import OURS, Request
+from infer_cli.batch.request import OURS, Request, with_ours
 from infer_cli.batch.wire import SCHEMA_NAME
 from infer_cli.config.option import flag
 from infer_cli.config.rows import RowOptions
@@ -14,7 +14,7 @@ from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT, EMBEDDINGS, Json
 
 Rows = str | Iterable[Mapping[str, Any]]
-"""A path, an s3:// address, - for stdin, or the rows themselves."""
+"""A path, an s3:// address, - for stdin, or the rows themselves, which may be a data frame."""
 # Servers differ in what they call the budget, and ignore a name that they do not know.
 BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")
 _EXTRA = """For example: --extra-body '{"top_k": 20}'"""
@@ -25,6 +25,11 @@ class BatchSpec(RowOptions):
     input: Rows = field(repr=False)
     output: str | None = None
     """With None no file is written, and `Batch.records` gives the results."""
+
+    @property
+    def template(self) -> str | None:
+        """None if the input holds ready-made requests."""
+        return self.prompt if self.embed is None else self.embed
 
     @cached_property
     def extra_fields(self) -> Json:
@@ -89,9 +94,9 @@ def with_settings(
         body["chat_template_kwargs"] = (given if isinstance(given, dict) else {}) | switch
     if labels:
         body.pop("response_format", None)
-        body |= {"temperature": body.get("temperature", 0), OURS: {"labels": labels}}
+        body = with_ours(body | {"temperature": body.get("temperature", 0)}, labels=labels)
     elif spec.hide_schema and wanted is not None:
-        body[OURS] = {"hide_schema": True}
+        body = with_ours(body, hide_schema=True)
     body |= spec.extra_fields
     _check(spec, request.route, body)
     return Request(request.custom_id, request.route, body)

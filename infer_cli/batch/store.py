@@ -18,6 +18,8 @@ class Store(Protocol):
     def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
         """Fails unless the object is at the version `replacing`, or for None does not exist."""
 
+    def delete(self, url: str) -> None: ...
+
 
 def is_remote(place: str) -> bool:
     return place.lower().startswith("s3://")

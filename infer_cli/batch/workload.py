@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from infer_cli.batch import wire
-from infer_cli.batch.request import Request
+from infer_cli.batch.request import Request, ours
 from infer_cli.http.client import CHAT, EMBEDDINGS
 
 BYTES_A_TOKEN = 4
 TOKENS_A_MESSAGE = 5
+PIXELS_A_TOKEN = 32 * 32  # as in Qwen3-VL; a trial corrects it for other models
+TOKENS_AN_IMAGE = 1000  # in a ready-made request, whose images are not opened
 
 
 class Workload(NamedTuple):
@@ -38,6 +40,12 @@ def _tokens(value: object) -> float:
     return sum(map(_tokens, value)) if isinstance(value, list) else isinstance(value, int)
 
 
+def count_images(request: Request) -> int:
+    contents = (m.get("content") for m in request.body["messages"]) if request.route == CHAT else ()
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    return sum(isinstance(part, dict) and "image" in str(part.get("type")) for part in parts)
+
+
 def estimate(request: Request) -> tuple[int, int]:
     """Tokens in all, and in the longest piece that must fit the context by itself."""
     if request.route == CHAT:
@@ -45,6 +53,8 @@ def estimate(request: Request) -> tuple[int, int]:
             sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
         ]
         sizes[0] += _tokens(str(request.body.get("tools", "")) + wire.instruction(request))
+        pixels = ours(request.body).get("pixels", 0)
+        sizes[0] += pixels / PIXELS_A_TOKEN or count_images(request) * TOKENS_AN_IMAGE
     else:
         given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
         several = isinstance(given, list) and not isinstance(given[0], int)

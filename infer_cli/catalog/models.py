@@ -12,6 +12,7 @@ from infer_cli.catalog import data
 
 NUMBER_FORMATS = {"FP8": "FP8", "NVFP4": "FP4"}
 """By quantisation. The others are unpacked to 16 bits, which every GPU has."""
+_PROJECTOR_BYTES = 1_200_000_000  # the catalog's towers have up to 0.6B parameters, at 16 bits
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,14 @@ class Original:
     revision: str
 
 
+class Projector(NamedTuple):
+    """The vision tower of a GGUF model, which is a file of its own."""
+
+    size_bytes: int
+    path: str | None = None
+    """In its repository, or on this machine if the model is. The catalog does not know it."""
+
+
 class LoraAdapter(NamedTuple):
     """A LoRA adapter on this machine, in the form that the engine loads."""
 
@@ -113,6 +122,8 @@ class Weights:
     """As its GGUF header or its config.json names it."""
     sees: bool = False
     """Whether these weights include a vision tower."""
+    projector: Projector | None = None
+    """One that can be loaded with them. Only then do they see."""
     adapter: LoraAdapter | None = None
     max_gpus: int = 8
     file: str | None = None
@@ -121,8 +132,19 @@ class Weights:
     """Changes with the files. A catalog model's name is enough."""
     embeds: bool = False
     """It makes vectors, and no text."""
+    pooling: str | None = None
+    """How it makes one vector of a text's tokens, if its GGUF header does not say."""
     chats: bool = True
     """False if vLLM would find no chat template."""
+
+    @property
+    def is_converted(self) -> bool:
+        """Whether it has no GGUF file to download, so that hosts get one from this machine."""
+        return bool(self.original and self.identity)
+
+    @property
+    def with_projector(self) -> bool:
+        return self.sees and self.form == "gguf"
 
 
 @dataclass(frozen=True)
@@ -158,6 +180,7 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
         thinking_switch=row.get("thinking_switch", False),
         architecture=row["architecture"],
         embeds=row.get("embeds", False),
+        pooling="last" if row.get("embeds") else None,
         tools=row.get("tools"),
         sampling=Sampling(**row["sampling"]) if "sampling" in row else None,
         max_gpus=row.get("max_gpus", 8),
@@ -167,8 +190,9 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
         return replace(base, size_bytes=round(gb * 1e9), **source)
 
     original = Original(**row["original"]) if "original" in row else None
+    projector = Projector(_PROJECTOR_BYTES) if row.get("sees") else None
     gguf = {
-        quant: sized(gb, repo=row["gguf"]["repo"], original=original)
+        quant: sized(gb, repo=row["gguf"]["repo"], original=original, projector=projector)
         for quant, gb in row["gguf"]["gb"].items()
     }
     tags = {

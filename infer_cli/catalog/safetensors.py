@@ -1,6 +1,7 @@
 """Read a safetensors file without torch."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,13 +13,15 @@ Tensor: TypeAlias = NDArray[np.float32]
 _TYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
-def tensors(path: Path) -> Iterator[tuple[str, Tensor]]:
-    """Raises ValueError for a file that is damaged."""
+def tensors(path: Path, unwanted: str = "") -> Iterator[tuple[str, Tensor]]:
+    """Without those whose names match `unwanted`. Raises ValueError for a file that is damaged."""
     data = np.memmap(path, mode="r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     entries: dict[str, Any] = json.loads(data[8:start].tobytes())
     entries.pop("__metadata__", None)
     for name, entry in entries.items():
+        if re.fullmatch(unwanted, name):
+            continue
         if entry["dtype"] not in _TYPES:
             raise ValueError(f"{name} is {entry['dtype']}, and not 16 or 32 bits")
         first, last = entry["data_offsets"]

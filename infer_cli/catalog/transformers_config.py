@@ -44,13 +44,15 @@ def quantisation_of(config: dict[str, Any], side_file: Any = None) -> Quantisati
     return Quantisation(name, bits + 0.5, method, cache)
 
 
-def describe(config: Any, size_bytes: int, side_file: Any = None) -> tuple[Quantisation, Weights]:
+def describe(
+    config: Any, size_bytes: int, side_file: Any = None, embeds: bool = False
+) -> tuple[Quantisation, Weights]:
     """Raises ValueError with the reason."""
     if not isinstance(config, dict):
         raise ValueError("its config.json is not a JSON object")
     kinds = config.get("architectures")
     kind = str(kinds[0]) if isinstance(kinds, list) and kinds else "model of no named architecture"
-    if not kind.endswith(_WRITERS) or config.get("is_encoder_decoder"):
+    if not (embeds or kind.endswith(_WRITERS)) or config.get("is_encoder_decoder"):
         raise ValueError(f"it is a {kind[:80]}, not a model that chats")
     model, quant = Architecture(config), quantisation_of(config, side_file)
     by_size = max(round(size_bytes * 8 / quant.bits), 1)

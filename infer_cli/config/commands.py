@@ -54,7 +54,7 @@ SKIP_CHECK = Option(
 _DEADLINE = Option("deadline", "The time allowed for the job. Hosts are added to meet it.", "8h")
 _OUTPUT = Option(
     "output",
-    "The .csv, .xlsx or .jsonl file to write, here or in S3.",
+    "The .csv, .xlsx, .jsonl or .parquet file to write, or FOLDER/ for Parquet. It may be in S3.",
     "FILE",
     short="-o",
     is_path=True,
@@ -105,8 +105,12 @@ _BATCH = (
     _switch("dry_run", "Only check the input, and estimate the time and cost."),
     _switch("detach", "Hand the job to its hosts and return. See `jobs` and `results`."),
     OPTIONS["job_name"],
+    OPTIONS["notify"],
 )
-_NOT_COMPARED = ("output", "keep", "down", "deadline", "dry_run", "detach", "job_name", "name")
+_NOT_COMPARED = (
+    *("output", "keep", "down", "deadline", "dry_run", "detach", "job_name", "name"),
+    *("notify", "embed", "flatten"),
+)
 _SEVERAL = ("model", "prompt", "prompt_file")
 _COMPARE = (
     *(
@@ -179,7 +183,7 @@ _OWN: dict[str, tuple[Option, ...]] = {
         _switch("partial", "Write the rows so far, and mark the rest as not_run."),
         *_USUAL,
     ),
-    "resume": (*_DEPLOYING, *_ASKING),
+    "resume": (*_DEPLOYING, OPTIONS["notify"], *_ASKING),
     "cancel": (_switch("delete", "Also delete its rows and results from S3."), *_ASKING),
     "bench": (
         Option(

@@ -1,5 +1,6 @@
 """The options that describe a deployment."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,11 +8,14 @@ from infer_cli.catalog.hosts import HOST_KINDS, instance_types
 from infer_cli.catalog.models import models
 from infer_cli.config.option import declare, declared_in
 from infer_cli.engines import ENGINES
+from infer_cli.errors import BadInput
 from infer_cli.hashing import fingerprint
 
 DEFAULT_LIMITS = {"ttl": "24h", "idle": "1h"}
 """Of the commands and `Session`. A CDK app has only the limits that it is given."""
 JOB_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
+JOB_OUTPUT_MARKS = "_+=.@/-"
+JOB_OUTPUT = rf"s3://[a-z0-9.-]{{3,63}}/[A-Za-z0-9{JOB_OUTPUT_MARKS}]{{1,500}}"
 _ARN = r"arn:aws[a-z-]*"
 _BUILDS = tuple(dict.fromkeys(build for engine in ENGINES.values() for build in engine.builds))
 _model = partial(declare, section="Model")
@@ -72,6 +76,11 @@ class Options:
         "A LoRA adapter to apply: a folder or GGUF file, ORG/REPO on the hub, or s3://….",
         "PLACE",
         is_path=True,
+        compared=True,
+    )
+    vision: bool = _model(
+        False,
+        "Load a GGUF model's vision projector. A batch with images does so by itself.",
         compared=True,
     )
     revision: str | None = _model(
@@ -215,7 +224,7 @@ class Options:
         False,
         "Use this machine, and never call AWS.",
         section="Account",
-        beats=("endpoint", "detach", "job_name", "deadline"),
+        beats=("endpoint", "detach", "job_name", "deadline", "notify"),
     )
     job_name: str | None = declare(
         None,
@@ -223,6 +232,16 @@ class Options:
         "NAME",
         pattern=(JOB_NAME, "up to 64 letters, digits, dots, hyphens and underscores"),
     )
+    notify: str | None = declare(
+        None,
+        "Tell this SNS topic when the detached job is done, has failed or is out of budget.",
+        "SNS-ARN",
+        pattern=(rf"{_ARN}:sns:[a-z0-9-]+:\d{{12}}:[\w-]{{1,256}}", "a standard topic's ARN"),
+    )
+    job_output: str | None = None
+    """The place in S3 to which a job's hosts write its output."""
+    job_disk_gib: int = 0
+    """The room that a host needs in order to write it."""
     ttl_is_default: bool = False
     """Whether nobody chose `ttl`. Only then may a batch that is making progress outlast it."""
     row_tokens: tuple[int, int] | None = None
@@ -249,12 +268,15 @@ class Options:
 
 
 OPTIONS = {option.name: option for option in declared_in(Options)}
-DEPLOYMENT_OPTIONS = tuple(o for o in OPTIONS.values() if o.name not in ("local", "job_name"))
+_OF_ONE_COMMAND = ("local", "job_name", "notify")
+DEPLOYMENT_OPTIONS = tuple(o for o in OPTIONS.values() if o.name not in _OF_ONE_COMMAND)
 """Those that `up`, `plan`, `batch` and the cdk command share."""
 
 
 def check_patterns(options: Options) -> None:
     """Text that passes is safe wherever a plan goes."""
+    if options.job_output and not re.fullmatch(JOB_OUTPUT, options.job_output):
+        raise BadInput("job_output is not well formed.", "It takes s3://BUCKET/KEY.")
     for option in OPTIONS.values():
         given = getattr(options, option.name)
         for value in (given if isinstance(given, tuple) else [given]) if option.pattern else ():

@@ -13,7 +13,19 @@ class RowOptions:
         None,
         "A Jinja2 template that is filled from each row, such as 'Sum up: {{ text }}'.",
         "TEXT",
-        beats=("prompt_file",),
+        beats=("prompt_file", "embed"),
+    )
+    embed: str | None = declare(
+        None,
+        "Make a vector of this template for each row, such as '{{ text }}'.",
+        "TEXT",
+        beats=("prompt", "prompt_file", "system", "system_file", "schema", "labels", "truth"),
+    )
+    image: str | None = declare(
+        None,
+        "Show the model the images in this column. For PDFs it is `file`, and for mail "
+        "`attachments`.",
+        "COLUMN",
     )
     system: str | None = declare(
         None, "A system message to send with each request.", "TEXT", beats=("system_file",)
@@ -26,6 +38,7 @@ class RowOptions:
         is_path=True,
     )
     hide_schema: bool = declare(False, "Do not show the model the schema. It is still enforced.")
+    flatten: bool = declare(False, "Give each nested field a column, such as sender.name.")
     labels: str | Sequence[str] | None = declare(
         None,
         "Classify: each reply is one of these. Give them with commas, or a file with one a line.",

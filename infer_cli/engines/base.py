@@ -76,6 +76,9 @@ class ThisMachine(Protocol):
     def model_file(self) -> Path:
         """Download the weights, unless they are here already."""
 
+    def projector_file(self) -> Path:
+        """The same, for the vision projector."""
+
     def free_ports(self, count: int) -> list[int]: ...
 
     def install(self, folder: str, spec: str, program: str) -> Path:
@@ -128,7 +131,9 @@ class Engine(ABC):
     most_parallel = 256
     adapter_form: str | None = None
     """The kind of LoRA adapter that it loads: gguf or peft."""
-    choices = "enum"
+    loads_projector = False
+    """Whether it sees through a file of its own beside a GGUF model."""
+    label_field = "enum"
     """The field of a request that holds a reply to a list of texts. See batch/labels.py."""
     embeds = False
     is_reference = False

@@ -6,7 +6,7 @@ import hashlib
 import json
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from http.client import HTTPException
 from typing import Any, NamedTuple, TypeVar
 from urllib.error import HTTPError
@@ -156,12 +156,25 @@ def select_gguf(files: list[HubFile], quant: str) -> list[HubFile]:
     return [by_path[part] for part in parts]
 
 
-def select(files: list[HubFile], form: str, quant: str) -> list[HubFile]:
+def projector_among(paths: Iterable[str]) -> str | None:
+    """At 16 bits if there is one: fewer cost accuracy, and more gain none."""
+    found = [path for path in paths if re.search(r"(?i)mmproj[^/]*\.gguf$", path)]
+    ranks = {path: (not re.search(r"(?i)\bf16", path), "16" not in path, path) for path in found}
+    return min(found, key=ranks.__getitem__, default=None)
+
+
+def select(files: list[HubFile], form: str, quant: str, projector: bool = False) -> list[HubFile]:
+    """A projector comes last."""
     if form == "gguf":
         chosen = select_gguf(files, quant)
+        if projector:
+            if not (tower := projector_among(file.path for file in files)):
+                raise StepError("There is no vision projector (mmproj)")
+            chosen += [file for file in files if file.path == tower]
     else:
         # Some publishers ship the same weights a second time, as "consolidated".
-        kinds = r"(?!consolidated)[^/]+\.(safetensors|json|txt|model|jinja)"
+        # modules.json would send vLLM to folders that are not fetched.
+        kinds = r"(?!consolidated|modules\.json)[^/]+\.(safetensors|json|txt|model|jinja)"
         chosen = [file for file in files if re.fullmatch(kinds, file.path)]
         for needed in ("config.json", ".safetensors"):
             if not any(file.path.endswith(needed) for file in chosen):
@@ -173,10 +186,10 @@ def select(files: list[HubFile], form: str, quant: str) -> list[HubFile]:
 
 
 def find(
-    hub: str, repo: str, revision: str, token: str, form: str, quant: str
+    hub: str, repo: str, revision: str, token: str, form: str, quant: str, projector: bool = False
 ) -> tuple[str, list[HubFile]]:
     commit = resolve(hub, repo, revision, token)
-    return commit, select(list_files(hub, repo, commit, token), form, quant)
+    return commit, select(list_files(hub, repo, commit, token), form, quant, projector)
 
 
 def s3_place(url: str) -> dict[str, str]:

@@ -2,10 +2,13 @@
 
 job.json                   what the job is; written once, after its rows
 rows/UPLOAD/SHARD          the checked input
+rows/UPLOAD/arrow/PART     the input's own columns, if it was Arrow data
 work/claims/SHARD          who has a shard now
 work/parts/SHARD/ID-COUNT  outcomes saved so far
 work/done/SHARD            all of a shard's outcomes; the first writer wins
 work/turns/TIME            who fills the queue
+work/output-claim          who is writing the output
+work/output                how that ended
 spend/STACK                what each fleet has cost, from its guard
 worker.zip, cancelled
 """
@@ -13,16 +16,16 @@ worker.zip, cancelled
 import json
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, NamedTuple
 
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.outcome import Outcome
 from infer_cli.errors import InferError
 from infer_cli.jobs import shards
-from infer_cli.naming import JOBS_PREFIX
+from infer_cli.naming import JOB_DELIVERY, JOBS_PREFIX
 
-FORMAT = 1
+FORMAT = 2
 Json = dict[str, Any]
 
 
@@ -41,10 +44,24 @@ class Manifest:
     """Shards' sizes in order, as pairs of a size and how many have it."""
     row_seconds: float
     options: Json
+    flatten: bool = False
+    arrow_parts: int = 0
+    delivers: bool = False
+    """Whether the hosts write the output. They mark each object with `upload`."""
+    replaces: list[str] = field(default_factory=list)
+    """The marks of the objects that were at the output, and that the job may replace."""
 
     @property
     def sizes(self) -> list[int]:
         return [size for size, count in self.runs for _ in range(count)]
+
+
+class Delivery(NamedTuple):
+    """How the writing of the output has ended. The guard reads it too."""
+
+    rows: int
+    failed: int | None
+    error: str | None = None
 
 
 class JobFolder:
@@ -63,7 +80,7 @@ class JobFolder:
             return None
         try:
             fields = json.loads(data)
-            if fields.pop("version") != FORMAT:
+            if fields.pop("version") not in (1, FORMAT):
                 raise InferError(f"{self.name} is from a newer infer-cli.", "Upgrade to manage it.")
             return Manifest(**fields)
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -74,12 +91,15 @@ class JobFolder:
         data = json.dumps({"version": FORMAT, **asdict(manifest)}).encode()
         return self.bucket.put(f"{self.root}job.json", data, IfNoneMatch="*") is not None
 
-    def entries(self, manifest: Manifest, shard: int) -> list[shards.ShardRow]:
-        if (data := self._read(key := self.key(f"rows/{manifest.upload}", shard))) is None:
+    def uploaded(self, kind: str, number: int) -> bytes:
+        if (data := self._read(key := self.key(f"rows/{kind}", number))) is None:
             raise InferError(
                 f"s3://{self.bucket.name}/{key} has been deleted.", "Submit the job again."
             )
-        return shards.entries_in(data)
+        return data
+
+    def entries(self, manifest: Manifest, shard: int) -> list[shards.ShardRow]:
+        return shards.entries_in(self.uploaded(manifest.upload, shard))
 
     def _listed(self, kind: str) -> list[tuple[list[str], Json]]:
         prefix = f"{self.root}work/{kind}/"
@@ -131,6 +151,17 @@ class JobFolder:
             done
         ):
             self.bucket.delete([*self._parts(shard), self.key("work/claims", shard)])
+
+    def delivery(self) -> Delivery | None:
+        data = self._read(self.root + JOB_DELIVERY)
+        return Delivery(*map(json.loads(data).get, Delivery._fields)) if data else None
+
+    def set_delivery(self, ended: Delivery | None) -> None:
+        if ended:
+            note = json.dumps({"version": 1, **ended._asdict()})
+            self.bucket.put(self.root + JOB_DELIVERY, note.encode())
+        else:
+            self.bucket.delete([self.root + JOB_DELIVERY, f"{self.root}{JOB_DELIVERY}-claim"])
 
     def spend(self) -> list[Json]:
         """Each fleet's, the latest last."""

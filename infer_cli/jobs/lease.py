@@ -11,6 +11,7 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from infer_cli.aws.account import Account, AwsError
+from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.outcome import Outcome
 from infer_cli.batch.request import Task
 from infer_cli.jobs.folder import JobFolder, Manifest
@@ -68,37 +69,46 @@ class Claim(NamedTuple):
     strikes: int = 0
 
 
-class Lease:
+class Claimed:
+    """An object in S3 that says who does some work. It lapses unless it is written again."""
+
+    def __init__(self, bucket: Bucket, key: str, seconds: int) -> None:
+        self._bucket, self._key, self._seconds, self._etag = bucket, key, seconds, ""
+        self.claim, self.renewed = Claim(), 0.0
+
+    def write(self) -> bool:
+        # The token makes each ETag new.
+        body = json.dumps({**self.claim._asdict(), "token": uuid.uuid4().hex}).encode()
+        condition = {"IfMatch": self._etag} if self._etag else {"IfNoneMatch": "*"}
+        etag = self._bucket.put(self._key, body, **condition)
+        self._etag, self.renewed = etag or self._etag, time.monotonic()
+        return etag is not None
+
+    def acquire(self) -> bool:
+        if found := self._bucket.get(self._key):
+            age = time.time() - found[1]["LastModified"].timestamp()
+            if age < self._seconds * 0.8:
+                return False
+            was = Claim(*(json.loads(found[0])[name] for name in Claim._fields))
+            self.claim, self._etag = was._replace(deaths=was.deaths + 1), found[1]["ETag"]
+        return self.write()
+
+
+class Lease(Claimed):
     def __init__(self, folder: JobFolder, queue: Queue, message: Message) -> None:
         self._folder, self._queue, self.message = folder, queue, message
-        self._key, self._etag = folder.key("work/claims", message.shard), ""
-        self.claim, self.renewed = Claim(), 0.0
+        super().__init__(
+            folder.bucket, folder.key("work/claims", message.shard), queue.lease_seconds
+        )
         self.waiting: deque[Task] = deque()
         self.outcomes: dict[int, Outcome] = {}
         self._unsaved: dict[int, Outcome] = {}
         self._rows = 0
 
-    def _write(self) -> bool:
-        # The token makes each ETag new.
-        body = json.dumps({**self.claim._asdict(), "token": uuid.uuid4().hex}).encode()
-        condition = {"IfMatch": self._etag} if self._etag else {"IfNoneMatch": "*"}
-        etag = self._folder.bucket.put(self._key, body, **condition)
-        self._etag, self.renewed = etag or self._etag, time.monotonic()
-        return etag is not None
-
-    def _claimed(self) -> bool:
-        if found := self._folder.bucket.get(self._key):
-            age = time.time() - found[1]["LastModified"].timestamp()
-            if age < self._queue.lease_seconds * 0.8:
-                return False
-            was = Claim(*(json.loads(found[0])[name] for name in Claim._fields))
-            self.claim, self._etag = was._replace(deaths=was.deaths + 1), found[1]["ETag"]
-        return self._write()
-
     def take(self, manifest: Manifest) -> bool:
         """False if another worker has the shard, or it is finished."""
         folder, shard = self._folder, self.message.shard
-        if not self._claimed():
+        if not self.acquire():
             return False
         # After claiming: its last holder writes this before it lets the claim go.
         if folder.final(shard) is not None:
@@ -132,7 +142,7 @@ class Lease:
     def renew(self) -> bool:
         """False if it was held up for so long that another worker has the shard."""
         self._queue.hide(self.message, self._queue.lease_seconds)
-        return self._write()
+        return self.write()
 
     def finish(self) -> None:
         self._folder.finish(self.message.shard, self.outcomes)
@@ -140,6 +150,6 @@ class Lease:
 
     def release(self) -> None:
         self.save()
-        if self._write():
+        if self.write():
             self._folder.bucket.delete([self._key])
             self._queue.hide(self.message, 0)

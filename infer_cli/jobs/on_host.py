@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from infer_cli.aws.account import Account
@@ -12,17 +13,25 @@ from infer_cli.batch.runner import in_flight_for
 from infer_cli.errors import InferError
 from infer_cli.http.client import Endpoint
 from infer_cli.http.direct import client_for
-from infer_cli.jobs.folder import JobFolder
+from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.lease import Queue
 from infer_cli.jobs.worker import Pace, Worker
 from infer_cli.naming import LEASE_SECONDS, TUNNEL_URL
 from infer_cli.reporting import Reporter
-from infer_cli.runtime.agent.host import api_key, settings
+from infer_cli.runtime.agent.host import BUSY, api_key, settings
 
 
 class _Printer(Reporter):
     def note(self, text: str) -> None:
         print(text, flush=True)
+
+
+def _deliver(folder: JobFolder, manifest: Manifest) -> bool:
+    if not manifest.delivers:
+        return True
+    from infer_cli.jobs.delivery import deliver  # only such a job's hosts have what it imports
+
+    return deliver(folder, manifest, LEASE_SECONDS, _Printer(), BUSY.touch)
 
 
 def main() -> None:
@@ -45,7 +54,8 @@ def main() -> None:
                 must_go=notice.exists,
                 reporter=_Printer(),
                 pace=Pace(),
-                choices=config["choices"],
+                label_field=config["label_field"],
+                deliver=partial(_deliver, folder, manifest),
             ).run()
         )
         if ending == "left":

@@ -26,6 +26,10 @@ class Progress(NamedTuple):
     submitted_at: float
     deployment: str
     detail: str | None
+    output: str | None
+    """Where the hosts write its output, if they do."""
+    rows_failed: int | None
+    """Known once they have."""
 
     @property
     def is_live(self) -> bool:
@@ -71,12 +75,17 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
     hosts = sum(host.stage == "ready" for host in status.hosts) if status else 0
     state: Literal["starting", "running", "done", "stopped", "cancelled"]
     left = None
-    if len(done) == len(sizes):
+    answered = len(done) == len(sizes)
+    delivery = folder.delivery() if answered and manifest.delivers else None
+    if delivery and delivery.error:
+        state, detail = "stopped", f"Its output was not written. {delivery.error}"
+    elif delivery or (answered and not manifest.delivers):
         state, left, detail = "done", 0, None
     elif status and status.state in LIVE:
         state = "running" if hosts else "starting"
         planned = (status.hosts_wanted or 1) / manifest.row_seconds
         left = round((sum(sizes) - finished) / (rows_a_second(sizes, done, parts, now) or planned))
+        detail = detail or ("Writing its output." if answered else None)
     else:
         state = "cancelled" if folder.cancelled else "stopped"
         if status is None and spend and spend[-1]["stopped"]:
@@ -95,4 +104,6 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
         manifest.submitted,
         name,
         detail,
+        manifest.output if manifest.delivers else None,
+        delivery.failed if delivery else None,
     )

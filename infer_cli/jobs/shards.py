@@ -3,9 +3,10 @@
 import gzip
 import json
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from infer_cli.batch import verbatim
 from infer_cli.batch.outcome import Outcome
 from infer_cli.batch.request import Row
 from infer_cli.http.client import Reply
@@ -42,6 +43,20 @@ def _outcome(status: int | None, body: Any, code: str | None, reason: str) -> Ou
     return Outcome(None if status is None else Reply(status, body), code, reason)
 
 
+def _typed(row: Row) -> list[tuple[int, object]]:
+    """The place and value of each cell that is more than its text, as far as JSON can say so."""
+    kinds = (type(None), bool, int, float, list, dict)
+    found = ((at, value) for at, value in enumerate(row.values or ()) if isinstance(value, kinds))
+    return [(at, verbatim.to_python(verbatim.from_python(value))) for at, value in found]
+
+
+def _row(stored: list[Any], typed: Sequence[tuple[int, object]] = ()) -> Row:
+    """Version 1 has no `typed`."""
+    row, values = Row.from_stored(stored), dict(typed)
+    whole = [values.get(at, text) for at, text in enumerate(row.cells)]
+    return row._replace(values=whole if typed else None)
+
+
 def _packed(lines: Iterable[str]) -> bytes:
     return gzip.compress("".join(f"{line}\n" for line in lines).encode(), 1, mtime=0)
 
@@ -57,7 +72,8 @@ def cut(
     lines: list[str] = []
     size = work = 0
     for number, row, outcome in entries:
-        lines.append(json.dumps([number, row.stored(), outcome and _outcome_json(outcome)]))
+        known = outcome and _outcome_json(outcome)
+        lines.append(json.dumps([number, row.stored(), known, _typed(row)], default=str))
         size, work = size + len(lines[-1]), work + (outcome is None)
         if work >= sizing.rows(unanswered) or len(lines) >= MOST_ROWS or size >= MOST_BYTES:
             yield len(lines), _packed(lines)
@@ -68,8 +84,8 @@ def cut(
 
 def entries_in(data: bytes) -> list[ShardRow]:
     return [
-        ShardRow(n, Row.from_stored(row), known and _outcome(*known))
-        for n, row, known in _unpacked(data)
+        ShardRow(n, _row(row, *typed), known and _outcome(*known))
+        for n, row, known, *typed in _unpacked(data)
     ]
 
 

@@ -2,21 +2,27 @@
 
 import hashlib
 import json
+import os
 import time
 import uuid
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import contextmanager
 from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from infer_cli.batch import pipeline, schema
-from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, Outcome, judge
+from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
 from infer_cli.batch.pipeline import Batch
-from infer_cli.batch.request import labels_of
+from infer_cli.batch.request import is_one_text, labels_of
 from infer_cli.batch.store import Store
+from infer_cli.batch.table_parts import TableParts
 from infer_cli.batch.writers.base import OutputLayout
+from infer_cli.batch.writers.choice import destination
+from infer_cli.batch.writers.destination import S3Output
 from infer_cli.jobs import shards
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.shards import ShardRow, Sizing
@@ -40,10 +46,21 @@ def _in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
 
 
 def fingerprint(work: Batch) -> str:
-    digest = hashlib.sha256(json.dumps(work.layout.header).encode())
+    digest = hashlib.sha256(json.dumps(work.layout.header).encode() + b"." * work.layout.flatten)
     for row in work.journal.rows():
         digest.update(row.encode())
     return digest.hexdigest()
+
+
+def _upload_originals(originals: TableParts | None, folder: JobFolder, upload_id: str) -> int:
+    if originals is None:
+        return 0
+    with originals.path.open("rb") as file:
+        parts = 0
+        while block := file.read(shards.MOST_BYTES):
+            folder.bucket.put(folder.key(f"rows/{upload_id}/arrow", parts), block)
+            parts += 1
+    return parts
 
 
 def upload(
@@ -59,7 +76,8 @@ def upload(
 
     def entries() -> Iterator[ShardRow]:
         for (number, row, outcome), is_duplicate in work.journal.results_as_sent():
-            again = outcome is NOT_RUN or (outcome.code and work.spec.retry_failed)
+            failed = outcome.code not in (None, UNREADABLE)
+            again = outcome is NOT_RUN or (failed and work.spec.retry_failed)
             unsent = DUPLICATE if is_duplicate else None
             yield ShardRow(number, row, unsent if again else outcome)
 
@@ -73,6 +91,9 @@ def upload(
         for rows in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
             sizes.append(rows)
             advance(sent := sent + rows, work.rows, f"{sent:,} rows in {len(sizes):,} shards")
+    place = work.destination if options.get("job_output") else None
+    if isinstance(place, S3Output):  # a later batch from this machine may then replace it
+        work.journal.remember_output(upload_id)
     manifest = Manifest(
         upload=upload_id,
         fingerprint=fingerprint(work),
@@ -85,6 +106,10 @@ def upload(
         runs=[[size, len(list(same))] for size, same in groupby(sizes)],
         row_seconds=sizing.row_seconds,
         options=options,
+        flatten=work.layout.flatten,
+        arrow_parts=_upload_originals(work.layout.originals, folder, upload_id),
+        delivers=place is not None,
+        replaces=place.marks() if isinstance(place, S3Output) else [],
     )
     # A write that was retried can be refused for its own sake.
     if folder.create(manifest) or folder.manifest() == manifest:
@@ -93,17 +118,26 @@ def upload(
     return False
 
 
+@contextmanager
 def collecting(
     manifest: Manifest, output: str, reporter: Reporter, store: Store | None
-) -> AbstractContextManager[Batch]:
+) -> Iterator[Batch]:
     """An empty batch with the job's columns, for `collect` to fill."""
-    layout = OutputLayout("", manifest.header, [], manifest.for_excel)
-    return pipeline.collecting(
-        output, layout, manifest.schema, sum(manifest.sizes), reporter, store
-    )
+    place = destination(output, os.devnull, store)
+    if isinstance(place, S3Output) and output == manifest.output:
+        place.vouched = [manifest.upload, *manifest.replaces]
+    with TemporaryDirectory(prefix="infer-cli-", ignore_cleanup_errors=True) as scratch:
+        typed = manifest.arrow_parts and place.suffix == ".parquet"
+        layout = OutputLayout("", manifest.header, {}, manifest.for_excel)._replace(
+            flatten=manifest.flatten,
+            originals=TableParts(Path(scratch, "originals")) if typed else None,
+        )
+        rows = sum(manifest.sizes)
+        with pipeline.collecting(place, layout, manifest.schema, rows, reporter) as work:
+            yield work
 
 
-def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> Counter[str]:
+def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> None:
     """Through the output's own journal, so that an attached batch can carry on from here."""
 
     def fetch(shard: int) -> tuple[list[ShardRow], dict[int, Outcome]]:
@@ -125,9 +159,14 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
                     judged.append((number, outcome))
                 if labels_of(row.request.body):
                     work.layout = work.layout._replace(labelled=True)
+                if is_one_text(row.request.body):
+                    work.layout, work.embeddings = work.layout._replace(embedded=True), True
             # A row that has since been retried here keeps its answer.
             work.journal.record([pair for pair in judged if not pair[1].code])
             work.journal.record([pair for pair in judged if pair[1].code], replace=False)
             work.rows += len(entries)
             advance(work.rows, sum(sizes), f"{work.rows:,} rows")
-    return work.write()
+    if originals := work.layout.originals:
+        with originals.path.open("wb") as file:
+            for part in range(manifest.arrow_parts):
+                file.write(folder.uploaded(f"{manifest.upload}/arrow", part))

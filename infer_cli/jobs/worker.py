@@ -42,7 +42,8 @@ def unattended(
 
 
 class Worker:
-    """`must_go` says whether the host has been given notice."""
+    """`must_go` says whether the host has been given notice. Once every shard is finished,
+    `deliver` is called until it says that the output needs no more work."""
 
     def __init__(
         self,
@@ -55,8 +56,10 @@ class Worker:
         must_go: Callable[[], bool],
         reporter: Reporter,
         pace: Pace,
-        choices: str | None = None,
+        label_field: str | None = None,
+        deliver: Callable[[], bool] = lambda: True,
     ) -> None:
+        self._deliver = deliver
         self._folder, self._manifest, self._queue, self._client = folder, manifest, queue, client
         self._concurrency, self._must_go, self._reporter, self._pace = (
             concurrency,
@@ -64,7 +67,7 @@ class Worker:
             reporter,
             pace,
         )
-        self._sender = Sender(client, choices=choices)
+        self._sender = Sender(client, label_field=label_field)
         self._shards = len(manifest.sizes)
         self._leases: dict[int, Lease] = {}
         self._flying: dict[int, Lease] = {}
@@ -158,7 +161,7 @@ class Worker:
         folder, now = self._folder, time.time()
         claims, done = folder.claims(), folder.done()
         if len(done) == self._shards:
-            return "finished"
+            return "finished" if self._deliver() else "attended"
         if not (due := unattended(self._shards, done, claims, now - self._queue.lease_seconds)):
             return "attended"
         turn = folder.key("work/turns", int(now / self._pace.poll))

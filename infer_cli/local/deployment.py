@@ -18,8 +18,8 @@ from infer_cli.errors import InferError
 from infer_cli.http import probe
 from infer_cli.http.client import EMBEDDINGS, Client, Endpoint, NoReply
 from infer_cli.local import processes
-from infer_cli.local.locks import only_one
 from infer_cli.local.machine import LocalMachine
+from infer_cli.model_files.locks import only_one
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter, duration, indent
 from infer_cli.runtime.parameters import stored_object

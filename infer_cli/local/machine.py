@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from infer_cli.local import native, prebuilt
-from infer_cli.local.model_file import model_file
+from infer_cli.model_files.fetch import model_file, projector_file
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
 
@@ -17,6 +17,9 @@ class LocalMachine:
 
     def model_file(self) -> Path:
         return model_file(self._plan, self.reporter)
+
+    def projector_file(self) -> Path:
+        return projector_file(self._plan, self.reporter)
 
     def free_ports(self, count: int) -> list[int]:
         with ExitStack() as held:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from infer_cli import paths
 from infer_cli.errors import InferError
-from infer_cli.local.locks import only_one
+from infer_cli.model_files.locks import only_one
 from infer_cli.reporting import Reporter
 
 

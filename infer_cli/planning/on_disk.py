@@ -20,6 +20,10 @@ def _files(path: Path) -> dict[str, Path]:
             f"{missing[0]} does not exist.",
             "Check the path. The parts of a split model belong in one folder.",
         )
+    # Beside several models, it may be another one's.
+    others = [file for file in path.parent.glob("*.gguf") if file not in parts]
+    if all("mmproj" in file.name.lower() for file in others):
+        parts += filter(Path.is_file, others)
     # Ollama's blobs are GGUF files with no suffix.
     return {part.name + ".gguf" * (part.suffix.lower() != ".gguf"): part for part in parts}
 
@@ -34,6 +38,8 @@ def model_at(path: Path, quant: str | None) -> Model:
 
     def place(weights: Weights, first: str) -> Weights:
         changed = max(files[part].stat().st_mtime_ns for part in split_parts(first))
+        if tower := weights.projector:
+            weights = replace(weights, projector=tower._replace(path=str(files[str(tower.path)])))
         return replace(weights, path=str(files[first]), identity=f"{weights.size_bytes}:{changed}")
 
     entries = {key: FileInfo(file.stat().st_size, "") for key, file in files.items()}

@@ -92,7 +92,8 @@ def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key
     if path:
         if path not in files:
             raise BadInput(f"{repo} has no file {path}.{suggestion(path, files)}")
-        files = {part: files[part] for part in repos.split_parts(path) if part in files}
+        kept = [*repos.split_parts(path), repos.projector_among(files)]
+        files = {name: file for name, file in files.items() if name in kept}
 
     def place(weights: Weights, first: str) -> Weights:
         file = first if weights.form == "gguf" else None

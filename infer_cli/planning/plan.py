@@ -87,6 +87,9 @@ class Hosting:
     fleet: Fleet | None
     cache_weights: bool
     job: str | None
+    job_output: str | None
+    """The place in S3 that the job's hosts may write."""
+    notify: str | None
     allow: tuple[str, ...]
     account: AccountSettings
     price_basis: str

@@ -101,7 +101,7 @@ def _check_source(options: Options, request: fit.Requirements) -> None:
             "A host on AWS cannot read a model on this machine.",
             "Add --local, or copy its files to S3 and add --weights s3://BUCKET/PREFIX.",
         )
-    if weights.gated and not (options.hf_token_secret or options.weights):
+    if weights.gated and not (options.hf_token_secret or options.weights or weights.is_converted):
         raise BadInput(
             f"{weights.repo} is gated or private, and a host would have no token.",
             "Accept its licence on the hub, keep a token in Secrets Manager, and name that "
@@ -138,6 +138,14 @@ def _request(options: Options, model: Model, engine: Engine) -> tuple[Choice, fi
         folder, file = s3_folder_and_file(options.weights)
         found_there = None if weights.repo or weights.path else weights.file
         weights = replace(weights, s3=folder, file=file or found_there)
+    if options.vision and not weights.sees:
+        if not (weights.projector and engine.loads_projector):
+            raise BadInput(
+                f"{choice.name} has no vision projector that {engine.title} can load.",
+                "Choose a vision model, such as qwen3-vl-8b.",
+            )
+        size = weights.size_bytes + weights.projector.size_bytes
+        weights = replace(weights, sees=True, size_bytes=size)
     if options.revision and not weights.identity:
         weights = replace(weights, revision=options.revision)
     return choice, ranking.request_for(options, engine.name, choice._replace(weights=weights), None)
@@ -210,6 +218,7 @@ def _hosting(
     size, instance, mixed = request.weights.size_bytes, types[0], fleet.fleet(options, types)
     containers = sizing.containers(request.engine, options.webui)
     disk = sizing.disk_for(size, instance, containers)
+    disk = replace(disk, size_gib=disk.size_gib + options.job_disk_gib)
     extras = sizing.extras_usd_per_hour(disk, not options.private, prices)
     boot = sizing.quickest_boot_seconds(size, instance)
     each = {member.name: round(prices.on_demand[member.name] + extras, 4) for member in types}
@@ -232,6 +241,8 @@ def _hosting(
         fleet=mixed,
         cache_weights=options.cache_weights,
         job=options.job_name,
+        job_output=options.job_output,
+        notify=options.notify,
         allow=tuple(sorted({parse_network(network) for network in options.allow})),
         account=checks.account_settings(options, vpc_is_given),
         price_basis=prices.describe(),

@@ -188,7 +188,7 @@ def _option(
 
 
 def _engines(options: Options) -> list[str]:
-    """--tuned leaves the engines that have those settings. If none has, planning says why."""
+    """The engines to rank. With --tuned, those that know its settings, or all if none does."""
     if options.engine:
         return [options.engine]
     takers = []

@@ -2,29 +2,31 @@
 
 import io
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
-from infer_cli.catalog import data, gguf_header, transformers_config
+from infer_cli.catalog import data, gguf_header, sentence_transformers, transformers_config
 from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.gguf_header import GgufHeader, Stream
 from infer_cli.catalog.gguf_shape import shape_of
-from infer_cli.catalog.models import Model, Weights
+from infer_cli.catalog.models import Model, Original, Projector, Weights
 from infer_cli.engines import ENGINES, Engine, engines_on
 from infer_cli.engines.base import ModelFiles
 from infer_cli.engines.gguf import WITHDRAWN
 from infer_cli.errors import BadInput
 from infer_cli.hashing import fingerprint
-from infer_cli.hub.repos import NOT_THE_MODEL, SPLIT_SUFFIX, split_parts
+from infer_cli.hub.repos import NOT_THE_MODEL, SPLIT_SUFFIX, projector_among, split_parts
 from infer_cli.planning.quants import bits_of, same_quant
 
 _LABEL = re.compile(r"(?i)[-._/]((?:UD-)?(?:[IT]?Q\d|MXFP4|NVFP4)\w*|B?F16|FP16|F32)(?=[-.])")
 _PREFERRED = ("Q4_0", "Q4_K_M", "Q8_0")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
-_MAX_JSON = 2**25
+_MAX_JSON, _MOST_CONVERTED_BYTES = 2**25, 2**30
 _FIRST_BYTES, _MOST_BYTES = 2**16, 2**21
 _DIALECT_KEYS = ("general.architecture", "tokenizer.chat_template")
 
@@ -135,6 +137,8 @@ def _loading(form: str) -> list[Engine]:
 def _offer(found: Found, files: ModelFiles, weights: Weights) -> None:
     """Note the weights under each engine that loads their form, or else why it cannot."""
     for engine in _loading(weights.form):
+        if weights.original and not engine.embeds:
+            continue
         if reason := engine.cannot_load(files):
             found.unusable[engine.name, files.quant] = reason
         else:
@@ -171,6 +175,8 @@ def _gguf(repository: Repository, firsts: dict[str, str], quant: str | None) -> 
     headers = [_header(repository, whole[chosen], n) for n in range(len(whole[chosen]))]
     _check_claims(repository, whole[chosen][0], chosen, headers[0])
     weights, types = _from_headers(headers), frozenset().union(*(h.tensor_types for h in headers))
+    if tower := projector_among(repository.files):
+        weights = replace(weights, projector=Projector(repository.files[tower].size, tower))
     for label, parts in whole.items():
         own = label == chosen
         if own and not (label and repository.labels_bind):
@@ -190,6 +196,27 @@ def _text(repository: Repository, path: str) -> str:
         return stream.read(_MAX_JSON).decode("utf-8-sig", "replace")
 
 
+def _embedder(
+    repository: Repository, shards: list[str], config: Any, quant: str, weights: Weights
+) -> Found:
+    try:
+        about = sentence_transformers.describe(config, partial(_text, repository))
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise BadInput(f"{repository.name} cannot be served: {error}.") from None
+    longest = min(about.longest or math.inf, weights.shape.max_context)
+    shape = replace(weights.shape, max_context=int(longest))
+    weights = replace(weights, embeds=True, pooling=about.pooling, shape=shape)
+    found, weights = Found({}, {}), _placed(repository, weights, shards)
+    size = weights.size_bytes // (2 if quant == "FP32" else 1)
+    small = shards == ["model.safetensors"] and size <= _MOST_CONVERTED_BYTES
+    if about.converts and small and weights.repo and "vocab.txt" in repository.files:
+        original = Original(weights.repo, weights.revision)
+        converted = replace(weights, form="gguf", size_bytes=size, original=original)
+        _offer(found, ModelFiles("F16"), converted)
+    _offer(found, ModelFiles(quant), weights)
+    return found
+
+
 def _safetensors(repository: Repository, shards: list[str]) -> Found:
     for shard in filter(None, map(_SHARD.fullmatch, shards)):
         names = (f"{shard[1]}-{n:05}-of-{shard[2]}.safetensors" for n in range(1, int(shard[2])))
@@ -197,14 +224,17 @@ def _safetensors(repository: Repository, shards: list[str]) -> Found:
         zero = f"{shard[1]}-00000-of-{shard[2]}.safetensors" in shards
         if lacking := next((n for n in (*names, *[last] * (not zero)) if n not in shards), None):
             raise BadInput(f"{repository.name} lacks {lacking}, a part of its split model.")
+    embeds = sentence_transformers.POOLING_FILE in repository.files
     try:
         config: Any = json.loads(_text(repository, "config.json"))
         size = sum(repository.files[shard].size for shard in shards)
         beside = json.loads(_text(repository, "hf_quant_config.json") or "{}")
-        quant, weights = transformers_config.describe(config, size, beside)
+        quant, weights = transformers_config.describe(config, size, beside, embeds)
     except (ValueError, RecursionError) as error:
         reason = "its config.json is not JSON" if isinstance(error, json.JSONDecodeError) else error
         raise BadInput(f"{repository.name} cannot be served: {reason}.") from None
+    if embeds:
+        return _embedder(repository, shards, config, quant.name, weights)
     kept = ("tokenizer_config.json", "chat_template.json")
     template = _text(repository, "chat_template.jinja") or "".join(
         text for name in kept if "chat_template" in (text := _text(repository, name))
@@ -226,7 +256,9 @@ def describe(repository: Repository, quant: str | None) -> Model:
             f"{repository.name} has no GGUF file, and no safetensors with a config.json.",
             "Those are what the engines load.",
         )
-    engines = {engine: quants for kind in kinds for engine, quants in kind.engines.items()}
+    engines: dict[str, dict[str, Weights]] = {}
+    for engine, quants in (pair for kind in kinds for pair in kind.engines.items()):
+        engines.setdefault(engine, quants)  # its own GGUF files come before a converted one
     unusable = {key: reason for kind in kinds for key, reason in kind.unusable.items()}
     if not engines:
         raise BadInput(next(iter(unusable.values())))

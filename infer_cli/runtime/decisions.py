@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from infer_cli.runtime import refusals
-from infer_cli.runtime.limits import BUDGET, IDLE, GuardState, Meter
+from infer_cli.runtime.limits import BUDGET, IDLE, JOB_DONE, GuardState, Meter
 from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Observation
 from infer_cli.runtime.purchasing import Purchase, purchase
 
@@ -115,7 +115,7 @@ def _failure(config: GuardConfig, seen: Observation, state: GuardState) -> tuple
 def _limit_reached(meter: Meter, seen: Observation) -> str | None:
     limits, state, ends = meter.limits, meter.state, meter.deadlines
     if any(host.finished for host in seen.hosts):
-        return "its job is done"
+        return JOB_DONE
     if meter.stop_at is not None and seen.now + limits.lead_seconds >= meter.stop_at:
         return min(ends, key=ends.__getitem__)
     if not seen.size.maximum and 0 < state.stop_scheduled <= seen.now + limits.lead_seconds:

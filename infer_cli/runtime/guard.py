@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
 
@@ -16,6 +16,7 @@ import boto3
 
 from infer_cli.runtime.decisions import Decision, decide
 from infer_cli.runtime.limits import EMPTY, STOP_ACTION, GuardState, stop_action
+from infer_cli.runtime.notice import message
 from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Json, Observation
 from infer_cli.runtime.parameters import storable, stored_object
 from infer_cli.runtime.signals import signal_stack
@@ -148,6 +149,14 @@ class _Tick:
         if self.group.get("MaxSize"):
             self.scaling.update_auto_scaling_group(**self.named, **EMPTY)
 
+    def notify(self, state: GuardState) -> None:
+        notice, s3, delivery = self.config.notice, boto3.client("s3"), {}
+        with suppress(s3.exceptions.ClientError):  # there is none until the output is written
+            found = s3.get_object(Bucket=os.environ["BUCKET"], Key=notice["delivery"])
+            delivery = stored_object(found["Body"].read().decode())
+        sns = boto3.client("sns", region_name=notice["topic"].split(":")[3])
+        sns.publish(**message(notice, state, delivery))
+
     def save(self, state: GuardState) -> None:
         with self.going_on():
             name, value = self.config.state_parameter, storable(state._asdict())
@@ -168,6 +177,10 @@ class _Tick:
                 self.stop(state)
         elif self.group and not state.stopped:
             state = self.tend(decision, before)
+        if state.stopped and config.notice and not state.notified:
+            with self.going_on():
+                self.notify(state)
+                state = state._replace(notified=now)
         self.save(state)
         if decision.failure and self.status.endswith("_IN_PROGRESS"):
             # The stack then rolls back, and `cdk deploy` shows the reason.

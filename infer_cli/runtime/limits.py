@@ -12,6 +12,7 @@ from datetime import datetime, timezone
 from typing import Any, NamedTuple, TypedDict
 
 LIFETIME, BUDGET, IDLE = "its lifetime ended", "its budget was spent", "it was idle"
+JOB_DONE = "its job is done"
 LEAD_SECONDS = 90  # the guard runs once a minute, and a host takes a moment to stop
 DRAIN_SECONDS = 110  # how long a load balancer holds on to a host; shorter than a Spot notice
 EMPTY = {"MinSize": 0, "MaxSize": 0, "DesiredCapacity": 0}
@@ -88,6 +89,7 @@ class GuardState(NamedTuple):
     filled: str | None = None  # identifies the size that a fleet was last given
     extra: int = 0  # Spot hosts asked for beyond that size, to take over from On-Demand ones
     retiring: Mapping[str, float] = {}  # since when each host that is to go has been draining
+    notified: float = 0  # when the job's topic was told that it had ended
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> GuardState:

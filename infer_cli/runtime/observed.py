@@ -42,6 +42,7 @@ class GuardConfig(NamedTuple):
     active_tag: str = ""
     boot_tag: str = ""
     spend_prefix: str | None = None  # where in S3 a job's cost is recorded
+    notice: Mapping[str, Any] = {}  # for --notify: the topic, job, output and delivery's key
 
     def to_json(self) -> str:
         parts = {"limits": self.limits._asdict(), "fleet": self.fleet and self.fleet._asdict()}

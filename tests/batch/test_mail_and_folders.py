@@ -54,7 +54,7 @@ def test_a_message_reads_the_same_however_it_was_saved(saved):
 
 @given(st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=90))
 def test_any_subject_and_text_are_decoded(text):
-    cells = mail.cells_of(bytes(message(text, subject=text, cte="base64")))
+    cells = mail.parse(bytes(message(text, subject=text, cte="base64")))[0]
     assert (cells[0], cells[4]) == (text, text)
 
 
@@ -62,14 +62,14 @@ def test_any_subject_and_text_are_decoded(text):
 def test_no_damage_to_a_message_is_a_crash(at, damage):
     whole = SAVED["alternatives"]
     with contextlib.suppress(ValueError):
-        assert len(mail.cells_of(whole[:at] + damage + whole[at + 3 :])) == len(mail.COLUMNS)
+        assert len(mail.parse(whole[:at] + damage + whole[at + 3 :])[0]) == len(mail.COLUMNS)
 
 
 def test_attachments_are_named_and_forwarded_mail_is_read():
     made = message("See below.")
     made.add_attachment(b"%PDF", "application", "pdf", filename="reçu.pdf")
     made.add_attachment(message("Inner."))
-    *_, text, attachments = mail.cells_of(bytes(made))
+    *_, text, attachments = mail.parse(bytes(made))[0]
     assert text == f"See below.\n\nFrom: {CELLS[1]}\nDate: {DATE}\nSubject: Café\n\nInner."
     assert attachments == "reçu.pdf"
 

@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 
 from infer_cli import paths
 from infer_cli.batch.pipeline import prepared
-from infer_cli.batch.request import chat_request, text_part
 from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Endpoint
@@ -177,9 +176,3 @@ def asking(**body):
 )
 def test_bad_data_is_refused_with_its_row_and_the_fix(source, more, words):
     assert words in refusal(source, **more)
-
-
-def test_content_is_a_string_only_when_it_is_one_piece_of_text():
-    parts = [text_part("a"), {"type": "image_url", "image_url": {"url": "data:,"}}]
-    assert chat_request(None, parts[:1]).body == {"messages": [{"role": "user", "content": "a"}]}
-    assert chat_request(None, parts).body["messages"][0]["content"] == parts

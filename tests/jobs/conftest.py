@@ -54,12 +54,12 @@ class Crew:
     def queue(self):
         return until(lambda: self.cloud.formation.stacks[-1].values.get("Shards"))
 
-    def worker(self, job="j"):
+    def worker(self, job="j", **variables):
         if not self.port:
             self.start_engine()
         role = until(lambda: self.cloud.formation.stacks[-1].values.get("HostRole"))
         key = self.cloud.key_for(role)
-        return _part("worker", job, self.queue, self.port, AWS_ACCESS_KEY_ID=key)
+        return _part("worker", job, self.queue, self.port, AWS_ACCESS_KEY_ID=key, **variables)
 
     @property
     def requests(self):
@@ -70,3 +70,18 @@ class Crew:
 def crew(cloud, monkeypatch):
     monkeypatch.setattr(jobs, "POLL_SECONDS", 0.2)
     return Crew(cloud)
+
+
+class Topic:
+    """An SNS topic, with a queue that keeps what it is told."""
+
+    def __init__(self, cloud):
+        self.sqs, sns = cloud.aws.sqs, cloud.aws.sns
+        self.arn = sns.create_topic(Name="jobs")["TopicArn"]
+        self.queue = self.sqs.create_queue(QueueName="told")["QueueUrl"]
+        sns.subscribe(TopicArn=self.arn, Protocol="sqs", Endpoint=cloud.aws.arn("sqs", "told"))
+
+    def told(self):
+        asked = {"QueueUrl": self.queue, "MaxNumberOfMessages": 10, "WaitTimeSeconds": 1}
+        found = self.sqs.receive_message(**asked).get("Messages", ())
+        return [json.loads(json.loads(message["Body"])["Message"]) for message in found]

@@ -97,6 +97,8 @@ class Cloud(Server):
         self.stuck = set()
         """Actions that CloudFormation and the deployment's roles are refused."""
         self.account, self.on_call = Account(), lambda action: None
+        self.before_call = lambda action, path: None
+        """For anyone's call that is allowed. It may raise a `Refusal`."""
         self.hosts = self.address_lookup = None
         self.before_imports = lambda stack: None
         """Called when a stack has been accepted, and has not yet resolved its imports."""
@@ -188,6 +190,7 @@ class Cloud(Server):
         try:
             with self.lock:
                 self.check(key, f"{service}:{name.removesuffix('Batch')}", asked, request)
+                self.before_call(f"{service}:{name}", request.path)
                 if name != "ReceiveMessage":
                     self.note(key, name, asked, request.region)
                     status, reply, headers = self.perform(request, body, service, name, form)

@@ -1,4 +1,4 @@
-"""A model hub and Ollama registry that serve the same files under any name."""
+"""A model hub and Ollama registry that serve the same files under any name, and an index."""
 
 import hashlib
 import re
@@ -30,6 +30,8 @@ class Hub(Server):
         """A token that works but may not read gated files; the only repositories, if not all."""
         self.fault = lambda request, start, data: False
         """Answers a request for bytes in the hub's place, by returning true."""
+        self.wheels = None
+        """A folder of them."""
         super().__init__()
 
     def put(self, name, data):
@@ -39,6 +41,8 @@ class Hub(Server):
         url = urlsplit(request.path)
         if url.path.startswith("/v2/library/"):
             return self.registry(request, *url.path.split("/")[4:])
+        if url.path.startswith("/simple/"):
+            return self.index(request, url.path.rpartition("/")[2])
         if url.path == "/api/models":
             return request.send(200, [{"id": repo} for repo in self.repos or ()])
         if "/revision/" in url.path:
@@ -64,6 +68,13 @@ class Hub(Server):
             if self.fault(request, start, data):
                 return None
         return request.send(206, data)
+
+    def index(self, request, name):
+        """pip picks a project's own files out of the list."""
+        if name:
+            return request.send(200, (self.wheels / name).read_bytes())
+        links = "".join(f'<a href="{file.name}"></a>' for file in self.wheels.glob("*.whl"))
+        return request.send(200, links, Content_Type="text/html")
 
     def registry(self, request, kind, name):
         """Ollama's, where every tag is the file `ollama.gguf`."""

@@ -17,6 +17,7 @@ _REAL = {
     **{n: {n: n} for n in ("cmake", "grep", "gzip", "make", "numactl", "openssl", "sed", "tar")},
     "ec2-instance-connect": {},
     "python3-pip": {},
+    "python3.11-pip": {},
 }
 _STOOD_IN = {
     "awscli-2": {"aws": "resident_aws.py call"},
@@ -42,6 +43,9 @@ def install(name):
     for program, words in _STOOD_IN.get(name, {}).items():
         Path("/usr/bin", program).write_text(launcher(words))
         Path("/usr/bin", program).chmod(0o755)
+    if name == "python3.11-pip":
+        Path("/usr/bin/pip3.11").write_text('#!/bin/sh\nexec python3.11 -B /rig/site/pip "$@"')
+        Path("/usr/bin/pip3.11").chmod(0o755)
     if name == "nginx":
         subprocess.run(["useradd", "--system", "nginx"], capture_output=True)
 

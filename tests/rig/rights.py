@@ -241,6 +241,9 @@ class Call:
         passed = [Need("iam:PassRole", role) for role in _values(self.request, "Role")]
         return self.on(self.arn(f"function:{name}")) + passed
 
+    def _sns(self):
+        return self.on(*_values(self.request, "TopicArn"))
+
     def _sqs(self):
         names = _values(self.request, "QueueUrl|QueueName")
         return self.on(*(self.arn(name.rpartition("/")[2]) for name in names))

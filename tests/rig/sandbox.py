@@ -10,6 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import pip
 import psutil
 
 from tests.rig import machine
@@ -160,6 +161,7 @@ class Sandbox:
             "/outside/usr": "/usr",
             "/rig/code": Path(__file__).parent,
             "/rig/llama-server": self.parts.engine,
+            "/rig/site/pip": Path(pip.__file__).parent,
             "/rig/source": self.source,
             "/proc/cpuinfo": self.io / "cpuinfo",
         }

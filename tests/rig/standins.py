@@ -81,6 +81,7 @@ def supervise(name):
         environment.update(settings()["aws"])
     if name == "infer-keeper.service":
         environment["PYTHONPATH"] = str(Path(__file__).with_name("clock"))
+    environment.update(word.split("=", 1) for word in shlex.split(unit.get("Environment", "")))
     for file in unit.get("EnvironmentFile", "").split():
         environment.update(line.split("=", 1) for line in Path(file).read_text().splitlines())
     command = expand(unit["ExecStart"], environment)

@@ -17,8 +17,8 @@ from typing import Any
 
 from infer_cli.batch import order
 from infer_cli.batch.journal import file
-from infer_cli.batch.outcome import NOT_RUN, Outcome, Result, tokens_of
-from infer_cli.batch.request import Request, Row, Task
+from infer_cli.batch.outcome import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
+from infer_cli.batch.request import Request, Row, Task, failure_of
 from infer_cli.batch.workload import BYTES_A_TOKEN, Sample, estimate
 from infer_cli.http.client import Reply
 from infer_cli.reporting import Reporter
@@ -30,7 +30,7 @@ PRAGMA temp.cache_size = -32000;
 CREATE TEMP TABLE rows (
     number INTEGER PRIMARY KEY, digest BLOB, occurrence INTEGER,
     tokens INTEGER, longest INTEGER, twin BLOB, original INTEGER, size INTEGER, prefix BLOB,
-    place TEXT, row TEXT, typed BLOB
+    unreadable INTEGER, place TEXT, row TEXT, typed BLOB
 );
 CREATE INDEX temp.equals ON rows (digest, occurrence);
 CREATE INDEX temp.twins ON rows (twin) WHERE twin IS NOT NULL;
@@ -40,11 +40,12 @@ CREATE TEMP TABLE schedule (turn INTEGER PRIMARY KEY, number INTEGER, head INTEG
 _ADD = """INSERT INTO rows VALUES (
     :number, :digest, (SELECT coalesce(max(occurrence), 0) + 1 FROM rows WHERE digest = :digest),
     :tokens, :longest, :twin, (SELECT min(number) FROM rows WHERE twin = :twin), :size, :prefix,
-    :place, :row, :typed
+    :unreadable, :place, :row, :typed
 )"""
 _JOINED = """rows LEFT JOIN results ON model = :model
     AND results.digest = rows.digest AND results.occurrence = rows.occurrence"""
-_UNFINISHED = "original IS NULL AND (model IS NULL OR :retry AND code IS NOT NULL)"
+_UNFINISHED = """original IS NULL AND NOT unreadable
+    AND (model IS NULL OR :retry AND code IS NOT NULL)"""
 # A group is the rows that share a block beyond what all rows share. Its head is its first row.
 _SCHEDULE = """INSERT INTO schedule SELECT NULL, number, head FROM (
     SELECT number, prefix, min(number) OVER kin AS head, max(size) OVER kin AS largest
@@ -103,9 +104,10 @@ class Journal:
         self._db.execute("DETACH kept")
 
     def close(self) -> None:
-        """Delete the file if it holds no results."""
+        """Delete the file if it holds nothing."""
+        held = "SELECT EXISTS (SELECT 1 FROM results) OR EXISTS (SELECT 1 FROM outputs)"
         with closing(self._db):
-            empty = self._path and not self._one("SELECT EXISTS (SELECT 1 FROM results)")
+            empty = self._path and not self._one(held)
         if self._path and empty:
             self._path.unlink(missing_ok=True)
 
@@ -133,6 +135,7 @@ class Journal:
             "twin": order.twin_key(request),
             "size": order.size_class(request, tokens),
             "prefix": prefix,
+            "unreadable": bool(failure_of(request.body)),
             "place": json.dumps(place),
             "row": json.dumps(row.stored()),
             "typed": typed or None,
@@ -145,6 +148,13 @@ class Journal:
     def shared_tokens(self) -> int:
         """An estimate of the start that all prompts share."""
         return len(self._shared or b"") // order.MARK_BYTES * order.BLOCK_BYTES // BYTES_A_TOKEN
+
+    def count_unreadable(self) -> int:
+        return self._one("SELECT total(unreadable) FROM rows")
+
+    def size_bytes(self) -> int:
+        """Of the rows."""
+        return self._one("PRAGMA temp.page_count") * self._one("PRAGMA temp.page_size")
 
     def count_duplicates(self) -> int:
         return self._one("SELECT count(original) FROM rows")
@@ -257,7 +267,9 @@ class Journal:
         for number, original, row, typed, *found in self._db.execute(query, {"model": self.model}):
             values = pickle.loads(typed) if typed else self._unpicklable.get(number)
             stored = Row.from_stored(json.loads(row), values)
-            yield Result(number, stored, self._outcome(original, found)), bool(original)
+            why = failure_of(stored.request.body)
+            outcome = Outcome(None, UNREADABLE, why) if why else self._outcome(original, found)
+            yield Result(number, stored, outcome), bool(original)
 
     def results(self) -> Iterator[Result]:
         """One for every row, in input order."""
@@ -268,6 +280,9 @@ class Journal:
         self._schedule("TRUE", False)
         ordering = "WHERE rows.number = schedule.number ORDER BY turn"
         return self._results(f"schedule CROSS JOIN {_JOINED}", ordering)
+
+    def has_outputs(self) -> bool:
+        return bool(self._one("SELECT count(*) FROM outputs"))
 
     def wrote(self, sha256: str) -> bool:
         return bool(self._one("SELECT count(*) FROM outputs WHERE sha256 = ?", (sha256,)))

@@ -21,7 +21,7 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     except ValueError as error:
         context.problems.add(0, str(error))
     else:
-        yield Record(0, ("file", "text"), [file.name, text], custom_id=file.name)
+        yield Record(0, ("file", "text"), [file.name, text], custom_id=file.name, pictures=())
 
 
 FORMAT = InputFormat(_evidence, _records, document_suffixes=_SUFFIXES)

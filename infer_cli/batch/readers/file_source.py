@@ -1,6 +1,7 @@
 """The input as a file, a folder, a pipe or a place in S3. Each file goes to its format's reader."""
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -15,9 +16,9 @@ from infer_cli.batch.record import Record
 from infer_cli.batch.store import Store
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
-from infer_cli.reporting import Reporter
 
 _log = logging.getLogger(__name__)
+_SPARKS_OWN = re.compile(r"(^|/)_(SUCCESS$|(common_)?metadata$|temporary/)")
 
 
 def _is_clutter(name: str) -> bool:
@@ -26,17 +27,33 @@ def _is_clutter(name: str) -> bool:
     return hidden or steps[-1] in ("thumbs.db", "desktop.ini")
 
 
-def _choose(folder: str, names: list[str], requests: bool, reporter: Reporter) -> list[str]:
-    """A folder is read for its documents or, if it has none, for its files of rows."""
+def _kinds_in_turn(found: set[str], context: ReadContext) -> list[list[str]]:
+    """A folder is read for the first of these sets of suffixes that it has any of."""
+    if context.spec.template is None:
+        return [[s for kind in FORMATS if kind.requests for s in kind.row_suffixes]]
+    texts = [suffix for kind in FORMATS for suffix in kind.document_suffixes]
+    rows = [suffix for kind in FORMATS for suffix in kind.row_suffixes]
+    media = [suffix for kind in FORMATS for suffix in kind.media_suffixes]
+    if context.shows("file") or (context.fixed_prompt and found & set(media)):
+        return [media, rows]
+    return [[*texts, ".pdf"] if found & set(texts) else rows, [".pdf"], media, [""]]
+
+
+def _choose(folder: str, names: list[str], context: ReadContext) -> list[str]:
+    reporter, requests = context.reporter, context.spec.template is None
+    if any(re.search(r"(^|/)(_delta_log/|metadata/.*metadata\.json$)", name) for name in names):
+        raise BadInput(
+            f"{folder} is a Delta or Iceberg table, whose files also hold deleted rows.",
+            "Export it as Parquet, or read it into a data frame.",
+        )
+    names = [name for name in names if not _SPARKS_OWN.search(name)]
     if hidden := sorted(name for name in names if _is_clutter(name)):
         first = hidden[0].removesuffix(".")
         reporter.note(
             f"Leaving out {len(hidden):,} hidden files or linked folders, such as {first}"
         )
     names = sorted(set(names) - set(hidden))
-    documents = [suffix for kind in FORMATS for suffix in kind.document_suffixes]
-    rows = [s for kind in FORMATS if kind.requests or not requests for s in kind.row_suffixes]
-    for suffixes in [rows] if requests else [documents, rows, [""]]:
+    for suffixes in _kinds_in_turn(set(map(suffix_of, names)), context):
         if chosen := [name for name in names if suffix_of(name) in suffixes]:
             if others := [name for name in names if suffix_of(name) not in suffixes]:
                 reporter.note(
@@ -46,9 +63,10 @@ def _choose(folder: str, names: list[str], requests: bool, reporter: Reporter) -
             return chosen
     if requests and names:
         raise BadInput(f"{folder} has no JSONL requests.", "Other files need --prompt.")
+    known = (s for k in FORMATS for s in (*k.document_suffixes, *k.row_suffixes, *k.media_suffixes))
     raise BadInput(
         f"{folder} has no file that can be read.",
-        f"The files that can be read end in {', '.join(sorted(documents + rows))}.",
+        f"The files that can be read end in {', '.join(sorted(known))}.",
     )
 
 
@@ -75,7 +93,7 @@ class FileSource:
     def _files(self, context: ReadContext) -> Iterator[tuple[InputFile, InputFormat]]:
         def choose(names: list[str]) -> list[str]:
             names = [name for name in names if not self._is_ours(self._place, name)]
-            return _choose(self._place, names, context.spec.prompt is None, context.reporter)
+            return _choose(self._place, names, context)
 
         for file in local_files(self._place, self._store, choose, self._scratch):
             _begin(file, kind := format_of(file), context.problems)

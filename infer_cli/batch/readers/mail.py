@@ -12,6 +12,7 @@ from email.message import Message
 from email.utils import collapse_rfc2231_value
 from itertools import chain, pairwise
 
+from infer_cli.batch.readers.attachments import Attachment, with_attachments
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.html_text import readable
 from infer_cli.batch.readers.input_file import InputFile
@@ -62,7 +63,14 @@ def _words(value: str | Header | None) -> str:
     return re.sub(rf"{word}(\s*{word})*", decode, unfolded)
 
 
-def _text_of(part: Message, attachments: list[str]) -> str:
+def _body_text(part: Message) -> str:
+    data = part.get_payload(decode=True)
+    text = _decoded(data if isinstance(data, bytes) else b"", part.get_content_charset())
+    text = re.sub(r"\r\n?", "\n", text).replace("\0", "")
+    return readable(text) if part.get_content_type() == "text/html" else text.strip()
+
+
+def _text_of(part: Message, attachments: list[Attachment]) -> str:
     kind, inner = part.get_content_type(), part.get_payload()
     name = _words(collapse_rfc2231_value(part.get_filename() or ""))
     if isinstance(inner, list):
@@ -78,19 +86,16 @@ def _text_of(part: Message, attachments: list[str]) -> str:
     # A multipart with a broken boundary still has text.
     is_text = part.get_content_maintype() in ("text", "multipart")
     if not is_text or part.get_content_disposition() == "attachment":
-        attachments.append(name or kind)
+        attachments.append(Attachment(name or kind, part, _body_text))
         return ""
-    data = part.get_payload(decode=True)
-    text = _decoded(data if isinstance(data, bytes) else b"", part.get_content_charset())
-    text = re.sub(r"\r\n?", "\n", text).replace("\0", "")
-    return readable(text) if kind == "text/html" else text.strip()
+    return _body_text(part)
 
 
-def cells_of(raw: bytes) -> list[str]:
-    """In the order of COLUMNS. Raises ValueError with the reason."""
+def parse(raw: bytes) -> tuple[list[str], list[Attachment]]:
+    """The cells are in the order of COLUMNS. Raises ValueError with the reason."""
     if len(raw) > MAX_MESSAGE_BYTES:
         raise ValueError(f"the message is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
-    attachments: list[str] = []
+    attachments: list[Attachment] = []
     try:
         message = email.message_from_bytes(raw.lstrip())
         text = _text_of(message, attachments)
@@ -99,7 +104,7 @@ def cells_of(raw: bytes) -> list[str]:
     if len(text) > MAX_ROW_CHARACTERS:
         raise ValueError(f"its text is over the limit of {MAX_ROW_CHARACTERS:,} characters")
     headers = [_words(message.get(name)) for name in ("Subject", "From", "To", "Date")]
-    return [*headers, text, ", ".join(attachments)]
+    return [*headers, text, ", ".join(found.name for found in attachments)], attachments
 
 
 def _lines(file: InputFile) -> Iterator[bytes]:
@@ -164,15 +169,15 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     several = _is_mbox(file, file.start())
     for line, raw in _messages(file) if several else _whole(file):
         try:
-            cells = cells_of(raw)
+            cells, attachments = parse(raw)
         except ValueError as error:
             context.problems.add(line, str(error))
             continue
+        record = Record(line, COLUMNS, cells)
         if file.in_folder:
             custom_id = None if several else file.name
-            yield Record(line, ("file", *COLUMNS), [file.name, *cells], custom_id)
-        else:
-            yield Record(line, COLUMNS, cells)
+            record = Record(line, ("file", *COLUMNS), [file.name, *cells], custom_id)
+        yield with_attachments(record, attachments, context)
 
 
 FORMAT = InputFormat(_evidence, _records, row_suffixes=(".mbox",), document_suffixes=(".eml",))

@@ -13,15 +13,16 @@ from infer_cli.http.client import Json
 _EXAMPLE = 'such as {"text": "…"}'
 
 
+def refuse_file_options(context: ReadContext) -> None:
+    for option in ("sheet", "encoding"):
+        if getattr(context.spec, option) is not None:
+            raise BadInput(f"--{option} applies only to files.", "Leave it out.")
+
+
 class PythonSource:
     name = "The input"
 
     def __init__(self, items: object) -> None:
-        if hasattr(items, "columns"):
-            raise BadInput(
-                f"The input is a {type(items).__name__}.",
-                'Give its rows as a list of dicts. In pandas, that is to_dict("records").',
-            )
         if isinstance(items, Mapping | bytes | bytearray) or not isinstance(items, Iterable):
             raise BadInput(
                 f"The input is of type {type(items).__name__}.",
@@ -30,9 +31,7 @@ class PythonSource:
         self._items = items
 
     def _mappings(self, context: ReadContext) -> Iterator[tuple[int, Mapping[str, Any]]]:
-        for option in ("sheet", "encoding"):
-            if getattr(context.spec, option) is not None:
-                raise BadInput(f"--{option} applies only to files.", "Leave it out.")
+        refuse_file_options(context)
         problems = context.problems
         problems.unit = "row"
         for number, item in enumerate(self._items, 1):

@@ -10,6 +10,9 @@ from infer_cli.batch.readers.input_file import InputFile
 
 # When two formats have equal evidence for a file, the earlier one reads it.
 _MODULES = (
+    "parquet",
+    "pdf_file",
+    "image_file",
     "workbook",
     "mail",
     "document",

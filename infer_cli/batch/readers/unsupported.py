@@ -11,8 +11,8 @@ _KINDS = {
     b"\x1f\x8b": "compressed twice",
     b"\x28\xb5\x2f\xfd": "compressed with zstd",
     b"\xfd7zXZ": "compressed with xz",
-    b"%PDF-": "a PDF",
-    b"PAR1": "a Parquet file",
+    b"ARROW1": "an Arrow or Feather file",
+    b"PARE\x15": "an encrypted Parquet file",
 }
 
 
@@ -22,7 +22,7 @@ def _evidence(file: InputFile, start: bytes) -> Evidence:
 
 def _refuse(file: InputFile, context: ReadContext) -> NoReturn:
     kind = next(kind for mark, kind in _KINDS.items() if file.start().startswith(mark))
-    raise BadInput(f"{file.name} is {kind}.", "Save it as xlsx, CSV, JSONL or .eml.")
+    raise BadInput(f"{file.name} is {kind}.", "Save it as xlsx, CSV, JSONL, Parquet or .eml.")
 
 
 FORMAT = InputFormat(_evidence, _refuse, requests=_refuse)

@@ -1,10 +1,12 @@
 """What an output format declares, and what its writer is given."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.batch.outcome import Result
+from infer_cli.batch.shapes import Shape
+from infer_cli.batch.table_parts import TableParts
 from infer_cli.reporting import Reporter
 
 
@@ -12,11 +14,16 @@ class OutputLayout(NamedTuple):
     suffix: str
     header: list[str]
     """The input's columns."""
-    fields: list[str]
+    fields: Mapping[str, Shape]
     """The schema's fields. With none, the output has the column `answer`."""
     for_excel: bool
     labelled: bool = False
     """Whether it has the columns `label` and `confidence` instead."""
+    embedded: bool = False
+    """Whether it has the column `embedding` instead."""
+    flatten: bool = False
+    originals: TableParts | None = None
+    """The input's columns with their own types, if it was Arrow data."""
 
 
 Sink = Callable[[Path, Iterable[Result], OutputLayout, Reporter], None]
@@ -27,3 +34,5 @@ class OutputFormat(NamedTuple):
     suffix: str
     write: Sink
     max_rows: int | None = None
+    extra: str | None = None
+    """The extra that it needs."""

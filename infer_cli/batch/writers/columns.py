@@ -5,10 +5,12 @@ from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
 
-from infer_cli.batch import verbatim
+from infer_cli import extras
+from infer_cli.batch import shapes, verbatim
 from infer_cli.batch.outcome import Outcome, Result, answer_of, embedding_of
 from infer_cli.batch.prompt import fold
 from infer_cli.batch.record import cell
+from infer_cli.batch.shapes import FieldPath, Shape
 from infer_cli.batch.writers.base import OutputLayout
 
 
@@ -18,16 +20,29 @@ def _unused(name: str, names: Iterable[str]) -> str:
     return next(choice for choice in choices if fold(choice) not in taken)
 
 
+def _answer_columns(layout: OutputLayout) -> dict[FieldPath, Shape]:
+    if layout.labelled:
+        return {("label",): "string", ("confidence",): "number"}
+    if layout.embedded:
+        return {("embedding",): ["float32"]}
+    if layout.fields and layout.flatten:
+        return dict(shapes.leaves(layout.fields))
+    return {(name,): shape for name, shape in (layout.fields or {"answer": "string"}).items()}
+
+
+def added_shapes(layout: OutputLayout) -> list[Shape]:
+    return [*_answer_columns(layout).values(), "string"]
+
+
 def column_names(layout: OutputLayout) -> list[str]:
     """A new column whose name is taken gets a number, as in `answer_2`."""
     names = list(layout.header)
-    added = ["label", "confidence"] if layout.labelled else layout.fields or ["answer"]
-    for name in [*added, "error"]:
+    for name in [*map(".".join, _answer_columns(layout)), "error"]:
         names.append(_unused(name, names))
     return names
 
 
-def _answer_and_error(outcome: Outcome, fields: list[str]) -> tuple[str, str]:
+def _answer_and_error(outcome: Outcome, fields: list[FieldPath]) -> tuple[str, str]:
     answer = answer_of(outcome.reply) if outcome.reply else ""
     error = f"{outcome.code}: {outcome.reason}" if outcome.code else ""
     if fields and error and answer:  # no column will hold the reply
@@ -43,7 +58,7 @@ def _label(outcome: Outcome, answer: str) -> tuple[str | None, float | None]:
 
 def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[str]]:
     """Each row as text. A number that a workbook can store is a `Cell`."""
-    width, fields = len(layout.header), layout.fields
+    width, fields = len(layout.header), list(_answer_columns(layout) if layout.fields else ())
     for _, row, outcome in results:
         cells = row.cells + [""] * (width - len(row.cells))
         for at, value, number_format in row.numbers:
@@ -55,33 +70,53 @@ def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[
             yield [*cells, label or "", shown, error]
         elif fields:
             found = {} if error else verbatim.REPLIES.decode(answer)
-            yield [*cells, *(verbatim.text_of(found.get(name, "")) for name in fields), error]
+            values = (shapes.value_at(found, path) for path in fields)
+            yield [*cells, *("" if v is None else verbatim.text_of(v) for v in values), error]
         else:
             yield [*cells, answer, error]
 
 
 def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[object]]:
     """Each row with its values' types, and None where it has no value."""
-    width, fields = len(layout.header), layout.fields
+    width, fields = len(layout.header), list(_answer_columns(layout) if layout.fields else ())
     for _, row, outcome in results:
         values = [*(row.cells if row.values is None else row.values)]
         values += [None] * (width - len(values))
+        if layout.embedded and outcome.reply and not outcome.code:
+            yield [*values, embedding_of(outcome.reply), None]
+            continue
         answer, error = _answer_and_error(outcome, fields)
         if layout.labelled:
             values += _label(outcome, answer)
         elif fields:
             found = {} if error else json.loads(answer)
-            values += map(found.get, fields)
+            values += (shapes.value_at(found, path) for path in fields)
         else:
             values.append((outcome.reply and embedding_of(outcome.reply)) or answer or None)
         yield [*values, error or None]
 
 
-def dicts(results: Iterable[Result], layout: OutputLayout) -> Iterator[dict[str, Any]]:
+def unique_names(layout: OutputLayout) -> list[str]:
     """Input columns that share a name are numbered, since a dict would keep only one."""
     names, seen = column_names(layout), set()
     for at, name in enumerate(names):
         if name in seen:
             names[at] = _unused(name, names)
         seen.add(name)
+    return names
+
+
+def dicts(results: Iterable[Result], layout: OutputLayout) -> Iterator[dict[str, Any]]:
+    names = unique_names(layout)
     return (dict(zip(names, row, strict=True)) for row in typed_rows(results, layout))
+
+
+def table_of(records: list[dict[str, Any]], layout: OutputLayout) -> Any:
+    """What `dicts` gave, as an Arrow table."""
+    extras.need("parquet", "A data frame")
+    import pyarrow as pa
+
+    from infer_cli.batch.writers.arrow_types import array_of
+
+    kinds = zip(records[0], [*[None] * len(layout.header), *added_shapes(layout)], strict=True)
+    return pa.table({name: array_of([row[name] for row in records], kind) for name, kind in kinds})

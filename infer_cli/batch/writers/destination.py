@@ -6,17 +6,18 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePath
 
 from infer_cli import paths
-from infer_cli.batch.files import set_aside, sha256_of
+from infer_cli.batch.files import remove, set_aside, sha256_of
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.request import Row
 from infer_cli.batch.store import Store, is_remote
-from infer_cli.batch.writers.registry import FORMATS, rename_advice
+from infer_cli.batch.writers.base import Sink
+from infer_cli.batch.writers.registry import FORMATS
 from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Reporter
 
@@ -78,6 +79,10 @@ class Output(ABC):
     def suffix(self) -> str:
         return PurePath(self.name).suffix.lower()
 
+    @property
+    def write(self) -> Sink:
+        return FORMATS[self.suffix].write
+
     @abstractmethod
     def check(self, source: str | None) -> None:
         """Refuse an output that cannot be written. This changes no file."""
@@ -101,7 +106,7 @@ class Output(ABC):
             journal.remember_output(sha256 := sha256_of(self.draft))
             self._publish(sha256, journal, reporter)
         finally:
-            self.draft.unlink(missing_ok=True)
+            remove(self.draft)
 
 
 class FileOutput(Output):
@@ -111,14 +116,17 @@ class FileOutput(Output):
         self.journal = Path(f"{self._given}.journal")
         self.draft = self._path.with_name(f".{self._path.name}.{os.getpid()}.tmp")
 
+    def _check_kind(self) -> None:
+        if self._given.exists() and not self._given.is_file():
+            raise BadInput(f"{self._given} is not a regular file.", _ANOTHER)
+
     def check(self, source: str | None) -> None:
         output = self._given
         if not output.parent.is_dir():
             raise BadInput(f"The folder {output.parent} does not exist.", "Create it first.")
         if self._path.is_symlink():
             raise BadInput(f"{output} is a loop of links.", _ANOTHER)
-        if output.exists() and not output.is_file():
-            raise BadInput(f"{output} is not a regular file.", _ANOTHER)
+        self._check_kind()
         if source is not None and _is_same(output, source):
             raise BadInput(f"{output} is the input.", _ANOTHER)
         for folder in (output.parent, self._path.parent):
@@ -148,7 +156,7 @@ class FileOutput(Output):
         # A run that was killed while it wrote left its draft.
         for draft in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.tmp"):
             if draft.suffixes[-2][1:].isdecimal():
-                draft.unlink()
+                remove(draft)
 
     @contextmanager
     def replacing(self, journal: Journal, reporter: Reporter) -> Iterator[Path]:
@@ -178,6 +186,8 @@ class S3Output(Output):
         mark = hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
         self.journal = paths.home() / "journals" / f"{mark}.journal"
         self.draft = self.journal.with_suffix(".tmp")
+        self.vouched: Collection[str] = ()
+        """The marks of objects that may be replaced, although this machine did not write them."""
 
     def check(self, source: str | None) -> None:
         if source == self.name:
@@ -188,35 +198,36 @@ class S3Output(Output):
     def is_ours(self, folder: str, name: str) -> bool:
         return f"{folder.rstrip('/')}/{name}" == self.name
 
-    def _version(self, journal: Journal) -> str | None:
-        version, sha256 = self._store.look(self.name) or (None, None)
+    def _version(self, url: str, journal: Journal) -> str | None:
+        version, sha256 = self._store.look(url) or (None, None)
         if version and not (sha256 and journal.wrote(sha256)):
             raise BadInput(
-                f"{self.name} exists, and this batch did not write it from this machine.",
+                f"{url} exists, and this batch did not write it from this machine.",
                 "Move it away, and run the same command again. Or choose another output.",
             )
         return version
 
+    def _objects(self) -> list[str]:
+        return [self.name]
+
+    def replaced(self, journal: Journal) -> dict[str, str]:
+        """The version of each object that is there now. Raises if one is not this batch's."""
+        return {url: found for url in self._objects() if (found := self._version(url, journal))}
+
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         _open_privately(journal, self.journal, reporter)
         self._store.check_writable(self.name)
-        self._version(journal)
+        for mark in self.vouched:
+            journal.remember_output(mark)
+        self.replaced(journal)
+
+    def marks(self) -> list[str]:
+        """What was noted on the objects that are there now."""
+        found = filter(None, map(self._store.look, self._objects()))
+        return sorted({mark or "" for _, mark in found})
 
     def _publish(self, sha256: str, journal: Journal, reporter: Reporter) -> None:
-        self._store.put(self.name, self.draft, sha256, self._version(journal))
+        self._store.put(self.name, self.draft, sha256, self._version(self.name, journal))
 
 
 Destination = Output | NoOutput
-
-
-def destination(output: str | None, source: str | None, store: Store | None) -> Destination:
-    """`source` is the input's path, or None for Python data."""
-    if output is None:
-        return NoOutput(source)
-    if output == "-":
-        raise BadInput("A batch cannot write to stdout, or it could not resume.", "Name a file.")
-    if PurePath(output).suffix.lower() not in FORMATS or output.endswith("/"):
-        raise BadInput(f"{output} has no known format.", rename_advice())
-    found = S3Output(output, store) if is_remote(output) and store else FileOutput(output)
-    found.check(source)
-    return found

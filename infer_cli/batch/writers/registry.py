@@ -11,7 +11,8 @@ from infer_cli.errors import BadInput
 _MODULES = (
     "csv_file",
     "workbook",
-    "openai_batch",
+    "json_lines",
+    "parquet",
 )
 _LOADED = (import_module(f"{__package__}.{name}").FORMAT for name in _MODULES)
 FORMATS: dict[str, OutputFormat] = {kind.suffix: kind for kind in _LOADED}

@@ -117,8 +117,8 @@ class LlamaCpp(Engine):
         r"-m|-mu|-a|-c|-np|-hf\w*|-ag|--(model(-url|s-.*)?|alias|host|port|api-.*|ssl-.*|ctx-size"
         r"|parallel|kv-unified-per-slot|context-shift|hf-.*|tools.*|agent|.*mcp.*|path|media-path)"
     )
-    runs_locally = embeds = is_reference = True
-    choices = "grammar"
+    runs_locally = embeds = loads_projector = is_reference = True
+    label_field = "grammar"
     builds = ("prebuilt", "native")
     tuning = LlamaCppTuning()
 
@@ -145,10 +145,8 @@ class LlamaCpp(Engine):
     def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
         given = set(settings.arguments)
         words = [] if given & _EMBEDDING_FLAGS else ["--embeddings"]
-        if settings.weights.embeds and not settings.weights.identity:
-            # The catalog's embedding models pool their last token.
-            words += [] if "--pooling" in given else ["--pooling", "last"]
-        elif "--pooling" not in given and not settings.weights.embeds:
+        weights = settings.weights
+        if "--pooling" not in given and (weights.pooling == "last" or not weights.embeds):
             words += ["--pooling", "last"]
         elif not given & {"-b", "--batch-size", "-ub", "--ubatch-size"}:
             # Any other pooling takes a whole input in one pass.
@@ -189,7 +187,10 @@ class LlamaCpp(Engine):
             context=settings.context,
             parallel=settings.parallel,
             weights=settings.weights,
-            more=_lora(settings.weights, host.adapter_folder),
+            more=[
+                *_lora(settings.weights, host.adapter_folder),
+                *["--mmproj", Variable("${PROJECTOR_FILE}")] * settings.weights.sees,
+            ],
         )
         lines = [PLACEMENT, f"EnvironmentFile={host.models_folder}/model.env"]
         if host.memory_limit_gib:
@@ -252,6 +253,8 @@ class LlamaCpp(Engine):
             prebuilt=not compiled,
             more=[*(WITHOUT_MAPPING if compiled else ()), *_lora(settings.weights)],
         )
+        if settings.weights.sees:
+            command[-1:-1] = ["--mmproj", str(machine.projector_file())]
         command += [*settings.arguments, *settings.tuned]
         return Launch(port=port, command=command, engine_command=command, cpu_features=features)
 

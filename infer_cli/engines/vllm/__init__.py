@@ -42,14 +42,15 @@ def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
     weights = settings.weights
     # A longer step reads prompts faster, and its working memory comes out of the cache.
     step = 8192 if (settings.cache_tokens or 0) >= _ROOMY_CACHE_TOKENS else 2048
+    whole = settings.context * weights.embeds  # an embedding may need its text in one step
     values = {
         # With an adapter, the model's name must mean the adapter.
         "--served-model-name": settings.model + "-base" * bool(weights.adapter),
         "--max-model-len": str(settings.context),
         "--max-num-seqs": str(settings.parallel),
-        "--max-num-batched-tokens": str(max(step, settings.parallel)),
+        "--max-num-batched-tokens": str(max(step, settings.parallel, whole)),
         "--tensor-parallel-size": str(gpus),
-        "--structured-outputs-config": _compact(_COMPACT_JSON),
+        "--structured-outputs-config": not weights.embeds and _compact(_COMPACT_JSON),
         "--override-generation-config": weights.sampling and _compact(weights.sampling.as_fields()),
         "--kv-cache-dtype": weights.asks_for_fp8_cache and "bfloat16",
         "--reasoning-parser": weights.reasoning,
@@ -86,8 +87,8 @@ class Vllm(Engine):
     presets = MappingProxyType({"gpu": "GpuVllmStack"})
     form, adapter_form = "safetensors", "peft"
     default_parallel, most_parallel = 256, 8192
-    pools_cache = True
-    choices = "structured_outputs"
+    pools_cache = embeds = True
+    label_field = "structured_outputs"
     tuning = VllmTuning()
     reserved = (
         r"-tp|--(model|served-model-name|host|port|uds|api-key|ssl-.*|hf-token|max-model-len"
@@ -133,6 +134,19 @@ class Vllm(Engine):
                 f"{model} does not reason, so vLLM would refuse --reasoning-budget.",
                 "Leave it out.",
             )
+
+    def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
+        if self.is_embedding(settings.arguments):
+            return settings.arguments
+        if not settings.weights.pooling:
+            raise BadInput(
+                f"{settings.model} is not an embedding model.", "Try qwen3-embedding-0.6b."
+            )
+        pooler = _compact({"pooling_type": settings.weights.pooling.upper()})
+        return ("--runner", "pooling", "--pooler-config", pooler, *settings.arguments)
+
+    def is_embedding(self, command: Sequence[str]) -> bool:
+        return value_of(command, "--runner") == "pooling"
 
     def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
         return (1, 1) if value_of(words, "--kv-cache-dtype").startswith("fp8") else (2, 2)

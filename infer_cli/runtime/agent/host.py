@@ -19,6 +19,7 @@ from infer_cli.runtime.signals import signal_stack
 
 ETC = Path("/etc/infer")
 RUN = Path("/run/infer")
+BUSY = RUN / "busy"  # whatever keeps the host in use, other than a request, touches it
 TAG_LENGTH = 256
 
 

@@ -15,8 +15,13 @@ def fetch(host: Host) -> None:
     archive = FOLDER.with_suffix(".zip")
     host.copy(f"s3://{host.config['bucket']}/jobs/{host.config['job']}/worker.zip", archive)
     shutil.unpack_archive(archive, FOLDER)
+    modules = "infer_cli.jobs.on_host"
+    if (libraries := FOLDER / "requirements.txt").exists():  # for writing the job's output
+        how = ["--quiet", "--no-cache-dir", "--disable-pip-version-check", "--only-binary", ":all:"]
+        output("pip3.11", "install", *how, "--target", str(FOLDER), "-r", str(libraries))
+        modules += ", infer_cli.jobs.delivery"
     # While a failure still counts as a failed boot.
-    output("env", "-C", str(FOLDER), "python3.11", "-c", "import infer_cli.jobs.on_host")
+    output("env", "-C", str(FOLDER), "python3.11", "-c", f"import {modules}")
 
 
 def start(host: Host) -> None:

@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 
 from infer_cli.errors import StepError
-from infer_cli.runtime.agent.host import RUN, Host, output
+from infer_cli.runtime.agent.host import BUSY, RUN, Host, output
 from infer_cli.runtime.agent.watchdog import glance
 from infer_cli.runtime.copies import copies_in
 from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
@@ -91,7 +91,8 @@ def run(host: Host) -> None:
         busy, seen = any(found[0] for found in glances), [found[1] for found in glances]
         now = time.time()
         booting = not (RUN / "ready").exists() and now - started < host.config["boot_timeout"]
-        if busy or booting or seen != counters:
+        if busy or booting or seen != counters or BUSY.exists():
+            BUSY.unlink(missing_ok=True)
             active, counters = now, seen
         # `extend` may have moved a deadline. Without AWS, the last reading holds.
         if now - read_at > GUARD_SILENCE_SECONDS or (meter and reason_to_stop(meter, now, active)):

@@ -11,10 +11,14 @@ from infer_cli.runtime.agent.host import Host, output
 from infer_cli.runtime.agent.stage import show_progress
 
 
+def _wanted(host: Host) -> tuple[str, str, bool]:
+    return host.config["form"], host.config["quant"], host.config["projector"]
+
+
 def _from_s3(host: Host, folder: Path) -> list[repos.HubFile]:
     config = host.config
     listed = host.aws("s3api list-objects-v2", repos.s3_place(config["s3"])).get("Contents", [])
-    files = repos.select(repos.s3_files(config["s3"], listed), config["form"], config["quant"])
+    files = repos.select(repos.s3_files(config["s3"], listed), *_wanted(host))
     for file in files:
         print(file.name, flush=True)
         if not (folder / file.name).exists():  # the CLI renames it once it is whole
@@ -33,7 +37,7 @@ def pin(host: Host) -> tuple[str, str, str, str]:
 
 
 def from_hub(host: Host, folder: Path) -> list[repos.HubFile]:
-    files = repos.find(*pin(host), host.config["form"], host.config["quant"])[1]
+    files = repos.find(*pin(host), *_wanted(host))[1]
     download(files, folder, show_progress())
     return files
 
@@ -46,4 +50,5 @@ def fetch(host: Host, source: Callable[[Host, Path], list[repos.HubFile]] = from
         folder.mkdir(parents=True, exist_ok=True)
         files = (_from_s3 if host.config["s3"] else source)(host, folder)
         output("sync")
-        marker.write_text(f"MODEL_FILE={folder / files[0].name}\n")
+        tower = f"PROJECTOR_FILE={folder / files[-1].name}\n" * host.config["projector"]
+        marker.write_text(f"MODEL_FILE={folder / files[0].name}\n{tower}")

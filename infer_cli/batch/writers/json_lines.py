@@ -1,10 +1,12 @@
-"""Write OpenAI Batch output, as JSON Lines."""
+"""Write JSON Lines: OpenAI Batch output, or for --embed each row with its vector."""
 
 import json
 from collections.abc import Iterable
 from pathlib import Path
 
+from infer_cli.batch import verbatim
 from infer_cli.batch.outcome import Result, with_reasoning_apart
+from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
@@ -28,9 +30,20 @@ def _line(result: Result) -> Json:
     }
 
 
+def _with_vector(row: Json) -> str:
+    """The input's values keep their digits. The vector takes the quicker way."""
+    *own, vector, error = row.items()
+    start = str(verbatim.from_python(dict(own)))
+    return f"{start[:-1]}, {json.dumps(dict([vector, error]))[1:]}"
+
+
 def _write(path: Path, results: Iterable[Result], layout: OutputLayout, _: Reporter) -> None:
-    with path.open("w", encoding="utf-8", newline="") as stream:
-        stream.writelines(json.dumps(_line(result)) + "\n" for result in results)
+    if layout.embedded:
+        lines = map(_with_vector, columns.dicts(results, layout))
+    else:
+        lines = map(json.dumps, map(_line, results))
+    with path.open("w", encoding="utf-8", errors="replace", newline="") as stream:
+        stream.writelines(f"{line}\n" for line in lines)
 
 
 FORMAT = OutputFormat(".jsonl", _write)

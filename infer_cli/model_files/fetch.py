@@ -7,8 +7,8 @@ from infer_cli.catalog.models import Original
 from infer_cli.errors import InferError, StepError
 from infer_cli.hub import repos
 from infer_cli.hub.download import download
-from infer_cli.local import integrity
-from infer_cli.local.locks import only_one
+from infer_cli.model_files import integrity
+from infer_cli.model_files.locks import only_one
 from infer_cli.planning import here, on_hub
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, size
@@ -43,6 +43,22 @@ def model_file(plan: Plan, reporter: Reporter) -> Path:
             ) from None
 
 
+def projector_file(plan: Plan, reporter: Reporter) -> Path:
+    weights, repo = plan.weights, str(plan.weights.repo)
+    if weights.path and weights.projector:
+        return Path(str(weights.projector.path))
+    folder = here.model_folder(plan.model, "projector", weights)
+    with only_one(folder, reporter):
+        if parts := _complete(folder):
+            return parts[0]
+        wanted = ("gguf", weights.file or plan.serving.quant, True)
+        try:
+            files = repos.find(plan.hub_url, repo, weights.revision, on_hub.token(repo), *wanted)[1]
+            return _fetch(plan, files[-1:], folder, reporter)[0]
+        except StepError as error:
+            raise InferError(f"The projector of {plan.model} could not be had. {error}.") from None
+
+
 def _complete(folder: Path) -> list[Path]:
     """A file has its own name only once it is verified, so the cache works with no network."""
     for found in folder.glob("*.gguf"):
@@ -64,16 +80,25 @@ def _fetch(plan: Plan, files: list[repos.HubFile], folder: Path, reporter: Repor
 
 
 def _from_original(plan: Plan, original: Original, folder: Path, reporter: Reporter) -> Path:
-    from infer_cli.local import convert
+    from infer_cli.model_files import convert, convert_bert
 
-    listed = repos.list_files(plan.hub_url, original.repo, original.revision)
-    files = [file for file in listed if file.path in convert.FILES]
-    if lacking := set(convert.FILES) - {file.path for file in files}:
+    pooling = plan.weights.pooling
+    needed = convert_bert.FILES if pooling else convert.FILES
+    token = on_hub.token(original.repo) if plan.weights.gated else ""
+    listed = repos.list_files(plan.hub_url, original.repo, original.revision, token)
+    files = [file for file in listed if file.path in needed]
+    if lacking := set(needed) - {file.path for file in files}:
         raise StepError(f"{original.repo} lacks {', '.join(sorted(lacking))}")
     _fetch(plan, files, folder / "original", reporter)
     reporter.note(f"Converting it to {plan.serving.quant}.")
     target = folder / f"{folder.name}.gguf"
-    convert.convert(folder / "original", plan.serving.quant, target)
+    try:
+        if pooling:
+            convert_bert.convert(folder / "original", pooling, target)
+        else:
+            convert.convert(folder / "original", plan.serving.quant, target)
+    except (ValueError, KeyError) as error:
+        raise InferError(f"{plan.model} could not be converted to GGUF: {error}.") from None
     integrity.remember(target)
     shutil.rmtree(folder / "original")
     return target

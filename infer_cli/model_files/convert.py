@@ -66,6 +66,10 @@ def convert(folder: Path, quant: str, target: Path) -> None:
         if renamed is None:
             raise ValueError(f"{name} is no tensor of a Llama model")
         writer.add_tensor(renamed, gguf.quants.quantize(weights, kind), raw_dtype=kind)
+    save(writer, draft, target)
+
+
+def save(writer: gguf.GGUFWriter, draft: Path, target: Path) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

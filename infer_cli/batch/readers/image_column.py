@@ -1,0 +1,59 @@
+"""Fetch the images that a cell holds or names."""
+
+import base64
+import binascii
+from collections.abc import Mapping
+from pathlib import Path, PurePath
+
+from infer_cli.batch import pdf, pictures
+from infer_cli.batch.record import Picture, Unreadable
+from infer_cli.batch.store import Store, is_remote
+
+
+def contents(path: Path) -> bytes:
+    if path.stat().st_size > pictures.MAX_FILE_BYTES:
+        raise Unreadable(f"the file is over the limit of {pictures.MAX_FILE_BYTES >> 20} MiB")
+    return path.read_bytes()
+
+
+def _pictures(data: bytes) -> list[Picture]:
+    return pdf.read(data, "all").pictures if data.startswith(pdf.MARK) else pictures.of_image(data)
+
+
+class ImageColumn:
+    """A relative path starts at `beside`, the input's folder, or else at the current folder."""
+
+    def __init__(self, beside: str, store: Store | None, scratch: Path) -> None:
+        self._beside, self._store, self._copy = beside, store, scratch / "image"
+
+    def _named(self, name: str) -> bytes:
+        if name.startswith("data:"):
+            try:
+                return base64.b64decode(name.partition(",")[2])
+            except (binascii.Error, ValueError):
+                raise Unreadable("its data: address is not in base64") from None
+        if name.lower().startswith(("http://", "https://")):
+            raise Unreadable("web addresses are not fetched; download the image and give its path")
+        url = name if is_remote(name) else f"{self._beside}/{name}"
+        if self._store and is_remote(url) and self._store.look(url):
+            self._store.fetch(url, self._copy)
+            return contents(self._copy)
+        try:
+            places = (Path(self._beside, name), Path(name).expanduser())
+            if found := next(filter(Path.is_file, places), None):
+                return contents(found)
+        except (OSError, RuntimeError) as error:
+            raise Unreadable(f"{name[:200]} cannot be read: {str(error)[:100]}") from None
+        raise Unreadable(f"there is no file {name[:200]}")
+
+    def pictures_in(self, value: object) -> list[Picture]:
+        if isinstance(value, Mapping):  # as Hugging Face's data sets store an image
+            return self.pictures_in(value.get("bytes") or value.get("path"))
+        if isinstance(value, list | tuple) and value:
+            pictures.check_count(len(value))
+            return [picture for item in value for picture in self.pictures_in(item)]
+        if isinstance(value, bytes | bytearray):
+            return _pictures(bytes(value))
+        if isinstance(value, str | PurePath) and (name := str(value).strip()):
+            return _pictures(self._named(name))
+        raise Unreadable("it has no image")

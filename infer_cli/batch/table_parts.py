@@ -1,0 +1,59 @@
+"""Arrow tables that wait on disk, so that memory stays flat however many rows there are."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+Table = Any
+"""pyarrow's, which is an extra and has no type hints."""
+FOLDER_KEY = b"infer-cli:folder"
+"""In a table's metadata, the partition that its rows came from, such as year=2026/."""
+
+
+class TableParts:
+    """The file holds one Arrow IPC stream after another, each with its own schema.
+
+    A job's folder holds such a file, so this is a stored format.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.rows = path, 0
+
+    def add(self, table: Table) -> None:
+        import pyarrow as pa
+
+        packing = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        with (
+            self.path.open("ab") as file,
+            pa.ipc.new_stream(file, table.schema, options=packing) as stream,
+        ):
+            stream.write_table(table)
+        self.rows += table.num_rows
+
+    def __iter__(self) -> Iterator[Table]:
+        import pyarrow as pa
+
+        with pa.OSFile(str(self.path)) as file:
+            while file.tell() < file.size():
+                yield pa.ipc.open_stream(file).read_all()
+
+    def only(self, rows: Iterable[int]) -> "TableParts":
+        """The rows with these numbers, which count from 0 and are in order."""
+        import pyarrow as pa
+
+        kept, start, wanted = TableParts(self.path.with_suffix(".kept")), 0, iter(rows)
+        row = next(wanted, None)
+        for table in self:
+            here = []
+            while row is not None and row < start + table.num_rows:
+                here.append(row - start)
+                row = next(wanted, None)
+            # Not every type has `take`, so the rows are cut out in runs.
+            runs = [list(run) for _, run in groupby(enumerate(here), lambda at: at[1] - at[0])]
+            if runs:
+                kept.add(pa.concat_tables([table.slice(run[0][1], len(run)) for run in runs]))
+            start += table.num_rows
+            if row is None:
+                break
+        return kept

@@ -1,0 +1,118 @@
+"""Jobs whose hosts write the output, and whose guard tells a topic."""
+
+import io
+import json
+import threading
+import time
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from botocore.exceptions import ClientError
+
+from infer_cli.runtime.limits import BUDGET, JOB_DONE, GuardState
+from infer_cli.runtime.notice import message
+from tests.jobs.conftest import SUBMIT, Topic, write
+from tests.jobs.test_commands import SCHEMA, expire
+from tests.rig.cloudformation import Refusal
+from tests.rig.serving import until
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def s3(cloud):
+    cloud.aws.s3.create_bucket(Bucket="data")
+    cloud.aws.s3.put_bucket_versioning(Bucket="data", VersioningConfiguration={"Status": "Enabled"})
+    return cloud.aws.s3
+
+
+def versions(s3):
+    return [found["Key"] for found in s3.list_object_versions(Bucket="data").get("Versions", ())]
+
+
+def test_the_output_is_written_once_although_its_writers_are_killed(cli, cloud, crew, s3):
+    given = pa.table({"id": pa.array([1, None], pa.uint8()), "text": ['{"n": 1}', "no"]})
+    pq.write_table(given, "in.parquet")
+    topic, job = Topic(cloud), ("--job-name", "j", "-o", "s3://data/out.parquet")
+    cli("batch", "in.parquet", *SUBMIT[2:], *job, "--schema", SCHEMA, "--notify", topic.arn)
+
+    # The first dies before its upload, and the second after it, before it can say so.
+    for fatal in ("/data/out.parquet", "/work/output"):
+        worker, killed = crew.worker(LEASE_SECONDS="4"), threading.Event()
+
+        def kill(action, path, fatal=fatal, worker=worker, killed=killed):
+            if action == "s3:PutObject" and path.endswith(fatal):
+                worker.kill()
+                killed.set()
+                raise Refusal("RequestTimeout", "The host has gone")
+
+        cloud.before_call = kill
+        assert killed.wait(120)
+        assert cli("jobs", "j", "--json").json[0]["detail"] == "Writing its output."
+    cloud.before_call = lambda *_: None
+    assert crew.worker(LEASE_SECONDS="4").wait(120) == 0
+
+    (found,) = cli("jobs", "--json").json
+    assert (found["state"], found["rows_failed"], crew.requests) == ("done", 1, 2)
+    data = s3.get_object(Bucket="data", Key="out.parquet")["Body"].read()
+    table = pq.read_table(io.BytesIO(data))
+    assert (table.select(["id", "text"]), table["n"].to_pylist()) == (given, [1, None])
+
+    host = cloud.client("s3", cloud.key_for(cloud.formation.stacks[0].values["HostRole"]))
+    with pytest.raises(ClientError):
+        host.put_object(Bucket="data", Key="out.parquet2", Body=b"")
+    cloud.denied.clear()
+
+    expire(cloud, 30)  # no host lives to say that the job is done
+    (told,) = topic.told()
+    assert (told["status"], told["output"], told["failed"]) == ("done", job[-1], 1)
+    cli("results", "j", code=3)
+    assert versions(s3) == ["out.parquet"]
+
+
+def test_the_next_job_replaces_a_folder_and_nobody_elses_object(cli, cloud, crew, s3):
+    for name, texts in (("monday", "ab"), ("tuesday", "c")):
+        write(texts)
+        cli(*SUBMIT, "--job-name", name, "-o", "s3://data/out/")
+        assert crew.worker(name).wait(120) == 0
+    data = s3.get_object(Bucket="data", Key="out/part-0.parquet")["Body"].read()
+    assert pq.read_table(io.BytesIO(data))["answer"].to_pylist() == ["c"]
+
+    cli(*SUBMIT, "--job-name", "late", "-o", "s3://data/late.csv")
+    s3.put_object(Bucket="data", Key="late.csv", Body=b"theirs")
+    assert crew.worker("late", LEASE_SECONDS="2").wait(120) == 0
+    (found,) = cli("jobs", "late", "--json").json
+    assert (found["state"], "did not write it" in found["detail"]) == ("stopped", True)
+    assert s3.get_object(Bucket="data", Key="late.csv")["Body"].read() == b"theirs"
+    s3.delete_object(Bucket="data", Key="late.csv")
+    assert cli("results", "late", "--json").json["state"] == "done"
+    assert cli("jobs", "late", "--json").json[0]["state"] == "done"
+
+
+def test_a_fleet_that_never_gets_a_host_says_so(cli, cloud, crew):
+    write("a")
+    topic, cloud.capacity.left = Topic(cloud), 0
+    assert "no topic" in cli(*SUBMIT, "--notify", f"{topic.arn}-2", code=2).err
+    cli(*SUBMIT, "--job-name", "j", "--notify", topic.arn)
+    until(lambda: cloud.groups())
+    for minutes in (1, 40, 41):
+        cloud.tick(time.time() + 60 * minutes)
+    (told,) = topic.told()
+    assert (told["job"], told["status"]) == ("j", "failed")
+    assert "no host could be launched" in told["reason"]
+
+
+@pytest.mark.parametrize(
+    ("stopped", "delivery", "status"),
+    [
+        (JOB_DONE, {}, "done"),
+        (JOB_DONE, {"error": "Access denied."}, "failed"),
+        (BUDGET, {}, "out_of_budget"),
+        (BUDGET, {"rows": 1, "failed": 0, "error": None}, "done"),
+    ],
+)
+def test_the_status_follows_the_output(stopped, delivery, status):
+    notice = {"topic": "t", "job": "j", "output": None}
+    sent = message(notice, GuardState(stopped=stopped), delivery)
+    assert json.loads(sent["Message"])["status"] == status
