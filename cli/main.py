@@ -39,6 +39,9 @@ COMMANDS = {
     "ssh": ("connect", "Open a shell on the host, or run one command."),
     "tunnel": ("connect", "Serve a deployment at localhost."),
     "extend": ("manage", "Move a deployment's deadline, idle stop or budget."),
+    "stop": ("manage", "Remove a deployment's hosts, and keep its address and key."),
+    "start": ("manage", "Start a stopped deployment again."),
+    "rotate-key": ("manage", "Replace a deployment's key."),
     "scale": ("manage", "Change how many hosts a fleet has."),
     "allow": ("manage", "Admit addresses to a deployment."),
     "down": ("manage", "Remove a deployment, and check that nothing of it is left."),
@@ -48,8 +51,9 @@ COMMANDS = {
 }
 # What other tools call them.
 _KNOWN_AS = {
-    **dict.fromkeys(("deploy", "start", "create", "launch", "serve"), "up"),
-    **dict.fromkeys(("destroy", "stop", "delete", "rm", "teardown"), "down"),
+    **dict.fromkeys(("deploy", "create", "launch", "serve"), "up"),
+    **dict.fromkeys(("destroy", "delete", "rm", "teardown"), "down"),
+    "pause": "stop",
     "run": "batch",
     "ps": "ls",
     "help": "--help",

@@ -9,6 +9,7 @@ from importlib.util import find_spec
 from infer_cli.errors import BadInput
 
 _MODULES = {"parquet": ("pyarrow",), "documents": ("PIL", "pypdfium2")}
+_PACKAGES = {"parquet": "pyarrow", "documents": "pillow pypdfium2"}
 
 
 def _is_installed(extra: str) -> bool:
@@ -25,5 +26,5 @@ def need(extra: str, purpose: str) -> None:
     if not _is_installed(extra):
         raise BadInput(
             f"{purpose} needs the extra {extra}, which is not installed.",
-            f"Install it: pip install 'infer-cli[{extra}]'",
+            f"Install it beside infer-cli: pip install {_PACKAGES[extra]}",
         )

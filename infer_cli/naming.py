@@ -13,6 +13,8 @@ READY_TAG = "infer-cli:ready"
 ACTIVE_TAG = "infer-cli:active"
 BOOT_TAG = "infer-cli:boot"
 """When a host's boot ended, in seconds since 1970. After a failure, the reason follows."""
+KEY_TAG = "infer-cli:key"
+"""Identifies the last `rotate-key` that a host has carried out."""
 SSH_KEY_TAG = "infer-cli:ssh-key"
 # On a host's loopback, and the same on the user's end of a tunnel.
 PLAIN_PORT, WEBUI_PORT = 8000, 3000
@@ -68,6 +70,11 @@ class AwsNames:
     def facts(self) -> str:
         """The parameter where hosts keep the model's revision and what they run."""
         return f"{ROOT}/{self.name}/facts"
+
+    @property
+    def certificate(self) -> str:
+        """The parameter with the certificate that callers are to trust."""
+        return f"{ROOT}/{self.name}/certificate"
 
     @property
     def guard_state(self) -> str:

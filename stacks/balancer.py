@@ -1,4 +1,4 @@
-"""One HTTPS address for a fleet."""
+"""One HTTPS address for a fleet, or for any deployment inside a VPC."""
 
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_elasticloadbalancingv2 as elb
@@ -11,7 +11,10 @@ IDLE_SECONDS = 3600  # a reply that is not streamed is silent until it ends
 
 
 class Balancer(Construct):
-    """It shares the hosts' security group, so `infer-cli allow` admits callers to both."""
+    """It shares the hosts' security group, so `infer-cli allow` admits callers to both.
+
+    With no certificate of the user's it passes TCP through, and the hosts' own one names it.
+    """
 
     def __init__(
         self,
@@ -21,7 +24,8 @@ class Balancer(Construct):
         vpc_id: str,
         subnet_ids: list[str],
         firewall_id: str,
-        certificate_arn: str,
+        certificate_arn: str | None,
+        internal: bool,
     ) -> None:
         super().__init__(scope, construct_id)
         ec2.CfnSecurityGroupIngress(
@@ -33,16 +37,21 @@ class Balancer(Construct):
             from_port=443,
             to_port=443,
         )
-        routing = {
-            "load_balancing.algorithm.type": "least_outstanding_requests",
-            "deregistration_delay.timeout_seconds": str(DRAIN_SECONDS),
-        }
+        protocol, routing = "HTTPS", {"load_balancing.algorithm.type": "least_outstanding_requests"}
+        balancing = {"idle_timeout.timeout_seconds": str(IDLE_SECONDS)}
+        if certificate_arn is None:
+            # A host that is draining fails its check, and must keep its connections.
+            cutting = "target_health_state.unhealthy.connection_termination.enabled"
+            protocol, routing = "TCP", {cutting: "false"}
+            # The proxy's keep-alive packets outlast this kind's idle timeout.
+            balancing = {"load_balancing.cross_zone.enabled": "true"}
+        routing["deregistration_delay.timeout_seconds"] = str(DRAIN_SECONDS)
         self.targets = elb.CfnTargetGroup(
             self,
             "Targets",
             vpc_id=vpc_id,
             port=443,
-            protocol="HTTPS",
+            protocol=protocol,
             health_check_protocol="HTTPS",
             health_check_path="/health",
             health_check_interval_seconds=10,
@@ -56,9 +65,9 @@ class Balancer(Construct):
             "Resource",
             subnets=subnet_ids,
             security_groups=[firewall_id],
-            load_balancer_attributes=[
-                {"key": "idle_timeout.timeout_seconds", "value": str(IDLE_SECONDS)}
-            ],
+            type=None if certificate_arn else "network",
+            scheme="internal" if internal else None,
+            load_balancer_attributes=[{"key": k, "value": v} for k, v in balancing.items()],
         )
         accept(self.resource, "ELB2", "A bucket of access logs would outlive the deployment.")
         self.listener = elb.CfnListener(
@@ -66,8 +75,8 @@ class Balancer(Construct):
             "Door",
             load_balancer_arn=self.resource.ref,
             port=443,
-            protocol="HTTPS",
-            ssl_policy="ELBSecurityPolicy-TLS13-1-2-2021-06",
-            certificates=[{"certificateArn": certificate_arn}],
+            protocol=protocol,
+            ssl_policy="ELBSecurityPolicy-TLS13-1-2-2021-06" if certificate_arn else None,
+            certificates=[{"certificateArn": certificate_arn}] if certificate_arn else None,
             default_actions=[{"type": "forward", "targetGroupArn": self.targets.ref}],
         )

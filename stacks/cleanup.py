@@ -72,6 +72,13 @@ def cleanup_role(
     if address:  # a host that is slow to end still holds it
         interfaces = arn("ec2", "network-interface/*")
         statements.append(allow("ec2:DisassociateAddress", interfaces, when=roles.tagged(plan)))
+    if plan.aws.fleet and plan.aws.fleet.least_hosts:
+        statements.append(allow("autoscaling:DeletePolicy", roles.group_arn(names)))
+    if plan.aws.dashboard:
+        board = f"dashboard/infer-cli-{plan.name}-{roles.REGION}"
+        statements.append(
+            allow("cloudwatch:DeleteDashboards cloudwatch:GetDashboard", arn("cloudwatch", board))
+        )
     if queue_arns:
         statements.append(allow("sqs:DeleteQueue sqs:GetQueueAttributes", *queue_arns))
     if balancer:

@@ -25,6 +25,7 @@ from infer_cli.planning.plan import Plan
 from infer_cli.runtime.limits import Limits
 from infer_cli.runtime.observed import FleetConfig, GuardConfig
 from infer_cli.stacks import roles
+from infer_cli.stacks.monitoring import target_load
 from infer_cli.stacks.roles import Statement, allow
 from infer_cli.userdata.assets import GUARD_HANDLER
 from infer_cli.userdata.render import AssetLocation
@@ -43,7 +44,9 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
     hosting, names, fleet = plan.aws, AwsNames(plan.name), None
     if mixed := hosting.fleet:
         shares = mixed.on_demand, mixed.on_demand_percent
-        fleet = FleetConfig(hosting.limits.hosts, *shares, mixed.fallback)
+        fleet = FleetConfig(hosting.first_hosts, *shares, mixed.fallback)
+        if mixed.least_hosts:
+            fleet = fleet._replace(max_hosts=hosting.limits.hosts, target_load=target_load(plan))
     notice = {"topic": hosting.notify, "job": hosting.job, "output": hosting.job_output}
     notice["delivery"] = f"{JOBS_PREFIX}{hosting.job}/{JOB_DELIVERY}"
     return GuardConfig(
@@ -61,6 +64,9 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
         boot_tag=BOOT_TAG,
         spend_prefix=hosting.job and f"{JOBS_PREFIX}{hosting.job}/spend/",
         notice=notice if hosting.notify else {},
+        name=plan.name,
+        schedule=hosting.schedule,
+        pauses_when_idle=hosting.pauses_when_idle,
     )
 
 
@@ -124,6 +130,8 @@ class Guard(Construct):
             ]
         if config.fleet:
             statements += _launching(template, host_role)
+        if config.fleet and config.fleet.max_hosts:
+            statements.append(allow("cloudwatch:GetMetricStatistics", "*"))
         if spend:
             environment["BUCKET"] = roles.BUCKET
             statements.append(roles.in_bucket("s3:PutObject", f"{spend}*"))

@@ -9,12 +9,14 @@ from infer_cli.naming import (
     ACTIVE_TAG,
     BOOT_TAG,
     JOBS_PREFIX,
+    KEY_TAG,
     READY_TAG,
     SSH_KEY_TAG,
     WEIGHTS_PREFIX,
     AwsNames,
 )
 from infer_cli.planning.plan import Plan
+from infer_cli.runtime.metrics import NAMESPACE
 from infer_cli.stacks import roles
 from infer_cli.stacks.roles import Statement, allow, arn
 from infer_cli.userdata.render import AssetLocation, References
@@ -23,13 +25,14 @@ _SESSIONS = """
 ssm:UpdateInstanceInformation ssmmessages:CreateControlChannel ssmmessages:CreateDataChannel
 ssmmessages:OpenControlChannel ssmmessages:OpenDataChannel
 """
+_OWN_TAGS = (ACTIVE_TAG, BOOT_TAG, KEY_TAG, READY_TAG, SSH_KEY_TAG)
 _QUEUE = "sqs:ChangeMessageVisibility sqs:DeleteMessage sqs:ReceiveMessage sqs:SendMessage"
 
 
 def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
     """What options add, and why each wildcard in it is needed."""
     account, statements, wildcards = plan.aws.account, [], {}
-    if account.private:
+    if plan.aws.is_closed:
         statements.append(allow(_SESSIONS, "*"))
     if account.kms_key:
         via = {
@@ -101,9 +104,7 @@ def host_role(
     queue_arn: str | None,
 ) -> iam.CfnRole:
     ours = roles.tagged(plan)
-    own_tags = {
-        "ForAllValues:StringEquals": {"aws:TagKeys": [ACTIVE_TAG, BOOT_TAG, READY_TAG, SSH_KEY_TAG]}
-    }
+    own_tags = {"ForAllValues:StringEquals": {"aws:TagKeys": list(_OWN_TAGS)}}
     held = filter(None, (refs.key_secret, refs.certificate_secret, refs.webui_secret))
     hosts, names = arn("ec2", "instance/*"), AwsNames(plan.name)
     statements, wildcards = _optional(plan)
@@ -115,7 +116,15 @@ def host_role(
         allow("logs:CreateLogStream logs:PutLogEvents", log_arn),
         allow("secretsmanager:GetSecretValue", *held),
         allow("secretsmanager:PutSecretValue", refs.certificate_secret),
-        allow("ssm:GetParameter ssm:PutParameter", roles.parameter_arn(names.facts)),
+        allow(
+            "ssm:GetParameter ssm:PutParameter",
+            *map(roles.parameter_arn, (names.facts, names.certificate)),
+        ),
+        allow(
+            "cloudwatch:PutMetricData",
+            "*",
+            when={"StringEquals": {"cloudwatch:namespace": NAMESPACE}},
+        ),
         allow("ssm:GetParameters", roles.parameters_arn(names)),
         allow("autoscaling:DescribeAutoScalingGroups", "*"),
         allow("autoscaling:TerminateInstanceInAutoScalingGroup", roles.group_arn(names)),

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -13,7 +14,7 @@ from constructs import Construct
 from infer_cli.catalog.hosts import DEFAULT_REGION, zones_by_region
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
-from infer_cli.config.spelling import for_cdk
+from infer_cli.config.spelling import errors_for_python, for_cdk
 from infer_cli.errors import BadInput
 from infer_cli.naming import FORMAT, FORMAT_TAG, NAME_TAG, STAGING_EXPORT, STAGING_STACK, TUNNEL_URL
 from infer_cli.planning.fleet import USUAL_HOSTS
@@ -21,8 +22,9 @@ from infer_cli.planning.hardware import not_offered
 from infer_cli.planning.plan import AccountSettings, Plan
 from infer_cli.planning.planner import plan_on_aws
 from infer_cli.stacks.context import options_from_context
+from infer_cli.stacks.deployed import check_zones
 from infer_cli.stacks.network import Network
-from infer_cli.stacks.service import ModelService, check_zones
+from infer_cli.stacks.service import ModelService
 from infer_cli.stacks.staging import depend_on_staging, staging_synthesizer
 from infer_cli.userdata.assets import Asset
 from infer_cli.userdata.render import AssetLocation
@@ -32,7 +34,7 @@ class _WholeStackService(ModelService):
     def __init__(
         self, scope: Construct, vpc: ec2.IVpc, network: Network | None, plan: Plan, staged: bool
     ) -> None:
-        self._given, self._staged = plan, staged
+        self._planned, self._staged = plan, staged
         self.published: dict[str, Asset] = {}
         self._rest_of_stack = network.arns if network else []
         super().__init__(scope, "Service", vpc=vpc)
@@ -42,7 +44,7 @@ class _WholeStackService(ModelService):
                 resource.node.add_dependency(network.way_out[0])
 
     def _plan_for(self, options: Options) -> Plan:
-        return self._given
+        return self._planned
 
     def _publish(self, construct_id: str, asset: Asset) -> AssetLocation:
         location = super()._publish(construct_id, asset)
@@ -105,11 +107,12 @@ class Preset(cdk.Stack):
     ) -> None:
         region = (env and env.region) or os.environ.get("CDK_DEFAULT_REGION") or DEFAULT_REGION
         if (plan := _plan) is None:
-            options = options or options_from_context(scope.node.try_get_context)
-            options = replace(self._completed(options), name=options.name or construct_id)
-            plan = plan_on_aws(options, snapshot(), region)
-            if not zone_ids:
-                check_zones(scope, plan)
+            with errors_for_python() if options else nullcontext():
+                options = options or options_from_context(scope.node.try_get_context)
+                options = replace(self._completed(options), name=options.name or construct_id)
+                plan = plan_on_aws(options, snapshot(), region)
+                if not zone_ids:
+                    check_zones(scope, plan)
         if plan.name == STAGING_STACK:
             raise BadInput(f"The name {plan.name} is reserved.", "Choose another --name.")
         zone_ids = zone_ids or plan.aws.zone_ids
@@ -145,14 +148,16 @@ class Preset(cdk.Stack):
                 element.override_logical_id("".join(parts).removesuffix("Resource"))
         target = f"{plan.name} --region {region}"
         connect = f'eval "$(infer-cli env {target})"'
-        if self.service.url == TUNNEL_URL:
+        if self.service._url == TUNNEL_URL:
             connect += f" && infer-cli tunnel {target}"
-        if not (plan.aws.allow or account.private):
+        if account.internal and not plan.aws.allow:
+            connect = f"infer-cli allow {plan.name} CALLERS_CIDR --region {region} && {connect}"
+        elif not (plan.aws.allow or account.private):
             connect = f"infer-cli allow {target} && {connect}"
         if balancer := self.service._balancer:
             cdk.CfnOutput(self, "BalancerName", value=balancer.resource.attr_dns_name)
         for output, value in {
-            "BaseUrl": self.service.url,
+            "BaseUrl": self.service._url,
             "Connect": connect,
             "Limits": plan.aws.limits.describe("Give -c ttl=8h, -c idle=1h or -c budget=20."),
             "Remove": f"infer-cli down {target}",

@@ -18,7 +18,7 @@ HERE = "<AWS::Region>:<AWS::AccountId>"  # as cdk-nag prints them
 
 def arn(service: str, resource: str) -> str:
     """An ARN in this account and region. `resource` is in Fn::Sub's syntax."""
-    region = "" if service == "iam" else REGION
+    region = "" if service in ("iam", "cloudwatch") else REGION
     return Fn.sub(f"arn:${{AWS::Partition}}:{service}:{region}:${{AWS::AccountId}}:{resource}")
 
 

@@ -1,86 +1,40 @@
-"""One model behind its proxy."""
+"""The construct that goes in a user's own app."""
 
-import hashlib
-import json
-import re
-from collections.abc import Sequence
-from dataclasses import asdict, replace
-from typing import cast
+from contextlib import suppress
+from typing import Any
 
 import aws_cdk as cdk
+import jsii
+from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
-from aws_cdk import aws_logs as logs
+from aws_cdk import aws_kms as kms
+from aws_cdk import aws_s3 as s3
 from aws_cdk import aws_secretsmanager as secrets
-from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
-from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
-from infer_cli.deployment.record import DeploymentRecord
+from infer_cli.config.spelling import errors_for_python
 from infer_cli.errors import BadInput
-from infer_cli.naming import FORMAT, TUNNEL_URL, AwsNames
-from infer_cli.planning.hardware import check_offered
-from infer_cli.planning.plan import Plan
-from infer_cli.planning.planner import plan_on_aws
-from infer_cli.runtime.decisions import FAILED_BOOT_LIMIT
-from infer_cli.stacks import host
-from infer_cli.stacks.assets import add_asset
-from infer_cli.stacks.balancer import Balancer
-from infer_cli.stacks.cleanup import cleanup_role
-from infer_cli.stacks.guard import Guard
-from infer_cli.stacks.host_role import host_role
-from infer_cli.stacks.queue import shard_queues
-from infer_cli.stacks.roles import BUCKET, accept, ec2_arn
-from infer_cli.userdata.assets import Asset, guard_asset, host_asset
-from infer_cli.userdata.render import AssetLocation, References, sample_user_data, user_data
-
-LOG_DAYS = 7
-_LONGEST_WAIT_SECONDS = 43200  # CloudFormation's limit
-_OUTSIDE_RECIPE = (
-    *("allow", "limits", "lifetime_renews", "capacity_wait_seconds", "prices", "price_basis"),
-    *("fleet", "region", "preset", "zone_ids", "commit"),
-)
-"""The recipe identifies everything whose change replaces the host. These settings do not."""
+from infer_cli.naming import TUNNEL_URL
+from infer_cli.runtime import metrics
+from infer_cli.stacks import monitoring, roles
+from infer_cli.stacks.deployed import Deployed
+from infer_cli.stacks.given import Given
 
 
-def _default_name(path: str) -> str:
-    name = re.sub("[^A-Za-z0-9]+", "-", path)
-    return name if len(name) <= 40 else f"{name[:33]}-{_digest(path)[:6]}"
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()
-
-
-def _patience(plan: Plan) -> int:
-    """A single host's group is complete once it has launched. A fleet's is created empty."""
-    boot = plan.aws.boot_timeout_seconds
-    if not plan.aws.fleet:
-        return boot
-    several = plan.aws.capacity_wait_seconds + (FAILED_BOOT_LIMIT + 2) * boot
-    return min(several, _LONGEST_WAIT_SECONDS)
-
-
-def check_zones(scope: Construct, plan: Plan) -> None:
-    """`-c skip-check=zones` is for a type that AWS has begun to offer since this release."""
-    if "zones" not in map(scope.node.try_get_context, ("skip-check", "skip_check")):
-        check_offered(plan.aws.required_types, plan.aws.region)
-
-
-class ModelService(Construct):
+@jsii.implements(iam.IGrantable, ec2.IConnectable)
+class ModelService(Deployed):
     """A host or a fleet that serves one model. The stack completes when the model answers.
 
-    `subnets` default to the VPC's public ones, or with `options.private` to those with a way out.
+    `subnets` default to the VPC's public ones, or with `options.private` or `options.internal` to
+    those with a way out. `weights_bucket` holds the model's files, under `weights_prefix`.
     The deployment is named by `options.name`, or else by the construct's path. Neither its guard
     nor `infer-cli down` ever deletes your stack: they only stop the host. The host's and the
     guard's code are assets of your app, so the account needs `cdk bootstrap` as for any other.
 
-    Public: `plan`, `url`, `connections`, `role`, `api_key` and `certificate`.
+    Public: `plan`, `role`, `api_key`, `certificate`, and the properties and methods below.
     """
-
-    _rest_of_stack: Sequence[str] | None = None
-    """ARNs of the stack's other resources, if all of it is ours to delete."""
 
     def __init__(
         self,
@@ -90,234 +44,94 @@ class ModelService(Construct):
         vpc: ec2.IVpc,
         options: Options | None = None,
         subnets: ec2.SubnetSelection | None = None,
+        encryption_key: kms.IKey | None = None,
+        weights_bucket: s3.IBucket | None = None,
+        weights_prefix: str = "",
+        hf_token: secrets.ISecret | None = None,
+        ttl: cdk.Duration | None = None,
+        idle: cdk.Duration | None = None,
     ) -> None:
-        super().__init__(scope, construct_id)
-        self.plan = self._plan_for(options or Options())
-        self._names, self._account = AwsNames(self.plan.name), self.plan.aws.account
-        for other in cdk.Stack.of(self).node.find_all():
-            if (
-                isinstance(other, ModelService)
-                and other is not self
-                and other._names == self._names
-            ):
-                raise BadInput(f"Two services are named {self.plan.name}.", "Rename one.")
-        selected = self._select(vpc, subnets)
-        self._host_asset = host_asset(self.plan)
-        launch = asdict(self.plan.aws) | dict.fromkeys(_OUTSIDE_RECIPE)
-        self._recipe = _digest(f"{sample_user_data(self.plan, self._host_asset)}{launch}")[:8]
-
-        self._queues = shard_queues(self) if self.plan.aws.job else ()
-        self._add_access(vpc, selected.subnet_ids)
-        self._add_secrets()
-        self._add_logs()
-        self._add_host()
-        self._add_group(selected.subnet_ids)
-        for resource in (self._group, *self._needs_gateway):
-            resource.node.add_dependency(selected.internet_connectivity_established)
-        if self._rest_of_stack is None:  # a stack of our own carries them itself
-            for key, value in self._account.tags.items():
-                cdk.Tags.of(self).add(key, value)
-
-    def _plan_for(self, options: Options) -> Plan:
-        if options.vpc_id:
-            raise BadInput("A construct has no use for vpc_id.", "Pass `vpc` and `subnets`.")
-        named = replace(options, name=options.name or _default_name(self.node.path))
-        region = cdk.Stack.of(self).region
-        known = None if cdk.Token.is_unresolved(region) else region
-        plan = plan_on_aws(named, snapshot(), known, vpc_is_given=True)
-        check_zones(self, plan)
-        return plan
-
-    def _publish(self, construct_id: str, asset: Asset) -> AssetLocation:
-        return add_asset(self, construct_id, asset)
-
-    def _select(self, vpc: ec2.IVpc, subnets: ec2.SubnetSelection | None) -> ec2.SelectedSubnets:
-        private = self._account.private
-        usual = ec2.SubnetType.PRIVATE_WITH_EGRESS if private else ec2.SubnetType.PUBLIC
-        selected = vpc.select_subnets(**(subnets or ec2.SubnetSelection(subnet_type=usual))._values)
-        if not private and not selected.has_public:
-            raise BadInput("A host needs a public subnet.", "Select one, or set private=True.")
-        return selected
-
-    def _add_access(self, vpc: ec2.IVpc, subnet_ids: list[str]) -> None:
-        self._firewall = ec2.SecurityGroup(
-            self, "Firewall", vpc=vpc, description=f"Who may reach {self.plan.name}"
-        )
-        for network in self.plan.aws.allow:
-            for port in (ec2.Port.HTTPS, ec2.Port.SSH):
-                self._firewall.add_ingress_rule(ec2.Peer.ipv4(network), port, "infer-cli")
-        self.connections = ec2.Connections(
-            security_groups=[self._firewall], default_port=ec2.Port.HTTPS
-        )
-        self._address, self._address_arn, self.url = None, None, TUNNEL_URL
-        self._balancer, fleet = None, self.plan.aws.fleet
-        if fleet and fleet.certificate_arn:
-            if len(subnet_ids) < 2:
-                raise BadInput("A load balancer needs two zones, and this fleet has one.")
-            self._balancer = Balancer(
-                self,
-                "Balancer",
-                vpc_id=vpc.vpc_id,
-                subnet_ids=subnet_ids,
-                firewall_id=self._firewall.security_group_id,
-                certificate_arn=fleet.certificate_arn,
+        given = Given(encryption_key, weights_bucket, weights_prefix, hf_token, ttl, idle)
+        with errors_for_python():
+            super().__init__(
+                scope,
+                construct_id,
+                vpc=vpc,
+                options=options or Options(),
+                subnets=subnets,
+                given=given,
             )
-            self.url = f"https://{fleet.domain or self._balancer.resource.attr_dns_name}/v1"
-        if self.plan.aws.has_address:
-            self._address = ec2.CfnEIP(self, "Address", domain="vpc")
-            self._address_arn = ec2_arn("elastic-ip", self._address, ".AllocationId")
-            self.url = f"https://{self._address.ref}/v1"
 
     @property
-    def _needs_gateway(self) -> list[Construct]:
-        return [*filter(None, [self._address, self._balancer and self._balancer.resource])]
-
-    def _secret(self, construct_id: str, generated: bool) -> secrets.ISecret:
-        recipe = secrets.CfnSecret.GenerateSecretStringProperty(
-            exclude_punctuation=True, password_length=48
-        )
-        secret = secrets.CfnSecret(
-            self,
-            construct_id,
-            generate_secret_string=recipe if generated else None,
-            kms_key_id=self._account.kms_key,
-        )
-        accept(secret, "SMG4", "It ends with the deployment, and clients hold it until then.")
-        self._secret_arns.append(secret.ref)
-        return secrets.Secret.from_secret_complete_arn(self, f"{construct_id}Handle", secret.ref)
-
-    def _add_secrets(self) -> None:
-        self._secret_arns: list[str] = []
-        self.api_key = self._secret("Key", generated=True)
-        self.certificate = self._secret("Certificate", generated=False)  # its first host fills it
-        self._webui_arn = self._secret("Admin", True).secret_arn if self.plan.aws.webui else None
-
-    def _add_logs(self) -> None:
-        # The group outlives a rollback, so a second attempt must not want the same name.
-        attempt = cdk.Fn.select(2, cdk.Fn.split("/", cdk.Aws.STACK_ID))
-        self._logs = logs.CfnLogGroup(
-            self,
-            "Logs",
-            log_group_name=self._names.log_prefix + attempt
-            if self._rest_of_stack is not None
-            else None,
-            retention_in_days=LOG_DAYS,
-        )
-        self._logs.apply_removal_policy(cdk.RemovalPolicy.RETAIN)
-
-    def _add_host(self) -> None:
-        # A wait condition cannot be updated, so each recipe gets its own.
-        self._signal = cdk.CfnWaitConditionHandle(self, f"Signal{self._recipe}")
-        refs = References(
-            region=cdk.Aws.REGION,
-            signal_url=self._signal.ref,
-            log_group=self._logs.ref,
-            address=self._address.ref if self._address else "127.0.0.1",
-            allocation_id=self._address.attr_allocation_id if self._address else None,
-            webui_secret=self._webui_arn,
-            key_secret=self.api_key.secret_arn,
-            certificate_secret=self.certificate.secret_arn,
-            bucket=BUCKET if self.plan.aws.job or self.plan.aws.cache_weights else None,
-            queue=self._queues[0].ref if self._queues else None,
-        )
-        location = self._publish("HostFiles", self._host_asset)
-        self._role = role = host_role(
-            self,
-            self.plan,
-            refs,
-            asset=location,
-            log_arn=self._logs.attr_arn,
-            address_arn=self._address_arn,
-            queue_arn=self._queues[0].attr_arn if self._queues else None,
-        )
-        # Spelled out, since the CDK would take the path in an opaque ARN for the role's name.
-        account = f"arn:{cdk.Aws.PARTITION}:iam::{cdk.Aws.ACCOUNT_ID}"
-        role_arn = f"{account}:role{self._names.role_path(cdk.Aws.REGION)}{role.ref}"
-        self.role = iam.Role.from_role_arn(self, "RoleHandle", role_arn)
-        script = user_data(self.plan, self._host_asset, location, refs)
-        self._template = host.launch_template(
-            self, self.plan, script, role=role, security_group_id=self._firewall.security_group_id
-        )
-
-    def _parameter(self, construct_id: str, name: str, value: str) -> ssm.CfnParameter:
-        return ssm.CfnParameter(self, construct_id, name=name, type="String", value=value)
-
-    def _add_record(self) -> ssm.CfnParameter:
-        record = DeploymentRecord(
-            name=self.plan.name,
-            stack_id=cdk.Aws.STACK_ID,
-            owns_stack=self._rest_of_stack is not None,
-            serving=self.plan.serving,
-            instance_type=self.plan.aws.instance_type,
-            usd_per_hour=self.plan.usd_per_hour,
-            stop_after_seconds=self.plan.stop_after_seconds,
-            terms=self.plan.aws.limits,
-            base_url=self.url,
-            security_group=self._firewall.security_group_id,
-            key_secret=self.api_key.secret_arn,
-            certificate_secret=self.certificate.secret_arn,
-            log_group=self._logs.ref,
-            host=self.plan.aws.host,
-            private=self._account.private,
-            spot=self.plan.aws.spot,
-            webui_secret=self._webui_arn,
-            fingerprints=dict(self.plan.fingerprints),
-            fleet=self.plan.aws.fleet,
-            job=self.plan.aws.job,
-            cache_weights=self.plan.aws.cache_weights,
-            prices=dict(self.plan.aws.prices),
-            capacity_wait_seconds=self.plan.aws.capacity_wait_seconds,
-            lifetime_renews=self.plan.aws.lifetime_renews,
-        )
-        return self._parameter("Record", self._names.record, record.to_json())
-
-    def _add_guard(self) -> Guard:
-        role_arn = None
-        if (rest := self._rest_of_stack) is not None:
-            firewall = cast(ec2.CfnSecurityGroup, self._firewall.node.default_child)
-            ours = [
-                ec2_arn("security-group", firewall, ".GroupId"),
-                ec2_arn("launch-template", self._template),
-                *filter(None, [self._address_arn]),
-            ]
-            role = cleanup_role(
-                self,
-                self.plan,
-                ec2_arns=[*rest, *ours],
-                secret_arns=self._secret_arns,
-                queue_arns=[queue.attr_arn for queue in self._queues],
-                balancer=self._balancer,
+    def url(self) -> str:
+        """The base URL. It raises `BadInput` for a service that only a tunnel can reach."""
+        if self._url == TUNNEL_URL:
+            raise BadInput(
+                f"{self.plan.name} has no address that other services can call.",
+                "Set internal=True in its options.",
             )
-            role_arn = role.attr_arn
-        return Guard(
-            self,
-            "Guard",
-            plan=self.plan,
-            recipe=self._recipe,
-            code=self._publish("GuardCode", guard_asset()),
-            log_group=self._logs,
-            signal_url=self._signal.ref,
-            template=self._template,
-            host_role=self._role,
-            cleanup_role_arn=role_arn,
-        )
+        return self._url
 
-    def _add_group(self, subnet_ids: list[str]) -> None:
-        weights = self.plan.weights
-        revision = self.plan.aws.commit or weights.revision
-        facts = {"version": FORMAT, "repo": weights.repo, "revision": revision}
-        self._group = host.group(self, self.plan, self._template, subnet_ids, self._balancer)
-        # No host is billed before it can be found and stopped.
-        self._group.node.add_dependency(
-            self._add_guard().armed,
-            self._add_record(),
-            self._parameter("Facts", self._names.facts, json.dumps(facts)),
+    @property
+    def certificate_parameter(self) -> str:
+        """The name of the SSM parameter that holds the certificate for callers to trust."""
+        return self._trusted.ref
+
+    @property
+    def connections(self) -> ec2.Connections:
+        """Its security group, with 443 as the default port."""
+        return self._connections
+
+    @property
+    def grant_principal(self) -> iam.IPrincipal:
+        """The hosts' role."""
+        return self.role
+
+    def grant_invoke(self, grantee: iam.IGrantable) -> iam.Grant:
+        """Let it read the key and the certificate. One that is in a VPC is admitted too."""
+        grant = self.api_key.grant_read(grantee).combine(
+            iam.Grant.add_to_principal(
+                grantee=grantee,
+                actions=["ssm:GetParameter"],
+                resource_arns=[roles.parameter_arn(self._names.certificate)],
+            )
         )
-        # Unlike a creation policy, a wait condition shows why a boot failed in `cdk deploy`.
-        ready = cdk.CfnWaitCondition(
-            self,
-            f"Ready{self._recipe}",
-            handle=self._signal.ref,
-            timeout=str(_patience(self.plan)),
-        )
-        ready.node.add_dependency(self._group)
+        if key := self._account.kms_key:
+            via = {"StringLike": {"kms:ViaService": "secretsmanager.*.amazonaws.com"}}
+            iam.Grant.add_to_principal(
+                grantee=grantee, actions=["kms:Decrypt"], resource_arns=[key], conditions=via
+            )
+        theirs = None
+        with suppress(AttributeError, RuntimeError):  # a role, or a function outside any VPC
+            theirs = grantee.connections  # type: ignore[attr-defined]
+        if theirs:
+            theirs.allow_to_default_port(self._connections, f"Calls {self.plan.name}")
+        elif self._account.internal and hasattr(type(grantee), "connections"):
+            raise BadInput(
+                f"{self.plan.name} is internal, and this caller is in no VPC.", "Give it `vpc`."
+            )
+        return grant
+
+    def metric_requests(self, **changes: Any) -> cloudwatch.Metric:
+        """Their sum. Each `metric_` method takes the keywords of `Metric.with_`."""
+        return monitoring.metric(self.plan, metrics.REQUESTS).with_(**changes)
+
+    def metric_errors(self, **changes: Any) -> cloudwatch.Metric:
+        """The requests that got a status of 400 or more."""
+        return monitoring.metric(self.plan, metrics.ERRORS).with_(**changes)
+
+    def metric_input_tokens(self, **changes: Any) -> cloudwatch.Metric:
+        """The tokens that the engine read."""
+        return monitoring.metric(self.plan, metrics.INPUT_TOKENS).with_(**changes)
+
+    def metric_output_tokens(self, **changes: Any) -> cloudwatch.Metric:
+        """The tokens that the engine wrote."""
+        return monitoring.metric(self.plan, metrics.OUTPUT_TOKENS).with_(**changes)
+
+    def metric_requests_in_flight(self, **changes: Any) -> cloudwatch.Metric:
+        """Those running or waiting on a host, on average."""
+        return monitoring.metric(self.plan, metrics.IN_FLIGHT).with_(**changes)
+
+    def metric_requests_waiting(self, **changes: Any) -> cloudwatch.Metric:
+        """Those in a host's queue, on average."""
+        return monitoring.metric(self.plan, metrics.WAITING).with_(**changes)

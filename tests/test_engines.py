@@ -95,7 +95,14 @@ def test_it_says_what_it_cannot_do(engine):
     assert engine.cannot_load(ModelFiles("X", tensor_types=frozenset([999]), method="unheard-of"))
     settings = planned(engine).engine_settings
     assert not engine.is_embedding(settings.arguments)
-    assert engine.is_embedding(engine.embedding_arguments(settings)) == engine.embeds
+    if engine.embeds:
+        settings = make_plan(
+            Options(model="qwen3-embedding-0.6b", engine=engine.name)
+        ).engine_settings
+    assert (
+        engine.is_embedding([*settings.arguments, *engine.embedding_arguments(settings)])
+        == engine.embeds
+    )
     if not engine.runs_locally:
         with pytest.raises(BadInput, match="runs only on"):
             planned(engine, local=True)

@@ -142,7 +142,7 @@ def test_scale_checks_the_quota_asks_and_moves_the_budget(cli, cloud, up):  # no
     assert after["seconds_left"] == pytest.approx(before["seconds_left"] / 2, rel=0.01)
     assert purchases(cli) == ["on-demand", *["spot"] * 3]
     assert cli("scale", 1, "--json").json["hosts_wanted"] == 1
-    assert "infer-cli down" in cli("scale", 0, code=2).err
+    assert "infer-cli stop" in cli("scale", 0, code=2).err
     assert "its size is 1, not 2" in cli("up", "--hosts", 2, code=2).err
     cli("down")
     assert cloud.everything() == []

@@ -9,12 +9,15 @@ from random import Random
 import pytest
 
 from infer_cli.runtime.decisions import decide
-from infer_cli.runtime.limits import BUDGET, LIFETIME, GuardState, Limits, Meter
+from infer_cli.runtime.limits import BUDGET, IDLE, LIFETIME, GuardState, Limits, Meter
 from infer_cli.runtime.observed import FleetConfig, GroupSize, GuardConfig, HostState, Observation
+from infer_cli.runtime.power import BY_COMMAND, BY_SCHEDULE, PowerCommand, why_paused
+from infer_cli.runtime.purchasing import most_extra
 from tests.rig.group import NO_CAPACITY, NO_SPOT, Group, Refused
 
 STEP, START, LONGEST = 30, 1000, 2 * 3600
 BOOT_TIMEOUT, USD_A_SECOND, SHUTDOWN_SECONDS = 600, 0.001, 20
+PAUSED_USD, TARGET = 0.03, 10
 
 
 @dataclass(eq=False)
@@ -55,7 +58,7 @@ class History:
         self.config = GuardConfig(limits, "a", BOOT_TIMEOUT, 900, {}, None if single else fleet)
         self.state, self.silent_until, self.lacking = GuardState(), 0, set()
         self.faults, self.may_end = 0 if calm else random.choice([0, 0.1, 0.5, 1]), False
-        self.shrinking = False
+        self.shrinking, self.loads = False, []
         self.group = group = Group(self.launch, self.end)
         group.resize(size, int(single))
         if not single:
@@ -128,7 +131,11 @@ class History:
         hosts = [host.as_seen(self.now) for host in self.hosts if self.now < host.ended + 3600]
         size = GroupSize(group.maximum, group.desired, group.base)
         refusals = group.activities[:10] if len(group.hosts) < group.desired else ()
-        decision = decide(self.config, Observation(START, self.now, size, hosts, refusals), before)
+        decision = decide(
+            self.config,
+            Observation(START, self.now, size, hosts, refusals, loads=self.loads),
+            before,
+        )
         state = self.state = decision.state
         if state.stopped:
             assert state.stopped in (BUDGET, LIFETIME) or not self.serving(), state.stopped
@@ -171,11 +178,83 @@ class History:
         return self.group.maximum
 
 
+class Service(History):
+    """One that is stopped and started, keeps hours, or grows and shrinks with its load."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        random, config, self.load = self.random, self.config, 0
+        limits = config.limits._replace(budget=config.limits.budget * 3, usd_paused=PAUSED_USD)
+        limits = limits._replace(idle=random.choice([None, None, 900]))
+        schedule = random.choice([None, "daily 01:20-00:50 UTC"])
+        config = config._replace(limits=limits, schedule=schedule, pauses_when_idle=True)
+        if config.fleet and random.random() < 0.7:
+            most = config.fleet.hosts + random.randint(1, 3)
+            fleet = config.fleet._replace(max_hosts=most, target_load=TARGET)
+            config = config._replace(fleet=fleet, limits=limits._replace(hosts=most))
+        self.config, self.empty_seconds = config, 0
+
+    @property
+    def paused(self):
+        return why_paused(self.state, self.config.command)
+
+    @property
+    def billed(self):
+        return super().billed + self.empty_seconds * PAUSED_USD / 3600
+
+    def scale(self, hosts):
+        self.load = hosts * TARGET * self.random.choice([0, 0, 1])
+
+    def switch(self):
+        """As `stop` and `start` do it."""
+        hosts = self.config.fleet.hosts if self.config.fleet else 1
+        meter = Meter(self.config.limits, self.state, START, 0).started(hosts, self.now)
+        if not self.paused:
+            self.config = self.config._replace(command=PowerCommand("off", self.now))
+            self.group.resize(0, 0)
+            self.allowed(self.group.settle)
+        elif meter.stop_at > self.now + 600:
+            self.config = self.config._replace(command=PowerCommand("on", self.now))
+            self.schedule(meter.scheduled_stop)
+            if not self.group.desired:
+                self.group.resize(hosts, hosts)
+            self.happened.add("started")
+
+    def step(self):
+        fleet, serving, was = self.config.fleet, self.serving(), self.group.desired
+        if serving and (self.now - START) % 60 == 0:
+            self.loads = [self.load, *self.loads[:14]]
+        if fleet and fleet.max_hosts and serving:
+            self.group.track(self.now, TARGET, 420, [load / len(serving) for load in self.loads])
+            self.happened |= {"grew"} if self.group.desired > was else set()
+        if self.state.served and self.random.random() < 0.01:
+            self.switch()
+        for host in self.group.hosts:
+            host.draining = host.is_ready(self.now) and (self.paused or host.draining)
+        paused = self.state.paused
+        super().step()
+        for host in self.group.hosts:
+            host.draining = host.draining and bool(self.paused or host.id in self.state.retiring)
+        self.empty_seconds += STEP * bool(paused and not self.group.hosts)
+        self.happened |= {self.state.paused, *["woke"] * bool(paused and not self.state.paused)}
+        if fleet and fleet.max_hosts:
+            assert len(self.group.hosts) <= fleet.max_hosts + 2 * most_extra(fleet.max_hosts)
+            self.happened |= {"shrank"} if self.state.retiring and not self.state.extra else set()
+        return not self.state.stopped
+
+
+EVENTS = {
+    History: ("scaled", "halted while serving", "returned to Spot", "scheduled stop"),
+    Service: ("started", "woke", "grew", "shrank", BY_COMMAND, BY_SCHEDULE, IDLE),
+}
+
+
 @pytest.mark.slow
-def test_no_history_passes_the_budget_or_costs_a_serving_host():
+@pytest.mark.parametrize(("kind", "count"), [(History, 3000), (Service, 1000)])
+def test_no_history_passes_the_budget_or_costs_a_serving_host(kind, count):
     seen = Counter()
-    for seed in range(3000):
-        history = History(seed)
+    for seed in range(count):
+        history = kind(seed)
         try:
             while history.step() and history.now < START + LONGEST:
                 pass
@@ -185,9 +264,8 @@ def test_no_history_passes_the_budget_or_costs_a_serving_host():
             error.add_note(f"Seed {seed}, after {history.now - START} seconds.")
             raise
         seen.update([*history.happened, history.state.stopped])
-    expected = ("scaled", "halted while serving", "returned to Spot", "scheduled stop")
     endings = (BUDGET, LIFETIME, "3 boots failed in a row", "no host could be launched")
-    assert all(seen[event] >= 5 for event in (*expected, *endings)), seen
+    assert all(seen[event] >= 5 for event in (*EVENTS[kind], *endings)), seen
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -135,9 +135,9 @@ def test_options_are_respelled_but_commands_and_quotations_are_not(text, python,
 def test_every_command_can_be_called_from_python():
     from infer_cli import DeploymentHandle
 
-    methods = {"ls": "deployments", "live-check": "live_check"}
+    methods = {"ls": "deployments"}
     for command in COMMAND_OPTIONS.keys() - {"completion"}:
-        name = methods.get(command, command)
+        name = methods.get(command, command.replace("-", "_"))
         assert name in vars(Session) | vars(DeploymentHandle)
 
 

@@ -63,9 +63,10 @@ def test_the_budget_stops_a_host_that_hangs_in_boot_and_down_sweeps(cli, cloud, 
     assert (settled(cloud), cloud.billing()) == ("DELETE_COMPLETE", [])
 
     (found,) = cli("ls", "--all-regions", "--region", "eu-west-1", "--json").json
-    assert (found["state"], found["where"], found["usd_so_far"]) == ("expired", "us-east-1", 0.96)
+    spent = pytest.approx(0.95, abs=0.015)  # the host is launched a few seconds after `began`
+    assert (found["state"], found["where"], found["usd_so_far"]) == ("expired", "us-east-1", spent)
     assert "its budget was spent" in found["detail"]
-    assert cli("down", "--all", "--json").json["usd_total"] == 0.96
+    assert cli("down", "--all", "--json").json["usd_total"] == found["usd_so_far"]
     assert cloud.everything() == []
     assert cli("down", NAME, "--json").json == {
         "removed": [],

@@ -147,7 +147,11 @@ def test_roles_change_nothing_outside_the_deployment(preset):
     for role in of_type(preset[0], "::Role").values():
         assert "ManagedPolicyArns" not in role
         for statement in role["Policies"][0]["PolicyDocument"]["Statement"]:
-            if statement["Resource"] == ["*"]:
+            if "cloudwatch:PutMetricData" in statement["Action"]:
+                assert statement["Condition"]["StringEquals"] == {
+                    "cloudwatch:namespace": "infer-cli"
+                }
+            elif statement["Resource"] == ["*"]:
                 actions = re.findall(r'"\w+:(\w+)', json.dumps(statement["Action"]))
                 assert all(action.startswith(("Describe", "Get")) for action in actions)
             elif re.search(r':(instance|network-interface)/\*"', json.dumps(statement)):

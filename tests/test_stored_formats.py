@@ -127,15 +127,19 @@ def test_aws_record_2():
     record = DeploymentRecord.from_json(json.dumps(AWS_RECORD_2))
     assert (record.terms.usd_per_hour, record.fleet.on_demand, record.job) == (1.3, 1, "nightly")
     assert (record.guard_manages_group, record.lifetime_renews) == (False, True)
-    assert (AWS_RECORD_2 | {"version": 3} | _serving(1, None)).items() <= json.loads(
-        record.to_json()
-    ).items()
+    migrated = AWS_RECORD_2 | {"version": 3} | _serving(1, None)
+    migrated["terms"] = migrated["terms"] | {"usd_paused": 0}
+    migrated["fleet"] = migrated["fleet"] | {"least_hosts": None}
+    assert migrated.items() <= json.loads(record.to_json()).items()
 
 
 def test_aws_record_3():
     added = {"prices": {"c8g.4xlarge": 0.65}, "capacity_wait_seconds": 60, "lifetime_renews": False}
     stored = AWS_RECORD_2 | added | {"version": 3, "guard_manages_group": True}
-    stored |= _serving(4, 1000)
+    stored |= _serving(4, 1000) | {"internal": True, "pauses_when_idle": True, "dashboard": "d"}
+    stored["schedule"] = "Mon-Fri 08:00-18:00 UTC"
+    stored["fleet"] = stored["fleet"] | {"least_hosts": 1}
+    stored["terms"] = stored["terms"] | {"usd_paused": 0.01}
     assert json.loads(DeploymentRecord.from_json(json.dumps(stored)).to_json()) == stored
 
 
@@ -148,18 +152,35 @@ def test_note_of_a_move_1():
     assert Moves("job", "us-east-1", None).all() == [("j", "us-west-2", None)]
 
 
-@pytest.mark.slow
-def test_job_folder_1(cli, cloud):
+def store_job(cloud, stored):
     bucket = {"Bucket": "infer-cli-123456789012-us-east-1"}
     cloud.aws.s3.create_bucket(**bucket)
-    for key, value in JOB_1.items():
+    for key, value in stored.items():
         data = json.dumps(value).encode()
         body = gzip.compress(data) if isinstance(value, list) else data
         cloud.aws.s3.put_object(**bucket, Key=f"jobs/old/{key}", Body=body)
+
+
+@pytest.mark.slow
+def test_job_folder_1(cli, cloud):
+    store_job(cloud, JOB_1)
     (job,) = cli("jobs", "--json").json
     assert (job["state"], job["rows_done"], job["usd_so_far"]) == ("stopped", 2, 1.25)
     cli("results", "old", "-o", "out.csv", "--partial", code=3)
     assert Path("out.csv").read_text() == "text,answer,error\na,kept,\nb,,no_reply: lost\n"
+
+
+@pytest.mark.slow
+def test_job_folder_2(cli, cloud):
+    added = {"version": 2, "output": "s3://mail/out.csv", "flatten": False, "arrow_parts": 0}
+    stored = JOB_1 | {
+        "job.json": JOB_1["job.json"] | added | {"delivers": True, "replaces": []},
+        "work/done/0000001": [2, None, None, "no_reply", "lost"],
+        "work/output": {"version": 1, "rows": 2, "failed": 1, "error": None},
+    }
+    store_job(cloud, stored)
+    (job,) = cli("jobs", "--json").json
+    assert (job["state"], job["rows_failed"], job["output"]) == ("done", 1, "s3://mail/out.csv")
 
 
 def test_local_record_1(cli):
@@ -265,7 +286,7 @@ def test_weights_cache_1():
         return data.decode() if target == "-" else target.write_bytes(data)
 
     config = {"bucket": "b", "repo": "org/repo", "label": "Q4_0", "models": "models", "s3": None}
-    config |= {"token_secret": None, "hub_url": "http://127.0.0.1:9"}
+    config |= {"projector": False, "token_secret": None, "hub_url": "http://127.0.0.1:9"}
     cache.fetch(SimpleNamespace(config=config, facts=lambda: FACTS_1, copy=copy))
     assert Path("models/model.env").read_text() == "MODEL_FILE=models/m.gguf\n"
     assert Path("models/m.gguf").read_bytes() == WEIGHTS

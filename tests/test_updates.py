@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 EVERY_STACK = """Vpc Gateway Attachment Routes Out Firewall Key Certificate Logs HostRole
 HostProfile Host Group CleanupRole GuardState GuardLimits GuardRole GuardFunction GuardClock
 GuardPermission Record Facts Zone1 Zone1Routes Zone2 Zone2Routes Zone4 Zone4Routes Zone6
-Zone6Routes"""
+Zone6Routes Trusted"""
 CPU = "Zone5 Zone5Routes"
 CASES = {
     "Graviton": ("GravitonLlamaStack", Options(), f"{CPU} Address"),
@@ -36,7 +36,7 @@ IN_A_USERS_STACK = """BigFirewall73C9F5B2 BigAddress1FD6B3D5 BigKeyDCCAE1D9 BigC
 BigAdmin4507B2B9 BigLogsC910CF20 BigHostRole7DC271D8 BigHostProfile37D59C2F BigHostEE3E65B8
 BigGroup223C3E35 BigGuardState23F1CC73 BigGuardLimitsF9FC3E20 BigGuardRole1BBDCDD7
 BigGuardFunction4ECD86C8 BigGuardClockB2383276 BigGuardPermission40720E3A BigRecordAABD99C0
-BigFactsEF52BB70"""
+BigFactsEF52BB70 BigTrusted6BAAEB69"""
 # These follow the host's recipe on purpose, since CloudFormation cannot update them.
 WAITING = re.compile("(Big)?(Signal|Ready)[0-9a-f]{8}")
 

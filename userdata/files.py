@@ -1,6 +1,7 @@
 """The files that a plan puts on a host: its settings, its boot script, the proxy and the units."""
 
 import json
+import re
 import shlex
 from typing import NamedTuple
 
@@ -27,11 +28,6 @@ class HostFile(NamedTuple):
     text: str
 
 
-def _draining(plan: Plan) -> str | None:
-    """A lone host serves until the last moment, since no other could take its requests."""
-    return naming.DRAINING_FILE if plan.aws.fleet or plan.aws.job else None
-
-
 def queue_size(parallel: int) -> int:
     """The requests that the proxy admits, running or waiting."""
     return max(min(16 * parallel, 256), 4 * parallel)
@@ -40,6 +36,7 @@ def queue_size(parallel: int) -> int:
 def _config(plan: Plan) -> str:
     hosting, weights = plan.aws, plan.weights
     settings = {
+        "name": plan.name,
         "metadata_url": hosting.metadata_url,
         "parameters": naming.AwsNames(plan.name).parameters,
         "group": naming.AwsNames(plan.name).group,
@@ -47,6 +44,7 @@ def _config(plan: Plan) -> str:
         "active_tag": naming.ACTIVE_TAG,
         "ready_tag": naming.READY_TAG,
         "ssh_key_tag": naming.SSH_KEY_TAG,
+        "key_tag": naming.KEY_TAG,
         "boot_tag": naming.BOOT_TAG,
         "fleet": bool(hosting.fleet),
         "model": plan.model,
@@ -66,7 +64,8 @@ def _config(plan: Plan) -> str:
             plan.engine.stall_seconds,
             STALL_SECONDS_PER_GB * weights.size_bytes // 10**9,
         ),
-        "draining": _draining(plan),
+        "draining": naming.DRAINING_FILE,
+        "balanced": hosting.has_balancer,
         "gpus": hosting.gpus,
         "memory_gib": plan.memory_needed_gib,
         "reserve_cores": hosting.reserve_cores,
@@ -86,6 +85,14 @@ def _config(plan: Plan) -> str:
     if hosting.webui:
         settings |= {"webui_url": naming.WEBUI_URL, "webui_email": naming.WEBUI_EMAIL}
     return json.dumps(settings) + "\n"
+
+
+def _described(plan: Plan) -> str:
+    """The model as OpenAI's client and Anthropic's expect it. No engine has that route."""
+    assert re.fullmatch(r"[\w./:+-]+", plan.model), "the name would be syntax to nginx"
+    openai = {"id": plan.model, "object": "model", "created": 0, "owned_by": plan.engine.owners[0]}
+    anthropic = {"type": "model", "display_name": plan.model, "created_at": "1970-01-01T00:00:00Z"}
+    return json.dumps(openai | anthropic)
 
 
 def render_template(template: str, **values: object) -> str:
@@ -111,7 +118,9 @@ def host_files(plan: Plan) -> list[HostFile]:
         ports=range(units.ENGINE_PORT, units.ENGINE_PORT + plan.serving.copies),
         plain_port=naming.PLAIN_PORT,
         queue=queue_size(plan.serving.parallel),
-        draining=_draining(plan),
+        draining=naming.DRAINING_FILE,
+        model=plan.model,
+        described=_described(plan),
     )
     found += [
         HostFile("/opt/infer/boot.sh", 0o755, boot),

@@ -34,6 +34,9 @@ class References:
     webui_secret: str | None = None
     bucket: str | None = None
     queue: str | None = None
+    token_secret: str | None = None
+    s3: str | None = None
+    """These two take the place of the plan's own."""
 
 
 def user_data(plan: Plan, asset: Asset, location: AssetLocation, refs: References) -> str:

@@ -57,7 +57,7 @@ def stages(plan: Plan) -> Stages:
     hosting, engine = plan.aws, engine_setup(plan)
     first = ["address steps.address"] if hosting.has_address else []
     first += ["disk disk.prepare"] if hosting.gpus else []
-    setup = ["keys steps.keys", f"{'settings' if hosting.gpus else 'cpu'} topology.arrange"]
+    setup = ["keys keys.fetch", f"{'settings' if hosting.gpus else 'cpu'} topology.arrange"]
     software = ["packages", *engine.install_stages]
     software += ["image"] if images(plan) else []
     download = f"download {'cache' if hosting.cache_weights else 'weights'}.fetch"

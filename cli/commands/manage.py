@@ -39,6 +39,27 @@ def extend(call: Call, name: str | None) -> None:
     call.run(call.deployment(name).extend, view=deployments.status_text)
 
 
+@command(optional())
+def stop(call: Call, name: str | None) -> None:
+    """Remove a deployment's hosts, and keep its address, key and certificate.
+
+    Requests in flight finish first. Its lifetime and budget go on counting. `down` removes it all.
+    """
+    call.run(call.deployment(name).stop, view=deployments.status_text)
+
+
+@command(optional())
+def start(call: Call, name: str | None) -> None:
+    """Give a stopped deployment its hosts again, and wait until it answers."""
+    call.run(call.deployment(name).start, view=deployments.status_text)
+
+
+@command(optional())
+def rotate_key(call: Call, name: str | None) -> None:
+    """Replace a deployment's key. Its hosts go on running, and refuse the old one."""
+    call.run(call.deployment(name).rotate_key)
+
+
 @command(click.Argument(["words"], nargs=-1, metavar="[NAME] [HOSTS]"))
 def scale(call: Call, words: tuple[str, ...]) -> None:
     """Change how many hosts a fleet has."""

@@ -4,10 +4,16 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from infer_cli.api.descriptions import limit_text, serving_text
+from infer_cli.api.descriptions import idle_text, limit_text, serving_text
 from infer_cli.api.results import CommandResult
 from infer_cli.engines import ENGINES
 from infer_cli.reporting import dollars, duration, table
+
+_SERVED = (
+    "{requests:,.0f} requests, {errors:,.0f} errors, {input_tokens:,.0f} tokens in and "
+    "{output_tokens:,.0f} out"
+)
+_QUEUE = "{in_flight:g} requests in flight, of which {waiting:g} wait"
 
 
 def _time_left(status: CommandResult) -> str:
@@ -30,10 +36,20 @@ def status_text(status: CommandResult) -> str:
         ("Vector instructions", features and f"{features} ({status.build} build)"),
     ]
     if price := status.usd_per_hour:
-        rows.append(("Cost", f"${price:.2f} an hour, about ${status.usd_so_far:.2f} so far"))
+        hourly = dollars(price) if status.state == "paused" else f"${price:.2f}"
+        rows.append(("Cost", f"{hourly} an hour, about ${status.usd_so_far:.2f} so far"))
         rows.append(("Time left", _time_left(status)))
-        rows.append(("Idle stop", limit_text(status.idle_seconds, duration, " without a request")))
+        rows.append(
+            (
+                "Idle stop",
+                limit_text(status.idle_seconds, duration, idle_text(status.on_idle == "stop")),
+            )
+        )
         rows.append(("Budget", limit_text(status.budget_usd, dollars, "")))
+    rows += [("Schedule", status.schedule), ("Dashboard", status.dashboard_url)]
+    if status.activity:
+        rows.append(("Last hour", _SERVED.format_map(status.activity)))
+        rows.append(("Queue", _QUEUE.format_map(status.activity)))
     text = table([row for row in rows if row[1]])
     if status.fleet and status.hosts:
         hosts = [

@@ -16,6 +16,7 @@ from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.spec import BatchSpec, Rows
 from infer_cli.config.option import flag, flags
+from infer_cli.config.options import OF_A_SERVICE
 from infer_cli.config.rows import ROW_OPTIONS
 from infer_cli.config.values import parse_time_allowed
 from infer_cli.errors import BadInput
@@ -54,6 +55,7 @@ def check_choices(given: Mapping[str, Any]) -> None:
     deploying = [name for name in deployment_values(given) if name != "model"]
     if "detach" in given:
         _refuse(given, ("keep", "down", "concurrency", "name", "webui", "truth"), "--detach")
+        _refuse(given, OF_A_SERVICE, "--detach")
     if "endpoint" in given:
         _refuse(given, (*deploying, "keep", "down", "local"), "--endpoint")
     elif "model" not in given and "name" in given:

@@ -110,7 +110,7 @@ def engine_of(deployment: Deployment, tuning: Tuning, reporter: Reporter) -> Ite
         raise BadInput(
             f"{deployment.name} works on a job.", "Use a deployment from `infer-cli up`."
         )
-    with closing(HostEngine(remote_of(deployment), deployment.endpoint().key, reporter)) as engine:
+    with closing(HostEngine(remote_of(deployment), reporter)) as engine:
         yield engine
 
 

@@ -75,7 +75,15 @@ def scale(
     if (fleet := remote.whole_record().fleet) is None:
         raise BadInput(f"{deployment.name} is a single host.", "Start a fleet with `up --hosts N`.")
     if hosts == 0:
-        raise BadInput("A fleet needs a host.", f"To remove it: infer-cli down {deployment.name}")
+        raise BadInput("A fleet needs a host.", f"For none: infer-cli stop {deployment.name}")
+    if before.is_paused:
+        raise BadInput(f"{deployment.name} is stopped.", "Start it first.")
+    if fleet.least_hosts and (hosts or 0) > before.limits.hosts:
+        raise BadInput(
+            f"{deployment.name} may have {before.limits.hosts} hosts, by its --max-hosts."
+        )
+    if fleet.least_hosts and hosts is None:
+        hosts = remote.chosen_size()
     after = before._replace(hosts=before.hosts if hosts is None else hosts)
     check_size(after.hosts, on_demand or 0)
     if after.hosts > before.hosts:

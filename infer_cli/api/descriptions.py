@@ -1,12 +1,15 @@
 """Plans and forecasts in words, for the question that is asked before anything bills."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from infer_cli.catalog.prices import HOURS_A_MONTH
 from infer_cli.planning.figures import Figure
 from infer_cli.planning.plan import Hosting, Plan
 from infer_cli.planning.ranking import Candidate
+from infer_cli.planning.sizing import DASHBOARD_USD_PER_MONTH
 from infer_cli.reporting import dollars, duration, size, table
+from infer_cli.runtime.schedule import Schedule
 
 
 def serving_text(fields: Mapping[str, Any]) -> str:
@@ -24,13 +27,41 @@ def limit_text(value: float | None, show: Callable[[float], str], more: str) -> 
     return "none" if value is None else show(value) + more
 
 
+def idle_text(pauses: bool) -> str:
+    return " without a request" + ", and then it is stopped and kept" * pauses
+
+
 def _hosts_text(hosting: Hosting) -> str:
     if (fleet := hosting.fleet) is None:
         others = ", ".join(hosting.instance_types[1:])
         return "Spot " * hosting.spot + hosting.instance_type + (others and f" (or else {others})")
     spot = hosting.limits.hosts - (on_demand := fleet.on_demand_hosts(hosting.limits.hosts))
     fallback = " (On-Demand if there is none)" if spot and fleet.fallback else ""
-    return f"{on_demand} On-Demand and {spot} Spot{fallback}, of {', '.join(fleet.instance_types)}"
+    growing = f"{fleet.least_hosts} at first, and up to " if fleet.least_hosts else ""
+    kinds = ", ".join(fleet.instance_types)
+    return f"{growing}{on_demand} On-Demand and {spot} Spot{fallback}, of {kinds}"
+
+
+def _service_rows(hosting: Hosting) -> Iterator[tuple[str, str]]:
+    limits, pauses = hosting.limits, hosting.schedule or hosting.pauses_when_idle
+    if hosting.schedule:
+        hours = Schedule.parse(hosting.schedule).hours_a_week
+        week = dollars(hours * limits.usd_per_hour + (168 - hours) * limits.usd_paused)
+        yield "Schedule", f"{hosting.schedule}: {hours:g} hours and about {week} a week"
+    if pauses:
+        yield "Stopped", f"{dollars(limits.usd_paused * HOURS_A_MONTH)} a month, with no host"
+    if pauses and limits.lifetime and (hosting.lifetime_renews or limits.lifetime < 7 * 86400):
+        lost = "its schedule, address and key" if hosting.schedule else "its address and key"
+        after = duration(limits.lifetime)
+        yield "Warning", f"after {after} it is deleted, with {lost}. To keep it, add --ttl none"
+    if hosting.dashboard:
+        yield (
+            "Dashboard",
+            f"{dollars(DASHBOARD_USD_PER_MONTH)} a month, beyond three in the account",
+        )
+    if hosting.webui:
+        also = ", and whenever it stops" if pauses else " or stopped"
+        yield "Web UI", f"its chats are stored on the host, and are lost when it is deleted{also}"
 
 
 def plan_text(plan: Plan) -> str:
@@ -47,6 +78,7 @@ def plan_text(plan: Plan) -> str:
         default = (
             "Session Manager only" if hosting.account.private else "the address that runs `up`"
         )
+        default = "its VPC" if hosting.account.internal else default
         default = "nobody: its hosts need only S3 and SQS" if hosting.job else default
         first = hosting.prices[hosting.instance_type]
         kind, ceiling = _hosts_text(hosting), bool(hosting.spot or hosting.fleet or price > first)
@@ -66,13 +98,13 @@ def plan_text(plan: Plan) -> str:
                     limits.lifetime, duration, f", or ${price * (limits.lifetime or 0) / 3600:,.2f}"
                 ),
             ),
-            ("Idle stop", limit_text(limits.idle, duration, " without a request")),
+            ("Idle stop", limit_text(limits.idle, duration, idle_text(hosting.pauses_when_idle))),
             (
                 "Budget",
                 limit_text(limits.budget, dollars, f", or {duration(limits.budget_seconds or 0)}"),
             ),
         ]
-        if not limits.stop_after_seconds:
+        if not (limits.stop_after_seconds or hosting.schedule):
             rows.append(
                 (
                     "Warning",
@@ -86,8 +118,7 @@ def plan_text(plan: Plan) -> str:
                     f"It counts {limits.markup} times that price, since this region's is unknown.",
                 )
             )
-        if hosting.webui:
-            rows.append(("Web UI", "its chats are stored on the host, and are deleted with it"))
+        rows += _service_rows(hosting)
     return table(rows)
 
 

@@ -12,6 +12,7 @@ from infer_cli.api.cleanup import on_failure
 from infer_cli.api.context import Context
 from infer_cli.api.removal import Removal
 from infer_cli.api.results import CommandResult, Json, status_result
+from infer_cli.api.waking import start_if_paused
 from infer_cli.deployment.base import Deployment, Status
 
 if TYPE_CHECKING:
@@ -85,7 +86,8 @@ class DeploymentHandle:
 
     def status(self) -> CommandResult:
         with self._call("status", {}) as (context, _):
-            self._seen = status_result(self._deployment(context).status(), time.time())
+            found = self._deployment(context)
+            self._seen = status_result(found.status(), time.time(), found.activity())
             return self._seen
 
     def env(self, **options: Any) -> dict[str, str]:
@@ -110,7 +112,9 @@ class DeploymentHandle:
         from infer_cli.api import chat
 
         with self._call("chat", options) as (context, given):
-            return chat.ask(self._deployment(context), message, given, on_chunk)
+            if start_if_paused(context, found := self._deployment(context)):
+                found.wait(context.reporter)
+            return chat.ask(found, message, given, on_chunk)
 
     def logs(self, **options: Any) -> list[str]:
         with self._call("logs", options) as (context, given):
@@ -161,6 +165,35 @@ class DeploymentHandle:
             sizes = given.get("hosts"), given.get("on_demand")
             changes.scale(context, self._deployment(context), *sizes)
         return self.status()
+
+    def stop(self, **options: Any) -> CommandResult:
+        """Remove its hosts once their requests have finished. All else of it stays."""
+        from infer_cli.api import service
+
+        with self._call("stop", options) as (context, _):
+            service.stop(context, self._deployment(context))
+            return self.status()
+
+    def start(self, **options: Any) -> CommandResult:
+        """Give a stopped deployment its hosts again, and wait until it answers."""
+        from infer_cli.api import service
+
+        with self._call("start", options) as (context, given):
+            service.start(context, found := self._deployment(context))
+            if "no_wait" not in given:
+                found.wait(context.reporter)
+            return self.status()
+
+    def rotate_key(self, **options: Any) -> CommandResult:
+        """Replace its key, and return once the hosts refuse the old one."""
+        from infer_cli.api import service
+
+        with self._call("rotate-key", options) as (context, _):
+            service.rotate_key(context, self._deployment(context))
+        return CommandResult(
+            {"name": self.name, "rotated": True},
+            f"The old key no longer works. For the new one: infer-cli env {self.name} {self.flags}",
+        )
 
     def allow(self, *addresses: str, **options: Any) -> CommandResult:
         """Admit these addresses or networks, or else this machine."""

@@ -16,7 +16,8 @@ def ensure_ingress(
 ) -> Status:
     """Admit `allow` to a ready deployment, or else offer to admit this machine."""
     status = deployment.status()
-    if status.where == "local" or status.private or (status.state == "ready" and not allow):
+    closed = status.private and not (status.internal and allow)
+    if status.where == "local" or closed or (status.state == "ready" and not allow):
         return status
     from infer_cli.aws import access
     from infer_cli.aws.deployment import remote_of

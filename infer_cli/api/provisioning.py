@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import plan_text
@@ -15,7 +15,7 @@ from infer_cli.api.registry import Registry
 from infer_cli.api.remarks import remarks
 from infer_cli.api.resolving import Draft, Resolver
 from infer_cli.config.options import DEPLOYMENT_OPTIONS, Options
-from infer_cli.deployment.base import LIVE, Deployment, Status, differences
+from infer_cli.deployment.base import KEPT, Deployment, Status, differences
 from infer_cli.errors import BadInput, InferError, NoCapacity, NoConsent
 from infer_cli.local import deployment as local
 from infer_cli.local import native
@@ -81,7 +81,7 @@ class Provisioner:
 
     def suits(self, status: Status, wanted: Draft | None = None) -> bool:
         options, plan = wanted or self._wanted
-        reasons = differences(status, plan, options) if status.state in LIVE else [status.state]
+        reasons = differences(status, plan, options) if status.state in KEPT else [status.state]
         log.debug(
             "%s %s.", status.name, f"does not suit: {'; '.join(reasons)}" if reasons else "suits"
         )
@@ -93,7 +93,8 @@ class Provisioner:
         running.sort(key=lambda found: found.name != self._wanted.plan.name)
         passing = (BATCH_PREFIX, LIVE_CHECK_PREFIX, JOB_DEPLOYMENT_PREFIX)
         lasting = (found for found in running if not found.name.startswith(passing))
-        return next((found for found in lasting if self.suits(found.status())), None)
+        suiting = [(s.state == "paused", f) for f in lasting if self.suits(s := f.status())]
+        return min(suiting, key=lambda pair: pair[0])[1] if suiting else None
 
     def existing(self) -> Deployment | None:
         """What to attach to. Raises if a different deployment has the name."""
@@ -103,21 +104,22 @@ class Provisioner:
                 return found
             options, plan = self.resolver.settled  # the default name follows the kind of host
         found = self.named(plan.name)
-        if found is None or (status := found.status()).state not in LIVE:
+        if found is None or (status := found.status()).state not in KEPT:
             return None
         # A stack has no record in its first seconds.
         while status.serving is None and status.state == "starting":
             time.sleep(2)
             status = found.status()
-        if status.state in LIVE and (reasons := differences(status, plan, options)):
+        if status.state in KEPT and (reasons := differences(status, plan, options)):
             flags = self.context.registry.flags(found)
             again = f"infer-cli up {_as_flags(options)} {flags}"
+            how = "there, stopped" if status.state == "paused" else "running"
             raise BadInput(
-                f"{found.name} is already running, and {'; '.join(reasons)}.",
+                f"{found.name} is already {how}, and {'; '.join(reasons)}.",
                 f"To switch: infer-cli down {found.name} {flags} && {again} --name {found.name}\n"
                 f"To run both: {again} --name {found.name[:38]}-2",
             )
-        return found if status.state in LIVE else None
+        return found if status.state in KEPT else None
 
     def start(
         self,
@@ -131,7 +133,7 @@ class Provisioner:
         """
         name = name or self.resolver.settled.plan.name
         old, reporter = self.named(name), self.context.reporter
-        if old and not replace_live and old.status().state in LIVE:
+        if old and not replace_live and old.status().state in KEPT:
             raise InferError(f"{name} is already running.")
         if not self._local:
             self._prepare = prepare
@@ -212,9 +214,12 @@ class Provisioner:
         from infer_cli.aws import access, launch
 
         context, account, asked = self.context, self.resolver.account, self.resolver.asked.options
-        admits_caller = not (asked.private or asked.allow or asked.job_name)
-        allow = (access.caller_network(),) if admits_caller else asked.allow
-        options, plan = self.resolver.resolve(name=name, allow=allow)
+        found_out: dict[str, Any] = {}
+        if asked.internal:
+            found_out = access.inside(account.registry.account, asked)
+        elif not (asked.private or asked.allow or asked.job_name):
+            found_out = {"allow": (access.caller_network(),)}
+        options, plan = self.resolver.resolve(name=name, **found_out)
         replaced = old if old and old.region == account.region else None
         launch.check_name(account.registry.account, name, replaced)
         # What is about to be removed would count against these quotas.

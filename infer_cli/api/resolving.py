@@ -43,6 +43,8 @@ def options_from(context: Context, given: Mapping[str, Any]) -> Options:
     chosen = deployment_values(given)
     if not context.registry.local_only:
         check_movable(context, chosen)
+        # A service must not stop in its own hours because nobody happens to be asking.
+        chosen = {"idle": "none", **chosen} if "schedule" in chosen else chosen
         return Options(**{**DEFAULT_LIMITS, **chosen}, ttl_is_default="ttl" not in chosen)
     if "model" not in chosen:
         raise BadInput("--local needs --model.", "smollm2-135m is small enough to try.")

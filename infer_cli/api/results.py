@@ -103,9 +103,10 @@ def plan_json(plan: Plan) -> Json:
     }
 
 
-def status_result(status: "Status", now: float) -> CommandResult:
-    shown = {k: v for k, v in asdict(status).items() if k not in ("serving", "fingerprints")}
+def status_result(status: "Status", now: float, activity: Json | None = None) -> CommandResult:
+    unshown = ("serving", "fingerprints", "chosen_size")
+    shown = {k: v for k, v in asdict(status).items() if k not in unshown}
     spent = 0.0 if status.where == "local" else status.usd_so_far
     left = max(round(status.stop_at - now), 0) if status.stop_at else None
-    more = {"usd_so_far": spent and round(spent, 2), "seconds_left": left}
+    more = {"usd_so_far": spent and round(spent, 2), "seconds_left": left, "activity": activity}
     return CommandResult({**shown, **_serving_json(status.serving), **more})

@@ -19,6 +19,7 @@ from infer_cli.api.capabilities import Needs
 from infer_cli.api.context import Context
 from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.provisioning import BATCH_PREFIX, Provisioner
+from infer_cli.api.waking import start_if_paused
 from infer_cli.batch.runner import Patience, in_flight_for
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.tally import Price
@@ -164,6 +165,7 @@ def _connection(deployment: Deployment, status: Status, reporter: Reporter) -> C
 def _connect(context: Context, deployment: Deployment, seen: Status | None) -> Connection:
     """`seen` is its status of a moment ago. Each look at a stack takes several calls to AWS."""
     if seen is None or seen.state != "ready":
+        start_if_paused(context, deployment)
         deployment.wait(context.reporter)
         seen = ensure_ingress(context, deployment)
     return _connection(deployment, seen, context.reporter)

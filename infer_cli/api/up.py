@@ -14,6 +14,7 @@ from infer_cli.api.provisioning import Provisioner, synthesised
 from infer_cli.api.remarks import remarks
 from infer_cli.api.resolving import Draft, Resolver, options_from
 from infer_cli.api.results import CommandResult, plan_json
+from infer_cli.api.waking import start_if_paused
 from infer_cli.catalog.hosts import DEFAULT_REGION
 from infer_cli.deployment.base import Deployment, Status
 from infer_cli.errors import BadInput
@@ -67,6 +68,7 @@ def attach_or_start(provisioner: Provisioner, given: Mapping[str, Any]) -> Deplo
     if typed := typed_limits.typed_in(given):
         place = context.registry.flags(found)
         typed_limits.refuse_if_unmet(found.status(), typed, place, context.reporter)
+    start_if_paused(context, found)
     return found
 
 
@@ -74,7 +76,7 @@ def admit_when_ready(provisioner: Provisioner, deployment: Deployment) -> Status
     context, hosting = provisioner.context, provisioner.resolver.asked.plan.hosting
     deployment.wait_for_rest(context.reporter)
     status = ensure_ingress(context, deployment, hosting.allow if hosting else ())
-    if status.fleet and not status.tunnelled:
+    if hosting and hosting.fleet and hosting.fleet.certificate_arn:
         from infer_cli.aws.deployment import on_aws
 
         target = on_aws(deployment).balancer_name() or "the load balancer"

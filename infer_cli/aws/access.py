@@ -4,10 +4,15 @@ import ipaddress
 import os
 from collections.abc import Iterable
 from itertools import product
+from typing import Any
 
 import httpx
 
+from infer_cli.aws import findings
+from infer_cli.aws.account import Account
 from infer_cli.aws.remote import RemoteStack
+from infer_cli.config.options import Options
+from infer_cli.config.values import check_inside
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import is_loopback
 
@@ -24,6 +29,17 @@ def caller_network() -> str:
             f"This machine's public IPv4 address could not be found at {url}: {str(error)[:100]}",
             "Name the address to admit, as in --allow 203.0.113.7.",
         ) from None
+
+
+def inside(account: Account, options: Options) -> dict[str, Any]:
+    """What --internal leaves open: whom to admit, and whether its subnets are private."""
+    ours = [{"Name": "vpc-id", "Values": [options.vpc_id]}]
+    blocks = account.items(
+        "ec2:DescribeVpcs", "Vpcs[].CidrBlockAssociationSet[].CidrBlock", Filters=ours
+    )
+    tables = account.items("ec2:DescribeRouteTables", "RouteTables", Filters=ours)
+    public = all(findings.is_public(subnet, tables) for subnet in options.subnet_id)
+    return {"allow": options.allow or tuple(blocks), "private": options.private or not public}
 
 
 def covers(admitted: Iterable[str], network: str) -> bool:
@@ -59,9 +75,9 @@ def shut_out(remote: RemoteStack) -> str | None:
 
 def _change(remote: RemoteStack, action: str, harmless: str, networks: Iterable[str]) -> None:
     record = remote.whole_record()
-    if record.private:
+    if record.private and not record.internal:
         raise BadInput(f"{record.name} is private, and has no address.", "Use `infer-cli tunnel`.")
-    for network, port in product(networks, (PORT, SSH_PORT)):
+    for network, port in product(networks, (PORT,) if record.internal else (PORT, SSH_PORT)):
         rule = {
             "IpProtocol": "tcp",
             "FromPort": port,
@@ -72,6 +88,8 @@ def _change(remote: RemoteStack, action: str, harmless: str, networks: Iterable[
 
 
 def admit(remote: RemoteStack, networks: Iterable[str]) -> None:
+    if remote.whole_record().internal:
+        check_inside(networks := list(networks))
     _change(remote, "ec2:AuthorizeSecurityGroupIngress", "InvalidPermission.Duplicate", networks)
 
 

@@ -5,13 +5,14 @@ import math
 import time
 
 from infer_cli import paths
-from infer_cli.aws import access, group, state
+from infer_cli.aws import access, activity, group, state
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.aws.endpoints import EndpointResolver
 from infer_cli.aws.meter import with_changes
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.teardown import tear_down
-from infer_cli.deployment.base import LIVE, Deployment, Status, as_started
+from infer_cli.catalog.prices import HOURS_A_MONTH
+from infer_cli.deployment.base import KEPT, LIVE, Deployment, Status, as_started
 from infer_cli.engines import ENGINES
 from infer_cli.errors import BadInput, InferError, NoCapacity
 from infer_cli.http.client import Endpoint
@@ -20,6 +21,8 @@ from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment
 from infer_cli.runtime.decisions import NO_LAUNCH
 from infer_cli.runtime.limits import LIFETIME, GuardState, LimitChanges, Limits, Meter
+from infer_cli.runtime.power import PowerCommand, why_paused
+from infer_cli.runtime.schedule import Schedule
 
 
 class AwsDeployment(Deployment):
@@ -64,6 +67,8 @@ class AwsDeployment(Deployment):
         if asked and (problem := self._endpoints.problem_with(snapshot.instances)):
             silent = f"The host has booted, but does not answer now: {problem}"
             now, detail = "unreachable", access.shut_out(remote) or silent
+        if now == "paused":
+            detail = f"{detail} {self._how_it_starts()}"
         if now == "failed":
             detail = f"{detail} {state.stack_failure(remote.stack_events())}"
         facts = remote.json_parameter(remote.names.facts)
@@ -100,13 +105,44 @@ class AwsDeployment(Deployment):
             hosts_wanted=meter.hosts if meter and not snapshot.wanted else snapshot.wanted,
             hosts=[state.host_status(host, events) for host in snapshot.instances],
             idle_seconds=meter.limits.idle if meter else None,
+            max_hosts=record.max_hosts if record else None,
+            chosen_size=remote.chosen_size() if now == "paused" else None,
+            internal=bool(record and record.internal),
+            schedule=record.schedule if record else None,
+            on_idle=("stop" if record.pauses_when_idle else "delete") if record else None,
+            dashboard_url=self._dashboard_url(record.dashboard if record else None),
         )
+
+    def _dashboard_url(self, name: str | None) -> str | None:
+        console = f"https://{self.region}.console.aws.amazon.com/cloudwatch/home"
+        return name and f"{console}?region={self.region}#dashboards/dashboard/{name}"
+
+    def _how_it_starts(self) -> str:
+        command = f"infer-cli start {self.name} {self.remote.account.flags}"
+        if not ((record := self.remote.known_record) and record.schedule):
+            return f"To start it: {command}"
+        opening = Schedule.parse(record.schedule).next_opening(time.time())
+        return f"It starts at {moment(opening)}, or now with: {command}"
+
+    def is_paused(self) -> bool:
+        command = PowerCommand.among(self.remote.json_parameter(self.remote.names.limits))
+        guard = self.remote.guard_state()
+        return bool(not guard.stopped and why_paused(guard, command))
+
+    def activity(self) -> dict[str, float] | None:
+        with contextlib.suppress(InferError):  # a policy from version 0.1.0 lacks the right
+            return activity.last_hour(self.remote.account, self.name, time.time())
+        return None
 
     def endpoints(self) -> tuple[list[Endpoint], int]:
         return self._endpoints.endpoints()
 
     def endpoint(self) -> Endpoint:
         return self._endpoints.endpoint()
+
+    def forget_key(self) -> None:
+        self._endpoints.close()
+        self._endpoints = EndpointResolver(self.remote)
 
     def exports(self, tunnelled: bool) -> dict[str, str]:
         return self._endpoints.exports(tunnelled)
@@ -126,7 +162,7 @@ class AwsDeployment(Deployment):
         """Raises unless its limits can be changed now."""
         snapshot, meter = self._read()
         now, detail = snapshot.state()
-        if now not in LIVE:
+        if now not in KEPT:
             raise InferError(
                 f"{self.name} is {now}. {detail or ''}".strip(),
                 "Start another with `infer-cli up`.",
@@ -219,6 +255,9 @@ class AwsDeployment(Deployment):
         if self._seen_stopped:
             return f"{self.name} has no host. To remove what is left of it: {down}"
         meter, rate, guard = self._meter, "", "It has no time limit."
+        if meter and meter.is_paused and not meter.hosts:
+            month = dollars(meter.usd_per_hour * HOURS_A_MONTH)
+            return f"{self.name} is stopped, and bills about {month} a month. To remove it: {down}"
         if meter:
             rate = f" ${meter.usd_per_hour:.2f} an hour" if meter.usd_per_hour else ""
             times = [f"at {moment(meter.stop_at)}"] if meter.stop_at else []

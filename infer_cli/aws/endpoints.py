@@ -83,7 +83,12 @@ class EndpointResolver:
         record = self.remote.whole_record()
         if tunnelled or record.private or record.fleet:
             url = TUNNEL_URL if tunnelled else record.base_url
-            found = variables(Endpoint(url, self._key, record.serving.model))
+            # Its load balancer passes TLS through, unless it has the user's certificate.
+            ours = record.internal and not (
+                tunnelled or (record.fleet and record.fleet.certificate_arn)
+            )
+            certificate = self._certificate if ours else None
+            found = variables(Endpoint(url, self._key, record.serving.model, certificate))
         else:
             found = variables(self.endpoint())
         if record.webui_secret:

@@ -93,6 +93,10 @@ def _way_out(subnet: str, tables: list[Json]) -> Json | None:
     return next((way for way in ways if way.get("DestinationCidrBlock") == "0.0.0.0/0"), None)
 
 
+def is_public(subnet: str, tables: list[Json]) -> bool:
+    return str((_way_out(subnet, tables) or {}).get("GatewayId")).startswith("igw-")
+
+
 def subnet(
     subnet_id: str,
     in_vpc: list[Json],
@@ -112,7 +116,7 @@ def subnet(
     if offered and zone not in offered:
         message = f"{subnet_id} is in {zone}, which does not offer {instance_type}."
         errors.append(BadInput(message, f"These zones do: {', '.join(offered)}."))
-    if out is None or out.get("GatewayId", "").startswith("igw-") == private:
+    if out is None or is_public(subnet_id, tables) == private:
         needed = "a NAT or other gateway" if private else "an internet gateway"
         other = f", or {'leave out' if private else 'add'} --private" if out else ""
         message = (

@@ -48,8 +48,8 @@ def _end_unready(remote: RemoteStack, hosts: int) -> None:
 
 def resize(remote: RemoteStack, resized: Meter, on_demand: int | None) -> None:
     """Fewer On-Demand hosts are left to the guard, which keeps each until its successor answers."""
-    hosts = resized.hosts
-    if remote.whole_record().guard_manages_group:
+    hosts, record = resized.hosts, remote.whole_record()
+    if record.guard_manages_group:
         if resized.limits.budget is not None:
             _advance_stop(remote, resized)
         changes = SizeChanges(hosts=hosts, scaled_at=int(time.time()))
@@ -58,6 +58,8 @@ def resize(remote: RemoteStack, resized: Meter, on_demand: int | None) -> None:
             shares = (remote.group() or {})["MixedInstancesPolicy"]["InstancesDistribution"]
             on_demand = on_demand if on_demand > shares["OnDemandBaseCapacity"] else None
         remote.change_limits(changes)
+        if record.max_hosts:  # this is its least size, from the next minute
+            return
         _end_unready(remote, hosts)
     request: Json = {"MaxSize": hosts, "DesiredCapacity": hosts}
     if on_demand is not None:

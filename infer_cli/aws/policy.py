@@ -167,6 +167,28 @@ RIGHTS = (
         vital=False,
         purpose="fleets",
     ),
+    Rights(
+        "Scaling",
+        "autoscaling:DeletePolicy autoscaling:PutScalingPolicy",
+        _GROUPS,
+        purpose="service",
+    ),
+    Rights(
+        "Dashboard",
+        """cloudwatch:DeleteDashboards cloudwatch:GetDashboard cloudwatch:ListTagsForResource
+        cloudwatch:PutDashboard cloudwatch:TagResource""",
+        ("arn:*:cloudwatch::*:dashboard/infer-cli-*",),
+        purpose="service",
+    ),
+    Rights("Metrics", "cloudwatch:GetMetricData", vital=False, purpose="service"),
+    Rights(
+        "NewKey",
+        "secretsmanager:PutSecretValue",
+        _arns("secretsmanager", "secret:*"),
+        vital=False,
+        when={"Null": {f"aws:ResourceTag/{NAME_TAG}": "false"}},
+        purpose="service",
+    ),
     Rights("Topic", "sns:GetTopicAttributes", vital=False, purpose="fleets"),
     Rights("StagingBucket", "s3:CreateBucket s3:ListBucket", (_STAGING,)),
     Rights("StagingObjects", "s3:GetObject s3:PutObject", (f"{_STAGING}/*",)),
@@ -242,7 +264,9 @@ def document() -> dict[str, Any]:
     for rights in RIGHTS:
         scope = str((rights.resources, rights.when))
         statement = merged.setdefault(scope, _statement(rights) | {"Action": []})
-        statement["Action"] = sorted({*statement["Action"], *rights.actions.split()})
+        actions = {*statement["Action"], *rights.actions.split()}
+        starts = tuple(action.removesuffix("*") for action in actions if action.endswith("*"))
+        statement["Action"] = sorted(a for a in actions if "*" in a or not a.startswith(starts))
     return {"Version": "2012-10-17", "Statement": list(merged.values())}
 
 

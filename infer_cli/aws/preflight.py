@@ -91,6 +91,8 @@ class Preflight:
             arn = self.account.call("iam:GetRole", RoleName=arn.split("/")[1])["Role"]["Arn"]
         unneeded = {"Network": company.vpc_id, "Address": not plan.aws.has_address}
         unneeded |= {"Balancer": not plan.aws.limits.usd_fixed, "Queues": not plan.aws.job}
+        scales = plan.aws.fleet and plan.aws.fleet.least_hosts
+        unneeded |= {"Scaling": not scales, "Dashboard": not plan.aws.dashboard}
         needed = [r for r in policy.RIGHTS if r.vital and not unneeded.get(r.name)]
         # Everywhere first. That settles it for most callers, and the simulator throttles.
         anywhere = self._simulate(arn, sorted({a for rights in needed for a in rights.named}))
@@ -193,7 +195,7 @@ class Preflight:
         ]
 
     def _plugin(self, plan: Plan) -> list[Finding]:
-        if not plan.aws.account.private:
+        if not plan.aws.account.private or plan.aws.account.internal:
             return []
         try:
             return [Finding("plugin", "ok", f"Session Manager's is {session_manager.plugin()}.")]

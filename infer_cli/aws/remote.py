@@ -1,6 +1,7 @@
 """Read one deployment's parts from AWS."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 from infer_cli.aws.account import Account, Json
@@ -8,7 +9,7 @@ from infer_cli.aws.state import BootEvent, Instance, Snapshot, boot_event, insta
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, AwsNames
-from infer_cli.runtime.limits import GuardState, LimitChanges, Limits, Meter, SizeChanges
+from infer_cli.runtime.limits import GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 
 
@@ -66,12 +67,13 @@ class RemoteStack:
         if alive and record and not record.fleet:  # a single host may be of another size
             price = record.prices.get(alive[0].instance_type or "", limits.usd_per_host)
             limits = limits._replace(usd_per_host=price)
-        planned = limits.hosts if snapshot.state()[0] == "starting" else 0
+        least = (record and record.fleet and record.fleet.least_hosts) or limits.hosts
+        planned = least if snapshot.state()[0] == "starting" else 0
         hosts = max(snapshot.wanted or planned, len(alive))
-        changes = self.json_parameter(self.names.limits)
-        return Meter(limits.updated(changes), snapshot.guard, snapshot.began, hosts)
+        limits = limits.updated(snapshot.changes)
+        return Meter(limits, snapshot.guard, snapshot.began, hosts, bool(snapshot.paused))
 
-    def change_limits(self, changes: LimitChanges | SizeChanges) -> None:
+    def change_limits(self, changes: Mapping[str, object]) -> None:
         value = json.dumps({**self.json_parameter(self.names.limits), **changes})
         self.account.call(
             "ssm:PutParameter", Name=self.names.limits, Value=value, Type="String", Overwrite=True
@@ -129,15 +131,25 @@ class RemoteStack:
             if activity["StatusCode"] in ("Failed", "Cancelled")
         ]
 
+    def chosen_size(self) -> int:
+        """That of `--hosts` or the last `scale`, whatever size the group has now."""
+        record = self.whole_record()
+        first = (record.fleet and record.fleet.least_hosts) or record.terms.hosts
+        return int(self.json_parameter(self.names.limits).get("hosts", first))
+
+    def guard_state(self) -> GuardState:
+        return GuardState.from_stored(self.json_parameter(self.names.guard_state))
+
     def snapshot(self) -> Snapshot:
-        stack, group = self.stack(), self.group()
+        # `stop` stores its wish before it empties the group, so that is read after the group.
+        stack, guard = self.stack(), self.guard_state()
+        group, changes = self.group(), self.json_parameter(self.names.limits)
         # As the guard counts. A user's own stack may be far older than the deployment in it.
         began = group["CreatedTime"] if group and not self.owns_stack else stack.get("CreationTime")
-        guard = GuardState.from_stored(self.json_parameter(self.names.guard_state))
         size = group["DesiredCapacity"] if group else None
         had_hosts = bool(guard.launched or (group and not size and self._has_launched(group)))
-        if had_hosts and size == 0:  # it may have been filled for the first time since it was read
-            size = (self.group() or {}).get("DesiredCapacity", 0)
+        if size == 0:  # the guard may have filled or paused it since it was read
+            size, guard = (self.group() or {}).get("DesiredCapacity", 0), self.guard_state()
         return Snapshot(
             stack_status=stack["StackStatus"],
             owns_stack=self.owns_stack,
@@ -146,6 +158,7 @@ class RemoteStack:
             wanted=size and max(size - guard.extra, 1),
             guard=guard,
             had_hosts=had_hosts,
+            changes=changes,
         )
 
     def logged(self, **narrowed: str) -> list[Json]:

@@ -8,8 +8,8 @@ from botocore import xform_name
 from infer_cli.aws.account import CLIENTS, Account, AwsError
 from infer_cli.catalog.prices import HOURS_A_MONTH, IPV4_USD_PER_HOUR
 from infer_cli.deployment.base import LeftoverResource
+from infer_cli.planning.sizing import DASHBOARD_USD_PER_MONTH, SECRET_USD_PER_MONTH
 
-SECRET_USD_PER_MONTH = 0.40
 _GONE = ("NotFound", "NoSuchEntity", "not found", "does not exist", "NonExistent")
 
 
@@ -56,6 +56,12 @@ KINDS = {
         "SecretId",
         SECRET_USD_PER_MONTH,
         "ForceDeleteWithoutRecovery",
+    ),
+    "dashboard": ResourceKind(
+        "CloudWatch::Dashboard",
+        "cloudwatch:DeleteDashboards",
+        "DashboardNames",
+        DASHBOARD_USD_PER_MONTH,
     ),
     "schedule": ResourceKind("Events::Rule", "events:DeleteRule", "Name"),
     "function": ResourceKind("Lambda::Function", "lambda:DeleteFunction", "FunctionName"),
@@ -137,7 +143,7 @@ def remove(account: Account, resources: list[Resource]) -> dict[Resource, str]:
     for resource in sorted(resources, key=lambda resource: list(KINDS).index(resource.kind)):
         kind = KINDS[resource.kind]
         request: dict[str, Any] = {
-            kind.key: [resource.id] if kind.key.endswith("Ids") else resource.id
+            kind.key: [resource.id] if kind.key.endswith(("Ids", "Names")) else resource.id
         }
         request |= {kind.force: True} if kind.force else {}
         try:

@@ -23,13 +23,14 @@ MOST_STORED = 4096
 class HostEngine:
     """Of a fleet's hosts, one is restarted. Those of its type follow once settings are kept."""
 
-    def __init__(self, remote: RemoteStack, key: str, reporter: Reporter) -> None:
-        self._remote, self._key, self._reporter = remote, key, reporter
+    def __init__(self, remote: RemoteStack, reporter: Reporter) -> None:
+        self._remote, self._reporter = remote, reporter
         record = remote.whole_record()
         self._hosts = sorted(
             ssh.reachable(remote), key=lambda host: host.instance_type != record.instance_type
         )
         self.instance_type = self._hosts[0].instance_type
+        self._key: str = self._reply(self._hosts[0], "key")["key"]
         self._tunnel = Tunnel(lambda: remote, reporter, self._hosts[0].id)
         self._port = self._tunnel.listen(0, ENGINE_PORT)
 
@@ -40,7 +41,7 @@ class HostEngine:
         model = self._remote.whole_record().serving.model
         return Endpoint(f"http://127.0.0.1:{self._port}/v1", self._key, model)
 
-    def _ask(self, host: Instance, *words: str) -> Started:
+    def _reply(self, host: Instance, *words: str) -> dict[str, Any]:
         with ssh.connect(self._remote, host) as transport:
             channel = transport.open_session()
             channel.set_combine_stderr(True)
@@ -66,7 +67,10 @@ class HostEngine:
             if reply["went_back"]:
                 raise DidNotStart(said)
             raise InferError(said, f"Nor did it start as before. See `infer-cli logs {name}`.")
-        return Started(**reply)
+        return reply
+
+    def _ask(self, host: Instance, *words: str) -> Started:
+        return Started(**self._reply(host, *words))
 
     def started(self) -> Started:
         return self._ask(self._hosts[0], "show")

@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
 from infer_cli.aws.quotas import drawn_on, raising
 from infer_cli.deployment.base import HostStatus, State
-from infer_cli.naming import READY_TAG, SSH_KEY_TAG
+from infer_cli.naming import ACTIVE_TAG, KEY_TAG, READY_TAG, SSH_KEY_TAG
 from infer_cli.reporting import duration, indent
 from infer_cli.runtime import refusals
 from infer_cli.runtime.limits import GuardState
+from infer_cli.runtime.power import PowerCommand, why_paused
 
 Json = dict[str, Any]
 STAGES = {
@@ -49,6 +50,10 @@ class Instance(NamedTuple):
     spot: bool = False
     zone: str | None = None
     leaving: bool = False
+    active: float = 0
+    """Until when it has said that it is in use."""
+    key: str = ""
+    """The mark of the last `rotate-key` that it has carried out."""
 
     @property
     def serves(self) -> bool:
@@ -88,6 +93,14 @@ class Snapshot:
     guard: GuardState = field(default_factory=GuardState)
     had_hosts: bool = False
     """Whether a group that is empty has ever launched one."""
+    changes: Mapping[str, Any] = field(default_factory=dict)
+    """What commands have stored."""
+
+    @property
+    def paused(self) -> str | None:
+        return (
+            None if self.guard.stopped else why_paused(self.guard, PowerCommand.among(self.changes))
+        )
 
     @property
     def creating(self) -> bool:
@@ -115,6 +128,16 @@ class Snapshot:
             return "failed", "Its stack could not be created."
         if reason := self.guard.stopped:
             return "stopped", f"The guard stopped it: {reason}. {self.guard.failure or ''}".strip()
+        if self.paused:
+            draining = " Its hosts go once their requests end." * any(
+                h.alive for h in self.instances
+            )
+            return "paused", f"It is stopped, because {self.paused}.{draining}"
+        command = PowerCommand.among(self.changes)
+        if self.wanted == 0 and (
+            self.guard.waking or (command.is_new(self.guard) and command.power == "on")
+        ):
+            return "starting", None
         # A group may be created empty, and filled a moment later.
         if self.wanted == 0 and (self.had_hosts or not self.stack_status.endswith("_IN_PROGRESS")):
             return "stopped", "Its Auto Scaling group has been emptied."
@@ -138,6 +161,8 @@ def instance_of(found: Json) -> Instance:
         spot=found.get("InstanceLifecycle") == "spot",
         zone=found.get("Placement", {}).get("AvailabilityZone"),
         leaving=tags.get(READY_TAG, "true") != "true",
+        active=int(active) if (active := tags.get(ACTIVE_TAG, "")).isdecimal() else 0,
+        key=tags.get(KEY_TAG, ""),
     )
 
 

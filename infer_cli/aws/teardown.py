@@ -1,5 +1,6 @@
 """Remove a deployment, and check that it is gone. Every step is safe to repeat."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError
 from infer_cli.naming import JOBS_PREFIX, WEIGHTS_PREFIX
 from infer_cli.reporting import Reporter, size
+from infer_cli.runtime.power import PowerChanges
 
 PATIENCE_SECONDS = 30 * 60
 LOOKS = 6
@@ -166,9 +168,9 @@ def kept_by_user(remote: RemoteStack) -> list[LeftoverResource]:
         if arn
     ]
     if not record.tunnelled:
-        held.append(
-            Resource("load balancer" if record.fleet else "address", record.base_url.split("/")[2])
-        )
+        kind = "load balancer" if record.fleet or record.internal else "address"
+        held.append(Resource(kind, record.base_url.split("/")[2]))
+    held += [Resource("dashboard", record.dashboard)] if record.dashboard else []
     command, why = f"cdk deploy {stack}  # without the construct", f"It is part of {stack}."
     return [resource.leftover(remote.account, why)._replace(command=command) for resource in held]
 
@@ -202,6 +204,9 @@ def tear_down(remote: RemoteStack, reporter: Reporter) -> list[LeftoverResource]
     """Gives what is kept on purpose."""
     name = remote.names.name
     reporter.note(f"Removing {name}." if remote.owns_stack else f"Stopping the host of {name}.")
+    if not remote.owns_stack and remote.whole_record().guard_manages_group:
+        with contextlib.suppress(InferError):  # or its guard could start it again
+            remote.change_limits(PowerChanges(power="down", power_at=time.time()))
     _empty_group(remote)
     if remote.owns_stack:
         _delete_stack(remote, reporter)

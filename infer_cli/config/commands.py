@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from infer_cli.config.option import Option
-from infer_cli.config.options import DEPLOYMENT_OPTIONS, OPTIONS
+from infer_cli.config.options import DEPLOYMENT_OPTIONS, OF_A_SERVICE, OPTIONS
 from infer_cli.config.rows import ROW_OPTIONS
 from infer_cli.engines.tuning import GOALS
 from infer_cli.naming import PLAIN_PORT, WEBUI_PORT
@@ -109,7 +109,7 @@ _BATCH = (
 )
 _NOT_COMPARED = (
     *("output", "keep", "down", "deadline", "dry_run", "detach", "job_name", "name"),
-    *("notify", "embed", "flatten"),
+    *("notify", "embed", "flatten", *OF_A_SERVICE),
 )
 _SEVERAL = ("model", "prompt", "prompt_file")
 _COMPARE = (
@@ -255,7 +255,7 @@ _OWN: dict[str, tuple[Option, ...]] = {
             screen_only=True,
         ),
         *(ROW_OPTIONS[name] for name in ("system", "max_tokens", "temperature")),
-        *_USUAL,
+        *_ASKING,
     ),
     "logs": (
         _count("lines", "How many lines to show. Default: 200.", 1, None, short="-n", default=200),
@@ -301,6 +301,9 @@ _OWN: dict[str, tuple[Option, ...]] = {
         SKIP_CHECK,
         *_ASKING,
     ),
+    "stop": _ASKING,
+    "start": (_switch("no_wait", "Return as soon as it is starting."), *_ASKING),
+    "rotate-key": _ASKING,
     "allow": (
         Option("allow", "The same as a CIDR argument.", "CIDR", repeats=True),
         _switch("remove", "Stop admitting these addresses."),

@@ -124,6 +124,13 @@ class Options:
     hosts: int | None = _hosts(
         None, "Start a fleet of this many hosts. All but --on-demand are Spot.", "N", kind=int
     )
+    max_hosts: int | None = _hosts(
+        None,
+        "Grow from --hosts to this many under load, and shrink again.",
+        "N",
+        kind=int,
+        compared=True,
+    )
     on_demand: int | None = _hosts(
         None, "How many of a fleet's hosts are On-Demand. Default: 1.", "N", kind=int, compared=True
     )
@@ -151,6 +158,19 @@ class Options:
         None,
         f"Remove it after this long without a request. Default: {DEFAULT_LIMITS['idle']}.",
         "1h|none",
+    )
+    on_idle: str | None = _limits(
+        None,
+        "What --idle does. Default: delete, or stop if there is a schedule.",
+        "delete|stop",
+        choices=("delete", "stop"),
+        compared=True,
+    )
+    schedule: str | None = _limits(
+        None,
+        "Run only in these hours, such as 'Mon-Fri 08:00-18:00 Europe/Berlin'.",
+        "HOURS",
+        compared=True,
     )
     budget: str | float | None = _limits(
         None, "Remove it before it has cost this many dollars.", "USD|none", also=(int, float)
@@ -198,6 +218,10 @@ class Options:
     private: bool = _access(
         False, "Give hosts no public address, and reach them by Session Manager.", compared=True
     )
+    internal: bool = _access(
+        False, "Give it one address inside --vpc-id, and none on the internet.", compared=True
+    )
+    dashboard: bool = _access(False, "Add a CloudWatch dashboard, for $3 a month.", compared=True)
     permissions_boundary: str | None = _access(
         None,
         "Attach this permissions boundary to every role.",
@@ -264,13 +288,17 @@ class Options:
     @property
     def is_fleet(self) -> bool:
         counted = self.hosts is not None or self.on_demand is not None or self.on_demand_percent
-        return bool(counted or self.certificate_arn or self.instance_types[1:])
+        return bool(
+            counted or self.max_hosts is not None or self.certificate_arn or self.instance_types[1:]
+        )
 
 
 OPTIONS = {option.name: option for option in declared_in(Options)}
 _OF_ONE_COMMAND = ("local", "job_name", "notify")
 DEPLOYMENT_OPTIONS = tuple(o for o in OPTIONS.values() if o.name not in _OF_ONE_COMMAND)
 """Those that `up`, `plan`, `batch` and the cdk command share."""
+OF_A_SERVICE = ("schedule", "on_idle", "max_hosts", "internal", "dashboard")
+"""Those that are of use only to a deployment that is kept."""
 
 
 def check_patterns(options: Options) -> None:

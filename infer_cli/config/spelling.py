@@ -1,11 +1,13 @@
 """Messages name options as flags. This respells them for a caller who typed no flags."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from infer_cli.config.commands import COMMAND_OPTIONS
 from infer_cli.config.option import Option
 from infer_cli.config.options import DEPLOYMENT_OPTIONS
+from infer_cli.errors import InferError
 
 Spell = Callable[[str], str]
 # A suggested command keeps its flags, and so does a word in quotes, which is the user's own.
@@ -40,6 +42,15 @@ def for_python(text: str) -> str:
 
     known = (o for options in COMMAND_OPTIONS.values() for o in options if not o.screen_only)
     return _respell(text, {option.key: option for option in known}, write)
+
+
+@contextmanager
+def errors_for_python() -> Iterator[None]:
+    try:
+        yield
+    except InferError as error:
+        error.reword(for_python(error.message), for_python(error.fix))
+        raise
 
 
 def for_cdk(text: str) -> str:

@@ -2,10 +2,13 @@
 
 import ipaddress
 import re
+from collections.abc import Iterable
 
 from infer_cli.errors import BadInput
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+_RANGES = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10")
+_INSIDE = tuple(map(ipaddress.IPv4Network, _RANGES))
 _TERM = r"([0-9]{1,7}(?:\.[0-9]{1,7})?)([dhms])"
 
 
@@ -28,6 +31,16 @@ def parse_network(text: str) -> str:
             f"{text!r} is not an IPv4 address or network: {error}.",
             "Give one such as 203.0.113.7 or 203.0.113.0/24.",
         ) from None
+
+
+def check_inside(networks: Iterable[str]) -> None:
+    """Hosts may have public addresses, which a rule for the internet would open."""
+    for network in networks:
+        if not any(map(ipaddress.IPv4Network(network).subnet_of, _INSIDE)):
+            raise BadInput(
+                f"{network} is on the internet, and an internal deployment admits nobody there.",
+                "Admit a private network, such as 10.0.0.0/16.",
+            )
 
 
 def check_name(name: str) -> str:

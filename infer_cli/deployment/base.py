@@ -19,8 +19,12 @@ from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.limits import Meter
 
-State = Literal["starting", "ready", "unreachable", "failed", "stopping", "stopped", "expired"]
+State = Literal[
+    "starting", "ready", "unreachable", "paused", "failed", "stopping", "stopped", "expired"
+]
 LIVE = ("starting", "ready", "unreachable")
+KEPT = (*LIVE, "paused")
+"""The states of a deployment that nothing may replace."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +56,8 @@ class Status:
     private: bool = False
     webui_url: str | None = None
     fingerprints: Mapping[str, str] = field(default_factory=dict)
+    chosen_size: int | None = None
+    """The hosts that a paused one starts with."""
     usd_per_hour: float = 0.0
     stop_at: float | None = None
     usd_so_far: float | None = None
@@ -61,6 +67,11 @@ class Status:
     tunnelled: bool = False
     hosts_wanted: int | None = None
     hosts: Sequence[HostStatus] = ()
+    max_hosts: int | None = None
+    internal: bool = False
+    schedule: str | None = None
+    on_idle: str | None = None
+    dashboard_url: str | None = None
 
 
 class LeftoverResource(NamedTuple):
@@ -121,6 +132,13 @@ class Deployment(ABC):
     def loses_on_removal(self) -> str | None:
         return None
 
+    def is_paused(self) -> bool:
+        return False
+
+    def activity(self) -> dict[str, float] | None:
+        """What it has served lately, if that is known."""
+        return None
+
     def hold(self, seconds: float, reporter: Reporter) -> Meter | None:
         """For a running batch: keep a default lifetime this far ahead, and report lost hosts."""
         return None
@@ -174,11 +192,12 @@ def differences(running: Status, plan: Plan, asked: Options) -> list[str]:
             or (plan.weights.identity and has.quant == wants.quant)
         ):
             pairs.append(("model file", has.weights_id, wants.weights_id))
+    hosts = running.chosen_size or running.hosts_wanted
     optional = [
         ("context", has.context, asked.context),
         ("parallelism", has.parallel, asked.parallel),
         ("instance type", running.instance_type, next(iter(asked.instance_types), None)),
-        ("size", running.hosts_wanted, asked.hosts),
+        ("size", hosts, None if running.max_hosts else asked.hosts),
         ("build", running.build, asked.build),
         ("engine", has.engine, asked.engine),
         ("host", running.host, asked.host),

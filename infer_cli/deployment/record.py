@@ -50,11 +50,23 @@ class DeploymentRecord:
     capacity_wait_seconds: int = 1800
     lifetime_renews: bool = False
     guard_manages_group: bool = True
+    """False for a deployment of version 0.1.0, which cannot be stopped or given a new key."""
+    internal: bool = False
+    """It is then `private` too."""
+    schedule: str | None = None
+    pauses_when_idle: bool = False
+    dashboard: str | None = None
+
+    @property
+    def max_hosts(self) -> int | None:
+        """If it scales by itself."""
+        return self.terms.hosts if self.fleet and self.fleet.least_hosts else None
 
     @property
     def tunnelled(self) -> bool:
         """Whether its base URL is that of `infer-cli tunnel`."""
-        return self.private or bool(self.fleet and not self.fleet.certificate_arn)
+        balanced = self.internal or (self.fleet and self.fleet.certificate_arn)
+        return bool(self.private or self.fleet) and not balanced
 
     def to_json(self) -> str:
         fields = {"version": FORMAT, **asdict(self), "terms": self.terms._asdict()}

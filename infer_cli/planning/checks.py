@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection
 
 from infer_cli.config.options import Options
+from infer_cli.config.values import check_inside, parse_network
 from infer_cli.engines import Engine
 from infer_cli.errors import BadInput
 from infer_cli.planning.plan import AccountSettings
@@ -83,13 +84,20 @@ def account_settings(options: Options, vpc_is_given: bool) -> AccountSettings:
             "--private needs a subnet of yours with a way out, such as a NAT gateway.",
             "Give --vpc-id and --subnet-id.",
         )
-    if options.private and options.allow:
+    if options.internal and not (options.vpc_id or vpc_is_given):
+        raise BadInput(
+            "--internal needs the VPC that its callers are in.", "Give --vpc-id and --subnet-id."
+        )
+    if options.internal:
+        check_inside(map(parse_network, options.allow))
+    elif options.private and options.allow:
         raise BadInput("With --private no address is admitted.", "Leave --allow out: use `tunnel`.")
     return AccountSettings(
         tags=_tags(options.tag),
         vpc_id=options.vpc_id,
         subnet_ids=tuple(dict.fromkeys(options.subnet_id)),
         private=options.private,
+        internal=options.internal,
         permissions_boundary=options.permissions_boundary,
         kms_key=options.kms_key,
         hf_token_secret=options.hf_token_secret,

@@ -25,8 +25,11 @@ def check_size(hosts: int, on_demand: int) -> None:
 
 
 def size(options: Options) -> int:
+    """That with which it starts."""
     if options.hosts is not None:
         return options.hosts
+    if options.max_hosts is not None:
+        return max(options.on_demand or 0, 1)
     mixed = options.on_demand is not None or options.on_demand_percent or options.instance_types[1:]
     return max(USUAL_HOSTS, options.on_demand or 0) if mixed else 1
 
@@ -93,13 +96,18 @@ def fleet(options: Options, types: list[InstanceType]) -> Fleet | None:
         return None
     on_demand = int(not options.spot) if options.on_demand is None else options.on_demand
     check_size(size(options), on_demand)
+    if options.max_hosts is not None and not size(options) < options.max_hosts <= MOST_HOSTS:
+        raise BadInput(
+            f"--max-hosts {options.max_hosts} is no size for this fleet to grow to.",
+            f"Choose from {size(options) + 1} to {MOST_HOSTS}.",
+        )
     if not 0 <= options.on_demand_percent <= 100:
         raise BadInput("--on-demand-percent is from 0 to 100.")
     if options.webui:
         raise BadInput("Open WebUI keeps its chats on one host.", "Leave --webui out of a fleet.")
-    if options.certificate_arn and options.private:
+    if options.certificate_arn and options.private and not options.internal:
         raise BadInput(
-            "A private fleet has no load balancer.", "Leave --certificate-arn out: use `tunnel`."
+            "A private fleet has no public load balancer.", "Add --internal, or use `tunnel`."
         )
     if options.certificate_arn and len(set(options.subnet_id)) == 1:
         raise BadInput("A load balancer needs two zones.", "Give another --subnet-id.")
@@ -110,4 +118,5 @@ def fleet(options: Options, types: list[InstanceType]) -> Fleet | None:
         fallback=not options.no_fallback,
         certificate_arn=options.certificate_arn,
         domain=options.domain,
+        least_hosts=size(options) if options.max_hosts else None,
     )

@@ -45,6 +45,7 @@ class AccountSettings:
     vpc_id: str | None
     subnet_ids: tuple[str, ...]
     private: bool
+    internal: bool
     permissions_boundary: str | None
     kms_key: str | None
     hf_token_secret: str | None
@@ -60,6 +61,8 @@ class Fleet(NamedTuple):
     fallback: bool
     certificate_arn: str | None
     domain: str | None
+    least_hosts: int | None = None
+    """If it scales by itself. The limits then count its largest size."""
 
     def on_demand_hosts(self, hosts: int) -> int:
         return on_demand_share(hosts, self.on_demand, self.on_demand_percent)
@@ -82,6 +85,9 @@ class Hosting:
     capacity_wait_seconds: int
     limits: SpendLimits
     lifetime_renews: bool
+    schedule: str | None
+    pauses_when_idle: bool
+    dashboard: bool
     prices: Mapping[str, float]
     """Dollars an hour for a host of each type that may be launched, the preferred type first."""
     fleet: Fleet | None
@@ -115,7 +121,20 @@ class Hosting:
     @property
     def has_address(self) -> bool:
         """An Elastic IP. A fleet's hosts keep the addresses that they are launched with."""
-        return not (self.account.private or self.fleet)
+        return not (self.is_closed or self.fleet)
+
+    @property
+    def is_closed(self) -> bool:
+        """Nothing on the internet can reach its hosts, so commands use Session Manager."""
+        return self.account.private or self.account.internal
+
+    @property
+    def has_balancer(self) -> bool:
+        return self.account.internal or bool(self.fleet and self.fleet.certificate_arn)
+
+    @property
+    def first_hosts(self) -> int:
+        return (self.fleet and self.fleet.least_hosts) or self.limits.hosts
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -222,8 +222,9 @@ def _hosting(
     extras = sizing.extras_usd_per_hour(disk, not options.private, prices)
     boot = sizing.quickest_boot_seconds(size, instance)
     each = {member.name: round(prices.on_demand[member.name] + extras, 4) for member in types}
-    fixed = sizing.BALANCER_USD_PER_HOUR if options.certificate_arn else 0
-    billed = (max(each.values()), fixed, fleet.size(options), spending.markup(prices, region))
+    fixed, most = sizing.balancer_usd_per_hour(options), options.max_hosts or fleet.size(options)
+    billed = (max(each.values()), fixed, most, spending.markup(prices, region))
+    limits = spending.limits_for(options, *billed, boot)
     return Hosting(
         host=instance.host,
         instance_type=instance.name,
@@ -235,8 +236,11 @@ def _hosting(
         disk=disk,
         boot_timeout_seconds=sizing.boot_timeout_seconds(size, instance, containers),
         capacity_wait_seconds=spending.capacity_wait(options),
-        limits=spending.limits_for(options, *billed, boot),
+        limits=limits._replace(usd_paused=sizing.paused_usd_per_hour(options)),
         lifetime_renews=options.ttl_is_default,
+        schedule=spending.schedule_of(options),
+        pauses_when_idle=spending.pauses_when_idle(options),
+        dashboard=options.dashboard,
         prices=each,
         fleet=mixed,
         cache_weights=options.cache_weights,

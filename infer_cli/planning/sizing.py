@@ -4,11 +4,15 @@ import math
 
 from infer_cli.catalog import hosts
 from infer_cli.catalog.prices import HOURS_A_MONTH, IPV4_USD_PER_HOUR, Prices
+from infer_cli.config.options import Options
 from infer_cli.engines import Engine
 from infer_cli.planning.plan import Disk
 
 BALANCER_USD_PER_HOUR = 0.0225 + 0.008 + 6 * IPV4_USD_PER_HOUR
 """With one capacity unit, and an address in each of six zones."""
+INSIDE_BALANCER_USD_PER_HOUR = 0.0225 + 0.006
+"""A network load balancer with one capacity unit."""
+SECRET_USD_PER_MONTH, DASHBOARD_USD_PER_MONTH = 0.40, 3.0
 _SYSTEM_GIB = 20  # the image, the compiler and the build tree
 _GPU_SYSTEM_GIB = 150  # the driver's image takes 75
 _CONTAINER_GIB = 15
@@ -70,3 +74,17 @@ def extras_usd_per_hour(disk: Disk, public: bool, prices: Prices) -> float:
         + (disk.iops - hosts.GP3_FREE_IOPS) * prices.disk["iops"]
     )
     return disk_month / HOURS_A_MONTH + IPV4_USD_PER_HOUR * public
+
+
+def balancer_usd_per_hour(options: Options) -> float:
+    if options.certificate_arn:
+        return BALANCER_USD_PER_HOUR
+    return INSIDE_BALANCER_USD_PER_HOUR if options.internal else 0
+
+
+def paused_usd_per_hour(options: Options) -> float:
+    """With no host: its address or load balancer, its secrets and its dashboard."""
+    address = IPV4_USD_PER_HOUR * (not (options.private or options.internal or options.is_fleet))
+    monthly = SECRET_USD_PER_MONTH * (2 + options.webui)
+    monthly += DASHBOARD_USD_PER_MONTH * options.dashboard
+    return round(balancer_usd_per_hour(options) + address + monthly / HOURS_A_MONTH, 4)

@@ -9,6 +9,7 @@ from infer_cli.config.values import parse_lifetime
 from infer_cli.errors import BadInput
 from infer_cli.reporting import duration
 from infer_cli.runtime.limits import LEAD_SECONDS, Limits
+from infer_cli.runtime.schedule import Schedule
 
 SHORTEST_IDLE_SECONDS = 60
 JOB_RENEWAL_SECONDS = 30 * 60
@@ -79,6 +80,26 @@ def capacity_wait(options: Options) -> int:
             "" if options.is_fleet else "A fleet can wait for 6h, even one of --hosts 1.",
         )
     return seconds
+
+
+def schedule_of(options: Options) -> str | None:
+    if options.schedule is None:
+        return None
+    try:
+        Schedule.parse(text := " ".join(options.schedule[:200].replace("\u2013", "-").split()))
+    except ValueError as error:
+        raise BadInput(
+            f"--schedule cannot be used: {error}.", "Try 'Mon-Fri 08:00-18:00 Europe/Berlin'."
+        ) from None
+    return text
+
+
+def pauses_when_idle(options: Options) -> bool:
+    if options.on_idle not in (None, "delete", "stop"):
+        raise BadInput(f"--on-idle cannot be {options.on_idle!r}.", "Choose delete or stop.")
+    if options.on_idle and not (parse_idle(options.idle) or options.schedule):
+        raise BadInput("--on-idle needs a time after which to act.", "Add --idle 1h.")
+    return options.on_idle == "stop" if options.on_idle else options.schedule is not None
 
 
 def markup(prices: Prices, region: str | None) -> float:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from infer_cli.runtime import refusals
+from infer_cli.runtime import power, refusals
 from infer_cli.runtime.limits import BUDGET, IDLE, JOB_DONE, GuardState, Meter
 from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Observation
-from infer_cli.runtime.purchasing import Purchase, purchase
+from infer_cli.runtime.purchasing import Purchase, has_drained, purchase
+from infer_cli.runtime.scaling import scaled
+from infer_cli.runtime.schedule import Schedule
 
 FAILED_BOOT_LIMIT = 3
+EMPTIED = "its last host has left"
 NO_LAUNCH = "no host could be launched"
 _REMEMBERED_FAILURES = 9  # a parameter holds 4 KB
 _EC2_LAGS_SECONDS, _EC2_REMEMBERS_SECONDS = 60, 3600
@@ -41,7 +44,9 @@ def _metered(config: GuardConfig, seen: Observation, state: GuardState) -> Guard
         rate, new = 0, [host for host in seen.hosts if host.launched <= now]
     else:  # nothing says what has run, so assume the whole group
         rate, new = limits.usd_per_host * max(seen.size.desired, len(seen.alive)), []
-    owed = (rate + limits.usd_fixed) * (now - since)
+    owed = (rate + (limits.usd_fixed if rate or not state.paused else limits.usd_paused)) * (
+        now - since
+    )
     owed += sum(price(host) * (now - host.launched) for host in new)
     running = sum(price(host) for host in seen.alive if host.launched <= now)
     return state._replace(spent=round(state.spent + owed / 3600, 6), at=now, rate=round(running, 6))
@@ -118,13 +123,15 @@ def _limit_reached(meter: Meter, seen: Observation) -> str | None:
         return JOB_DONE
     if meter.stop_at is not None and seen.now + limits.lead_seconds >= meter.stop_at:
         return min(ends, key=ends.__getitem__)
+    if state.paused or state.waking:
+        return None
     if not seen.size.maximum and 0 < state.stop_scheduled <= seen.now + limits.lead_seconds:
         return BUDGET
     if limits.idle is not None and seen.now - state.active >= limits.idle:
         return IDLE
     emptied = state.launched and not (meter.hosts or seen.updating)
     if emptied and any((limits.lifetime, limits.idle, limits.budget, limits.renewal)):
-        return "its last host has left"
+        return EMPTIED
     return None
 
 
@@ -137,7 +144,12 @@ def _filled(
     get another try.
     """
     fleet = config.fleet
-    if not (fleet and seen.size.maximum):
+    if state.waking and not (state.stopped or seen.size.desired):
+        hosts = fleet.hosts if fleet else 1
+        size = seen.size._replace(maximum=hosts, desired=hosts)
+        return seen._replace(size=size), state._replace(extra=0, retiring={})
+    state = state._replace(waking=0)
+    if state.paused or not (fleet and seen.size.maximum):
         return seen, state
     if (key := f"{fleet.hosts} {fleet.on_demand} {fleet.scaled_at}") == state.filled:
         return seen, state
@@ -158,22 +170,53 @@ def _for_recipe(recipe: str, now: float, state: GuardState) -> GuardState:
         stop_scheduled=state.stop_scheduled,
         served=state.served,
         last_good=now if state.recipe else 0,
+        # The update waits for a new host to answer.
+        waking=now if state.paused else 0,
+        commanded=state.commanded,
+        edge=state.edge,
     )
+
+
+def _is_idle_after_hours(schedule: Schedule | None, now: float, state: GuardState) -> bool:
+    idle = now - state.active >= power.OFF_HOURS_IDLE_SECONDS
+    return bool(schedule and idle and not state.paused and not schedule.last_edge(now).opens)
+
+
+def _while_paused(seen: Observation, state: GuardState) -> Decision:
+    """Its hosts drain, and go together once none has a request."""
+    state = state._replace(extra=0, retiring={})
+    if any(h.ready and not has_drained(h, state.paused_at, seen.now) for h in seen.alive):
+        return Decision(state, seen.size, [], [], None)
+    empty = GroupSize(0, 0, seen.size.base)
+    return Decision(state._replace(stop_scheduled=0), empty, [], [], None)
 
 
 def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decision:
     """In the state that it returns, `stopped` is the reason to stop."""
     state = _metered(config, seen, _for_recipe(config.recipe, seen.now, before))
     elapsed = max(seen.now - (before.at or seen.now), 0)
+    may_pause = state.served and not seen.updating
+    schedule = Schedule.parse(config.schedule) if config.schedule and may_pause else None
+    state = power.switched(state, config.command, schedule, seen.began, seen.now)
     seen, state = _filled(config, seen, state)
     state = _with_use(seen, _with_boots(config, seen, state), elapsed)
 
     bought = Purchase(seen.size, 0, {}, [])
-    if config.fleet and seen.size.maximum and not state.stopped:
+    if config.fleet and seen.size.maximum and not (state.stopped or state.paused):
         short_for = seen.now - (state.short_since or seen.now)
-        bought = purchase(config.fleet, seen, state.retiring, short_for)
-    meter = Meter(config.limits, state, seen.began, max(bought.size.desired, len(seen.alive)))
+        if config.fleet.max_hosts:
+            bought = scaled(config.fleet, seen, state, short_for)
+        else:
+            bought = purchase(config.fleet, seen, state.retiring, short_for)
+    hosts = max(bought.size.desired, len(seen.alive))
+    meter = Meter(config.limits, state, seen.began, hosts, bool(state.paused))
     stopped = state.stopped or _limit_reached(meter, seen)
+    if not state.stopped and config.pauses_when_idle and stopped in (IDLE, EMPTIED):
+        stopped, state = None, power.paused(state, IDLE, seen.now)
+    elif not stopped and _is_idle_after_hours(schedule, seen.now, state):
+        state = power.paused(state, IDLE, seen.now)
+    if state.paused and not stopped:
+        return _while_paused(seen, state)
     failure = None if stopped else _failure(config, seen, state)
     # CloudFormation answers a failed update by going back to the settings that worked.
     if failure and not seen.updating:

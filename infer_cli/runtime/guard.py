@@ -14,11 +14,13 @@ from typing import Any
 
 import boto3
 
+from infer_cli.runtime import metrics
 from infer_cli.runtime.decisions import Decision, decide
 from infer_cli.runtime.limits import EMPTY, STOP_ACTION, GuardState, stop_action
 from infer_cli.runtime.notice import message
 from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Json, Observation
 from infer_cli.runtime.parameters import storable, stored_object
+from infer_cli.runtime.scaling import QUIET_MINUTES
 from infer_cli.runtime.signals import signal_stack
 
 _LATEST_LAUNCHES = 10
@@ -59,6 +61,13 @@ class _Tick:
         except self.ssm.exceptions.ParameterNotFound:
             return {}
 
+    def loads(self, now: float) -> list[float]:
+        asked: Json = {"Namespace": metrics.NAMESPACE, "MetricName": metrics.IN_FLIGHT}
+        asked |= {"Dimensions": metrics.dimensions(self.config.name), "Statistics": ["Sum"]}
+        asked |= {"StartTime": now - 60 * QUIET_MINUTES, "EndTime": now, "Period": 60}
+        found = boto3.client("cloudwatch").get_metric_statistics(**asked)
+        return [point["Sum"] for point in found["Datapoints"]]
+
     def observe(self, now: float) -> Observation:
         # A user's own stack may be far older than the deployment in it.
         began = (self.stack["CreationTime"] if self.role else self.group["CreatedTime"]).timestamp()
@@ -73,6 +82,9 @@ class _Tick:
         if len(seen.alive) < seen.size.desired:
             with self.going_on():
                 seen = seen._replace(refusals=self.refusals())
+        if self.config.fleet and self.config.fleet.max_hosts and seen.alive[1:]:
+            with self.going_on():
+                seen = seen._replace(loads=self.loads(now))
         return seen
 
     def refusals(self) -> list[str]:
@@ -112,7 +124,7 @@ class _Tick:
     def resize(self, decision: Decision) -> None:
         was, size = _size(self.group), decision.size
         for host in decision.retired:
-            print(f"Ending {host}, which has drained: another host has taken over.")
+            print(f"Ending {host}, which has drained and is no longer needed.")
             self.end(host, replace=False)
         if size == was and not decision.retired:
             return
@@ -126,11 +138,17 @@ class _Tick:
     def tend(self, decision: Decision, before: GuardState) -> GuardState:
         """Returns the state to store, which leaves a step that failed to be tried again."""
         state = decision.state._replace(filled=before.filled, stop_scheduled=before.stop_scheduled)
+        if state.paused != before.paused:
+            print(f"Pausing: {state.paused}." if state.paused else "Starting again.")
         with self.going_on():
             self.suspend(state)
         with self.going_on():
             resized = decision.state.filled != before.filled  # `scale` moves the stop too
-            if resized or decision.state.stop_scheduled != before.stop_scheduled:
+            if (
+                resized
+                or state.commanded != before.commanded
+                or decision.state.stop_scheduled != before.stop_scheduled
+            ):
                 self.schedule_stop(decision.state.stop_scheduled)
             state = state._replace(stop_scheduled=decision.state.stop_scheduled)
         with self.going_on():
@@ -169,6 +187,8 @@ class _Tick:
 
     def run(self, now: float) -> None:
         config = self.config.updated(self.stored(self.config.limits_parameter))
+        # The group was read first, and `stop` writes its wish first. So an emptied group is never
+        # seen without the reason for it.
         before = GuardState.from_stored(self.stored(config.state_parameter))
         decision = decide(config, self.observe(now), before)
         state = decision.state

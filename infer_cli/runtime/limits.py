@@ -41,6 +41,12 @@ class SizeChanges(TypedDict, total=False):
     scaled_at: int
 
 
+class KeyChanges(TypedDict):
+    """What `rotate-key` stores there."""
+
+    key_at: int
+
+
 class Limits(NamedTuple):
     lifetime: int | None
     idle: int | None
@@ -50,6 +56,7 @@ class Limits(NamedTuple):
     hosts: int
     markup: float  # the factor by which true prices may exceed those two
     renewal: int = 0  # a job outlasts its lifetime until this long after its last progress
+    usd_paused: float = 0  # for an hour with no host, usd_fixed included
 
     def updated(self, changes: Mapping[str, Any]) -> Limits:
         valid = {
@@ -90,11 +97,16 @@ class GuardState(NamedTuple):
     extra: int = 0  # Spot hosts asked for beyond that size, to take over from On-Demand ones
     retiring: Mapping[str, float] = {}  # since when each host that is to go has been draining
     notified: float = 0  # when the job's topic was told that it had ended
+    paused: str | None = None  # why it is to have no hosts for now
+    paused_at: float = 0  # since when
+    waking: float = 0  # when a pause ended, until the group is seen to have grown
+    commanded: float = 0  # identifies the last `stop` or `start` that was seen
+    edge: float = 0  # the last opening or closing of its schedule that was seen
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> GuardState:
         def is_valid(key: str, value: object) -> bool:
-            if key in ("recipe", "stopped", "failure", "halted", "filled"):
+            if key in ("recipe", "stopped", "failure", "halted", "filled", "paused"):
                 return isinstance(value, str)
             if key in ("unready", "retiring"):
                 return isinstance(value, dict) and all(map(is_amount, value.values()))
@@ -113,9 +125,12 @@ class Meter(NamedTuple):
     state: GuardState
     began: float
     hosts: int
+    is_paused: bool = False
 
     @property
     def usd_per_hour(self) -> float:
+        if self.is_paused and not self.hosts:
+            return self.limits.usd_paused
         hourly = self.limits.usd_per_host * self.hosts + self.limits.usd_fixed
         return round(hourly, 4) if self.hosts else 0.0
 
@@ -125,13 +140,21 @@ class Meter(NamedTuple):
 
     def spent(self, now: float) -> float | None:
         """Dollars so far. None if the hosts went before the guard had metered them."""
-        if not self.hosts and self.state.at is None:
+        if not (self.hosts or self.is_paused) and self.state.at is None:
             return None
         rate = self.state.rate
         hourly = (
             self.usd_per_hour if rate is None or not self.hosts else rate + self.limits.usd_fixed
         )
         return self.state.spent + hourly * max(now - self._metered_until, 0) / 3600
+
+    def started(self, hosts: int, now: float) -> Meter:
+        """As it is once a pause ends. The guard may have been silent while hosts came and went, so
+        the time since it last looked counts as if they had run."""
+        running, since = self._replace(hosts=hosts, is_paused=False), self._metered_until
+        hourly = max(running.usd_per_hour, (self.state.rate or 0) + self.limits.usd_fixed)
+        spent = self.state.spent + hourly * max(now - since, 0) / 3600
+        return running._replace(state=self.state._replace(spent=spent, at=max(now, since)))
 
     @property
     def deadlines(self) -> dict[str, float]:
@@ -153,7 +176,9 @@ class Meter(NamedTuple):
     def scheduled_stop(self) -> int:
         """When Auto Scaling must empty the group for the budget's sake, or 0 for never."""
         end = self.deadlines.get(BUDGET, math.inf) - self.limits.lead_seconds
-        return int(end) if end < self._metered_until + _FURTHEST_SCHEDULE_SECONDS else 0
+        return (
+            int(end) if self.hosts and end < self._metered_until + _FURTHEST_SCHEDULE_SECONDS else 0
+        )
 
 
 def stop_action(group: str, at: float) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.runtime.limits import Limits, SizeChanges, is_amount
+from infer_cli.runtime.power import PowerCommand
 
 Json = dict[str, Any]
 # Why EC2 says that a host ended, when the host had no part in it.
@@ -19,6 +20,8 @@ class FleetConfig(NamedTuple):
     on_demand_percent: int
     fallback: bool  # whether On-Demand hosts may stand in for Spot
     scaled_at: int = 0
+    max_hosts: int = 0  # to which Auto Scaling may grow it, if it scales by itself
+    target_load: float = 0  # the requests in flight that a host should then have
 
     def updated(self, changes: Mapping[str, Any]) -> FleetConfig:
         known = SizeChanges.__annotations__
@@ -43,6 +46,10 @@ class GuardConfig(NamedTuple):
     boot_tag: str = ""
     spend_prefix: str | None = None  # where in S3 a job's cost is recorded
     notice: Mapping[str, Any] = {}  # for --notify: the topic, job, output and delivery's key
+    name: str = ""
+    schedule: str | None = None
+    pauses_when_idle: bool = False
+    command: PowerCommand = PowerCommand()
 
     def to_json(self) -> str:
         parts = {"limits": self.limits._asdict(), "fleet": self.fleet and self.fleet._asdict()}
@@ -52,12 +59,17 @@ class GuardConfig(NamedTuple):
     def from_json(cls, text: str) -> GuardConfig:
         fields = json.loads(text)
         fleet = fields["fleet"] and FleetConfig(**fields["fleet"])
-        return cls(**fields | {"limits": Limits(**fields["limits"]), "fleet": fleet})
+        return cls(
+            **fields
+            | {"limits": Limits(**fields["limits"]), "fleet": fleet, "command": PowerCommand()}
+        )
 
     def updated(self, changes: Mapping[str, Any]) -> GuardConfig:
-        """With what `extend` and `scale` have stored."""
+        """With what `extend`, `scale`, `stop` and `start` have stored."""
         fleet = self.fleet and self.fleet.updated(changes)
-        return self._replace(limits=self.limits.updated(changes), fleet=fleet)
+        return self._replace(
+            limits=self.limits.updated(changes), fleet=fleet, command=PowerCommand.among(changes)
+        )
 
 
 class HostState(NamedTuple):
@@ -115,6 +127,7 @@ class Observation(NamedTuple):
     hosts: Sequence[HostState]
     refusals: Sequence[str] = ()  # of the latest launches, newest first; empty for a success
     updating: bool = False  # whether CloudFormation is changing the stack
+    loads: Sequence[float] = ()  # the requests in flight on all hosts, in each of the last minutes
 
     @property
     def alive(self) -> list[HostState]:

@@ -41,7 +41,7 @@ def spot_keeps_failing(refusals: Sequence[str], short_for: float) -> bool:
     return any(refused[:3]) and (sum(refused) >= SPOT_REFUSALS or short_for >= SPOT_SECONDS)
 
 
-def _has_drained(host: HostState, since: float, now: float) -> bool:
+def has_drained(host: HostState, since: float, now: float) -> bool:
     return (host.draining and host.active < now) or now - since >= LONGEST_DRAIN_SECONDS
 
 
@@ -64,7 +64,7 @@ def purchase(
     planned = on_demand_share(hosts, fleet.on_demand, percent)
 
     told = [host for host in seen.alive if host.id in retiring]
-    retired = [host.id for host in told if _has_drained(host, retiring[host.id], now)]
+    retired = [host.id for host in told if has_drained(host, retiring[host.id], now)]
     kept = [host for host in seen.alive if host.id not in retired]
     draining = {host.id: retiring[host.id] for host in told if host.id not in retired}
     staying = [host for host in kept if host.id not in draining]

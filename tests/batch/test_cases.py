@@ -164,7 +164,7 @@ def test_every_standard_format_is_checked(kind):
 def test_fields_come_by_reference_and_by_composition():
     part = {"$defs": {"base": {"properties": {"a": {}}}}, "properties": {"z": {}}}
     part |= {"allOf": [{"$ref": "#/$defs/base"}], "oneOf": [{"properties": {n: {}}} for n in "bc"]}
-    assert schema.Schema(part).fields == list("zabc")
+    assert list(schema.Schema(part).fields) == list("zabc")
 
 
 @given(

@@ -212,5 +212,5 @@ def test_a_cut_file_is_refused_clearly(data):
 def test_a_missing_extra_is_named_before_a_row_is_sent(batch, llm, monkeypatch):
     monkeypatch.setitem(extras._MODULES, "parquet", ("absent",))
     batch.write("a")
-    assert "pip install 'infer-cli[parquet]'" in batch.run(output="out.parquet", code=2).err
+    assert "pip install pyarrow" in batch.run(output="out.parquet", code=2).err
     assert llm.bodies == []

@@ -164,7 +164,7 @@ def asking(**body):
         ([{"txt": "a"}], {}, "Did you mean txt?"),
         ([], {}, "The input has no rows"),
         ({"text": "a"}, {}, "one dict for each row"),
-        (os.terminal_size((1, 2)), {}, 'to_dict("records")'),
+        (os.terminal_size((1, 2)), {}, "Give a data frame or a list of dicts"),
         ([{"text": "a"}], {"sheet": "s"}, "--sheet applies only to files"),
         ([{"text": "a"}], {"schema": {"const": date.min}}, "--schema is not JSON data"),
         ([{"text": date.min}], {"prompt": None}, "so it needs --prompt"),

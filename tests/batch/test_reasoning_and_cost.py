@@ -81,7 +81,7 @@ def test_the_budget_is_sent_or_refused_and_never_ignored(batch, llm):
         ("r1-distill-8b", "ollama", "reasoning_budget", [], "Ollama takes no"),
         ("smollm2-135m", "llama.cpp", "embeddings", ["--embeddings"], None),
         ("smollm2-135m", "llama.cpp", "embeddings", [], "not started for embeddings"),
-        ("smollm2-135m", "vllm", "embeddings", [], "need llama.cpp"),
+        ("smollm2-135m", "ollama", "embeddings", [], "need llama.cpp or vLLM"),
     ],
 )
 def test_what_each_engine_can_do(model, engine, need, arguments, words):

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -58,7 +59,10 @@ class Crew:
         if not self.port:
             self.start_engine()
         role = until(lambda: self.cloud.formation.stacks[-1].values.get("HostRole"))
-        key = self.cloud.key_for(role)
+        key, variables["INFER_CLI_HOME"] = (
+            self.cloud.key_for(role),
+            tempfile.mkdtemp(dir=Path.cwd()),
+        )
         return _part("worker", job, self.queue, self.port, AWS_ACCESS_KEY_ID=key, **variables)
 
     @property

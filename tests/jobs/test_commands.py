@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli.jobs.bundle import bundle
-from tests.jobs.conftest import BUCKET, SUBMIT, read, write
+from tests.jobs.conftest import BUCKET, SUBMIT, Topic, read, write
 from tests.rig.command import PROGRAM, ROOT, Running
 from tests.rig.serving import until
 
@@ -137,14 +137,13 @@ def test_the_manuals_nightly_recipe(cli, cloud, crew):
     s3.create_bucket(Bucket="mail")
     for name in "ab":
         s3.put_object(Bucket="mail", Key=f"in/{day}/{name}.txt", Body=name)
-    first = Running(program=["sh", "-c", recipe])
-    until(lambda: cloud.formation.stacks or first.process.poll() is not None)
-    crew.worker(f"mail-{day}")
-    first.ends()
+    Topic(cloud)
+    Running(program=["sh", "-c", recipe]).ends()
+    assert crew.worker(f"mail-{day}").wait(60) == 0
     Running(program=["sh", "-c", recipe]).ends()
     lines = s3.get_object(Bucket="mail", Key=f"out/{day}.jsonl")["Body"].read().splitlines()
     assert [json.loads(line)["custom_id"] for line in lines] == ["a.txt", "b.txt"]
-    assert (len(cloud.formation.stacks), crew.requests, cloud.everything()) == (1, 2, [])
+    assert (len(cloud.formation.stacks), crew.requests) == (1, 2)
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,28 @@ schema = {"type": "object", "properties": {"city": {"enum": ["Paris"]}}, "requir
 shaped = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
 text = client.chat.completions.create(**ask, response_format=shaped).choices[0].message.content
 assert json.loads(text) == {"city": "Paris"}
+assert client.models.retrieve(model.id).id == model.id
 print(model.id, reply.model)
 """
+OTHER_ROUTES_PROGRAM = """
+import os, anthropic, openai
+
+question, client = "What is the capital of France?", openai.OpenAI(max_retries=0)
+model = client.models.list().data[0].id
+reply = client.responses.create(model=model, input=question, temperature=0, max_output_tokens=20)
+assert "Paris" in reply.output_text
+
+root, key = os.environ["OPENAI_BASE_URL"].removesuffix("/v1"), os.environ["OPENAI_API_KEY"]
+client = anthropic.Anthropic(base_url=root, api_key=key, max_retries=0)
+ask = dict(model=model, messages=[{"role": "user", "content": question}])
+sampling = dict(max_tokens=20, extra_body={"temperature": 0})
+assert "Paris" in client.messages.create(**ask, **sampling).content[0].text
+with client.messages.stream(**ask, **sampling) as stream:
+    assert "Paris" in "".join(stream.text_stream)
+assert client.messages.count_tokens(**ask).input_tokens > 5
+"""
 CLOSED = ("/", "/props", "/slots", "/invocations", "/api/pull", "/api/delete", "/v1/models/x")
+CLOSED += ("/lora-adapters", "/v1/load_lora_adapter", "/v1/responses/x", "/models/load")
 
 
 def shell(line):
@@ -48,7 +67,10 @@ def unfinished_request(url, trust, headers):
     return contextlib.closing(connection)
 
 
-def check_proxy(model, slots=16):
+def check_proxy(model, slots=16, other_routes=True):
+    if other_routes:
+        Path("ask.py").write_text(OTHER_ROUTES_PROGRAM)
+        shell(f'eval "$(infer-cli env)" && {sys.executable} ask.py')
     Path("ask.py").write_text(OPENAI_PROGRAM)
     assert shell(f'eval "$(infer-cli env)" && {sys.executable} ask.py').split() == [model, model]
 
@@ -60,6 +82,7 @@ def check_proxy(model, slots=16):
         for wrong in ("", "Bearer", key["Authorization"].lower()):
             for route in ("/v1/models", "/v1/chat/completions", "/metrics", *CLOSED):
                 assert web.get(route, headers={"Authorization": wrong}).status_code == 401
+        assert web.get("/v1/models", headers={"X-Api-Key": "wrong"}).status_code == 401
         assert web.get("/health").status_code == 200
         assert "requests_processing" in web.get("/metrics", headers=key).text
         assert {web.post(route, headers=key, json={}).status_code for route in CLOSED} == {404}

@@ -55,7 +55,7 @@ def test_copies_share_an_address_are_restarted_alone_and_keep_what_they_compiled
         assert (ask(1), steady.is_running()) == (200, True)
         until(lambda: "infer-engine-1.service made no progress" in infer("logs").out)
 
-    with closing(HostEngine(deployment.remote, endpoint.key, Reporter())) as engine:
+    with closing(HostEngine(deployment.remote, Reporter())) as engine:
         engine.keep(engine.restart(["--max-num-seqs", "64"]))
     assert infer("status", "--json").json["parallel"] == 128
     assert host.process_with("vllm-1").cmdline()[-2:] == ["--max-num-seqs", "64"]

@@ -94,7 +94,7 @@ def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     context = ("engine=ollama", "webui=true", "context=1024", "parallel=2", "allow=203.0.113.7")
     flags = [word for pair in context for word in ("-c", pair)]
     cdk("deploy", "EpycLlamaStack", *flags, "--require-approval", "never").ends()
-    check_proxy("r1-distill-70b", slots=2)
+    check_proxy("r1-distill-70b", slots=2, other_routes=False)
     assert "exceeds the context" in infer("chat", stdin="word " * 1100, code=1).err
 
     _, host = hosts.only()

@@ -40,14 +40,14 @@ def test_it_asks_deploys_runs_a_batch_and_leaves_nothing(cloud, hosts, hub, part
     cloud.account.quotas = {}
     hub.put("m-Q8_0.gguf", parts.model.read_bytes())
     run = Running("live-check", "--json", typed="y\n").says("The model answers")
-    key = (hosts.only()[1].root / "etc/infer/key").read_text().strip()
+    keys = re.findall(r"\w{48}", (hosts.only()[1].root / "etc/infer/key.conf").read_text())
     run.ends()
 
     assert re.search(r"\$0\.17 an hour.*Budget +\$1\.00.*Start it\?", run.err, re.S)
     assert cloud.everything() == []
     data, results, text = report()
     assert (data, data["ok"], set(results.split())) == (run.json, True, {"passed"})
-    assert key not in text
+    assert len(set(keys)) == 2 and not any(key in text for key in keys)
     assert data["batch"]["right"] >= 4
     assert data["host"]["cpu_features"]
     assert any("build the engine): done" in line for line in data["host_log"])

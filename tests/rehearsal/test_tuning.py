@@ -41,7 +41,7 @@ def test_a_host_is_measured_and_tuned_and_its_replacement_keeps_the_settings(clo
     assert tuned["failed"] == []
 
     deployment = Registry(Reporter()).pick(None)
-    with closing(HostEngine(deployment.remote, deployment.endpoint().key, Reporter())) as engine:
+    with closing(HostEngine(deployment.remote, Reporter())) as engine:
         before = engine.started()
         with pytest.raises(DidNotStart, match="--no-such-flag"):
             engine.restart(["--no-such-flag"])

@@ -55,6 +55,14 @@ def test_a_single_host_is_listed_used_and_removed(cli, cloud, running, release, 
 
 
 @each_case("stacks", "single")
+def test_it_refuses_what_its_guard_would_misread(cli, cloud, running, release, name, case):
+    for command in ("stop", "start", "rotate-key"):
+        refusal = cli(command, "--yes", code=1).err
+        assert "deployed by an earlier infer-cli" in refusal and "infer-cli down" in refusal
+    assert cli("status", "--json").json["state"] == "ready"
+
+
+@each_case("stacks", "single")
 def test_the_releases_guard_obeys_todays_extend(cli, cloud, running, release, name, case):
     began = time.time()
     extended = cli("extend", "--by", "2h", "--budget", "40", "--yes", "--json").json

@@ -29,6 +29,7 @@ from moto.server import DomainDispatcherApplication, create_backend_app
 from tests.rig import inventory, rights
 from tests.rig.account import Account
 from tests.rig.cloudformation import CloudFormation, Refusal, xml
+from tests.rig.cloudwatch import CloudWatch
 from tests.rig.scaling import AutoScaling, Capacity
 from tests.rig.serving import Server
 from tests.rig.stack import ACCOUNT, REGION
@@ -97,6 +98,7 @@ class Cloud(Server):
         self.stuck = set()
         """Actions that CloudFormation and the deployment's roles are refused."""
         self.account, self.on_call = Account(), lambda action: None
+        self.watch = CloudWatch()
         self.before_call = lambda action, path: None
         """For anyone's call that is allowed. It may raise a `Refusal`."""
         self.hosts = self.address_lookup = None
@@ -176,6 +178,7 @@ class Cloud(Server):
             r"Credential=(\w+)/\d+/([\w-]+)/([\w-]+)/", request.headers["Authorization"]
         )
         key, request.region, service = signed.groups()
+        service = "cloudwatch" if service == "monitoring" else service
         is_form = "form" in request.headers.get("Content-Type", "")
         form = dict(parse_qsl(body.decode())) if is_form else {}
         name = form.get("Action") or request.headers.get("X-Amz-Target", "").rpartition(".")[2]
@@ -256,6 +259,8 @@ class Cloud(Server):
             if not hasattr(ours, name):
                 raise Refusal("InvalidAction", f"{name} is not emulated")
             result = getattr(ours, name)(form) or {}
+        elif service == "cloudwatch":
+            return 200, getattr(self.watch, name)(json.loads(body)), {}
         elif name in ("SendSSHPublicKey", "StartSession", "TerminateSession"):
             return 200, getattr(self.hosts, name)(json.loads(body)), {}
         elif hasattr(self.account, name):
@@ -281,8 +286,7 @@ class Cloud(Server):
         """Let it be the time `at` for Auto Scaling, and then for every rule."""
         for region in self.in_use():
             with self.lock:
-                for group in region.scaling.groups.values():
-                    group.advance(at)
+                region.scaling.advance(at)
             self.fire(region.aws, at, check)
 
     def fire(self, aws, at, check=True, prefix="infer-cli-"):
@@ -307,7 +311,8 @@ class Cloud(Server):
 
     def billing(self):
         """Whatever costs money by the hour or the month."""
-        return [thing for region in self.in_use() for thing in inventory.billing(region.aws)]
+        things = [thing for region in self.in_use() for thing in inventory.billing(region.aws)]
+        return [*things, *self.watch.dashboards]
 
     def make_vpc(self):
         """A user's own VPC, with a public and a private subnet."""

@@ -1,5 +1,6 @@
 """Run infer-cli as a user would, in a process of its own."""
 
+import contextlib
 import json
 import os
 import pty
@@ -51,7 +52,8 @@ class Running:
 
     def ends(self, code=0):
         try:
-            self.process.wait(600)
+            with contextlib.suppress(subprocess.TimeoutExpired):  # the assertion below says more
+                self.process.wait(600)
         finally:
             self.process.kill()
             if self.keyboard is not None:

@@ -3,6 +3,8 @@
 It knows nothing of boots: a host is in service from the moment that it runs.
 """
 
+import math
+
 NO_SPOT = "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity."
 NO_CAPACITY = (
     "We currently do not have sufficient capacity in the Availability Zone you requested. "
@@ -26,6 +28,8 @@ class Group:
         self.activities = []
         """Each is a failure's message, or empty for a success. Newest first."""
         self.backing_off = set()
+        self.joined = {}
+        """When the scaling policy first saw each host."""
 
     def resize(self, maximum=None, desired=None):
         self.maximum = self.maximum if maximum is None else maximum
@@ -76,6 +80,16 @@ class Group:
                 self.resize(*sizes)
         self.backing_off.clear()
         self.settle()
+
+    def track(self, now, target, warmup, averages):
+        """Target tracking, outwards only. `averages` are the latest minutes', newest first.
+
+        A host that is warming up counts towards the result, but not as what the load is spread on.
+        """
+        warm = [host for host in self.hosts if now - self.joined.setdefault(host, now) >= warmup]
+        if len(averages) >= 3 and min(averages[:3]) > target:
+            wanted = math.ceil(len(warm) * averages[0] / target)
+            self.desired = min(max(self.desired, wanted), self.maximum)
 
     def rebalance(self):
         """The zones have become uneven, and a Spot host is at risk."""

@@ -148,6 +148,20 @@ def group(aws, name, props):
     return ref, {}, delete
 
 
+@maker("AutoScaling::ScalingPolicy")
+def scaling_policy(aws, name, props):
+    named = {"AutoScalingGroupName": props["AutoScalingGroupName"], "PolicyName": name}
+    aws.autoscaling.put_scaling_policy(**props | named)
+    return name, {}, lambda: aws.autoscaling.delete_policy(**named)
+
+
+@maker("CloudWatch::Dashboard")
+def dashboard(aws, name, props):
+    aws.cloudwatch.put_dashboard(**props)
+    ref = props["DashboardName"]
+    return ref, {}, lambda: aws.cloudwatch.delete_dashboards(DashboardNames=[ref])
+
+
 @maker("EC2::SecurityGroupIngress")
 def ingress(aws, name, props):
     rule = {key: props[key] for key in ("IpProtocol", "FromPort", "ToPort")}
@@ -171,7 +185,9 @@ def targets(aws, name, props):
 
 @maker("ElasticLoadBalancingV2::LoadBalancer")
 def balancer(aws, name, props):
-    asked = {key: props[key] for key in ("Subnets", "SecurityGroups")}
+    asked = {
+        key: props[key] for key in ("Subnets", "SecurityGroups", "Type", "Scheme") if key in props
+    }
     (made,) = aws.elbv2.create_load_balancer(Name=f"b{name[-8:]}", **asked)["LoadBalancers"]
     ref = made["LoadBalancerArn"]
     aws.elbv2.modify_load_balancer_attributes(
@@ -203,7 +219,8 @@ def secret(aws, name, props):
         value["SecretString"] = "".join(
             secrets.choice(alphabet) for _ in range(recipe["PasswordLength"])
         )
-    ref = aws.secretsmanager.create_secret(Name=name, Tags=aws.tags, **value)["ARN"]
+    tags = list({tag["Key"]: tag for tag in [*aws.tags, *props.get("Tags", ())]}.values())
+    ref = aws.secretsmanager.create_secret(Name=name, Tags=tags, **value)["ARN"]
     return (
         ref,
         {},

@@ -33,6 +33,7 @@ _EC2_KINDS = {
 }
 _OPERATORS = {
     "StringEquals": lambda given, wanted: given in wanted,
+    "StringLike": lambda given, wanted: _matches(given or "", wanted),
     "ArnEquals": lambda given, wanted: given in wanted,
     "ForAllValues:StringEquals": lambda given, wanted: set(given or ()) <= set(wanted),
     "Null": lambda given, wanted: str(given is None).lower() in wanted,
@@ -190,6 +191,11 @@ class Call:
             needs += self._launching(groups[name].template)
         return needs
 
+    def _cloudwatch(self):
+        names = self.request.get("DashboardNames") or _values(self.request, "DashboardName")
+        boards = (f"arn:aws:cloudwatch::{ACCOUNT}:dashboard/{name}" for name in names)
+        return self.on(*boards, context={"cloudwatch:namespace": self.request.get("Namespace")})
+
     def _cloudformation(self):
         name = self.request.get("StackName")
         needs = self.on(name if ":" in name else self.arn(f"stack/{name}/*")) if name else self.on()
@@ -216,7 +222,9 @@ class Call:
         name = self.request.get("SecretId") or self.request.get("Name")
         known = secretsmanager_backends[ACCOUNT][self.http.region].secrets
         if not name or ":" in name:
-            return self.on(name or "*")
+            tags = [tag for one in known.values() if one.arn == name for tag in one.tags or ()]
+            context = {f"aws:ResourceTag/{tag['Key']}": tag["Value"] for tag in tags}
+            return self.on(name or "*", context=context)
         return self.on(known[name].arn if name in known else self.arn(f"secret:{name}-abcdef"))
 
     def _ssm(self):

@@ -86,6 +86,13 @@ class AutoScaling:
                 del group.hosts[host]
             group.settle()
 
+    def advance(self, now):
+        for group in self.groups.values():
+            if policy := group.policy:
+                averages = self.cloud.watch.series(policy["metric"], "Average", now - 240, now)
+                group.track(now, policy["target"], policy["warmup"], [*averages.values()])
+            group.advance(now)
+
     def _find(self, form):
         if (group := self.groups.get(form["AutoScalingGroupName"])) is None:
             raise Refusal("ValidationError", "AutoScalingGroup name not found")
@@ -99,7 +106,7 @@ class AutoScaling:
             raise Refusal("AlreadyExists", "AutoScalingGroup by this name already exists")
         launch = functools.partial(self._launch, name)
         group = self.groups[name] = Group(launch, lambda host: self.ec2.terminate_instances([host]))
-        group.created, group.kinds = datetime.now(UTC), []
+        group.created, group.kinds, group.policy = datetime.now(UTC), [], None
         group.is_fleet = "CapacityRebalance" in form
         self.UpdateAutoScalingGroup(form)
 
@@ -160,6 +167,18 @@ class AutoScaling:
             raise Refusal("ValidationError", "Instance Id not found")
         self.groups[name].remove(form["InstanceId"])
         self.groups[name].desired -= form["ShouldDecrementDesiredCapacity"] == "true"
+
+    def PutScalingPolicy(self, form):
+        asked = {key.rpartition(".")[2]: value for key, value in form.items()}
+        assert (asked["DisableScaleIn"], asked["Statistic"]) == ("true", "Average")
+        self._find(form).policy = {
+            "metric": {**asked, "Dimensions": [asked]},
+            "target": float(asked["TargetValue"]),
+            "warmup": int(asked["EstimatedInstanceWarmup"]),
+        }
+
+    def DeletePolicy(self, form):
+        self._find(form).policy = None
 
     def SuspendProcesses(self, form):
         self._find(form).suspended.update(_listed(form, "ScalingProcesses."))

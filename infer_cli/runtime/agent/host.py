@@ -38,7 +38,12 @@ def output(*command: str) -> str:
 
 
 def api_key() -> str:
+    """The engine's, which the proxy takes too."""
     return (ETC / "key").read_text().strip()
+
+
+def reload_proxy() -> None:
+    output("nginx", "-s", "reload", "-e", "stderr", "-c", str(ETC / "nginx.conf"))
 
 
 def unit_property(unit: str, name: str) -> str:

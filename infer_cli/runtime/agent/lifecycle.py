@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import subprocess
 import time
 from datetime import datetime
-from pathlib import Path
+from typing import Any
 
 from infer_cli.errors import StepError
+from infer_cli.runtime.agent import keys
+from infer_cli.runtime.agent.draining import Drain
 from infer_cli.runtime.agent.host import BUSY, RUN, Host, output
+from infer_cli.runtime.agent.usage import Usage
 from infer_cli.runtime.agent.watchdog import glance
 from infer_cli.runtime.copies import copies_in
 from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 
 GUARD_SILENCE_SECONDS = 300
-ASK_GUARD_SECONDS = 60
+ASK_SECONDS, FLEET_ASKS_SECONDS = 15, 60  # Parameter Store takes 40 reads a second
 
 
 def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
@@ -52,43 +56,30 @@ def leave(host: Host, reason: str) -> None:
         output("poweroff")
 
 
-def _is_retiring(host: Host) -> bool:
-    reply = host.aws("ssm get-parameters", {"Names": [host.config["parameters"] + "/guard"]})
-    states = (GuardState.from_stored(stored_object(p["Value"])) for p in reply["Parameters"])
-    return any(host.id in state.retiring for state in states)
-
-
-def _drain_on_notice(host: Host, ask_guard: bool) -> None:
-    """The proxy then turns new requests away, and a worker gives its shards back."""
-    marker = Path(host.config["draining"])
-    if marker.exists():
-        return
-    reason = None
-    with contextlib.suppress(OSError):  # there is no such path until the notice comes
-        host.metadata("spot/instance-action")
-        reason = "AWS takes this host back in two minutes."
-    with contextlib.suppress(OSError, StepError):
-        if not reason and ask_guard and _is_retiring(host):
-            reason = "Another host has taken over, so this one finishes its requests and goes."
-        if reason:
-            marker.touch()
-            if (RUN / "ready").exists():
-                host.tag("ready_tag", "draining")
-            host.report("keeper", "done", lines=[reason])
+def _orders(host: Host) -> tuple[GuardState, dict[str, Any]]:
+    """What the guard has decided, and what commands have asked for."""
+    names = [f"{host.config['parameters']}/{name}" for name in ("guard", "limits")]
+    found = host.aws("ssm get-parameters", {"Names": names})["Parameters"]
+    values = {item["Name"]: item["Value"] for item in found}
+    state, changes = (stored_object(values.get(name)) for name in names)
+    return GuardState.from_stored(state), changes
 
 
 def run(host: Host) -> None:
     started = active = time.time()
     meter, read_at, promised, asked = None, 0.0, 0.0, started
-    copies = copies_in(host.config)
+    copies, drain, usage, keyed = copies_in(host.config), Drain(host), Usage(host), 0
     counters: list[list[str]] = [[] for _ in copies]
     while True:
-        if host.config["draining"]:
-            due = host.config["fleet"] and time.time() - asked >= ASK_GUARD_SECONDS
-            asked = time.time() if due else asked
-            _drain_on_notice(host, due)
+        with contextlib.suppress(OSError, StepError, subprocess.SubprocessError):
+            if time.time() - asked >= (FLEET_ASKS_SECONDS if host.config["fleet"] else ASK_SECONDS):
+                asked, (state, changes) = time.time(), _orders(host)
+                drain.follow(state, changes)
+                if (RUN / "ready").exists() and changes.get("key_at", 0) != keyed:
+                    keyed = keys.replace(host, changes.get("key_at", 0))
+            drain.step()
         glances = [glance(copy, 10, counters[number]) for number, copy in enumerate(copies)]
-        busy, seen = any(found[0] for found in glances), [found[1] for found in glances]
+        busy, seen = any(found.busy for found in glances), [found.counters for found in glances]
         now = time.time()
         booting = not (RUN / "ready").exists() and now - started < host.config["boot_timeout"]
         if busy or booting or seen != counters or BUSY.exists():
@@ -105,4 +96,7 @@ def run(host: Host) -> None:
             with contextlib.suppress(StepError):
                 host.tag("active_tag", str(int(until)))
                 promised = until
+        if not booting:
+            with contextlib.suppress(OSError, StepError):
+                usage.add([found.text for found in glances], now)
         time.sleep(5)

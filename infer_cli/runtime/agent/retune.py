@@ -1,8 +1,9 @@
 """Restart the engine with other settings, or else as it was, and print what then runs.
 
-usage: retune show | retune start [WORD...] | retune spread
+usage: retune show | retune key | retune start [WORD...] | retune spread
 
 Trials restart the first copy of the model. `spread` gives the other copies its settings.
+`key` gives the engine's own key, since trials go past the proxy.
 
 `tune` sends this file over SSH, so it imports nothing of ours. It finishes even if that
 connection is lost, and its settings last until the host restarts.
@@ -23,6 +24,7 @@ from urllib.request import ProxyHandler, build_opener
 UNIT = "infer-engine.service"
 TUNED = Path("/run/infer/tuned")
 CONFIG = Path("/etc/infer/config.json")
+KEY = Path("/etc/infer/key")
 LOAD_SECONDS = 3 * 3600
 
 
@@ -86,6 +88,8 @@ def running() -> dict[str, object]:
 def main(action: str, *words: str) -> dict[str, object]:
     if not TUNED.exists():
         return {"unsupported": True}
+    if action == "key":
+        return {"key": KEY.read_text().strip()}
     with TUNED.open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         before = TUNED.read_text()

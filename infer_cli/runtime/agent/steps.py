@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import json
-import re
-import secrets
 import ssl
 import time
 from functools import partial
@@ -20,12 +17,10 @@ from infer_cli.runtime.agent.host import (
     output,
     start,
     unit_property,
-    write,
 )
 from infer_cli.runtime.copies import copies_in
 
 ENGINE_UNIT = "infer-engine.service"
-SSH_KEY = Path("/etc/ssh/ssh_host_ed25519_key.pub")
 
 
 def address(host: Host) -> None:
@@ -46,48 +41,6 @@ def address(host: Host) -> None:
             return
         time.sleep(0.5)
     raise StepError("The Elastic IP did not attach within a minute")
-
-
-def _new_certificate(host: Host) -> str:
-    key, certificate = RUN / "new.key", RUN / "new.crt"
-    # Subjects differ, or clients that trust two deployments would confuse them.
-    output(
-        "openssl", "req", "-x509", "-nodes", "-days", "825",
-        "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256",
-        "-config", "/dev/null", "-subj", f"/CN=infer-cli-{secrets.token_hex(8)}",
-        "-addext", f"subjectAltName=IP:{host.config['address']}",
-        "-addext", "basicConstraints=critical,CA:FALSE",
-        "-addext", "extendedKeyUsage=serverAuth",
-        "-keyout", str(key), "-out", str(certificate),
-    )  # fmt: skip
-    pair = {"version": 1, "certificate": certificate.read_text(), "private_key": key.read_text()}
-    key.unlink()
-    return json.dumps(pair)
-
-
-def keys(host: Host) -> None:
-    host.tag("ssh_key_tag", " ".join(SSH_KEY.read_text().split()[:2]))
-    key = host.secret("key_secret")
-    # An empty key would turn the engine's check off, and other characters are syntax to nginx.
-    if not re.fullmatch(r"[A-Za-z0-9_-]{16,}", key):
-        raise StepError("The API key must be 16 or more letters, digits, hyphens or underscores")
-    write("key", key + "\n", 0o640)
-    write("key.conf", f'set $expected "Bearer {key}";\n')
-    write("key.env", f"VLLM_API_KEY={key}\n")
-
-    stored = host.secret("certificate_secret", "ResourceNotFoundException")
-    if not stored:
-        # With one token for all hosts, the first to write wins and the rest read its certificate.
-        request = {
-            "SecretId": host.config["certificate_secret"],
-            "ClientRequestToken": "first-certificate-of-this-deployment",
-            "SecretString": _new_certificate(host),
-        }
-        host.aws("secretsmanager put-secret-value", request, "ResourceExistsException")
-        stored = host.secret("certificate_secret")
-    pair = json.loads(stored)
-    write("tls.crt", pair["certificate"], 0o644)
-    write("tls.key", pair["private_key"])
 
 
 def load(host: Host) -> None:

@@ -5,27 +5,35 @@ from __future__ import annotations
 import threading
 import time
 from http.client import HTTPException
+from typing import NamedTuple
 
 from infer_cli.http import probe
 from infer_cli.runtime.agent.host import Host, api_key, output
 from infer_cli.runtime.copies import Copy, copies_in
 
 
-def glance(copy: Copy, patience: float, last: list[str]) -> tuple[bool, list[str]]:
+class Glance(NamedTuple):
+    busy: bool
+    counters: list[str]
+    text: str = ""  # all of the engine's metrics
+
+
+def glance(copy: Copy, patience: float, last: list[str]) -> Glance:
     try:
         # llama.cpp answers only between batches of a prompt, and those can be slow.
         with probe.call(f"{copy.url}/metrics", api_key(), None, patience) as reply:
-            return probe.activity(reply.read().decode())
+            text = reply.read().decode()
+            return Glance(*probe.activity(text), text)
     except (OSError, HTTPException) as error:
         # One that is loading refuses us. Only silence means that it has work.
-        return "timed out" in str(error), last
+        return Glance("timed out" in str(error), last)
 
 
 def _watch(host: Host, copy: Copy) -> None:
     limit, since = host.config["stall_seconds"], time.monotonic()
     counters: list[str] = []
     while True:
-        busy, now = glance(copy, limit, counters)
+        busy, now, _ = glance(copy, limit, counters)
         if not busy or now != counters:
             since, counters = time.monotonic(), now
         elif time.monotonic() - since > limit:

@@ -1,0 +1,70 @@
+"""`stop`, `start` and `rotate-key`: look after a deployment that is kept."""
+
+import math
+import time
+
+from infer_cli.api.context import Context, Question
+from infer_cli.aws import key_rotation, pausing
+from infer_cli.aws.deployment import AwsDeployment
+from infer_cli.deployment.base import Deployment
+from infer_cli.errors import BadInput, InferError
+from infer_cli.reporting import dollars, moment
+from infer_cli.runtime.limits import BUDGET, Meter
+
+_SHORTEST_RUN_SECONDS = 10 * 60
+
+
+def _kept(deployment: Deployment, cannot: str) -> tuple[AwsDeployment, Meter]:
+    name, anew = deployment.name, "Use `infer-cli down`, and then `up`."
+    if not isinstance(deployment, AwsDeployment):
+        raise BadInput(f"{name} runs on this machine, and cannot {cannot}.", anew)
+    record = deployment.remote.whole_record()
+    if not record.guard_manages_group:
+        raise InferError(f"{name} was deployed by an earlier infer-cli, and cannot {cannot}.", anew)
+    if record.job:
+        raise BadInput(f"{name} runs a job, and cannot {cannot}.", "Use `cancel` and `resume`.")
+    if deployment.remote.stack()["StackStatus"].endswith("_IN_PROGRESS"):
+        raise InferError(f"The stack of {name} is being changed.", "Try again when that is over.")
+    return deployment, deployment.running_meter()
+
+
+def stop(context: Context, deployment: Deployment) -> None:
+    found, meter = _kept(deployment, "be stopped")
+    if found.loses_on_removal and meter.hosts:
+        context.reporter.note(lost := found.loses_on_removal)
+        context.consent.to_change(f"{lost} Stop it?")
+    context.watched.append(found)
+    pausing.stop(found.remote, context.reporter)
+
+
+def start(context: Context, deployment: Deployment) -> None:
+    """A deployment that is not paused is left as it is."""
+    found, meter = _kept(deployment, "be started")
+    context.watched.append(found)
+    if not meter.is_paused:
+        return
+    record, now = found.remote.whole_record(), time.time()
+    running = meter.started(found.remote.chosen_size(), now)
+    # The guard's clock may be ahead of this machine's.
+    if (running.stop_at or math.inf) < (running.state.at or now) + _SHORTEST_RUN_SECONDS:
+        spent = running.stop_at == running.deadlines.get(BUDGET)
+        limit, flag = ("budget", "--budget") if spent else ("lifetime", "--by")
+        raise BadInput(
+            f"The {limit} of {found.name} would end before it had booted.",
+            f"Raise it first, with `infer-cli extend {found.name} {flag}`.",
+        )
+    largest = running._replace(hosts=record.max_hosts or running.hosts)
+    price = dollars(largest.usd_per_hour)
+    details = f"{found.name} is stopped. Running, it costs at most {price} an hour."
+    details += f" Its limits end it at {moment(running.stop_at)}." if running.stop_at else ""
+    context.reporter.note(details)
+    context.consent.to_spend(Question("Start it?", details, largest.usd_per_hour))
+    pausing.start(found.remote, running)
+
+
+def rotate_key(context: Context, deployment: Deployment) -> None:
+    found = _kept(deployment, "be given a new key")[0]
+    context.consent.to_change(f"Every client of {found.name} will need the new key. Replace it?")
+    context.reporter.note("Replacing the key. Hosts take up to a minute to follow.")
+    key_rotation.rotate(found.remote)
+    found.forget_key()

@@ -1,0 +1,14 @@
+"""Offer to start a stopped deployment that a command is about to use."""
+
+from infer_cli.api.context import Context
+from infer_cli.deployment.base import Deployment
+
+
+def start_if_paused(context: Context, deployment: Deployment) -> bool:
+    """Whether it was started. Raises unless someone agrees."""
+    if not deployment.is_paused():
+        return False
+    from infer_cli.api import service  # which loads boto3
+
+    service.start(context, deployment)
+    return True
