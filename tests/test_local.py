@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -15,7 +16,7 @@ import pytest
 
 from infer_cli import Options, make_plan
 from infer_cli.engines.llamacpp import binaries
-from infer_cli.local import native, prebuilt
+from infer_cli.local import native, prebuilt, processes
 from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 from tests.rig import source
@@ -272,3 +273,17 @@ def test_compiling_is_offered_until_it_is_declined(monkeypatch, tmp_path, agrees
     monkeypatch.setattr(native.shutil, "which", lambda tool: tool)
     assert native.is_wanted(lambda: agrees) == agrees
     assert native.is_wanted(lambda: True) == agrees
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems show no threads of a zombie")
+def test_an_engine_has_not_ended_while_a_thread_may_hold_its_port():
+    program = "import ctypes, threading, time; "
+    program += "threading.Thread(target=time.sleep, args=[300]).start(); "
+    program += "ctypes.CDLL(None).pthread_exit(None)"
+    with processes.spawn([sys.executable, "-c", program], Path("log").absolute(), {}) as child:
+        process = psutil.Process(child.pid)
+        until(lambda: process.status() == psutil.STATUS_ZOMBIE)
+        ended_too_soon = processes.has_ended(process)
+        processes.end(child.pid, by_force=True)
+        until(lambda: processes.has_ended(process))
+    assert not ended_too_soon

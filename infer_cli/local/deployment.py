@@ -154,9 +154,9 @@ class LocalDeployment(Deployment):
             for by_force in (False, True):
                 processes.end(process.pid, by_force)
                 deadline = time.monotonic() + 5
-                while self._process() and time.monotonic() < deadline:
+                while not processes.has_ended(process) and time.monotonic() < deadline:
                     time.sleep(0.02)
-            if self._process():
+            if not processes.has_ended(process):
                 raise InferError(f"The engine of {self.name}, process {process.pid}, will not end.")
 
     @property

@@ -46,3 +46,11 @@ def end(pid: int, by_force: bool) -> None:
                 process.kill()
         else:
             os.killpg(pid, signal.SIGKILL if by_force else signal.SIGTERM)
+
+
+def has_ended(process: psutil.Process) -> bool:
+    """One that is ending loses its command line first, and holds its port until its last thread."""
+    with contextlib.suppress(psutil.Error):
+        is_zombie = process.status() == psutil.STATUS_ZOMBIE
+        return not process.is_running() or (is_zombie and process.num_threads() <= 1)
+    return True
