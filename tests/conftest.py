@@ -43,6 +43,7 @@ os.environ.update(
     INFER_CLI_LLAMA_SOURCES=f"git {NOWHERE} 0",
     # An engine's threads spin while they wait for each other, which takes ages on a busy machine.
     OMP_THREAD_LIMIT="1",
+    PYTHONFAULTHANDLER="1",  # so that a command which hangs can be made to say where
     NO_PROXY=",".join(filter(None, [os.environ.get("NO_PROXY"), "127.0.0.1"])),
     PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
 )

@@ -183,7 +183,8 @@ class Service(History):
 
     def __init__(self, seed):
         super().__init__(seed)
-        random, config, self.load = self.random, self.config, 0
+        random, config = self.random, self.config
+        self.load = random.choice([0, 20 * TARGET])
         limits = config.limits._replace(budget=config.limits.budget * 3, usd_paused=PAUSED_USD)
         limits = limits._replace(idle=random.choice([None, None, 900]))
         schedule = random.choice([None, "daily 01:20-00:50 UTC"])
@@ -208,12 +209,13 @@ class Service(History):
     def switch(self):
         """As `stop` and `start` do it."""
         hosts = self.config.fleet.hosts if self.config.fleet else 1
-        meter = Meter(self.config.limits, self.state, START, 0).started(hosts, self.now)
+        most = self.config.fleet.max_hosts if self.config.fleet else 0
+        meter = Meter(self.config.limits, self.state, START, 0, True, most).started(hosts, self.now)
         if not self.paused:
             self.config = self.config._replace(command=PowerCommand("off", self.now))
             self.group.resize(0, 0)
             self.allowed(self.group.settle)
-        elif meter.stop_at > self.now + 600:
+        elif meter.largest.stop_at > self.now + 600:
             self.config = self.config._replace(command=PowerCommand("on", self.now))
             self.schedule(meter.scheduled_stop)
             if not self.group.desired:
@@ -222,6 +224,7 @@ class Service(History):
 
     def step(self):
         fleet, serving, was = self.config.fleet, self.serving(), self.group.desired
+        self.load *= self.random.random() > 0.03
         if serving and (self.now - START) % 60 == 0:
             self.loads = [self.load, *self.loads[:14]]
         if fleet and fleet.max_hosts and serving:
@@ -231,7 +234,7 @@ class Service(History):
             self.switch()
         for host in self.group.hosts:
             host.draining = host.is_ready(self.now) and (self.paused or host.draining)
-        paused = self.state.paused
+        paused, size = self.state.paused, self.group.desired - self.state.extra
         super().step()
         for host in self.group.hosts:
             host.draining = host.draining and bool(self.paused or host.id in self.state.retiring)
@@ -239,7 +242,8 @@ class Service(History):
         self.happened |= {self.state.paused, *["woke"] * bool(paused and not self.state.paused)}
         if fleet and fleet.max_hosts:
             assert len(self.group.hosts) <= fleet.max_hosts + 2 * most_extra(fleet.max_hosts)
-            self.happened |= {"shrank"} if self.state.retiring and not self.state.extra else set()
+            if self.state.retiring and self.group.desired - self.state.extra < size:
+                self.happened.add("shrank")
         return not self.state.stopped
 
 

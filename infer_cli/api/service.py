@@ -43,17 +43,16 @@ def start(context: Context, deployment: Deployment) -> None:
     context.watched.append(found)
     if not meter.is_paused:
         return
-    record, now = found.remote.whole_record(), time.time()
-    running = meter.started(found.remote.chosen_size(), now)
+    running = meter.started(found.remote.chosen_size(), now := time.time())
+    largest = running.largest
     # The guard's clock may be ahead of this machine's.
-    if (running.stop_at or math.inf) < (running.state.at or now) + _SHORTEST_RUN_SECONDS:
-        spent = running.stop_at == running.deadlines.get(BUDGET)
+    if (largest.stop_at or math.inf) < (running.state.at or now) + _SHORTEST_RUN_SECONDS:
+        spent = largest.stop_at == largest.deadlines.get(BUDGET)
         limit, flag = ("budget", "--budget") if spent else ("lifetime", "--by")
         raise BadInput(
             f"The {limit} of {found.name} would end before it had booted.",
             f"Raise it first, with `infer-cli extend {found.name} {flag}`.",
         )
-    largest = running._replace(hosts=record.max_hosts or running.hosts)
     price = dollars(largest.usd_per_hour)
     details = f"{found.name} is stopped. Running, it costs at most {price} an hour."
     details += f" Its limits end it at {moment(running.stop_at)}." if running.stop_at else ""

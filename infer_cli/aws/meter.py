@@ -10,7 +10,7 @@ from infer_cli.runtime.limits import BUDGET, LimitChanges, Meter
 def with_changes(meter: Meter, changes: LimitChanges, now: float) -> Meter:
     """Return the meter under the new limits. Refuse a limit that would stop it at once."""
     after = meter._replace(limits=meter.limits.updated(changes))
-    for reason, end in after.deadlines.items():
+    for reason, end in after.largest.deadlines.items():
         key = "budget" if reason == BUDGET else "lifetime"
         if key in changes and end < now + 2 * meter.limits.lead_seconds:
             message = f"That {key} would stop it at once."
@@ -22,8 +22,8 @@ def with_changes(meter: Meter, changes: LimitChanges, now: float) -> Meter:
 
 
 def check_budget_lasts(grown: Meter, now: float) -> None:
-    if grown.deadlines.get(BUDGET, math.inf) < now + 2 * grown.limits.lead_seconds:
+    if grown.largest.deadlines.get(BUDGET, math.inf) < now + 2 * grown.limits.lead_seconds:
         raise BadInput(
-            f"With {grown.hosts} hosts, its budget would stop it at once.",
+            f"With {grown.largest.hosts} hosts, its budget would stop it at once.",
             "Raise that first, with `infer-cli extend --budget`.",
         )

@@ -71,7 +71,8 @@ class RemoteStack:
         planned = least if snapshot.state()[0] == "starting" else 0
         hosts = max(snapshot.wanted or planned, len(alive))
         limits = limits.updated(snapshot.changes)
-        return Meter(limits, snapshot.guard, snapshot.began, hosts, bool(snapshot.paused))
+        most = (record and record.max_hosts) or 0
+        return Meter(limits, snapshot.guard, snapshot.began, hosts, bool(snapshot.paused), most)
 
     def change_limits(self, changes: Mapping[str, object]) -> None:
         value = json.dumps({**self.json_parameter(self.names.limits), **changes})

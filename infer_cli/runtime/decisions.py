@@ -209,7 +209,8 @@ def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decisi
         else:
             bought = purchase(config.fleet, seen, state.retiring, short_for)
     hosts = max(bought.size.desired, len(seen.alive))
-    meter = Meter(config.limits, state, seen.began, hosts, bool(state.paused))
+    most = config.fleet.max_hosts if config.fleet else 0
+    meter = Meter(config.limits, state, seen.began, hosts, bool(state.paused), most)
     stopped = state.stopped or _limit_reached(meter, seen)
     if not state.stopped and config.pauses_when_idle and stopped in (IDLE, EMPTIED):
         stopped, state = None, power.paused(state, IDLE, seen.now)

@@ -126,6 +126,12 @@ class Meter(NamedTuple):
     began: float
     hosts: int
     is_paused: bool = False
+    max_hosts: int = 0
+    """To which Auto Scaling may grow it, also while the guard is silent."""
+
+    @property
+    def largest(self) -> Meter:
+        return self._replace(hosts=self.hosts and max(self.hosts, self.max_hosts))
 
     @property
     def usd_per_hour(self) -> float:
@@ -175,7 +181,7 @@ class Meter(NamedTuple):
     @property
     def scheduled_stop(self) -> int:
         """When Auto Scaling must empty the group for the budget's sake, or 0 for never."""
-        end = self.deadlines.get(BUDGET, math.inf) - self.limits.lead_seconds
+        end = self.largest.deadlines.get(BUDGET, math.inf) - self.limits.lead_seconds
         return (
             int(end) if self.hosts and end < self._metered_until + _FURTHEST_SCHEDULE_SECONDS else 0
         )

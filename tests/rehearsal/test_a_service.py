@@ -158,9 +158,9 @@ def test_an_internal_fleet_grows_and_shrinks_and_loses_no_request(
     def pass_minutes(minutes):
         cloud.watch.ahead += 60 * minutes
         for host in list(hosts.sandboxes.values()):
-            if (host.root / "run/infer/ready").exists():
+            if f"{host.io}/proxy.sock" in balancer.healthy:
                 host.advance_clock(60 * minutes)
-                balancer.check()
+        balancer.check()
         cloud.tick(time.time() + cloud.watch.ahead)
         return len(cloud.running())
 

@@ -1,9 +1,9 @@
 """Run infer-cli as a user would, in a process of its own."""
 
-import contextlib
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 import tempfile
@@ -52,8 +52,10 @@ class Running:
 
     def ends(self, code=0):
         try:
-            with contextlib.suppress(subprocess.TimeoutExpired):  # the assertion below says more
-                self.process.wait(600)
+            self.process.wait(600)
+        except subprocess.TimeoutExpired:
+            self.process.send_signal(signal.SIGABRT)  # it prints its stack, for the assertion below
+            self.process.wait(30)
         finally:
             self.process.kill()
             if self.keyboard is not None:
