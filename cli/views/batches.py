@@ -37,10 +37,11 @@ def attached(result: CommandResult) -> str:
     if result.models_replaced:
         lines.append(f"{result.model} answered in place of {', '.join(result.models_replaced)}.")
     if result.sent:
-        lines.append(
-            f"Sent {result.sent:,} in {duration(result.seconds)}: {result.input_tokens:,} tokens "
-            f"in, {result.output_tokens:,} out, {result.output_tokens_per_second:.1f} out a second."
-        )
+        tokens = f"{result.input_tokens:,} tokens in"
+        if result.output_tokens:  # embeddings have none
+            rate = result.output_tokens_per_second
+            tokens += f", {result.output_tokens:,} out, {rate:.1f} out a second"
+        lines.append(f"Sent {result.sent:,} in {duration(result.seconds)}: {tokens}.")
     if result.usd_per_hour and result.sent:
         boot = f", with {duration(result.boot_seconds)} of boot" if result.boot_seconds else ""
         lines.append(
