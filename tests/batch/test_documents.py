@@ -150,6 +150,14 @@ def test_attachments_are_read_only_when_asked_for(batch, seeing):
     assert batch.column("answer") == ["Hello [(556, 556), (40, 20)]"]
 
 
+@pytest.mark.parametrize("spelling", [b"base64  ", b"BASE64 (as sent)", b"\n base64"])
+def test_a_mails_parts_are_decoded_however_their_encoding_is_spelt(spelling):
+    (message := EmailMessage()).set_content("Hello", cte="base64")
+    message.add_attachment(pdf_of("Total 9"), "application", "pdf", filename="bill.pdf")
+    Path("in.eml").write_bytes(bytes(message).replace(b"base64", spelling))
+    assert prompts_of("in.eml", "{{ text }} {{ attachment_text }}") == ["Hello bill.pdf:\nTotal 9"]
+
+
 def test_the_planner_counts_images_and_refuses_a_model_that_cannot_see(cli):
     folder_of(a_png=image_of((1024, 1024)))
     words = ("batch", "in", "--prompt", "See", "--dry-run", "--json", "--model")

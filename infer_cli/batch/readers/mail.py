@@ -71,6 +71,9 @@ def _body_text(part: Message) -> str:
 
 
 def _text_of(part: Message, attachments: list[Attachment]) -> str:
+    # With a space or a comment after its name, Python would leave the content encoded.
+    if encoding := re.search(r"[\w-]+", str(part.get("Content-Transfer-Encoding", ""))):
+        part.replace_header("Content-Transfer-Encoding", encoding[0])
     kind, inner = part.get_content_type(), part.get_payload()
     name = _words(collapse_rfc2231_value(part.get_filename() or ""))
     if isinstance(inner, list):
