@@ -85,6 +85,11 @@ def padded(tokens: int) -> int:
 
 def _count(values: Sequence[int], holds: Callable[[int], bool]) -> int:
     """How many of the first values it holds for. It must hold for none after the first miss."""
+    # It is nearly always none or all of them, and `plan` asks hundreds of times.
+    if not values or not holds(values[0]):
+        return 0
+    if holds(values[-1]):
+        return len(values)
     return bisect_left(values, True, key=lambda value: not holds(value))
 
 
