@@ -95,10 +95,19 @@ def check_proxy(model, slots=16, other_routes=True):
         def ask():
             return web.post("/v1/completions", json={"prompt": "1,", "max_tokens": 1}, headers=key)
 
+        def hold():
+            return queued.enter_context(unfinished_request(httpx.URL(root), trust, key))
+
+        def refusal():
+            if (reply := ask()).status_code == 429:
+                return reply
+            assert len(held) < slots * 16 + 16, "the queue has no end"
+            held.append(hold())  # a request that has since ended may have kept one of ours out
+            return None
+
         with contextlib.ExitStack() as queued:
-            for _ in range(slots * 16 + 4):  # a few may be turned away while earlier ones end
-                queued.enter_context(unfinished_request(httpx.URL(root), trust, key))
-            busy = until(lambda: (reply := ask()).status_code == 429 and reply)
+            held = [hold() for _ in range(slots * 16)]
+            busy = until(refusal)
             assert busy.headers["Retry-After"] == "2"
             assert web.get("/v1/models", headers=key).status_code == 200
         until(lambda: ask().status_code == 200)
