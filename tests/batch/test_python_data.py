@@ -60,7 +60,10 @@ def test_values_come_back_with_their_types_and_an_output_shows_them(llm):
     records, *_ = run(llm, iter(rows), "<{{ text }}>", output="out.csv")
     blank = dict.fromkeys([*first, "size", "answer", "error"])
     answers = [{"answer": answer} for answer in ("<a>", "<b>", "<>")]
-    assert repr(records) == repr([{**blank, **r, **a} for r, a in zip(rows, answers, strict=True)])
+    wanted = [{**blank, **r, **a} for r, a in zip(rows, answers, strict=True)]
+    tags = records[0].pop("tags")  # equal sets may print in different orders
+    assert (type(tags), tags) == (set, wanted[0].pop("tags"))
+    assert repr(records) == repr(wanted)
     with Path("out.csv").open(newline="") as file:
         assert list(csv.reader(file))[1] == [
             *("a", "7", "1.5", "false", "", '{"on": ["2024-03-05", null, true]}'),
