@@ -61,8 +61,9 @@ def test_values_come_back_with_their_types_and_an_output_shows_them(llm):
     blank = dict.fromkeys([*first, "size", "answer", "error"])
     answers = [{"answer": answer} for answer in ("<a>", "<b>", "<>")]
     wanted = [{**blank, **r, **a} for r, a in zip(rows, answers, strict=True)]
-    tags = records[0].pop("tags")  # equal sets may print in different orders
-    assert (type(tags), tags) == (set, wanted[0].pop("tags"))
+    tags = records[0]["tags"]
+    assert (type(tags), tags) == (set, first["tags"])
+    wanted[0]["tags"] = tags  # equal sets may print in different orders
     assert repr(records) == repr(wanted)
     with Path("out.csv").open(newline="") as file:
         assert list(csv.reader(file))[1] == [

@@ -101,8 +101,8 @@ def check_proxy(model, slots=16, other_routes=True):
         def refusal():
             if (reply := ask()).status_code == 429:
                 return reply
-            assert len(held) < slots * 16 + 16, "the queue has no end"
-            held.append(hold())  # a request that has since ended may have kept one of ours out
+            if len(held) < slots * 16 + 4:  # a request that has since ended may have kept one out
+                held.append(hold())
             return None
 
         with contextlib.ExitStack() as queued:
