@@ -85,7 +85,7 @@ def padded(tokens: int) -> int:
 
 def _count(values: Sequence[int], holds: Callable[[int], bool]) -> int:
     """How many of the first values it holds for. It must hold for none after the first miss."""
-    # It is nearly always none or all of them, and `plan` asks hundreds of times.
+    # `plan` calls this hundreds of times, and the answer is usually none or all: try those first.
     if not values or not holds(values[0]):
         return 0
     if holds(values[-1]):
