@@ -55,7 +55,7 @@ def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: R
         target.connect()
     )
     throttle = None if concurrency or each else Throttle()
-    log.debug("Sending to %s, %s at once.", endpoint.base_url, concurrency or each or "a few")
+    log.debug("Sending to %s, %s at once.", endpoint.address, concurrency or each or "a few")
     with ExitStack() as held:
         pool = Pool(endpoint, deployment.endpoints) if deployment and is_fleet else None
         client = held.enter_context(closing(pool or client_for(endpoint)))

@@ -44,7 +44,7 @@ def at_url(url: str, model: str | None, reporter: Reporter) -> BenchTarget:
     named = Endpoint(endpoint.base_url, endpoint.key, model)
     engine = engine_at(endpoint)
     return BenchTarget(
-        BenchSubject(endpoint.base_url, model, engine.name if engine else None), [named]
+        BenchSubject(endpoint.address, model, engine.name if engine else None), [named]
     )
 
 

@@ -28,6 +28,7 @@ from infer_cli.deployment.base import LIVE, Deployment, Status, problem_reaching
 from infer_cli.engines import engine_named
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import Client, Endpoint, NoReply, is_loopback
+from infer_cli.http.keys import masked, other_owner
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter
 
@@ -83,14 +84,21 @@ class UrlTarget(Target):
             raise BadInput("--endpoint must hold no password.", "Put the key in OPENAI_API_KEY.")
         if not (key.isascii() and key.isprintable()):
             raise BadInput("OPENAI_API_KEY has characters that no key has.", "Copy it again.")
+        if owner := other_owner(key, url, os.environ):
+            key = ""
+            reporter.note(
+                f"OPENAI_API_KEY is a key for {owner}, so it is not sent to {masked(url)}. "
+                "To send it, set OPENAI_BASE_URL to that address."
+            )
+        self._key_withheld = bool(owner)
         if parts.scheme == "http" and not is_loopback(url):
-            reporter.note(f"{url} is plain HTTP: the rows and the key travel unencrypted.")
+            reporter.note(f"{masked(url)} is plain HTTP: the rows and the key travel unencrypted.")
         self.endpoint, self.reporter, self.needs = Endpoint(url, key, model), reporter, Needs()
 
     def identify(self, needs: Needs) -> ServedModel:
         self.needs, model = needs, self.endpoint.model
         # A named model may move to another address. Without a name, the address is all we know.
-        return ServedModel(f"served:{model or self.endpoint.base_url}", model)
+        return ServedModel(f"served:{model or self.endpoint.address}", model)
 
     def _find_root(self) -> None:
         """A bare address may mean itself or its /v1, which is the usual place."""
@@ -103,8 +111,10 @@ class UrlTarget(Target):
         self._find_root()
         if problem := problem_reaching(self.endpoint, tries=4):
             raise InferError(
-                f"{self.endpoint.base_url} cannot be used: {problem}",
-                "Check that it is running, and that OPENAI_API_KEY holds its key.",
+                f"{self.endpoint.address} cannot be used: {problem}",
+                "Check that it is running, and that OPENAI_API_KEY holds its key."
+                + " The key that it holds now is sent only if OPENAI_BASE_URL is this address."
+                * self._key_withheld,
             )
         asks = self.needs.reasoning_budget or self.needs.labels or self.needs.embeddings
         engine = capabilities.engine_at(self.endpoint) if asks else None

@@ -106,7 +106,7 @@ class Runner:
             while not self._stop.is_set() and (problem := self._problem(route)):
                 down_for = time.monotonic() - began
                 if not self._patience(down_for):
-                    url = self._client.endpoint.base_url
+                    url = self._client.endpoint.address
                     raise InferError(
                         f"{url} stopped answering {duration(down_for)} ago: {problem}", RESUME
                     )
@@ -135,7 +135,7 @@ class Runner:
 
     def _refusal(self, reply: Reply) -> InferError:
         return InferError(
-            f"{self._client.endpoint.base_url} refuses requests. {reply.complaint}",
+            f"{self._client.endpoint.address} refuses requests. {reply.complaint}",
             f"Check the URL, the key, the model's name and the account. {RESUME}",
         )
 

@@ -90,7 +90,7 @@ class Load:
                 self._limits.popleft()
             elif (failures := failures + 1) == PROBE_TRIES:
                 raise InferError(
-                    f"{client.endpoint.base_url} fails a small request: {sample.error}",
+                    f"{client.endpoint.address} fails a small request: {sample.error}",
                     "Check the model's name, and that it chats.",
                 )
 

@@ -14,6 +14,7 @@ import httpx
 
 from infer_cli.http import probe
 from infer_cli.http.endpoint import Endpoint, is_loopback
+from infer_cli.http.keys import Redactor
 from infer_cli.http.replies import (
     CHAT,
     COMPLETIONS,
@@ -74,7 +75,7 @@ class Client:
         endpoint: Endpoint,
         transport: Callable[[Endpoint, Mapping[str, str]], Transport] = StreamingTransport,
     ) -> None:
-        self.endpoint = endpoint
+        self.endpoint, self.redactor = endpoint, Redactor(endpoint.key, endpoint.base_url)
         root, mark, query = httpx.URL(endpoint.base_url).raw_path.decode().partition("?")
         self._root, self._query = root.rstrip("/"), mark + query
         headers = {"Content-Type": "application/json"}
@@ -106,7 +107,11 @@ class Client:
         try:
             with closing(self._send(path + self._query, content, seconds)) as response:
                 status = (reply := read(response)).status
-            return reply
+            failed = status != 200 or "error" in reply.body
+            redact = self.redactor.error if failed else self.redactor.answer
+            return Reply(status, redact(reply.body), reply.retry_after)
+        except NoReply as error:  # it quotes a reply that is not HTTP
+            raise NoReply(self.redactor.error(str(error))) from None
         finally:
             # Only the status is logged: a server's error can quote the request.
             if _log.isEnabledFor(logging.DEBUG):
@@ -119,7 +124,7 @@ class Client:
         return [self.endpoint.base_url]
 
     def models(self) -> Reply:
-        return self._ask("/v1/models", None, 5, lambda found: plain_reply(found, self.endpoint.key))
+        return self._ask("/v1/models", None, 5, lambda found: plain_reply(found, self.redactor))
 
     def problem(self) -> str | None:
         """Why the server does not accept us, or None if it does."""
@@ -152,7 +157,7 @@ class Client:
     ) -> Reply:
         def read(found: Response) -> Reply:
             if found.status != 200 or "event-stream" not in (found.header("Content-Type") or ""):
-                reply = plain_reply(found, self.endpoint.key)
+                reply = plain_reply(found, self.redactor)
                 return (reply.status == 200 and error_in(reply.body)) or reply
             return assemble(_watched(events(found.blocks), on_chunk), route)
 
@@ -166,5 +171,5 @@ class Client:
         place = route if lane is None or lane.copy is None else f"{route}?copy={lane.copy}"
         try:
             return self._ask(place, json.dumps(request).encode(), SILENCE_SECONDS, read)
-        except (ValueError, AttributeError, TypeError) as error:
-            raise NoReply(f"the reply was malformed ({error})") from None
+        except (ValueError, AttributeError, TypeError, RecursionError) as error:
+            raise NoReply(self.redactor.error(f"the reply was malformed ({error})")) from None

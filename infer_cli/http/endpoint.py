@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 import httpx
 
 from infer_cli.errors import BadInput
+from infer_cli.http.keys import masked
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,11 @@ class Endpoint:
     """When given, the only certificate that is trusted."""
     any_name: bool = False
     """That certificate is proof enough, whichever host it names."""
+
+    @property
+    def address(self) -> str:
+        """The base URL as it may be shown or stored."""
+        return masked(self.base_url)
 
     def pinned_trust(self) -> ssl.SSLContext | None:
         if not self.certificate:
@@ -40,5 +46,6 @@ class Endpoint:
 
 
 def is_loopback(url: str) -> bool:
+    """Servers often announce themselves at 0.0.0.0, which also reaches only this machine."""
     host = urlsplit(url).hostname or ""
-    return host in ("localhost", "::1") or bool(re.fullmatch(r"127[.0-9]+", host))
+    return host in ("localhost", "::1", "0.0.0.0") or bool(re.fullmatch(r"127[.0-9]+", host))

@@ -10,6 +10,7 @@ from email.utils import mktime_tz, parsedate_tz
 from itertools import chain
 from typing import Any
 
+from infer_cli.http.keys import Redactor
 from infer_cli.http.transport import NoReply, Response
 
 Json = dict[str, Any]
@@ -134,16 +135,14 @@ def seconds_asked(retry_after: str, now: float) -> float | None:
     return None
 
 
-def plain_reply(response: Response, key: str) -> Reply:
+def plain_reply(response: Response, redactor: Redactor) -> Reply:
     text = b"".join(response.blocks).decode(errors="replace")
-    # Some servers quote the key in their refusals. A short one is a placeholder, such as "none".
-    if response.status != 200 and len(key) >= 8:
-        text = text.replace(key, "[key]")
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):
         body = None
     if not isinstance(body, dict):
-        body = {"error": {"message": " ".join(text.split())[:200]}}
+        # Cutting first could leave half of a key.
+        body = {"error": {"message": " ".join(redactor.error(text).split())[:200]}}
     asked = seconds_asked(response.header("Retry-After") or "", time.time())
     return Reply(response.status, body, asked)

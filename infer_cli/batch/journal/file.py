@@ -13,6 +13,7 @@ from typing import Any
 
 from infer_cli.batch.files import set_aside
 from infer_cli.errors import BadInput, InferError
+from infer_cli.http.keys import masked
 from infer_cli.reporting import Reporter
 
 FORMAT = 1
@@ -46,12 +47,25 @@ def _log_of(path: Path) -> Path:
 def copy(path: Path, to: Path) -> None:
     """With the log, which holds the last results of a run that was killed."""
     for source, target in ((_log_of(path), _log_of(to)), (path, to)):
-        with suppress(FileNotFoundError):
-            shutil.copy(source, target)
+        if source.exists():
+            target.touch(mode=0o600)
+            with suppress(FileNotFoundError):  # a live batch has just merged its log
+                shutil.copyfile(source, target)
 
 
 def _foreign(path: Path) -> BadInput:
     return BadInput(f"{path} is damaged or not a journal.", "Move it, to start afresh.")
+
+
+def _mask_keys(db: sqlite3.Connection) -> None:
+    """Earlier releases filed an unnamed model's answers under its whole URL, with any key in it."""
+    query = "SELECT DISTINCT model FROM kept.results WHERE model GLOB 'served:http*[?]*'"
+    for (model,) in db.execute(query).fetchall():
+        if masked(model) != model:
+            db.execute("PRAGMA kept.secure_delete = ON")
+            with db:
+                rename = "UPDATE OR IGNORE kept.results SET model = ? WHERE model = ?"
+                db.execute(rename, (masked(model), model))
 
 
 def _attach(db: sqlite3.Connection, path: Path) -> bool:
@@ -72,6 +86,7 @@ def _attach(db: sqlite3.Connection, path: Path) -> bool:
         whole_pages = path.stat().st_size % one("PRAGMA kept.page_size") == 0
         if whole_pages and one("PRAGMA kept.quick_check(1)") == "ok":
             db.executescript(_SETTINGS)
+            _mask_keys(db)
             return True
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
