@@ -12,7 +12,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from infer_cli import extras
@@ -33,6 +32,7 @@ from infer_cli.batch.request import Row
 from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
 from infer_cli.batch.sampling import sample
 from infer_cli.batch.scoring import Score, Truth
+from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec, with_settings
 from infer_cli.batch.store import Store, is_remote
@@ -50,11 +50,6 @@ from infer_cli.reporting import Reporter
 
 _log = logging.getLogger(__name__)
 _REPORT_EVERY_SECONDS = 0.2
-
-
-def _scratch() -> TemporaryDirectory[str]:
-    """Windows cannot delete a file that a failed reader holds, and that must not hide its error."""
-    return TemporaryDirectory(prefix="infer-cli-", ignore_cleanup_errors=True)
 
 
 class Batch:
@@ -135,8 +130,8 @@ class Batch:
         with ExitStack() as held:
             held.callback(setattr, self.journal, "model", before)
             if not self.journal.is_open:
-                scratch = held.enter_context(_scratch())
-                journal_file.copy(self.destination.journal, copy := Path(scratch, "journal"))
+                scratch = held.enter_context(scratch_folder())
+                journal_file.copy(self.destination.journal, copy := scratch / "journal")
                 try:
                     self.journal.open(copy, Reporter())
                 except BadInput as error:
@@ -282,25 +277,27 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
     """`store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
     place = destination(spec.output, path, store)
-    with _journal_for(place) as journal, _scratch() as kept:
+    with _journal_for(place) as journal, scratch_folder() as kept:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = label_list.load(spec.labels, reporter) if spec.labels is not None else ()
         batch = Batch(spec, place, journal, reporter, wanted, labels)
-        with _scratch() as scratch:
+        with scratch_folder() as scratch:
             source: Source
             if path is None:
                 source = (FrameSource if frames.is_frame(spec.input) else PythonSource)(spec.input)
             else:
-                source = FileSource(path, store, place.is_ours, Path(scratch))
-            images = ImageColumn(_folder_of(path or "-"), store, Path(scratch))
+                source = FileSource(path, store, place.is_ours, scratch)
+            images = ImageColumn(_folder_of(path or "-"), store, scratch)
             try:
-                batch.read(source, images, TableParts(Path(kept, "originals")))
+                batch.read(source, images, TableParts(kept / "originals"))
             except BadInput as error:
                 if spec.embed is not None:
                     error.reword(
                         *(t.replace("--prompt ", "--embed ") for t in (error.message, error.fix))
                     )
                 raise
+        if isinstance(source, FileSource):
+            place.permissions = source.permissions
         yield batch
 
 

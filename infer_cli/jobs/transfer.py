@@ -10,14 +10,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
 from infer_cli.batch import pipeline, schema
 from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.request import is_one_text, labels_of
+from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.store import Store
 from infer_cli.batch.table_parts import TableParts
 from infer_cli.batch.writers.base import OutputLayout
@@ -126,11 +125,11 @@ def collecting(
     place = destination(output, os.devnull, store)
     if isinstance(place, S3Output) and output == manifest.output:
         place.vouched = [manifest.upload, *manifest.replaces]
-    with TemporaryDirectory(prefix="infer-cli-", ignore_cleanup_errors=True) as scratch:
+    with scratch_folder() as scratch:
         typed = manifest.arrow_parts and place.suffix == ".parquet"
         layout = OutputLayout("", manifest.header, {}, manifest.for_excel)._replace(
             flatten=manifest.flatten,
-            originals=TableParts(Path(scratch, "originals")) if typed else None,
+            originals=TableParts(scratch / "originals") if typed else None,
         )
         rows = sum(manifest.sizes)
         with pipeline.collecting(place, layout, manifest.schema, rows, reporter) as work:

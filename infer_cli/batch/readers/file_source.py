@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.problems import Problems
 from infer_cli.batch.prompt import needs_prompt
 from infer_cli.batch.readers.base import InputFormat, ReadContext
@@ -13,7 +14,7 @@ from infer_cli.batch.readers.input_file import InputFile, suffix_of
 from infer_cli.batch.readers.locate import local_files
 from infer_cli.batch.readers.registry import FORMATS, format_of
 from infer_cli.batch.record import Record
-from infer_cli.batch.store import Store
+from infer_cli.batch.store import Store, is_remote
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
 
@@ -89,11 +90,19 @@ class FileSource:
     ) -> None:
         self.name = "stdin" if place == "-" else place
         self._place, self._store, self._is_ours, self._scratch = place, store, is_ours, scratch
+        self.permissions = Permissions.of(0 if place == "-" else Path(place))
+        """The narrowest of all that has been read. What is in S3 counts as private."""
+
+    def _note_permissions(self, names: list[str]) -> None:
+        folders = {str(folder) for name in names for folder in Path(name).parents}
+        for name in [] if is_remote(self._place) else [*names, *folders]:
+            self.permissions = self.permissions.within(Permissions.of(Path(self._place, name)))
 
     def _files(self, context: ReadContext) -> Iterator[tuple[InputFile, InputFormat]]:
         def choose(names: list[str]) -> list[str]:
             names = [name for name in names if not self._is_ours(self._place, name)]
-            return _choose(self._place, names, context)
+            self._note_permissions(chosen := _choose(self._place, names, context))
+            return chosen
 
         for file in local_files(self._place, self._store, choose, self._scratch):
             _begin(file, kind := format_of(file), context.problems)

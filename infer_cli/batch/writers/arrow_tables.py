@@ -3,13 +3,12 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from itertools import islice, repeat
-from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import pyarrow as pa
 
 from infer_cli.batch.outcome import Result
+from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.table_parts import FOLDER_KEY, Table, TableParts
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.arrow_types import MISFIT, array_of, converted, shared_type
@@ -65,8 +64,8 @@ def tables(
     can_store: Callable[[Any], bool] = lambda kind: True,
 ) -> Iterator[tuple[str, Table]]:
     """Each with the partition that its rows came from. The schema needs a pass over all rows."""
-    with TemporaryDirectory(prefix="infer-cli-", ignore_cleanup_errors=True) as scratch:
-        parts, metadata = TableParts(Path(scratch, "parts")), dict[bytes, bytes]()
+    with scratch_folder() as scratch:
+        parts, metadata = TableParts(scratch / "parts"), dict[bytes, bytes]()
         fields, kinds = dict[str, Any](), dict[str, set[str]]()
         for table in _pieces(results, layout):
             _merged(fields, table.schema, is_first=not parts.rows)

@@ -14,7 +14,9 @@ from infer_cli import paths
 from infer_cli.batch.files import remove, set_aside, sha256_of
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
+from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.request import Row
+from infer_cli.batch.scratch import scratch_folder, sweep
 from infer_cli.batch.store import Store, is_remote
 from infer_cli.batch.writers.base import Sink
 from infer_cli.batch.writers.registry import FORMATS
@@ -46,7 +48,7 @@ def _open_privately(journal: Journal, path: Path, reporter: Reporter) -> None:
 class NoOutput:
     """Only a journal is kept. It is in a private folder, and is named after the input."""
 
-    name, suffix = None, ""
+    name, suffix, permissions = None, "", Permissions()
 
     def __init__(self, source: str | None) -> None:
         self._mark = hashlib.sha256()
@@ -73,7 +75,9 @@ class NoOutput:
 class Output(ABC):
     name: str
     journal: Path
-    draft: Path
+    permissions = Permissions()
+    """The input's. They stay private where the input is not a file on this machine."""
+    _drafts_in: Path
 
     @property
     def suffix(self) -> str:
@@ -96,17 +100,15 @@ class Output(ABC):
         """Open the journal, and make sure that the output can be written."""
 
     @abstractmethod
-    def _publish(self, sha256: str, journal: Journal, reporter: Reporter) -> None: ...
+    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None: ...
 
     @contextmanager
     def replacing(self, journal: Journal, reporter: Reporter) -> Iterator[Path]:
         """What is written to the path becomes the output, in one step."""
-        try:
-            yield self.draft
-            journal.remember_output(sha256 := sha256_of(self.draft))
-            self._publish(sha256, journal, reporter)
-        finally:
-            remove(self.draft)
+        with scratch_folder(self._drafts_in) as scratch:
+            yield (draft := scratch / "draft")
+            journal.remember_output(sha256 := sha256_of(draft))
+            self._publish(draft, sha256, journal, reporter)
 
 
 class FileOutput(Output):
@@ -114,7 +116,7 @@ class FileOutput(Output):
         self._given, self._path = Path(output), Path(os.path.realpath(output))
         self.name = str(self._given)
         self.journal = Path(f"{self._given}.journal")
-        self.draft = self._path.with_name(f".{self._path.name}.{os.getpid()}.tmp")
+        self._drafts_in = self._path.parent
 
     def _check_kind(self) -> None:
         if self._given.exists() and not self._given.is_file():
@@ -153,29 +155,24 @@ class FileOutput(Output):
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         self._take_over_answers(reporter)
         journal.open(self.journal, reporter)
-        # A run that was killed while it wrote left its draft.
+        for path in (self.journal, Path(f"{self.journal}-wal")):
+            self.permissions.narrow(path)
+        sweep(self._drafts_in)
+        # Where a killed run of an earlier release left its draft.
         for draft in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.tmp"):
             if draft.suffixes[-2][1:].isdecimal():
                 remove(draft)
 
-    @contextmanager
-    def replacing(self, journal: Journal, reporter: Reporter) -> Iterator[Path]:
-        with super().replacing(journal, reporter) as draft:
-            draft.touch()
-            if self._path.exists():
-                draft.chmod(self._path.stat().st_mode | 0o600)
-            yield draft
-
-    def _publish(self, sha256: str, journal: Journal, reporter: Reporter) -> None:
-        path = self._path
-        with self.draft.open("rb+") as written:  # Windows flushes only what is open for writing
+    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
+        self.permissions.give(draft, path := self._path)
+        with draft.open("rb+") as written:  # Windows flushes only what is open for writing
             os.fsync(written.fileno())
         if path.exists() and path.stat().st_size and not journal.wrote(sha256_of(path)):
             spare = set_aside(path, "bak")
             reporter.note(
                 f"{path.name} held something that this batch did not write. It is now {spare}."
             )
-        self.draft.replace(path)
+        draft.replace(path)
 
 
 class S3Output(Output):
@@ -185,7 +182,7 @@ class S3Output(Output):
         self.name, self._store = url, store
         mark = hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
         self.journal = paths.home() / "journals" / f"{mark}.journal"
-        self.draft = self.journal.with_suffix(".tmp")
+        self._drafts_in = self.journal.parent
         self.vouched: Collection[str] = ()
         """The marks of objects that may be replaced, although this machine did not write them."""
 
@@ -216,6 +213,8 @@ class S3Output(Output):
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         _open_privately(journal, self.journal, reporter)
+        sweep(self._drafts_in)
+        remove(self.journal.with_suffix(".tmp"))  # the draft of an earlier release
         self._store.check_writable(self.name)
         for mark in self.vouched:
             journal.remember_output(mark)
@@ -226,8 +225,8 @@ class S3Output(Output):
         found = filter(None, map(self._store.look, self._objects()))
         return sorted({mark or "" for _, mark in found})
 
-    def _publish(self, sha256: str, journal: Journal, reporter: Reporter) -> None:
-        self._store.put(self.name, self.draft, sha256, self._version(self.name, journal))
+    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
+        self._store.put(self.name, draft, sha256, self._version(self.name, journal))
 
 
 Destination = Output | NoOutput

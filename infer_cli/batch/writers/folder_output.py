@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from infer_cli.batch.files import files_under, remove, set_aside, sha256_of
+from infer_cli.batch.files import files_under, set_aside, sha256_of
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.writers import parquet
@@ -25,9 +25,8 @@ class _Parquets(Output):
 
     @contextmanager
     def replacing(self, journal: Journal, reporter: Reporter) -> Iterator[Path]:
-        remove(self.draft)
-        self.draft.mkdir()
-        with Output.replacing(self, journal, reporter) as draft:
+        with super().replacing(journal, reporter) as draft:
+            draft.mkdir()
             yield draft
 
 
@@ -58,14 +57,14 @@ class FolderOutput(_Parquets, FileOutput):
                 "Move them away, or name a new folder.",
             )
 
-    def _publish(self, sha256: str, journal: Journal, reporter: Reporter) -> None:
-        foreign = self._is_foreign(journal)
-        old = set_aside(self._path, "bak") if self._path.exists() else None
-        self.draft.rename(self._path)
-        if foreign:
+    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
+        self.permissions.give(draft, self._path)
+        if self._is_foreign(journal):
+            old = set_aside(self._path, "bak")
             reporter.note(f"{self.name} was changed meanwhile. What it held is now in {old}.")
-        elif old:
-            remove(old)
+        elif self._path.exists():
+            self._path.rename(draft.with_name("replaced"))  # it goes with the draft's folder
+        draft.rename(self._path)
 
 
 class S3FolderOutput(_Parquets, S3Output):
@@ -80,9 +79,9 @@ class S3FolderOutput(_Parquets, S3Output):
     def _objects(self) -> list[str]:
         return [self.name + name for name in self._store.under(self.name)]
 
-    def _publish(self, sha256: str, journal: Journal, reporter: Reporter) -> None:
+    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
         old = self.replaced(journal)
-        for name, path in files_under(self.draft).items():
+        for name, path in files_under(draft).items():
             self._store.put(self.name + name, path, sha256, old.pop(self.name + name, None))
         for url in old:
             self._store.delete(url)

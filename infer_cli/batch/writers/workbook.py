@@ -8,6 +8,7 @@ from typing import Any
 
 from infer_cli.batch.outcome import Result
 from infer_cli.batch.record import Cell
+from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
 from infer_cli.batch.writers.columns import column_names, text_rows
 from infer_cli.reporting import Reporter
@@ -51,7 +52,30 @@ def _filled(cell: Any, value: str) -> Any:
     return cell
 
 
+def _new_sheet(book: Any, title: str, scratch: Path, freeze_panes: str | None = None) -> Any:
+    """openpyxl would keep its rows in a temporary file of its own, which a kill leaves for ever."""
+    from openpyxl.worksheet._writer import ALL_TEMP_FILES, WorksheetWriter
+
+    sheet, file = book.create_sheet(title), str(scratch / title)
+    sheet.freeze_panes = freeze_panes
+    ALL_TEMP_FILES.append(file)  # saving expects to find it there
+    sheet._writer = WorksheetWriter(sheet, file)
+    sheet._writer.write_top()
+    return sheet
+
+
 def _write(path: Path, results: Iterable[Result], layout: OutputLayout, reporter: Reporter) -> None:
+    with scratch_folder() as scratch:
+        long = _save(path, results, layout, scratch)
+    if long:
+        reporter.note(
+            f"In {long:,} of the cells, text past Excel's {CELL_CHARACTERS:,} characters is on the "
+            f"sheet {OVERFLOW}. A .csv or .jsonl output holds it whole."
+        )
+
+
+def _save(path: Path, results: Iterable[Result], layout: OutputLayout, scratch: Path) -> int:
+    """Says how many cells were too long."""
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
@@ -59,15 +83,14 @@ def _write(path: Path, results: Iterable[Result], layout: OutputLayout, reporter
         sheet.append([*before, *(_filled(WriteOnlyCell(sheet), t) if t else None for t in texts)])
 
     book, names = openpyxl.Workbook(write_only=True), column_names(layout)
-    sheet, overflow, long = book.create_sheet("Results"), None, 0
+    sheet, overflow, long = _new_sheet(book, "Results", scratch, freeze_panes="A2"), None, 0
     try:
-        sheet.freeze_panes = "A2"
         append(sheet, names)
         for number, cells in enumerate(text_rows(results, layout), 2):
             for at, text in enumerate(cells):
                 if len(text) * 7 > CELL_CHARACTERS and _length(text) > CELL_CHARACTERS:
                     if overflow is None:
-                        overflow = book.create_sheet(OVERFLOW)
+                        overflow = _new_sheet(book, OVERFLOW, scratch)
                         overflow.append(["row", "column", "the rest of its text"])
                     first, *rest = pieces(text)
                     append(overflow, (names[at], *rest), number)
@@ -79,11 +102,7 @@ def _write(path: Path, results: Iterable[Result], layout: OutputLayout, reporter
             with suppress(Exception):  # left open, it would print a traceback on exit
                 unfinished.close()
         raise
-    if long:
-        reporter.note(
-            f"In {long:,} of the cells, text past Excel's {CELL_CHARACTERS:,} characters is on the "
-            f"sheet {OVERFLOW}. A .csv or .jsonl output holds it whole."
-        )
+    return long
 
 
 FORMAT = OutputFormat(".xlsx", _write, max_rows=1_048_575)
