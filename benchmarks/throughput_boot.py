@@ -24,7 +24,22 @@ class _Paced(BaseHTTPRequestHandler):
     def log_message(self, *_: object) -> None:
         pass
 
+    def do_HEAD(self) -> None:
+        """As the hub may, sign the address for the range that was asked and no other."""
+        self.send_response(302)
+        self.send_header("Location", f"/store/{self.headers.get('Range', '')}")
+        self.send_header("X-Linked-Etag", "m")
+        self.end_headers()
+
     def do_GET(self) -> None:
+        if not self.path.startswith("/store/"):
+            self.do_HEAD()
+        elif self.path.removeprefix("/store/") not in ("", self.headers.get("Range")):
+            self.send_error(403)
+        else:
+            self.send_slowly()
+
+    def send_slowly(self) -> None:
         asked = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
         first, end = (int(asked[1]), int(asked[2]) + 1) if asked else (0, SIZE)
         self.send_response(206 if asked else 200)
@@ -63,7 +78,7 @@ def own_speed(file: HubFile, folder: Path) -> float:
 
 def curl_speed(file: HubFile, folder: Path) -> float:
     began = time.monotonic()
-    subprocess.run(["curl", "-fsS", "--noproxy", "*", "-o", folder / "curl", file.url], check=True)
+    subprocess.run(["curl", "-fsSL", "--noproxy", "*", "-o", folder / "curl", file.url], check=True)
     return _speed(began, folder / "curl")
 
 

@@ -31,7 +31,7 @@ def _on_hub(plan: Plan, key: str) -> tuple[list[int], str]:
         commit, files = repos.find(plan.hub_url, repo, source.revision, key, *wanted)
         # A gated repository lists its files for anyone, and refuses only their bytes.
         big = max(files, key=lambda file: file.size)
-        start = on_hub.first_bytes(big, 0, 32)
+        start = repos.read_range(big, 0, 32)
         if source.form == "gguf":
             gguf_header.check_mark(start)
     except StepError as error:

@@ -10,18 +10,58 @@ import shutil
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
 
 from infer_cli.errors import StepError
-from infer_cli.hub.repos import HubFile, open_url, retrying
+from infer_cli.hub.repos import HubFile, locate, open_range, retrying
 
 CONNECTIONS = 16
 SMALLEST_RANGE = 16 << 20
 MOST_RANGES = 256
 BLOCK = 1 << 20
+
+
+def _is_refusal(error: HTTPError) -> bool:
+    """Asking the same again would not help."""
+    return error.code == 501 or (error.code < 500 and error.code not in (408, 429))
+
+
+class _Source:
+    """Opens a file's ranges. The hub limits requests and its file store does not, so the hub is
+    asked once for the file's address, and again when that expires. If the hub gives no address
+    that works for every range, it is asked for each one."""
+
+    def __init__(self, file: HubFile, keeps_address: bool) -> None:
+        self.file, self.keeps_address = file, keeps_address
+        self.address, self.last_good, self.lock = "", "", threading.Lock()
+
+    def _kept_address(self) -> str:
+        with self.lock:
+            if self.keeps_address and not self.address:
+                try:
+                    self.address = locate(self.file)
+                except HTTPError as error:
+                    if not _is_refusal(error):
+                        raise
+                    self.keeps_address = False
+            return self.address
+
+    def open(self, first: int, end: int) -> Any:
+        if address := self._kept_address():
+            try:
+                reply = open_range(self.file, first, end, address)
+                self.last_good = address
+                return reply
+            except HTTPError as error:
+                if not _is_refusal(error):
+                    raise
+            with self.lock:
+                if self.address == address:
+                    self.address, self.keeps_address = "", self.last_good == address
+        return open_range(self.file, first, end)
 
 
 class _Transfer:
@@ -35,7 +75,7 @@ class _Transfer:
         self.received = {s: self.length(s) for s in self.starts if self.entry(s) in listed}
         self.stop = threading.Event()
         self.error: Exception | None = None
-        self.store, self.asking = "", threading.Lock()
+        self.source = _Source(file, keeps_address=len(self.starts) > 1)
 
     def length(self, start: int) -> int:
         return min(self.step, self.file.size - start)
@@ -51,49 +91,30 @@ class _Transfer:
             while self.received[start] < self.length(start):
                 if self.stop.is_set():
                     return
-                retrying(self.file.url, lambda: self.read(start))
+                retrying(self.file.url, lambda: self.read(start), self.stop.wait)
             with self.ledger.open("a") as ledger:
                 ledger.write(self.entry(start))
         except Exception as error:
             self.error = self.error or error
             self.stop.set()
 
-    def open(self, span: str) -> Any:
-        """The hub counts requests, and its file store does not. So the hub is asked once where the
-        file is, and again only when that address has expired."""
-        with self.asking:
-            if not (store := self.store):
-                reply = open_url(self.file.url, self.file.token, Range=span)
-                self.store = reply.url
-                return reply
-        on_hub = urlsplit(store)[:2] == urlsplit(self.file.url)[:2]
-        try:
-            return open_url(store, self.file.token if on_hub else "", Range=span)
-        except HTTPError as error:
-            if store == self.file.url or error.code not in (400, 401, 403, 404, 410):
-                raise
-            with self.asking:
-                self.store = "" if self.store == store else self.store
-            raise ConnectionError("the file's address expired") from None
-
     def read(self, start: int) -> None:
         """Continue a range. A connection that drops after making progress is no failure."""
         if self.stop.is_set():
             return
-        first, end = start + self.received[start], start + self.length(start)
-        with self.open(f"bytes={first}-{end - 1}") as reply:
-            if reply.status != 206 and first:
-                raise StepError(f"{self.file.url} does not serve byte ranges")
-            at = first
-            while at < end and not self.stop.is_set():
-                block = reply.read(min(BLOCK, end - at))
-                if not block and at == first:
-                    raise ConnectionError("the connection closed early")
-                if not block:
-                    return
-                self.write(at, block)
-                at += len(block)
-                self.received[start] = at - start
+        at = first = start + self.received[start]
+        end = start + self.length(start)
+        try:
+            with self.source.open(first, end) as reply:
+                while at < end and not self.stop.is_set():
+                    if not (block := reply.read(min(BLOCK, end - at))):
+                        raise ConnectionError("the connection closed early")
+                    self.write(at, block)
+                    at += len(block)
+                    self.received[start] = at - start
+        except (OSError, HTTPException):
+            if at == first:
+                raise
 
     def write(self, at: int, block: bytes) -> None:
         try:

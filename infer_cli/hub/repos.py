@@ -21,6 +21,7 @@ NOT_THE_MODEL = re.compile(r"(?i)mmproj|imatrix\.gguf|(^|/)(eagle3|mtp|dflash|ds
 """GGUF files that are published beside a model: its vision tower, and drafts for speculation."""
 PAUSES = (0.5, 1, 2, 4, 8)
 TIMEOUT = 30
+MOST_SKIPPED = 32 << 20
 
 
 class HubFile(NamedTuple):
@@ -40,21 +41,80 @@ class HubFile(NamedTuple):
         )
 
 
-class _Redirects(HTTPRedirectHandler):
-    """The token follows a redirect within the hub, and never one to its file store."""
+def same_host(url: str, other: str) -> bool:
+    """With the same scheme and port. The token goes to no other address than the hub's."""
+    return urlsplit(url)[:2] == urlsplit(other)[:2]
 
-    def redirect_request(self, old: Request, *rest: Any) -> Request | None:
-        new, token = super().redirect_request(old, *rest), old.get_header("Authorization")
-        if new and token and urlsplit(new.full_url)[:2] == urlsplit(old.full_url)[:2]:
+
+class _Located(Exception):
+    """The hub has answered a HEAD with the file's address."""
+
+
+class _Redirects(HTTPRedirectHandler):
+    """Python 3.9 would follow a HEAD with a GET, and would not follow a 308."""
+
+    def http_error_308(self, *details: Any) -> Any:
+        return self.http_error_302(*details)
+
+    def redirect_request(self, old: Request, reply: Any, *details: Any) -> Request:
+        headers, url = details[-2:]
+        stays = same_host(url, old.full_url)
+        if old.get_method() == "HEAD" and (not stays or "X-Linked-Etag" in headers):
+            reply.close()
+            raise _Located(url)
+        new = Request(url, headers=old.headers, method=old.get_method())
+        if stays and (token := old.get_header("Authorization")):
             new.add_unredirected_header("Authorization", token)
         return new
 
 
-def open_url(url: str, token: str, **headers: str) -> Any:
-    request = Request(url, headers=headers)
+def open_url(url: str, token: str, method: str = "GET", **headers: str) -> Any:
+    request = Request(url, headers=headers, method=method)
     if token:
         request.add_unredirected_header("Authorization", f"Bearer {token}")
     return build_opener(_Redirects).open(request, timeout=TIMEOUT)
+
+
+def locate(file: HubFile) -> str:
+    """Where the file's bytes are. The hub is asked without a Range, as huggingface_hub asks,
+    because it may sign the address for the range that was asked and for no other."""
+    try:
+        with open_url(file.url, file.token, "HEAD") as reply:
+            return str(reply.url)
+    except _Located as found:
+        return str(found)
+
+
+def open_range(file: HubFile, first: int, end: int, address: str = "") -> Any:
+    """A reply whose body starts at byte `first`. `address` is one that `locate` gave."""
+    url = address or file.url
+    token = file.token if same_host(url, file.url) else ""
+    try:
+        reply = open_url(url, token, Range=f"bytes={first}-{end - 1}")
+    except HTTPError as error:
+        if address or error.code == 429 or same_host(error.url, url):
+            raise
+        # The hub has agreed, so the token is not at fault, and a new address may work.
+        raise ConnectionError(f"the hub's file store answered HTTP {error.code}") from None
+    if reply.status != 206 and first:  # a server may ignore the range
+        if first > MOST_SKIPPED:
+            reply.close()
+            raise StepError(f"{file.url} does not serve byte ranges")
+        reply.read(first)
+    return reply
+
+
+def read_range(file: HubFile, first: int, count: int) -> bytes:
+    """For a header, or a small file."""
+    end = min(first + count, file.size)
+
+    def attempt() -> bytes:
+        with open_range(file, first, end) as reply:
+            if len(data := bytes(reply.read(end - first))) < end - first:
+                raise ConnectionError("the connection closed early")
+            return data
+
+    return retrying(file.url, attempt) if first < end else b""
 
 
 def checked_token(secret: str) -> str:
@@ -70,7 +130,9 @@ def seconds_to_wait(headers: Any) -> int:
     return min(int(asked), 300) if asked.isdecimal() else 60
 
 
-def retrying(url: str, attempt: Callable[[], T]) -> T:
+def retrying(
+    url: str, attempt: Callable[[], T], sleep: Callable[[float], object] = time.sleep
+) -> T:
     """Repeat `attempt` through network faults, server errors and rate limits."""
     for pause in (*PAUSES, None):
         wait, refusal = 0, None
@@ -87,13 +149,13 @@ def retrying(url: str, attempt: Callable[[], T]) -> T:
         except (OSError, HTTPException) as error:
             reason = str(error) or type(error).__name__
         if pause is not None:
-            time.sleep(max(pause, wait))
+            sleep(max(pause, wait))
     raise StepError(f"Could not fetch {url}: {reason}") from refusal
 
 
 def get_json(url: str, token: str = "", **headers: str) -> tuple[Any, str]:
     def attempt() -> tuple[Any, str]:
-        with open_url(url, token, **headers) as reply:
+        with open_url(url, token, "GET", **headers) as reply:
             return json.load(reply), reply.headers.get("Link", "")
 
     try:
@@ -102,18 +164,22 @@ def get_json(url: str, token: str = "", **headers: str) -> tuple[Any, str]:
         raise StepError(f"{url} did not answer as a model hub does: {error}") from None
 
 
+def revision_url(hub: str, repo: str, revision: str) -> str:
+    return f"{hub}/api/models/{repo}/revision/{quote(revision, safe='')}"
+
+
 def resolve(hub: str, repo: str, revision: str, token: str = "") -> str:
     """The commit that `revision` names now."""
     if re.fullmatch("[0-9a-f]{40}", revision):
         return revision
-    return str(get_json(f"{hub}/api/models/{repo}/revision/{revision}", token)[0]["sha"])
+    return str(get_json(revision_url(hub, repo, revision), token)[0]["sha"])
 
 
 def list_files(hub: str, repo: str, commit: str, token: str = "") -> list[HubFile]:
     found: list[HubFile] = []
     url = f"{hub}/api/models/{repo}/tree/{commit}?recursive=true"
     while url:
-        entries, links = get_json(url, token)
+        entries, links = get_json(url, token if same_host(url, hub) else "")
         found += [
             HubFile(
                 entry["path"],

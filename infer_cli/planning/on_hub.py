@@ -74,16 +74,6 @@ def explained(error: StepError, url: str, repo: str, has_token: bool) -> InferEr
     )
 
 
-def first_bytes(file: repos.HubFile, start: int, count: int) -> bytes:
-    def attempt() -> bytes:
-        asked = f"bytes={start}-{start + count - 1}"
-        with repos.open_url(file.url, file.token, Range=asked) as reply:
-            reply.read(0 if reply.status == 206 else start)  # a server may ignore the range
-            return bytes(reply.read(count))
-
-    return repos.retrying(file.url, attempt)
-
-
 @cache
 def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key: str) -> Model:
     about = repos.get_json(f"{url}/api/models/{repo}/revision/{quote(revision, safe='')}", key)[0]
@@ -100,7 +90,7 @@ def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key
         return replace(weights, repo=repo, revision=commit, gated=guarded, file=file)
 
     def opener(name: str) -> contextlib.AbstractContextManager[Stream]:
-        return io.BufferedReader(Ranges(files[name].size, partial(first_bytes, files[name])))
+        return io.BufferedReader(Ranges(files[name].size, partial(repos.read_range, files[name])))
 
     entries = {name: FileInfo(file.size, file.digest) for name, file in files.items()}
     return describe(Repository(repo, entries, opener, place), quant)

@@ -67,7 +67,7 @@ class Hosts:
             self.parts,
             base64.b64decode(data["UserData"]).decode(),
             instance_type=data["InstanceType"],
-            ports=[self.cloud.server_port, self.hub.server_port],
+            ports=[self.cloud.server_port, self.hub.server_port, self.hub.store.server_port],
             access_key=self.cloud.key_for(found["Roles"][0]["RoleName"]),
             lookup=lambda path: self.metadata(instance, path, data),
             source=self.source,
