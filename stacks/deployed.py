@@ -75,6 +75,7 @@ class Deployed(Construct):
 
     _rest_of_stack: Sequence[str] | None = None
     """ARNs of the stack's other resources, if all of it is ours to delete."""
+    _how_to_limit = "Set ttl, idle or budget in its options."
 
     def __init__(
         self,
@@ -118,6 +119,15 @@ class Deployed(Construct):
         if self._rest_of_stack is None:  # a stack of our own carries them itself
             for key, value in self._account.tags.items():
                 cdk.Tags.of(self).add(key, value)
+        self._say_price()
+
+    def _say_price(self) -> None:
+        """The cdk command prints this before it deploys. A warning would fail `--strict`."""
+        plan = self.plan
+        cdk.Annotations.of(self).add_info(
+            f"{plan.name} bills up to ${plan.usd_per_hour:,.2f} an hour, from "
+            f"{plan.aws.price_basis}. Limits: {plan.aws.limits.describe(self._how_to_limit)}"
+        )
 
     def _plan_for(self, options: Options) -> Plan:
         if options.vpc_id:

@@ -31,6 +31,8 @@ from infer_cli.userdata.render import AssetLocation
 
 
 class _WholeStackService(ModelService):
+    _how_to_limit = "Give -c ttl=8h, -c idle=1h or -c budget=20."
+
     def __init__(
         self, scope: Construct, vpc: ec2.IVpc, network: Network | None, plan: Plan, staged: bool
     ) -> None:
@@ -159,7 +161,7 @@ class Preset(cdk.Stack):
         for output, value in {
             "BaseUrl": self.service._url,
             "Connect": connect,
-            "Limits": plan.aws.limits.describe("Give -c ttl=8h, -c idle=1h or -c budget=20."),
+            "Limits": plan.aws.limits.describe(service._how_to_limit),
             "Remove": f"infer-cli down {target}",
             "UsdPerHour": f"{plan.usd_per_hour:.2f}",
         }.items():

@@ -4,7 +4,7 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from infer_cli.api.descriptions import idle_text, limit_text, serving_text
+from infer_cli.api.descriptions import a_month, idle_text, limit_text, serving_text
 from infer_cli.api.results import CommandResult
 from infer_cli.engines import ENGINES
 from infer_cli.reporting import dollars, duration, table
@@ -38,6 +38,10 @@ def status_text(status: CommandResult) -> str:
     if price := status.usd_per_hour:
         hourly = dollars(price) if status.state == "paused" else f"${price:.2f}"
         rows.append(("Cost", f"{hourly} an hour, about ${status.usd_so_far:.2f} so far"))
+        if status.state == "paused":
+            rows.append(("Stopped", a_month(price)))
+        elif status.seconds_left is None or status.schedule or status.on_idle == "stop":
+            rows.append(("Running", f"{a_month(price)}, if it runs all the time"))
         rows.append(("Time left", _time_left(status)))
         rows.append(
             (

@@ -134,7 +134,8 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
                 "Try qwen3-embedding-0.6b."
             )
         sized = not options.local and bool(deadline or dry_run or detach)
-        resolver = Resolver(account, draft, forecast.job_of(work, draft, deadline), sized)
+        job_for = forecast.job_of(work, draft, deadline, given.get("concurrency"))
+        resolver = Resolver(account, draft, job_for, sized, keeps="keep" in given)
         if dry_run or detach:
             capabilities.check_plan(needs, plan)
             with work.peeking(plan.serving.weights_id):

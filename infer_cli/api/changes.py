@@ -98,8 +98,9 @@ def scale(
             )
             preflight.raise_on_errors(room, context.reporter)
         stop = f" It then stops at {moment(after.stop_at)}." if after.stop_at else ""
+        stop += f" Its budget stays {dollars(budget)}." if (budget := after.limits.budget) else ""
         price = f"{after.hosts} hosts cost at most {dollars(after.usd_per_hour)} an hour.{stop}"
         context.reporter.note(price)
-        context.consent.to_spend(Question("Change it?", price, after.usd_per_hour))
+        context.consent.to_spend(Question("Change it?", price, after.usd_per_hour, budget))
     group.resize(remote, after, on_demand)
     context.watched.append(deployment)

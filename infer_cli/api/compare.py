@@ -11,12 +11,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from infer_cli.api import attached, batch, capabilities
+from infer_cli.api import attached, batch, capabilities, forecast
 from infer_cli.api.account import AccountContext
 from infer_cli.api.capabilities import Needs
 from infer_cli.api.cleanup import on_failure
 from infer_cli.api.context import Context, Question
-from infer_cli.api.descriptions import plan_text
+from infer_cli.api.descriptions import cap_text, plan_text
 from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.resolving import Draft, Resolver, options_from
 from infer_cli.api.results import CommandResult
@@ -27,9 +27,10 @@ from infer_cli.batch.spec import BatchSpec, Rows
 from infer_cli.compare import report, summary
 from infer_cli.compare.trial import Trial, WholeFile, mean_tokens, trial_of
 from infer_cli.errors import BadInput, InferError
+from infer_cli.planning.cap import cap_for, estimated_seconds
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.spending import parse_budget
-from infer_cli.reporting import Reporter, dollars
+from infer_cli.reporting import Reporter
 
 USUAL_SAMPLE, MOST_ROWS = 100, 10_000
 Given = Mapping[str, Any]
@@ -91,21 +92,24 @@ class _Comparison:
         self.on_aws = not given.keys() & {"endpoint", "local"}
         self.budget = parse_budget(given.get("budget", "none")) if self.on_aws else None
 
+    @property
+    def _left(self) -> float | None:
+        """What is left of the cap, rounded down, is the next model's."""
+        return self.budget and round(self.budget - math.ceil(self.spent * 100) / 100, 2)
+
     def _options(self, model: str) -> dict[str, Any]:
-        """What is left of the budget, rounded down, is this model's."""
-        used = math.ceil(self.spent * 100) / 100
-        left = {"budget": f"{self.budget - used:.2f}"} if self.budget else {}
+        left = {"budget": f"{self._left:.2f}"} if self.budget and "budget" in self.given else {}
         return {**self.given, "model": model, **left}
 
     def _draft(self, model: str) -> Draft:
         draft = Draft.of(options_from(self.context, self._options(model)), self.account)
         return draft.for_images() if self.has_images else draft
 
-    def check(self) -> list[Draft]:
+    def check(self) -> list[Resolver]:
         """Check all that can be before any model starts, and give those with rows to answer."""
         drafts = [] if "endpoint" in self.given else list(map(self._draft, self.models))
         drafts = [Resolver(self.account, draft).settled for draft in drafts]
-        unfinished = set()
+        jobs: list[list[WorkloadEstimate]] = [[] for _ in drafts]
         for number, spec in enumerate(self.specs):
             with prepared(
                 spec, Reporter() if number else self.context.reporter, self.store
@@ -116,29 +120,56 @@ class _Comparison:
                     )
                 if work.has_images:
                     self.has_images, drafts = True, [draft.for_images() for draft in drafts]
-                for at, (_, plan) in enumerate(drafts):
-                    capabilities.check_plan(batch.needs_of(work), plan)
-                    unfinished |= {at} if work.workload(plan.serving.weights_id).rows else set()
-        return [drafts[at] for at in sorted(unfinished)]
+                for draft, left in zip(drafts, jobs, strict=True):
+                    capabilities.check_plan(batch.needs_of(work), draft.plan)
+                    job_for = forecast.job_of(work, draft, None, self.given.get("concurrency"))
+                    job = job_for(draft.plan.serving.weights_id)
+                    left += [job] if job and job.requests else []
+        return [
+            self._for_all_prompts(draft, left)
+            for draft, left in zip(drafts, jobs, strict=True)
+            if left and self.on_aws
+        ]
 
-    def agree(self, drafts: list[Draft]) -> None:
-        if not (self.on_aws and drafts):
+    def _for_all_prompts(self, draft: Draft, jobs: list[WorkloadEstimate]) -> Resolver:
+        rows = sum(job.requests for job in jobs)
+        read = sum(job.requests * job.input_tokens for job in jobs) / rows
+        written = sum(job.requests * job.output_tokens for job in jobs) / rows
+        whole = WorkloadEstimate(rows, read, written, concurrency=jobs[0].concurrency)
+        resolver = Resolver(self.account, draft)
+        seconds = estimated_seconds(*draft, whole, resolver.chooser.measured)
+        return replace(resolver, default_cap=cap_for(resolver.priced(draft.options), seconds))
+
+    def agree(self, candidates: list[Resolver]) -> None:
+        """One cap is confirmed for them all: the budget that was given, or the sum of their own."""
+        if not candidates:
             return
-        plans = [Resolver(self.account, draft).resolve()[1] for draft in drafts]
-        limit = f", for at most {dollars(self.budget)} in all" if self.budget else ""
-        whole = f"They run one after another{limit}."
-        details = "\n\n".join([*map(plan_text, plans), whole])
+        if "budget" not in self.given:
+            self.budget = round(sum(one.cap or 0 for one in candidates), 2)
+        plans = [replace(one, default_cap=self.budget).resolve()[1] for one in candidates]
+        limit = f", for at most ${self.budget:,.2f} in all" if self.budget else ""
+        whole = f"They run one after another{limit}.\n{cap_text(self.budget)}"
+        details = "\n\n".join([*(plan_text(plan, for_batch=True) for plan in plans), whole])
         self.context.reporter.note(details)
-        question = Question("Start them?", details, max(plan.usd_per_hour for plan in plans))
-        self.context.consent.to_spend(question)
+        hourly = max(plan.usd_per_hour for plan in plans)
+        self.context.consent.to_spend(Question("Start them?", details, hourly, self.budget))
         self.context = replace(self.context, consent=self.context.consent._replace(yes=True))
 
     def _target(self, model: str) -> Target:
         if "endpoint" in self.given:
             return UrlTarget(self.given["endpoint"], model, self.context.reporter)
-        if self.budget and self.budget - self.spent < 0.01:
-            raise InferError(f"The budget is spent before {model}.", "The same command resumes.")
-        provisioner = Provisioner(self.context, Resolver(self.account, self._draft(model)))
+        try:
+            resolver = Resolver(self.account, self._draft(model), default_cap=self._left)
+            if self.budget and self.spent:
+                resolver.changed(budget=max(self._left or 0, 0))
+        except BadInput:
+            if not (self.budget and self.spent):
+                raise
+            raise InferError(
+                f"Too little of the budget of ${self.budget:,.2f} is left to start {model}.",
+                "The answers so far are kept. To go on, run the same command again.",
+            ) from None
+        provisioner = Provisioner(self.context, resolver)
         return ModelTarget(
             provisioner, f"compare {model} {self.specs[0].input!s:.200}", self._options(model)
         )
@@ -151,8 +182,8 @@ class _Comparison:
             return WholeFile(rows, 0.0 if "local" in self.given else None, hours)
         job = WorkloadEstimate(rows, *mean_tokens(work))
         draft = Draft.of(options_from(self.context, {**self.given, "model": model}), self.account)
-        forecast = Resolver(self.account, draft, lambda _: job).candidate.forecast
-        return WholeFile(rows, forecast and forecast.usd.value, forecast and forecast.hours.value)
+        whole = Resolver(self.account, draft, lambda _: job).candidate.forecast
+        return WholeFile(rows, whole and whole.usd.value, whole and whole.hours.value)
 
     def trials_of(self, model: str) -> Iterator[Trial]:
         context, kept, began = self.context, _Kept(self._target(model)), time.monotonic()
@@ -169,7 +200,11 @@ class _Comparison:
                     yield trial_of(model, spec.prompt, work, self._whole_file(model, work))
         kept.target.release()
         if kept.connection and kept.connection.price:
-            self.spent += kept.connection.price.usd_per_hour * (time.monotonic() - began) / 3600
+            timed = kept.connection.price.usd_per_hour * (time.monotonic() - began) / 3600
+            # The guard's count has the hosts that failed or were replaced too.
+            deployment, run = kept.connection.deployment, kept.connection.run_limits
+            metered = (deployment.usd_in_all or 0) - run.spent_before if deployment else 0
+            self.spent += max(timed, metered)
 
 
 def run(context: Context, rows: Rows, given: Given) -> CommandResult:

@@ -20,6 +20,8 @@ class Question(NamedTuple):
     """The plan, with its price and limits."""
     usd_per_hour: float = 0
     """The most that will be billed if the answer is yes. It is 0 if nothing starts to bill."""
+    budget_usd: float | None = None
+    """The most that will be spent in all, if there is a cap."""
 
     def __str__(self) -> str:
         return f"{self.details}\n{self.text}".strip()
@@ -32,10 +34,9 @@ class CannotAsk(NoConsent, BadInput):
     """There is nobody to ask, and no `yes`."""
 
     def __init__(self, question: Question) -> None:
-        super().__init__(
-            f"This starts billing ${question.usd_per_hour:,.2f} an hour, and nobody has agreed.",
-            "Add --yes.",
-        )
+        price = f"${question.usd_per_hour:,.2f} an hour"
+        price += f", up to ${question.budget_usd:,.2f} in all" if question.budget_usd else ""
+        super().__init__(f"This starts billing {price}, and nobody has agreed.", "Add --yes.")
 
 
 class Consent(NamedTuple):

@@ -42,18 +42,38 @@ def _hosts_text(hosting: Hosting) -> str:
     return f"{growing}{on_demand} On-Demand and {spot} Spot{fallback}, of {kinds}"
 
 
+def a_month(usd_per_hour: float) -> str:
+    return f"{dollars(usd_per_hour * HOURS_A_MONTH)} a month"
+
+
+def cap_text(cap: float | None, keeps: bool = False) -> str:
+    if cap is None:
+        return "No cap: with --budget none, it spends whatever its rows take."
+    text = f"Cap: ${cap:,.2f}. It stops before it has cost more, and keeps its answers."
+    return text + " With --keep, the deployment goes on billing afterwards." * keeps
+
+
+def _lifetime_text(hosting: Hosting, for_batch: bool) -> str:
+    lifetime, price = hosting.limits.lifetime, hosting.limits.usd_per_hour
+    if for_batch and hosting.lifetime_renews:
+        return limit_text(lifetime, duration, ", and longer while rows are being answered")
+    return limit_text(lifetime, duration, f", or ${price * (lifetime or 0) / 3600:,.2f}")
+
+
 def _service_rows(hosting: Hosting) -> Iterator[tuple[str, str]]:
     limits, pauses = hosting.limits, hosting.schedule or hosting.pauses_when_idle
     if hosting.schedule:
         hours = Schedule.parse(hosting.schedule).hours_a_week
-        week = dollars(hours * limits.usd_per_hour + (168 - hours) * limits.usd_paused)
-        yield "Schedule", f"{hosting.schedule}: {hours:g} hours and about {week} a week"
+        hourly = (hours * limits.usd_per_hour + (168 - hours) * limits.usd_paused) / 168
+        yield "Schedule", f"{hosting.schedule}: {hours:g} hours a week, about {a_month(hourly)}"
+    elif pauses or not limits.stop_after_seconds:
+        yield "Running", f"{a_month(limits.usd_per_hour)}, if it runs all the time"
     if pauses:
-        yield "Stopped", f"{dollars(limits.usd_paused * HOURS_A_MONTH)} a month, with no host"
-    if pauses and limits.lifetime and (hosting.lifetime_renews or limits.lifetime < 7 * 86400):
+        yield "Stopped", f"{a_month(limits.usd_paused)}, with no host"
+    if pauses and limits.lifetime and limits.lifetime < 7 * 86400:
         lost = "its schedule, address and key" if hosting.schedule else "its address and key"
         after = duration(limits.lifetime)
-        yield "Warning", f"after {after} it is deleted, with {lost}. To keep it, add --ttl none"
+        yield "Warning", f"after {after} it is deleted, with {lost}. To keep it, leave --ttl out"
     if hosting.dashboard:
         yield (
             "Dashboard",
@@ -64,7 +84,7 @@ def _service_rows(hosting: Hosting) -> Iterator[tuple[str, str]]:
         yield "Web UI", f"its chats are stored on the host, and are lost when it is deleted{also}"
 
 
-def plan_text(plan: Plan) -> str:
+def plan_text(plan: Plan, for_batch: bool = False) -> str:
     rows = [
         ("Name", plan.name),
         ("Model", serving_text(vars(plan.serving))),
@@ -92,25 +112,13 @@ def plan_text(plan: Plan) -> str:
                 "Price",
                 f"{'at most ' * ceiling}${price:.2f} an hour, from {hosting.price_basis}",
             ),
-            (
-                "Lifetime",
-                limit_text(
-                    limits.lifetime, duration, f", or ${price * (limits.lifetime or 0) / 3600:,.2f}"
-                ),
-            ),
+            ("Lifetime", _lifetime_text(hosting, for_batch)),
             ("Idle stop", limit_text(limits.idle, duration, idle_text(hosting.pauses_when_idle))),
             (
                 "Budget",
                 limit_text(limits.budget, dollars, f", or {duration(limits.budget_seconds or 0)}"),
             ),
         ]
-        if not (limits.stop_after_seconds or hosting.schedule):
-            rows.append(
-                (
-                    "Warning",
-                    f"while it is in use, it bills ${price * 24:,.2f} a day until you remove it",
-                )
-            )
         if limits.budget and limits.markup != 1:
             rows.append(
                 (

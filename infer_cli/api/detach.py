@@ -1,6 +1,7 @@
 """`batch --detach`: submit a job once, and start a fleet for it."""
 
 import contextlib
+import math
 import re
 import shlex
 import time
@@ -138,6 +139,24 @@ def for_job(resolver: Resolver, work: Batch, name: str, given: Mapping[str, Any]
     return resolver.changed(job_output=output, job_disk_gib=_disk_gib(work))
 
 
+def _within_cap(resolver: Resolver, folder: JobFolder) -> Resolver:
+    """However often a script submits a job, its fleets together get the cap only once."""
+    if (cap := resolver.cap) is None:
+        return resolver
+    spent = sum(fleet["usd"] for fleet in folder.spend())
+    left = cap - spent * resolver.resolve()[1].aws.limits.markup
+    try:
+        resolver = resolver.changed(budget=max(math.floor(round(left * 100, 6)) / 100, 0))
+        resolver.resolve()
+    except BadInput:  # it would not last through a boot
+        raise InferError(
+            f"{folder.name} has spent ${spent:,.2f} of its cap of ${cap:,.2f}, and is unfinished.",
+            "Its answers are kept. To go on under a new cap: "
+            f"infer-cli resume {folder.name} {folder.bucket.account.flags}",
+        ) from None
+    return resolver
+
+
 def submit(
     context: Context, resolver: Resolver, work: Batch, given: Mapping[str, Any]
 ) -> CommandResult:
@@ -168,6 +187,7 @@ def submit(
             resolver = resolver.changed(**{k: manifest.options[k] for k in ("engine", "quant")})
         check_model(resolver.asked.plan, folder, manifest)
         if progress(folder, manifest, time.time()).state == "stopped":
+            resolver = _within_cap(resolver, folder)
             context.reporter.note(f"{name} is unfinished and has no fleet. Resuming it.")
             folder = start_fleet(provisioner := Provisioner(context, resolver), folder)
     found = progress(folder, manifest, time.time())

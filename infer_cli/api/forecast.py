@@ -5,7 +5,7 @@ from functools import cache
 
 from infer_cli.api import ranking_json
 from infer_cli.api.advice import runners_up
-from infer_cli.api.descriptions import plan_text
+from infer_cli.api.descriptions import cap_text, plan_text
 from infer_cli.api.remarks import remarks
 from infer_cli.api.resolving import Draft, Resolver
 from infer_cli.api.results import CommandResult, plan_json
@@ -34,7 +34,7 @@ def _reply_tokens(work: Batch, load: Workload, reasons: bool) -> int:
     return min(assumed, work.spec.max_tokens or assumed)
 
 
-def job_of(work: Batch, draft: Draft, deadline: int | None) -> JobFor:
+def job_of(work: Batch, draft: Draft, deadline: int | None, concurrency: int | None) -> JobFor:
     weights = draft.plan.weights
     # One long row must not set the context for all, nor rule every host out.
     most = draft.options.context or min(DEFAULT_CONTEXT, weights.shape.max_context)
@@ -48,9 +48,8 @@ def job_of(work: Batch, draft: Draft, deadline: int | None) -> JobFor:
         reply = work.spec.max_tokens or max(2 * written, DEFAULT_CONTEXT // 2)
         wanted = round(load.longest_input_tokens * _MISCOUNT) + reply
         tokens = read, min(written, most - read)
-        return WorkloadEstimate(
-            load.rows, *tokens, deadline, min(work.journal.shared_tokens, read), longest, wanted
-        )
+        shared = min(work.journal.shared_tokens, read)
+        return WorkloadEstimate(load.rows, *tokens, deadline, shared, longest, wanted, concurrency)
 
     return job_for
 
@@ -91,7 +90,9 @@ def on_aws(work: Batch, resolver: Resolver) -> CommandResult:
         **{key: chosen[key] for key in ("hours", "usd_total", "figures")},
         **ranking_json.survey_json(found),
         **plan_json(plan),
+        "budget_usd": resolver.cap,
     }
-    said = remarks(resolver.chooser, options, plan)
-    parts = (plan_text(plan), "\n".join([str(load), *said]), runners_up(found, resolver.candidate))
+    cap = cap_text(resolver.cap, resolver.keeps)
+    said = "\n".join([str(load), *remarks(resolver.chooser, options, plan), cap])
+    parts = (plan_text(plan, for_batch=True), said, runners_up(found, resolver.candidate))
     return CommandResult(fields, "\n\n".join(filter(None, parts)))

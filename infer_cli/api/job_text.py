@@ -8,7 +8,7 @@ from infer_cli.jobs.progress import Progress
 from infer_cli.reporting import duration, table
 
 
-def listing(jobs: Sequence[Progress | CommandResult]) -> str:
+def listing(jobs: Sequence[Progress | CommandResult], advises: bool = True) -> str:
     rows = [
         (
             job.name,
@@ -22,6 +22,8 @@ def listing(jobs: Sequence[Progress | CommandResult]) -> str:
         for job in jobs
     ]
     details = [f"{job.name}: {job.detail}" for job in jobs if job.detail]
+    stopped = [job.name for job in jobs if advises and job.state == "stopped"]
+    details += [f"To go on with {name}: infer-cli resume {name}" for name in stopped]
     return "\n".join(
         [table([("JOB", "STATE", "MODEL", "ROWS", "HOSTS", "LEFT", "$ SO FAR"), *rows]), *details]
     )
@@ -30,7 +32,8 @@ def listing(jobs: Sequence[Progress | CommandResult]) -> str:
 def standing(folder: JobFolder, found: Progress, **more: object) -> CommandResult:
     fields: Json = {**found._asdict(), **more}
     return CommandResult(
-        fields, f"{listing([found])}\n{next_step(found, folder.bucket.account.flags)}"
+        fields,
+        f"{listing([found], advises=False)}\n{next_step(found, folder.bucket.account.flags)}",
     )
 
 

@@ -26,6 +26,7 @@ from infer_cli.jobs import transfer
 from infer_cli.jobs.folder import Delivery, JobFolder, Manifest
 from infer_cli.jobs.progress import Progress, deployment_name, progress
 from infer_cli.naming import JOBS_PREFIX
+from infer_cli.planning.cap import cap_for_rest
 from infer_cli.reporting import Reporter, dollars, duration, suggestion
 
 POLL_SECONDS = 15
@@ -158,7 +159,11 @@ def resume(context: Context, job: str, given: Mapping[str, Any]) -> CommandResul
     check_movable(context, vars(options))
     resolver = Resolver(account, Draft.of(options, account))
     detach.check_model(resolver.settled.plan, folder, manifest)
-    folder = detach.start_fleet(Provisioner(context, resolver), folder)
+    done, left, spent = found.rows_done, found.rows - found.rows_done, found.usd_so_far
+    plan = resolver.priced(resolver.settled.options)
+    cap = cap_for_rest(plan, manifest.row_seconds, done, left, spent)
+    context.reporter.note(f"{job} has cost {dollars(spent)} so far, and has {left:,} rows left.")
+    folder = detach.start_fleet(Provisioner(context, replace(resolver, default_cap=cap)), folder)
     return standing(folder, progress(folder, manifest, time.time()))
 
 

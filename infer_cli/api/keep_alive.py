@@ -21,23 +21,37 @@ LAST_CALL_SECONDS = 30
 class Cap(NamedTuple):
     at: float = math.inf
     reason: str = ""
-    flag: str = ""
+    going_on: str = ""
 
 
-def first_cap(name: str, meter: Meter, run: RunLimits, spent_before: float) -> Cap:
-    """`spent_before` is what the deployment had cost when the batch came to it."""
-    caps, lead = [], meter.limits.lead_seconds
+def _again(flag: str) -> str:
+    return f"run the same command again. {flag} sets the limit for that run."
+
+
+def _going_on(name: str, run: RunLimits, flag: str, extension: str) -> str:
+    if run.role == "started":
+        return _again(flag)
+    return f"run it again after `infer-cli extend {name} {extension}`, or later with --model."
+
+
+def first_cap(name: str, meter: Meter, run: RunLimits) -> Cap:
+    caps, limits, lead = [], meter.limits, meter.limits.lead_seconds
     for reason, end in meter.deadlines.items():
         if reason == BUDGET:
-            caps.append(Cap(end - lead, f"{name} has all but spent its budget", "--budget"))
+            said = f"{name} has all but spent its budget of ${limits.budget:,.2f}"
+            going_on = _going_on(name, run, "--budget", f"--budget {2 * (limits.budget or 0):.2f}")
         else:
-            caps.append(Cap(end - lead, f"The lifetime of {name} is all but over", "--ttl"))
+            said = f"The lifetime of {name} is all but over"
+            going_on = _going_on(name, run, "--ttl", "--by 4h")
+        caps.append(Cap(end - lead, said, going_on))
     if run.ends is not None:
-        caps.append(Cap(run.ends, "This run has reached its --ttl", "--ttl"))
+        caps.append(Cap(run.ends, "This run has reached its --ttl", _again("--ttl")))
     if run.budget is not None:
-        limits = meter.limits._replace(budget=spent_before * meter.limits.markup + run.budget)
-        end = meter._replace(limits=limits).deadlines.get(BUDGET, math.inf)
-        caps.append(Cap(end, "This run has all but spent its budget", "--budget"))
+        own = limits._replace(budget=run.spent_before * limits.markup + run.budget)
+        end = meter._replace(limits=own).deadlines.get(BUDGET, math.inf)
+        end -= lead if run.role == "woke" else 0  # its hosts take a moment to stop again
+        said = f"This run has all but spent its budget of ${run.budget:,.2f}"
+        caps.append(Cap(end, said, _again("--budget")))
     return min(caps, default=Cap())
 
 
@@ -46,18 +60,16 @@ class KeepAlive:
         self._deployment, self._reporter, self._run = deployment, reporter, run
         self._sent, self._moved = 0, time.time()
         self._cap = Cap()
-        self._spent_before: float | None = None
         self._closed = threading.Event()
         self._look()
         threading.Thread(target=self._mind, daemon=True).start()
 
     def _look(self) -> None:
-        ahead = AHEAD_SECONDS if time.time() - self._moved < STALLED_SECONDS else 0
+        extends = self._run.role == "started" and time.time() - self._moved < STALLED_SECONDS
+        ahead = AHEAD_SECONDS if extends else 0
         with contextlib.suppress(InferError):  # the next look may fare better
             if meter := self._deployment.hold(ahead, self._reporter):
-                if self._spent_before is None:
-                    self._spent_before = meter.spent(self._moved) or 0
-                self._cap = first_cap(self._deployment.name, meter, self._run, self._spent_before)
+                self._cap = first_cap(self._deployment.name, meter, self._run)
 
     def _mind(self) -> None:
         while not self._closed.wait(LOOK_EVERY_SECONDS):
@@ -74,8 +86,7 @@ class KeepAlive:
         if self._at_cap():
             raise InferError(
                 f"{self._cap.reason}, so the batch stops.",
-                "Finished rows are kept. To resume, run the command again with --model and a "
-                f"{self._cap.flag} for the rest.",
+                f"Finished rows are kept. To go on, {self._cap.going_on}",
             )
 
     def close(self) -> None:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from infer_cli.api.context import Context, Question
-from infer_cli.api.descriptions import plan_text
+from infer_cli.api.descriptions import cap_text, plan_text
 from infer_cli.api.moves import Move
 from infer_cli.api.registry import Registry
 from infer_cli.api.remarks import remarks
@@ -227,9 +227,12 @@ class Provisioner:
         found = preflight.run(account, options if self._suggests else None, plan, skipped)
         preflight.raise_on_errors(found, context.reporter)
         plan = account.preflight.confirmed(plan)
-        details = "\n".join([plan_text(plan), *remarks(self.resolver.chooser, options, plan)])
-        context.reporter.note(details)
-        context.consent.to_spend(Question("Start it?", details, plan.usd_per_hour))
+        resolver = self.resolver
+        lines = [plan_text(plan, resolver.is_batch), *remarks(resolver.chooser, options, plan)]
+        lines += [cap_text(resolver.cap, resolver.keeps)] * resolver.is_batch
+        context.reporter.note(details := "\n".join(lines))
+        cap = resolver.cap or plan.aws.limits.budget
+        context.consent.to_spend(Question("Start it?", details, plan.usd_per_hour, cap))
         return plan
 
     def _create(self, plan: Plan, old: Deployment | None) -> Deployment:

@@ -71,8 +71,6 @@ def remarks(chooser: Chooser, options: Options, plan: Plan) -> list[str]:
     if (mine := candidate_for(ranked, plan)) is None:
         return []
     lines = [f"Estimated: {forecast_text(mine)}."] if mine.forecast else []
-    if lines and plan.aws.lifetime_renews and not plan.aws.limits.budget:
-        lines.append("A batch extends its lifetime while rows finish. Only --budget caps it.")
     lines += _other_hosts(chooser, options, ranked, mine)
     if job := chooser.job(options, mine):
         same = replace(mine.applied_to(options), context=options.context)

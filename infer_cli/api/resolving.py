@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,9 +14,11 @@ from infer_cli.api.saved_tuning import with_tuning
 from infer_cli.config.option import flags
 from infer_cli.config.options import DEFAULT_LIMITS, DEPLOYMENT_OPTIONS, OPTIONS, Options
 from infer_cli.errors import BadInput
+from infer_cli.planning.cap import cap_for, estimated_seconds
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import make_plan, plan_on_aws
 from infer_cli.planning.ranking import Candidate, JobFor
+from infer_cli.planning.spending import parse_budget
 
 log = logging.getLogger(__name__)
 _IN_ONE_REGION = ("vpc_id", "kms_key", "certificate_arn")
@@ -45,6 +47,8 @@ def options_from(context: Context, given: Mapping[str, Any]) -> Options:
         check_movable(context, chosen)
         # A service must not stop in its own hours because nobody happens to be asking.
         chosen = {"idle": "none", **chosen} if "schedule" in chosen else chosen
+        if "schedule" in chosen or chosen.get("on_idle") == "stop":  # it is meant to be kept
+            chosen = {"ttl": "none", **chosen}
         return Options(**{**DEFAULT_LIMITS, **chosen}, ttl_is_default="ttl" not in chosen)
     if "model" not in chosen:
         raise BadInput("--local needs --model.", "smollm2-135m is small enough to try.")
@@ -85,27 +89,29 @@ class Draft(NamedTuple):
         )
 
 
+@dataclass(frozen=True, eq=False)
 class Resolver:
-    """`job_for` says what a batch has left to do. With `sized`, the fleet is sized for it."""
-
-    def __init__(
-        self,
-        account: AccountContext,
-        asked: Draft,
-        job_for: JobFor = lambda _: None,
-        sized: bool = False,
-    ) -> None:
-        self.account, self.asked, self.job_for, self.sized = account, asked, job_for, sized
+    account: AccountContext
+    asked: Draft
+    job_for: JobFor = lambda _: None
+    """What a batch has left to do."""
+    sized: bool = False
+    """Whether the fleet is sized for that."""
+    keeps: bool = False
+    """Whether the deployment outlasts the batch, so that the batch's cap must not end it."""
+    default_cap: float | None = None
+    """Takes the place of the cap that is worked out from `job_for`."""
 
     def changed(self, **changes: Any) -> "Resolver":
-        return Resolver(self.account, self.asked.changed(**changes), self.job_for, self.sized)
+        return replace(self, asked=self.asked.changed(**changes))
 
     def in_region(self, registry: Registry) -> "Resolver":
         """For the same model, with that region's own prices, quotas and zones."""
         serving, asked = self.settled.plan.serving, self.asked
         if asked.options.cheapest:  # a batch's journal is keyed by these already
             asked = asked.changed(engine=serving.engine, quant=serving.quant)
-        return Resolver(AccountContext(registry, "full"), asked, self.job_for, self.sized)
+        account = AccountContext(registry, "full")
+        return replace(self, account=account, asked=asked, default_cap=self.cap)
 
     @cached_property
     def chooser(self) -> Chooser:
@@ -154,14 +160,38 @@ class Resolver:
         log.debug("The deadline needs %d hosts.", forecast.hosts)
         return chosen.changed(hosts=forecast.hosts)
 
+    def priced(self, options: Options) -> Plan:
+        account = self.account
+        return plan_on_aws(options, account.prices, account.region or account.prices.region)
+
+    @cached_property
+    def is_batch(self) -> bool:
+        """Whether it is for a batch or a job on AWS."""
+        options, plan = self.asked
+        known = options.job_name or self.default_cap
+        return not options.local and bool(known or self.job_for(plan.serving.weights_id))
+
+    @cached_property
+    def cap(self) -> float | None:
+        """The most that its batch or job may spend. The dry run, the question, the guard and the
+        running batch all take it from here."""
+        if not self.is_batch:
+            return None
+        if (budget := self.asked.options.budget) is not None:
+            return parse_budget(budget)
+        options, plan = self.settled
+        if self.default_cap or not (job := self.job_for(plan.serving.weights_id)):
+            return self.default_cap
+        seconds = estimated_seconds(options, plan, job, self.chooser.measured)
+        return cap_for(self.priced(options), seconds)
+
     def resolve(self, **changes: Any) -> tuple[Options, Plan]:
-        """The plan itself, with saved tuning and the account's prices."""
+        """The plan itself, with saved tuning, the account's prices and a batch's cap."""
         account, (options, draft) = self.account, self.settled
+        if self.cap and not self.keeps:
+            options = replace(options, budget=self.cap)
         options = with_tuning(replace(options, **changes), draft, account.registry.reporter)
-        if options.local:
-            plan = make_plan(options)
-        else:
-            plan = plan_on_aws(options, account.prices, account.region or account.prices.region)
+        plan = make_plan(options) if options.local else self.priced(options)
         log.debug(
             "Planned %s: %s on %s, %.1f GiB, $%.2f an hour.",
             *(plan.name, plan.serving, plan.instance_type or "this machine"),

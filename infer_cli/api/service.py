@@ -1,15 +1,18 @@
 """`stop`, `start` and `rotate-key`: look after a deployment that is kept."""
 
+import contextlib
 import math
 import time
 
 from infer_cli.api.context import Context, Question
+from infer_cli.api.descriptions import a_month, cap_text
 from infer_cli.aws import key_rotation, pausing
 from infer_cli.aws.deployment import AwsDeployment
-from infer_cli.deployment.base import Deployment
-from infer_cli.errors import BadInput, InferError
+from infer_cli.deployment.base import LIVE, Deployment
+from infer_cli.errors import BadInput, InferError, NoConsent
 from infer_cli.reporting import dollars, moment
 from infer_cli.runtime.limits import BUDGET, Meter
+from infer_cli.runtime.schedule import Schedule
 
 _SHORTEST_RUN_SECONDS = 10 * 60
 
@@ -37,7 +40,7 @@ def stop(context: Context, deployment: Deployment) -> None:
     pausing.stop(found.remote, context.reporter)
 
 
-def start(context: Context, deployment: Deployment) -> None:
+def start(context: Context, deployment: Deployment, cap: float | None = None) -> None:
     """A deployment that is not paused is left as it is."""
     found, meter = _kept(deployment, "be started")
     context.watched.append(found)
@@ -55,10 +58,25 @@ def start(context: Context, deployment: Deployment) -> None:
         )
     price = dollars(largest.usd_per_hour)
     details = f"{found.name} is stopped. Running, it costs at most {price} an hour."
-    details += f" Its limits end it at {moment(running.stop_at)}." if running.stop_at else ""
+    if cap:
+        details += f" The batch stops it again when it ends.\n{cap_text(cap)}"
+    elif running.stop_at:
+        details += f" Its limits end it at {moment(running.stop_at)}."
+    else:
+        details += f" That is {a_month(largest.usd_per_hour)}, if it runs all the time."
     context.reporter.note(details)
-    context.consent.to_spend(Question("Start it?", details, largest.usd_per_hour))
+    context.consent.to_spend(Question("Start it?", details, largest.usd_per_hour, cap))
     pausing.start(found.remote, running)
+
+
+def stop_again(context: Context, deployment: Deployment, started_at: float) -> None:
+    """After a batch that had to start it. If its hours have begun since, it is left running."""
+    status = deployment.status()
+    edge = Schedule.parse(status.schedule).last_edge(time.time()) if status.schedule else None
+    if status.state in LIVE and not (edge and edge.opens and edge.at > started_at):
+        context.reporter.note(f"Stopping {deployment.name} again, as the batch found it.")
+        with contextlib.suppress(NoConsent):
+            stop(context, deployment)
 
 
 def rotate_key(context: Context, deployment: Deployment) -> None:

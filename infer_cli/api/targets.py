@@ -17,8 +17,10 @@ import httpx
 from infer_cli.api import capabilities, typed_limits
 from infer_cli.api.capabilities import Needs
 from infer_cli.api.context import Context
+from infer_cli.api.descriptions import cap_text
 from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.provisioning import BATCH_PREFIX, Provisioner
+from infer_cli.api.typed_limits import RunLimits
 from infer_cli.api.waking import start_if_paused
 from infer_cli.batch.runner import Patience, in_flight_for
 from infer_cli.batch.store import is_remote
@@ -30,7 +32,7 @@ from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import Client, Endpoint, NoReply, is_loopback
 from infer_cli.http.keys import masked, other_owner
 from infer_cli.planning.plan import Serving
-from infer_cli.reporting import Reporter
+from infer_cli.reporting import Reporter, moment
 
 URL_PATIENCE_SECONDS = 60
 RESTART_PATIENCE_SECONDS = 15 * 60
@@ -48,7 +50,7 @@ class Connection(NamedTuple):
     """Of the model, on each host."""
     label_field: str | None = None
     """How its engine is held to a list of labels, if that is known."""
-    run_limits: typed_limits.RunLimits = typed_limits.RunLimits()
+    run_limits: RunLimits = RunLimits()
 
 
 class ServedModel(NamedTuple):
@@ -181,6 +183,15 @@ def _connect(context: Context, deployment: Deployment, seen: Status | None) -> C
     return _connection(deployment, seen, context.reporter)
 
 
+def _note_end(context: Context, deployment: Deployment, seen: Status | None) -> None:
+    """A batch does not extend a deployment that it did not start."""
+    if seen and seen.stop_at and seen.state != "paused":
+        context.reporter.note(
+            f"{deployment.name} ends at {moment(seen.stop_at)}, and a batch that is still running "
+            "stops then. `infer-cli extend` moves that time."
+        )
+
+
 def _served(serving: Serving) -> ServedModel:
     return ServedModel(serving.weights_id, serving.model, serving.context)
 
@@ -203,6 +214,7 @@ class NamedTarget(Target):
         return _served_by(self.seen, needs)
 
     def connect(self) -> Connection:
+        _note_end(self.context, self.deployment, self.seen)
         return _connect(self.context, self.deployment, self.seen)
 
     def release(self) -> None:
@@ -225,6 +237,7 @@ class ModelTarget(Target):
         self.name: str | None = BATCH_PREFIX + hashlib.sha256(place).hexdigest()[:8]
         self.found: Deployment | None = None
         self.left_over: Deployment | None = None
+        self.woken_at: float | None = None
         self.seen: Status | None = None
 
     def identify(self, needs: Needs) -> ServedModel:
@@ -244,45 +257,64 @@ class ModelTarget(Target):
         capabilities.check_plan(needs, plan)
         return _served(plan.serving)
 
-    def _hold_to_limits(self, found: Deployment) -> typed_limits.RunLimits:
+    def _hold_to_limits(self, found: Deployment, seen: Status) -> RunLimits:
         """Its own deployment takes the typed limits. On another's, they hold for this run."""
-        if not (self.typed and self.seen):
-            return typed_limits.RunLimits()
-        unmet, reporter = (
-            typed_limits.unmet(self.seen, self.typed, time.time()),
-            self.context.reporter,
-        )
+        if seen.where == "local":
+            return RunLimits()
+        reporter, cap = self.context.reporter, self.provisioner.resolver.cap
+        unmet, spent = typed_limits.unmet(seen, self.typed, time.time()), seen.usd_so_far or 0
         if found is self.left_over:
             from infer_cli.api import changes
 
             changes.tighten(found, unmet)
-            return typed_limits.RunLimits()
+            if cap and not (seen.budget_usd or "budget" in self.typed):
+                with suppress(
+                    InferError
+                ):  # an old one's limits are fixed, and the run's still hold
+                    changes.tighten(found, {"budget": f"{spent + cap:.2f}"})
+            reporter.note(cap_text(cap))
+            return RunLimits(None, cap, spent, "started")
         if "idle" in unmet and not self.down:
             place = self.context.registry.flags(found)
-            typed_limits.refuse_if_unmet(self.seen, {"idle": unmet["idle"]}, place, reporter)
+            typed_limits.refuse_if_unmet(seen, {"idle": unmet["idle"]}, place, reporter)
         if held := [name for name in self.typed if name != "idle"]:
             reporter.note(f"This run is held to {flags(held)}. {found.name} keeps its own limits.")
-        return typed_limits.run_limits(self.typed)
+        run = RunLimits(typed_limits.run_ends(self.typed), cap, spent)
+        if seen.state == "paused" and not self.keep:
+            return run._replace(role="woke")  # the question gives the cap
+        reporter.note(cap_text(cap))
+        return run
 
     def connect(self) -> Connection:
-        reporter = self.context.reporter
+        reporter, resolver = self.context.reporter, self.provisioner.resolver
         if self.left_over and self.left_over is not self.found:
             self.left_over.down(reporter)
-        if self.found:
+        if self.found and self.seen:
             reporter.note(f"Using {self.found.name}, which already serves this model.")
-            run = self._hold_to_limits(self.found)
-            if self.found is not self.left_over or (self.seen and self.seen.state == "ready"):
+            run = self._hold_to_limits(self.found, self.seen)
+            if run.role == "woke" and start_if_paused(self.context, self.found, run.budget):
+                self.woken_at = time.time()
+            if self.found is not self.left_over:
+                _note_end(self.context, self.found, self.seen)
+            if self.found is not self.left_over or self.seen.state == "ready":
                 return _connect(self.context, self.found, self.seen)._replace(run_limits=run)
+        else:
+            run = RunLimits(budget=resolver.cap if resolver.keeps else None, role="started")
         started = self.found or self.provisioner.start(self.name)
         began = time.monotonic()
         started = self.provisioner.wait(started)
         # Whatever --allow says, the batch itself must get in.
         made = _connection(started, ensure_ingress(self.context, started, ask=False), reporter)
         boot = time.monotonic() - began
-        return made._replace(price=made.price and made.price._replace(boot_seconds=boot))
+        price = made.price and made.price._replace(boot_seconds=boot)
+        return made._replace(price=price, run_limits=run)
 
     def release(self) -> None:
         own = [] if self.keep else [self.provisioner.started, self.left_over]
         for deployment in [*own, self.found if self.down else None]:
             if deployment and not deployment.removed:
                 deployment.down(self.context.reporter)
+        if self.woken_at and self.found and not self.found.removed:
+            from infer_cli.api import service
+
+            service.stop_again(self.context, self.found, self.woken_at)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from infer_cli.config.option import flag, flags
 from infer_cli.config.values import parse_lifetime
@@ -16,10 +16,14 @@ NAMES = ("ttl", "idle", "budget")
 
 
 class RunLimits(NamedTuple):
-    """What one batch may use of a deployment that it did not start."""
+    """What one batch may use of a deployment, within that deployment's own limits."""
 
     ends: float | None = None
     budget: float | None = None
+    spent_before: float = 0
+    """What the deployment had cost when the batch came to it."""
+    role: Literal["started", "woke", "borrowed"] = "borrowed"
+    """Only a batch that started its deployment may extend its lifetime."""
 
 
 def typed_in(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -27,9 +31,9 @@ def typed_in(given: Mapping[str, Any]) -> dict[str, Any]:
     return {name: given[name] for name in NAMES if name in given and "local" not in given}
 
 
-def run_limits(typed: Mapping[str, Any]) -> RunLimits:
+def run_ends(typed: Mapping[str, Any]) -> float | None:
     seconds = parse_lifetime(typed.get("ttl"))
-    return RunLimits(seconds and time.time() + seconds, parse_budget(typed.get("budget")))
+    return seconds and time.time() + seconds
 
 
 def unmet(status: Status, typed: Mapping[str, Any], now: float) -> dict[str, Any]:

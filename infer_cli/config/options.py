@@ -152,7 +152,10 @@ class Options:
     )
 
     ttl: str | None = _limits(
-        None, f"Remove it after this long. Default: {DEFAULT_LIMITS['ttl']}.", "24h|none"
+        None,
+        f"Remove it after this long. Default: {DEFAULT_LIMITS['ttl']}, or none with --schedule "
+        "or --on-idle stop.",
+        "24h|none",
     )
     idle: str | None = _limits(
         None,
@@ -173,7 +176,10 @@ class Options:
         compared=True,
     )
     budget: str | float | None = _limits(
-        None, "Remove it before it has cost this many dollars.", "USD|none", also=(int, float)
+        None,
+        "Remove it before it has cost this many dollars. A batch has a cap by default.",
+        "USD|none",
+        also=(int, float),
     )
 
     name: str | None = _access(None, "The deployment's name.", "NAME", aws_only=False)

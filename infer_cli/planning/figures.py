@@ -47,6 +47,8 @@ class WorkloadEstimate(NamedTuple):
     longest_tokens: int = 0
     wanted_context: int = 0
     """What would hold every row with room to spare. It is given only where it costs nothing."""
+    concurrency: int | None = None
+    """The most requests that are sent at once, if the user has limited them."""
 
     def lengths(self, shared_once: bool) -> Lengths:
         usual = math.ceil(self.input_tokens - self.shared_tokens * shared_once + self.output_tokens)

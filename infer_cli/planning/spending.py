@@ -3,7 +3,7 @@
 import math
 import re
 
-from infer_cli.catalog.prices import Prices
+from infer_cli.catalog.prices import HOURS_A_MONTH, Prices
 from infer_cli.config.options import Options
 from infer_cli.config.values import parse_lifetime
 from infer_cli.errors import BadInput
@@ -45,7 +45,8 @@ class SpendLimits(Limits):
         if self.budget and self.budget_seconds:
             parts.append(f"at ${self.budget:,.2f} ({duration(self.budget_seconds)})")
         if not parts:
-            return f"None: ${hourly * 24:,.2f} a day until you remove it. {if_none}".strip()
+            month = f"${hourly * HOURS_A_MONTH:,.2f} a month"
+            return f"None: up to {month} until you remove it. {if_none}".strip()
         return f"Stops {', or '.join(parts)}."
 
 

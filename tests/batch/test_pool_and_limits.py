@@ -76,7 +76,8 @@ class Held:
 
 def test_only_a_batch_that_moves_extends_its_lifetime_and_the_cap_stops_it(monkeypatch):
     monkeypatch.setattr(keep_alive, "LOOK_EVERY_SECONDS", 0.01)
-    with closing(keep_alive.KeepAlive(held := Held(), Reporter(), RunLimits())) as minder:
+    own = RunLimits(role="started")
+    with closing(keep_alive.KeepAlive(held := Held(), Reporter(), own)) as minder:
         minder.check(1)
         assert held.asked[0] == 600
         monkeypatch.setattr(keep_alive, "STALLED_SECONDS", 0)
@@ -98,7 +99,8 @@ def test_only_a_batch_that_moves_extends_its_lifetime_and_the_cap_stops_it(monke
     ],
 )
 def test_a_run_stops_at_the_first_of_its_own_limits_and_the_deployments(own, run, at, words):
-    cap = keep_alive.first_cap("d", Meter(NONE._replace(**own), NEW, 0, 1), RunLimits(**run), 3)
+    meter = Meter(NONE._replace(**own), NEW, 0, 1)
+    cap = keep_alive.first_cap("d", meter, RunLimits(**run, spent_before=3))
     assert (cap.at, cap.reason[: len(words)]) == (pytest.approx(at), words)
 
 
