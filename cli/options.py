@@ -1,5 +1,7 @@
 """Make a click command from the options that `config` declares for it."""
 
+import json
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -15,10 +17,11 @@ from infer_cli.api.session import Session
 from infer_cli.cli.console import Console
 from infer_cli.cli.debug import showing_log
 from infer_cli.cli.usage import Command, SectionOption
-from infer_cli.config import project
+from infer_cli.config import project, trust
 from infer_cli.config.commands import ACCOUNT_OPTIONS, COMMAND_OPTIONS
 from infer_cli.config.option import Option, combined
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, NoConsent
+from infer_cli.http.keys import masked
 
 if TYPE_CHECKING:
     from infer_cli.api.handle import DeploymentHandle
@@ -137,6 +140,33 @@ def _typed(option: Option, value: Any) -> Any:
     return value[0]
 
 
+def _shown(value: Any) -> str:
+    """JSON escapes control characters, with which a file could hide what it sets."""
+    if isinstance(value, str) and "://" in value:
+        value = masked(re.sub(r"(?<=://)[^/?#]*@", "", value))
+    return json.dumps(value, default=str)
+
+
+def _get_consent(
+    name: str, found: dict[str, str], values: dict[str, Any], console: Console
+) -> None:
+    """`found` has the key of each option that an unnamed file sets. --yes is no answer here."""
+    risks = "".join(
+        f"\n  {key} = {_shown(values[option])}, which {risk}"
+        for option, key in found.items()
+        if (risk := trust.risk_of(name, option, values, Path()))
+    )
+    if not risks:
+        return
+    text = f"{project.USUAL_NAME} was found in this folder, and sets:{risks}"
+    fix = f"If you trust it, add --config {project.USUAL_NAME}. To ignore it, add --config none."
+    if not console.can_ask:
+        raise BadInput(text, fix)
+    console.note(text)
+    if not console.ask("Use these settings?"):
+        raise NoConsent("Nothing was done.", fix)
+
+
 def _values(name: str, context: click.Context, console: Console) -> dict[str, Any]:
     """The flags that were typed, and what the project file adds to them."""
     options = COMMAND_OPTIONS[name]
@@ -148,8 +178,11 @@ def _values(name: str, context: click.Context, console: Console) -> dict[str, An
     values = combined(options, _in_file(name, typed.get("config"), console), typed)
     if "config" not in typed and Path(project.USUAL_NAME).is_file() and name != "completion":
         keys = {option.name: option.key for option in options}
-        used = ", ".join(sorted(keys.get(key, key) for key in values if key not in typed))
+        given = {*typed, *["input"] * bool(context.params.get("input"))}
+        found = {option: keys.get(option, option) for option in sorted(values.keys() - given)}
+        used = ", ".join(sorted(found.values()))
         console.note(f"Read {project.USUAL_NAME}, which sets {used or 'nothing for this command'}.")
+        _get_consent(name, found, values, console)
     return values
 
 

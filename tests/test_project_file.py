@@ -45,10 +45,11 @@ def test_paths_start_at_the_file_and_a_prompt_file_equals_its_text(cli, llm, job
 
 def test_a_file_that_was_found_is_announced_and_a_flag_beats_it(cli, llm, job, monkeypatch):
     monkeypatch.chdir("job")
-    said = cli("batch", "--max-tokens", "9", "--prompt", "{{ text }}").err.splitlines()[0]
+    typed = ("--max-tokens", "9", "--prompt", "{{ text }}", "--endpoint", f"{llm.url}/v1")
+    said = cli("batch", *typed).err.splitlines()[0]
     assert said.startswith("Read infer.toml, which sets ")
     assert set(said.split("sets ")[1][:-1].split(", ")) == {
-        *("model", "endpoint", "input", "output", "system-file")
+        *("model", "input", "output", "system-file")
     }
     assert (llm.bodies[0]["max_tokens"], llm.prompts) == (9, ["hello"])
     assert "Missing argument" in cli("batch", "--config", "none", code=2).err

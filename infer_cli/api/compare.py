@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 from infer_cli.api import attached, batch, capabilities, forecast
@@ -22,7 +21,9 @@ from infer_cli.api.resolving import Draft, Resolver, options_from
 from infer_cli.api.results import CommandResult
 from infer_cli.api.targets import Connection, ModelTarget, ServedModel, Target, UrlTarget
 from infer_cli.batch import frames
+from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.pipeline import Batch, prepared
+from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.spec import BatchSpec, Rows
 from infer_cli.compare import report, summary
 from infer_cli.compare.trial import Trial, WholeFile, mean_tokens, trial_of
@@ -58,9 +59,10 @@ def _readable_again(rows: Rows) -> Iterator[Rows]:
     if not isinstance(rows, str):
         yield frames.to_table(rows) if frames.is_frame(rows) else list(rows)
     elif rows == "-" or Path(rows).is_fifo():
-        with TemporaryDirectory(prefix="infer-cli-") as folder:
+        with scratch_folder() as folder:
+            (copy := folder / "stdin").touch(mode=0o600)  # so the report is private too
             piped = nullcontext(sys.stdin.buffer) if rows == "-" else Path(rows).open("rb")  # noqa: SIM115
-            with piped as pipe, (copy := Path(folder, "stdin")).open("wb") as sink:
+            with piped as pipe, copy.open("wb") as sink:
                 shutil.copyfileobj(pipe, sink)
             yield str(copy)
     else:
@@ -84,6 +86,7 @@ class _Comparison:
     def __init__(self, context: Context, rows: Rows, given: Given) -> None:
         self.context, self.given, self.spent, self.has_images = context, given, 0.0, False
         self.account = AccountContext(context.registry, "full")
+        self.permissions = Permissions()
         self.specs = _specs(rows, given, context.reporter)
         self.store, self.models = (
             attached.store_for(context, self.specs[0]),
@@ -114,6 +117,7 @@ class _Comparison:
             with prepared(
                 spec, Reporter() if number else self.context.reporter, self.store
             ) as work:
+                self.permissions = work.destination.permissions
                 if work.embeddings:
                     raise BadInput(
                         "`compare` scores answers, and these requests ask for embeddings."
@@ -207,6 +211,14 @@ class _Comparison:
             self.spent += max(timed, metered)
 
 
+def _write_report(page: Path, text: str, permissions: Permissions) -> None:
+    """It quotes rows and answers, so it is no more widely readable than the input."""
+    with scratch_folder(page.parent) as scratch:
+        (draft := scratch / "draft").write_text(text, encoding="utf-8", errors="replace")
+        permissions.give(draft, page)
+        draft.replace(page)
+
+
 def run(context: Context, rows: Rows, given: Given) -> CommandResult:
     if "model" not in given:
         raise BadInput("Say what to compare: repeat --model, --prompt or both.")
@@ -225,5 +237,5 @@ def run(context: Context, rows: Rows, given: Given) -> CommandResult:
         "report": page and str(page),
     }
     if page:
-        page.write_text(report.page(trials), encoding="utf-8", errors="replace")
+        _write_report(page.resolve(), report.page(trials), comparison.permissions)
     return CommandResult(fields, summary.text(trials))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 _Group = tuple[int, bytes]
 
 
-def _group_of(file: Path | int, found: os.stat_result) -> _Group:
+def _group_of(file: Path, found: os.stat_result) -> _Group:
     """Those to whom a mode's group bits apply: the file's group, and any users in its ACL."""
     with suppress(OSError):
         if sys.platform == "linux":
@@ -26,10 +26,10 @@ class Permissions(NamedTuple):
     group: _Group | None = None
 
     @classmethod
-    def of(cls, file: Path | int) -> "Permissions":
-        """Of a file, a folder or a descriptor. Anything else, such as a pipe, counts as private."""
+    def of(cls, file: Path) -> "Permissions":
+        """Of a file or a folder. Anything else, such as a pipe, counts as private."""
         try:
-            found = os.stat(file)  # noqa: PTH116 - it takes a descriptor too
+            found = file.stat()
         except OSError:
             return cls()
         bits = found.st_mode & 0o066

@@ -90,8 +90,8 @@ class FileSource:
     ) -> None:
         self.name = "stdin" if place == "-" else place
         self._place, self._store, self._is_ours, self._scratch = place, store, is_ours, scratch
-        self.permissions = Permissions.of(0 if place == "-" else Path(place))
-        """The narrowest of all that has been read. What is in S3 counts as private."""
+        self.permissions = Permissions() if place == "-" else Permissions.of(Path(place))
+        """The narrowest of all that has been read. Stdin and S3 count as private."""
 
     def _note_permissions(self, names: list[str]) -> None:
         folders = {str(folder) for name in names for folder in Path(name).parents}
