@@ -5,6 +5,7 @@ from aws_cdk import aws_elasticloadbalancingv2 as elb
 from constructs import Construct
 
 from infer_cli.runtime.limits import DRAIN_SECONDS
+from infer_cli.runtime.purchasing import LONGEST_DRAIN_SECONDS
 from infer_cli.stacks.roles import accept
 
 IDLE_SECONDS = 3600  # a reply that is not streamed is silent until it ends
@@ -40,9 +41,13 @@ class Balancer(Construct):
         protocol, routing = "HTTPS", {"load_balancing.algorithm.type": "least_outstanding_requests"}
         balancing = {"idle_timeout.timeout_seconds": str(IDLE_SECONDS)}
         if certificate_arn is None:
-            # A host that is draining fails its check, and must keep its connections.
-            cutting = "target_health_state.unhealthy.connection_termination.enabled"
-            protocol, routing = "TCP", {cutting: "false"}
+            # A host that is draining fails its check, and must keep its connections. They last
+            # only for the draining interval, which is 0 by default.
+            protocol, unhealthy = "TCP", "target_health_state.unhealthy"
+            routing = {
+                f"{unhealthy}.connection_termination.enabled": "false",
+                f"{unhealthy}.draining_interval_seconds": str(LONGEST_DRAIN_SECONDS),
+            }
             # The proxy's keep-alive packets outlast this kind's idle timeout.
             balancing = {"load_balancing.cross_zone.enabled": "true"}
         routing["deregistration_delay.timeout_seconds"] = str(DRAIN_SECONDS)

@@ -126,6 +126,31 @@ def test_a_budget_holds_while_the_guard_is_silent_and_follows_changes(cli, cloud
     assert cloud.running() == []
 
 
+def test_a_fleet_that_scales_stays_empty_after_the_budgets_scheduled_stop(cli, cloud, up):  # noqa: F811
+    up("--max-hosts", 4, "--budget", 20, "--idle", "none")
+    serve(cloud, cloud.running())
+    (group,) = cloud.region("us-east-1").scaling.groups.values()
+    at, _ = until(lambda: group.scheduled)["infer-cli-budget"]
+    with cloud.lock:
+        group.advance(at)
+        assert (group.base, group.desired) == (1, 0)
+        group.resize(desired=2)  # as the scaling policy may, on its last readings
+        group.advance(at + 60)
+    assert cloud.running() == []
+    cloud.tick(at + 61)
+    until(lambda: not cloud.formation.live())
+    assert "its budget was spent" in cli("logs", "SpotFleetStack").out
+
+
+def test_a_fleet_shrinks_below_its_on_demand_base_and_grows_again(cli, cloud, up):  # noqa: F811
+    up("--hosts", 3, "--on-demand", 2)
+    cli("scale", 1)
+    cloud.tick(time.time() + 60)
+    assert purchases(cli) == ["on-demand"]
+    cli("scale", 3, "--yes")
+    assert purchases(cli) == ["on-demand", "on-demand", "spot"]
+
+
 def test_scale_checks_the_quota_asks_and_moves_the_budget(cli, cloud, up):  # noqa: F811
     up("--hosts", 2, "--budget", 50, "--ttl", "none")
     until(lambda: len(cloud.running()) == 2)

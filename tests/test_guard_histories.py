@@ -9,7 +9,7 @@ from random import Random
 import pytest
 
 from infer_cli.runtime.decisions import decide
-from infer_cli.runtime.limits import BUDGET, IDLE, LIFETIME, GuardState, Limits, Meter
+from infer_cli.runtime.limits import BUDGET, IDLE, LIFETIME, GuardState, Limits, Meter, stop_action
 from infer_cli.runtime.observed import FleetConfig, GroupSize, GuardConfig, HostState, Observation
 from infer_cli.runtime.power import BY_COMMAND, BY_SCHEDULE, PowerCommand, why_paused
 from infer_cli.runtime.purchasing import most_extra
@@ -93,10 +93,22 @@ class History:
         return sum(end - h.launched for end, h in zip(ends, self.hosts, strict=True)) * USD_A_SECOND
 
     def is_last(self, host):
-        return not self.group.maximum and host.ended >= self.emptied
+        return not self.group.desired and host.ended >= self.emptied
 
     def schedule(self, at):
-        self.group.scheduled = {"stop": (at, (0, 0))} if at else {}
+        action = stop_action("group", at, bool(self.config.fleet))
+        sizes = action.get("MaxSize"), action["DesiredCapacity"]
+        self.group.scheduled = {"stop": (at, sizes)} if at else {}
+
+    @property
+    def is_open(self):
+        """Whether it may still have hosts. A fleet's scheduled stop keeps the group's maximum."""
+        return self.group.desired if "scheduled stop" in self.happened else self.group.maximum
+
+    def set_size(self, hosts):
+        """As the commands do it."""
+        chosen = self.config.fleet.on_demand if self.config.fleet else 0
+        self.group.resize(hosts, hosts, min(max(self.group.base, chosen), hosts))
 
     def scale(self, hosts):
         """As the command does it."""
@@ -107,7 +119,7 @@ class History:
         self.config = self.config.updated({"hosts": hosts, "scaled_at": self.now})
         # Until the guard next runs, Auto Scaling may still change which hosts are kept.
         self.shrinking |= hosts < self.group.desired
-        self.group.resize(hosts, hosts)
+        self.set_size(hosts)
         self.allowed(self.group.settle)
         self.happened.add("scaled")
 
@@ -139,7 +151,7 @@ class History:
         state = self.state = decision.state
         if state.stopped:
             assert state.stopped in (BUDGET, LIFETIME) or not self.serving(), state.stopped
-            group.resize(0, 0)
+            group.resize(*decision.size)
             return self.allowed(group.settle)
         group.suspended = {"AZRebalance", *["Launch"] * bool(state.halted)}
         if (state.stop_scheduled, state.filled) != (before.stop_scheduled, before.filled):
@@ -151,8 +163,7 @@ class History:
                 host.draining = True
                 assert len(self.serving()) >= self.config.fleet.hosts, "capacity was given up"
                 self.happened.add("returned to Spot")
-        group.base = decision.size.base
-        group.resize(decision.size.maximum, decision.size.desired)
+        group.resize(*decision.size)
         self.happened |= {"halted while serving"} if state.halted and self.serving() else set()
         return group.settle()
 
@@ -172,10 +183,10 @@ class History:
         if (self.now - START) % 60 == 0 and self.now >= self.silent_until:
             self.tick()
         self.emptied = self.now
-        if self.group.maximum and not self.calm:
+        if self.is_open and not self.calm:
             self.weather()
         self.now += STEP
-        return self.group.maximum
+        return self.is_open
 
 
 class Service(History):
@@ -213,13 +224,13 @@ class Service(History):
         meter = Meter(self.config.limits, self.state, START, 0, True, most).started(hosts, self.now)
         if not self.paused:
             self.config = self.config._replace(command=PowerCommand("off", self.now))
-            self.group.resize(0, 0)
+            self.set_size(0)
             self.allowed(self.group.settle)
         elif meter.largest.stop_at > self.now + 600:
             self.config = self.config._replace(command=PowerCommand("on", self.now))
             self.schedule(meter.scheduled_stop)
             if not self.group.desired:
-                self.group.resize(hosts, hosts)
+                self.set_size(hosts)
             self.happened.add("started")
 
     def step(self):

@@ -8,7 +8,7 @@ import pytest
 
 from infer_cli.aws import key_rotation, pausing
 from tests.test_aws import BATCH, NAME, hub, up  # noqa: F401 - fixtures
-from tests.test_fleet import ids, mark, serve
+from tests.test_fleet import ids, mark, purchases, serve
 from tests.test_schedule import OFFICE
 from tests.test_spending import settled
 
@@ -119,6 +119,19 @@ def test_a_key_that_a_host_has_not_taken_up_is_a_failure(cli, cloud, serving, mo
     assert "may still take the old one" in cli("rotate-key", "--yes", code=1).err
 
 
+def test_a_fleet_keeps_its_on_demand_base_through_stops_and_starts(cli, cloud, serving):
+    serving("--hosts", 2, "--on-demand", 1, "--on-idle", "stop", "--budget", 100)
+    cli("stop", "--yes")
+    assert cloud.running() == []
+    cli("start", "--yes", "--no-wait")
+    assert purchases(cli) == ["on-demand", "spot"]
+    mark(cloud, cloud.running(), ready="true")
+    cloud.tick(time.time() + 60)
+    for hours in (2, 3):  # they are idle, and then have drained
+        cloud.tick(time.time() + hours * 3600)
+    assert (status(cli)["state"], cloud.running()) == ("paused", [])
+
+
 def test_the_budget_follows_the_real_size_and_the_price_is_the_largest(cli, cloud, serving):
     asked = serving("--max-hosts", 4, "--budget", 100, "--idle", "none", "--ttl", "none").err
     (group,) = cloud.region("us-east-1").scaling.groups.values()
@@ -153,6 +166,13 @@ def test_an_internal_deployment_admits_only_its_vpc(cli, cloud, up, subnet):  # 
     up(*place)
     (balancer,) = cloud.aws.elbv2.describe_load_balancers()["LoadBalancers"]
     assert (balancer["Scheme"], balancer["Type"]) == ("internal", "network")
+    (targets,) = cloud.aws.elbv2.describe_target_groups()["TargetGroups"]
+    found = cloud.aws.elbv2.describe_target_group_attributes(
+        TargetGroupArn=targets["TargetGroupArn"]
+    )
+    unhealthy = {a["Key"].removeprefix("target_health_state."): a for a in found["Attributes"]}
+    assert unhealthy["unhealthy.connection_termination.enabled"]["Value"] == "false"
+    assert unhealthy["unhealthy.draining_interval_seconds"]["Value"] == "900"
     assert status(cli)["base_url"] == f"https://{balancer['DNSName']}/v1"
     (group,) = cloud.aws.ec2.describe_security_groups(GroupIds=balancer["SecurityGroups"])[
         "SecurityGroups"

@@ -2,18 +2,31 @@
 
 import time
 
-from infer_cli.aws.account import Json
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.runtime.limits import STOP_ACTION, Meter, SizeChanges, stop_action
+from infer_cli.runtime.observed import GroupSize
+
+
+def set_size(remote: RemoteStack, size: GroupSize) -> None:
+    request = size.request(remote.group() or {})
+    action = "autoscaling:UpdateAutoScalingGroup"
+    remote.account.call(action, None, AutoScalingGroupName=remote.names.group, **request)
+
+
+def chosen_base(remote: RemoteStack) -> int:
+    """The On-Demand base of `--on-demand` or the last `scale`, whatever the group has now."""
+    if (fleet := remote.whole_record().fleet) is None:
+        return 0
+    return int(remote.json_parameter(remote.names.limits).get("on_demand", fleet.on_demand))
 
 
 def reschedule_stop(remote: RemoteStack, meter: Meter) -> None:
     """The guard would move the budget's scheduled stop too, but up to a minute later."""
-    group = remote.names.group
-    if not remote.whole_record().guard_manages_group:
+    group, record = remote.names.group, remote.whole_record()
+    if not record.guard_manages_group:
         return
     if meter.scheduled_stop:
-        action = stop_action(group, meter.scheduled_stop)
+        action = stop_action(group, meter.scheduled_stop, bool(record.fleet))
         remote.account.call("autoscaling:PutScheduledUpdateGroupAction", None, **action)
     else:
         named = {"AutoScalingGroupName": group, "ScheduledActionName": STOP_ACTION}
@@ -49,22 +62,18 @@ def _end_unready(remote: RemoteStack, hosts: int) -> None:
 def resize(remote: RemoteStack, resized: Meter, on_demand: int | None) -> None:
     """Fewer On-Demand hosts are left to the guard, which keeps each until its successor answers."""
     hosts, record = resized.hosts, remote.whole_record()
+    base = GroupSize.described(remote.group() or {}).base
     if record.guard_manages_group:
         if resized.limits.budget is not None:
             _advance_stop(remote, resized)
         changes = SizeChanges(hosts=hosts, scaled_at=int(time.time()))
         if on_demand is not None:
             changes["on_demand"] = on_demand
-            shares = (remote.group() or {})["MixedInstancesPolicy"]["InstancesDistribution"]
-            on_demand = on_demand if on_demand > shares["OnDemandBaseCapacity"] else None
         remote.change_limits(changes)
         if record.max_hosts:  # this is its least size, from the next minute
             return
         _end_unready(remote, hosts)
-    request: Json = {"MaxSize": hosts, "DesiredCapacity": hosts}
-    if on_demand is not None:
-        request["MixedInstancesPolicy"] = {
-            "InstancesDistribution": {"OnDemandBaseCapacity": on_demand}
-        }
-    action = "autoscaling:UpdateAutoScalingGroup"
-    remote.account.call(action, None, AutoScalingGroupName=remote.names.group, **request)
+        base = max(base, chosen_base(remote))
+    elif on_demand is not None:
+        base = on_demand
+    set_size(remote, GroupSize(hosts, hosts, base))

@@ -8,16 +8,12 @@ from infer_cli.aws.polling import patiently
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.errors import InferError
 from infer_cli.reporting import Reporter, duration
-from infer_cli.runtime.limits import EMPTY, Meter
+from infer_cli.runtime.limits import Meter
+from infer_cli.runtime.observed import EMPTY, GroupSize
 from infer_cli.runtime.power import PowerChanges, PowerCommand
 from infer_cli.runtime.purchasing import LONGEST_DRAIN_SECONDS
 
 _HOSTS_LOOK_SECONDS = 7  # a host notices a request within this time
-
-
-def _resize(remote: RemoteStack, **sizes: int) -> None:
-    action = "autoscaling:UpdateAutoScalingGroup"
-    remote.account.call(action, None, AutoScalingGroupName=remote.names.group, **sizes)
 
 
 def _await_requests(remote: RemoteStack, reporter: Reporter) -> None:
@@ -38,7 +34,7 @@ def stop(remote: RemoteStack, reporter: Reporter) -> None:
     _await_requests(remote, reporter)
     if PowerCommand.among(remote.json_parameter(remote.names.limits)) != PowerCommand.among(wish):
         raise InferError(f"Another command has changed {remote.names.name} meanwhile.")
-    _resize(remote, **EMPTY)
+    group.set_size(remote, EMPTY)
     while any(host.alive for host in patiently(remote.instances, POLL_SECONDS)):
         time.sleep(POLL_SECONDS)
 
@@ -48,4 +44,4 @@ def start(remote: RemoteStack, running: Meter) -> None:
     remote.change_limits(PowerChanges(power="on", power_at=time.time()))
     group.reschedule_stop(remote, running)
     if not (remote.group() or {}).get("DesiredCapacity"):
-        _resize(remote, MaxSize=running.hosts, DesiredCapacity=running.hosts)
+        group.set_size(remote, GroupSize(running.hosts, running.hosts, group.chosen_base(remote)))

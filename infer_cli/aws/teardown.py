@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from infer_cli.aws import resources
+from infer_cli.aws import group, resources
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.boot import POLL_SECONDS
 from infer_cli.aws.bucket import Bucket, usd_per_month
@@ -19,6 +19,7 @@ from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError
 from infer_cli.naming import JOBS_PREFIX, WEIGHTS_PREFIX
 from infer_cli.reporting import Reporter, size
+from infer_cli.runtime.observed import EMPTY
 from infer_cli.runtime.power import PowerChanges
 
 PATIENCE_SECONDS = 30 * 60
@@ -37,13 +38,7 @@ def _wait_until(done: Callable[[], bool], what: str) -> None:
 def _empty_group(remote: RemoteStack) -> None:
     """This ends the bill even when the stack is too busy to be deleted."""
     try:
-        remote.account.call(
-            "autoscaling:UpdateAutoScalingGroup",
-            AutoScalingGroupName=remote.names.group,
-            MinSize=0,
-            MaxSize=0,
-            DesiredCapacity=0,
-        )
+        group.set_size(remote, EMPTY)
     except AwsError as error:
         # Where the stack is ours, deleting it is a second way to the same end.
         if not remote.owns_stack and not error.means("not found"):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from infer_cli.runtime import power, refusals
 from infer_cli.runtime.limits import BUDGET, IDLE, JOB_DONE, GuardState, Meter
-from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Observation
+from infer_cli.runtime.observed import EMPTY, GroupSize, GuardConfig, HostState, Observation
 from infer_cli.runtime.purchasing import Purchase, has_drained, purchase
 from infer_cli.runtime.scaling import scaled
 from infer_cli.runtime.schedule import Schedule
@@ -187,8 +187,7 @@ def _while_paused(seen: Observation, state: GuardState) -> Decision:
     state = state._replace(extra=0, retiring={})
     if any(h.ready and not has_drained(h, state.paused_at, seen.now) for h in seen.alive):
         return Decision(state, seen.size, [], [], None)
-    empty = GroupSize(0, 0, seen.size.base)
-    return Decision(state._replace(stop_scheduled=0), empty, [], [], None)
+    return Decision(state._replace(stop_scheduled=0), EMPTY, [], [], None)
 
 
 def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decision:
@@ -198,6 +197,9 @@ def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decisi
     may_pause = state.served and not seen.updating
     schedule = Schedule.parse(config.schedule) if config.schedule and may_pause else None
     state = power.switched(state, config.command, schedule, seen.began, seen.now)
+    is_due = 0 < state.stop_scheduled <= seen.now + config.limits.lead_seconds
+    if is_due and state.filled and not seen.size.desired:
+        seen = seen._replace(size=EMPTY)  # a fleet's scheduled stop has run, which keeps MaxSize
     seen, state = _filled(config, seen, state)
     state = _with_use(seen, _with_boots(config, seen, state), elapsed)
 
@@ -225,7 +227,7 @@ def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decisi
     state = state._replace(stopped=stopped, extra=bought.extra, retiring=bought.retiring)
     told = failure and f"{failure[0].capitalize()}. {failure[1]}".strip()
     if stopped:
-        return Decision(state, GroupSize(0, 0, seen.size.base), [], [], told)
+        return Decision(state, EMPTY, [], [], told)
     # It may fall a little behind, so that it need not be written every minute.
     if seen.size.maximum and not 0 <= meter.scheduled_stop - state.stop_scheduled < 30:
         state = state._replace(stop_scheduled=meter.scheduled_stop)

@@ -16,20 +16,14 @@ import boto3
 
 from infer_cli.runtime import metrics
 from infer_cli.runtime.decisions import Decision, decide
-from infer_cli.runtime.limits import EMPTY, STOP_ACTION, GuardState, stop_action
+from infer_cli.runtime.limits import STOP_ACTION, GuardState, stop_action
 from infer_cli.runtime.notice import message
-from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Json, Observation
+from infer_cli.runtime.observed import EMPTY, GroupSize, GuardConfig, HostState, Json, Observation
 from infer_cli.runtime.parameters import storable, stored_object
 from infer_cli.runtime.scaling import QUIET_MINUTES
 from infer_cli.runtime.signals import signal_stack
 
 _LATEST_LAUNCHES = 10
-
-
-def _size(group: Json) -> GroupSize:
-    shares = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
-    base = shares.get("OnDemandBaseCapacity", 0)
-    return GroupSize(group.get("MaxSize", 0), group.get("DesiredCapacity", 0), base)
 
 
 class _Tick:
@@ -78,7 +72,7 @@ class _Tick:
         # An earlier deployment may have had the same name. Launch times are whole seconds.
         hosts = [host for host in hosts if host.launched >= int(began)]
         updating = self.status.startswith("UPDATE_") and self.status.endswith("_IN_PROGRESS")
-        seen = Observation(began, now, _size(self.group), hosts, (), updating)
+        seen = Observation(began, now, GroupSize.described(self.group), hosts, (), updating)
         if len(seen.alive) < seen.size.desired:
             with self.going_on():
                 seen = seen._replace(refusals=self.refusals())
@@ -108,7 +102,8 @@ class _Tick:
 
     def schedule_stop(self, at: float) -> None:
         if at:
-            self.scaling.put_scheduled_update_group_action(**stop_action(self.config.group, at))
+            action = stop_action(self.config.group, at, bool(self.config.fleet))
+            self.scaling.put_scheduled_update_group_action(**action)
             return
         try:
             self.scaling.delete_scheduled_action(**self.named, ScheduledActionName=STOP_ACTION)
@@ -122,18 +117,14 @@ class _Tick:
         )
 
     def resize(self, decision: Decision) -> None:
-        was, size = _size(self.group), decision.size
+        was, size = GroupSize.described(self.group), decision.size
         for host in decision.retired:
             print(f"Ending {host}, which has drained and is no longer needed.")
             self.end(host, replace=False)
         if size == was and not decision.retired:
             return
-        request: Json = {"MaxSize": size.maximum, "DesiredCapacity": size.desired}
-        if size.base != was.base:
-            shares = {"OnDemandBaseCapacity": size.base}
-            request["MixedInstancesPolicy"] = {"InstancesDistribution": shares}
         print(f"Asking for {size.desired} hosts, with an On-Demand base of {size.base}.")
-        self.scaling.update_auto_scaling_group(**self.named, **request)
+        self.scaling.update_auto_scaling_group(**self.named, **size.request(self.group))
 
     def tend(self, decision: Decision, before: GuardState) -> GuardState:
         """Returns the state to store, which leaves a step that failed to be tried again."""
@@ -165,7 +156,7 @@ class _Tick:
             print(state.failure)
         print(f"Stopping {self.config.group}: {state.stopped}. About ${state.spent:.2f} in all.")
         if self.group.get("MaxSize"):
-            self.scaling.update_auto_scaling_group(**self.named, **EMPTY)
+            self.scaling.update_auto_scaling_group(**self.named, **EMPTY.request(self.group))
 
     def notify(self, state: GuardState) -> None:
         notice, s3, delivery = self.config.notice, boto3.client("s3"), {}

@@ -15,7 +15,6 @@ LIFETIME, BUDGET, IDLE = "its lifetime ended", "its budget was spent", "it was i
 JOB_DONE = "its job is done"
 LEAD_SECONDS = 90  # the guard runs once a minute, and a host takes a moment to stop
 DRAIN_SECONDS = 110  # how long a load balancer holds on to a host; shorter than a Spot notice
-EMPTY = {"MinSize": 0, "MaxSize": 0, "DesiredCapacity": 0}
 STOP_ACTION = "infer-cli-budget"
 _FURTHEST_SCHEDULE_SECONDS = 365 * 86400
 
@@ -187,11 +186,17 @@ class Meter(NamedTuple):
         )
 
 
-def stop_action(group: str, at: float) -> dict[str, Any]:
+def stop_action(group: str, at: float, is_fleet: bool) -> dict[str, Any]:
     """The scheduled action that holds a budget even while the guard and the hosts are silent."""
     start = datetime.fromtimestamp(at, timezone.utc)
+    # A fleet's MaxSize may not go below its On-Demand base, which a scheduled action cannot change.
+    # Its action repeats instead, in case a scaling policy adds hosts again.
+    staying_empty = {"Recurrence": "* * * * *"} if is_fleet else {"MaxSize": 0}
     return {
         "AutoScalingGroupName": group,
         "ScheduledActionName": STOP_ACTION,
         "StartTime": start,
-    } | EMPTY
+        "MinSize": 0,
+        "DesiredCapacity": 0,
+        **staying_empty,
+    }

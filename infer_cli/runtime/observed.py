@@ -119,6 +119,27 @@ class GroupSize(NamedTuple):
     desired: int
     base: int = 0  # how many hosts are On-Demand before the percentage applies
 
+    @classmethod
+    def described(cls, group: Json) -> GroupSize:
+        """From one group in the reply to DescribeAutoScalingGroups."""
+        shares = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
+        base = shares.get("OnDemandBaseCapacity", 0)
+        return cls(group.get("MaxSize", 0), group.get("DesiredCapacity", 0), base)
+
+    def request(self, group: Json) -> Json:
+        """The fields of UpdateAutoScalingGroup that give a described group this size.
+
+        Auto Scaling refuses a MaxSize below the On-Demand base, so the base shrinks with it.
+        """
+        request: Json = {"MinSize": 0, "MaxSize": self.maximum, "DesiredCapacity": self.desired}
+        if (base := min(self.base, self.maximum)) != self.described(group).base:
+            shares = {"OnDemandBaseCapacity": base}
+            request["MixedInstancesPolicy"] = {"InstancesDistribution": shares}
+        return request
+
+
+EMPTY = GroupSize(0, 0)
+
 
 class Observation(NamedTuple):
     began: float

@@ -79,7 +79,7 @@ def purchase(
     extra = 0 if left else min(on_demand - planned, most_extra(hosts))
     # With any fewer, Auto Scaling would choose which hosts to end.
     desired = max(hosts + extra, len(kept), on_demand + spot)
-    base = fleet.on_demand
+    base = min(fleet.on_demand, desired + left)
     if on_demand_share(desired, base, percent) != on_demand:
         enough = (n for n in range(desired) if on_demand_share(desired, n, percent) >= on_demand)
         base = next(enough, desired)

@@ -4,6 +4,7 @@ It knows nothing of boots: a host is in service from the moment that it runs.
 """
 
 import math
+from contextlib import suppress
 
 NO_SPOT = "Could not launch Spot Instances. UnfulfillableCapacity - Unable to fulfill capacity."
 NO_CAPACITY = (
@@ -16,6 +17,14 @@ class Refused(Exception):
     """EC2 would not launch a host. Its argument is the activity's message."""
 
 
+def check_base(maximum, base):
+    """AWS is reported to refuse this at creation. We assume that it always does."""
+    if maximum < base:
+        raise ValueError(
+            f"Max bound, {maximum}, must be greater than or equal to OnDemandBaseCapacity, {base}."
+        )
+
+
 class Group:
     """`launch(spot)` gives a host or raises `Refused`. `end(host)` terminates one."""
 
@@ -25,16 +34,21 @@ class Group:
         self.percent, self.rebalances_capacity = 100, False
         self.hosts, self.suspended, self.scheduled = {}, set(), {}
         """Whether each host is Spot, oldest first; processes; and (time, sizes) by action."""
+        self.recurring = set()
+        """The scheduled actions that run again every minute."""
         self.activities = []
         """Each is a failure's message, or empty for a success. Newest first."""
         self.backing_off = set()
         self.joined = {}
         """When the scaling policy first saw each host."""
 
-    def resize(self, maximum=None, desired=None):
-        self.maximum = self.maximum if maximum is None else maximum
-        if desired is not None and desired > self.maximum:
+    def resize(self, maximum=None, desired=None, base=None):
+        maximum = self.maximum if maximum is None else maximum
+        base = self.base if base is None else base
+        if desired is not None and desired > maximum:
             raise ValueError("Desired capacity must be between the specified min and max size")
+        check_base(maximum, base)
+        self.maximum, self.base = maximum, base
         self.desired = min(self.desired if desired is None else desired, self.maximum)
 
     def _excess(self, spot):
@@ -77,7 +91,10 @@ class Group:
         for name, (at, sizes) in list(self.scheduled.items()):
             if at <= now:
                 del self.scheduled[name]
-                self.resize(*sizes)
+                if name in self.recurring:
+                    self.scheduled[name] = (now + 60, sizes)
+                with suppress(ValueError):  # the action fails, and changes nothing
+                    self.resize(*sizes)
         self.backing_off.clear()
         self.settle()
 

@@ -138,7 +138,7 @@ def group(aws, name, props):
 
     def delete():
         named = {"AutoScalingGroupName": ref}
-        aws.autoscaling.update_auto_scaling_group(**named, MinSize=0, MaxSize=0, DesiredCapacity=0)
+        aws.autoscaling.update_auto_scaling_group(**named, MinSize=0, DesiredCapacity=0)
         aws.autoscaling.delete_auto_scaling_group(**named)
 
     while len(made.hosts) < made.desired and not aws.cancelled:

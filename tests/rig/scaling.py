@@ -7,7 +7,7 @@ from moto.ec2.models import ec2_backends
 from moto.ec2.utils import random_ip
 
 from tests.rig.cloudformation import Refusal
-from tests.rig.group import NO_CAPACITY, NO_SPOT, Group, Refused
+from tests.rig.group import NO_CAPACITY, NO_SPOT, Group, Refused, check_base
 from tests.rig.stack import ACCOUNT
 
 _MIXED = "MixedInstancesPolicy."
@@ -112,15 +112,15 @@ class AutoScaling:
 
     def UpdateAutoScalingGroup(self, form):
         group, shares = self._find(form), f"{_MIXED}InstancesDistribution."
+        base = _number(form, f"{shares}OnDemandBaseCapacity")
         try:
-            group.resize(_number(form, "MaxSize"), _number(form, "DesiredCapacity"))
+            group.resize(_number(form, "MaxSize"), _number(form, "DesiredCapacity"), base)
         except ValueError as error:
             raise Refusal("ValidationError", str(error)) from None
         for group.template in _listed(form, "", ".LaunchTemplateId"):
             group.kinds = _listed(form, f"{_MIXED}LaunchTemplate.Overrides", ".InstanceType")
         if "VPCZoneIdentifier" in form:
             group.subnets = form["VPCZoneIdentifier"].split(",")
-        group.base = int(form.get(f"{shares}OnDemandBaseCapacity", group.base))
         group.percent = int(form.get(f"{shares}OnDemandPercentageAboveBaseCapacity", group.percent))
         if "CapacityRebalance" in form:
             group.rebalances_capacity = form["CapacityRebalance"] == "true"
@@ -129,7 +129,7 @@ class AutoScaling:
         group = self._find(form)
         if group.hosts and form.get("ForceDelete") != "true":
             raise Refusal("ResourceInUse", "There are instances still in the group")
-        group.resize(0)
+        group.resize(desired=0)
         group.settle()
         del self.groups[form["AutoScalingGroupName"]]
 
@@ -190,7 +190,14 @@ class AutoScaling:
         if (at := datetime.fromisoformat(form["StartTime"])) <= datetime.now(UTC):
             raise Refusal("ValidationError", "Given start time is in the past")
         sizes = _number(form, "MaxSize"), _number(form, "DesiredCapacity")
-        self._find(form).scheduled[form["ScheduledActionName"]] = (at.timestamp(), sizes)
+        group, name = self._find(form), form["ScheduledActionName"]
+        try:
+            check_base(group.maximum if sizes[0] is None else sizes[0], group.base)
+        except ValueError as error:
+            raise Refusal("ValidationError", str(error)) from None
+        assert form.get("Recurrence") in (None, "* * * * *"), "no other schedule is emulated"
+        group.scheduled[name] = (at.timestamp(), sizes)
+        (group.recurring.add if "Recurrence" in form else group.recurring.discard)(name)
 
     def DescribeScheduledActions(self, form):
         times = (datetime.fromtimestamp(at, UTC) for at, _ in self._find(form).scheduled.values())
