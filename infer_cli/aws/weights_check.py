@@ -1,10 +1,12 @@
 """Check a plan's weights against the hub, S3 or Ollama's registry, before anything bills."""
 
 from infer_cli.aws.account import Account
+from infer_cli.aws.bucket import Bucket
 from infer_cli.catalog import gguf_header
 from infer_cli.errors import BadInput, StepError
 from infer_cli.hub import repos
-from infer_cli.planning import on_hub
+from infer_cli.naming import WEIGHTS_PREFIX
+from infer_cli.planning import hub_cache, on_hub
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import size
 
@@ -24,21 +26,29 @@ def token(account: Account, secret: str | None) -> str:
         raise BadInput(f"{error}.", "Change the secret that --hf-token-secret names.") from None
 
 
-def _on_hub(plan: Plan, key: str) -> tuple[list[int], str]:
+def _is_cached(account: Account, plan: Plan, commit: str) -> bool:
+    """Whether hosts will find the weights in S3, and so need no hub."""
+    listing = f"{WEIGHTS_PREFIX}{plan.weights.repo}/{commit}/{plan.cache_label}/files.json"
+    return plan.aws.cache_weights and bool(Bucket(account).listing(listing))
+
+
+def _on_hub(account: Account, plan: Plan, key: str) -> tuple[list[int], str]:
     source, repo = plan.weights, str(plan.weights.repo)
     wanted = (source.form, source.file or plan.serving.quant, source.with_projector)
     try:
-        commit, files = repos.find(plan.hub_url, repo, source.revision, key, *wanted)
-        # A gated repository lists its files for anyone, and refuses only their bytes.
+        listed = hub_cache.listing(plan.hub_url, repo, source.revision, key)
+        files = repos.select(listed.files, *wanted)
         big = max(files, key=lambda file: file.size)
-        start = repos.read_range(big, 0, 32)
-        if source.form == "gguf":
-            gguf_header.check_mark(start)
+        if not (listed.from_cache and _is_cached(account, plan, listed.commit)):
+            # A gated repository lists its files for anyone, and refuses only their bytes.
+            start = repos.read_range(big, 0, 32)
+            if source.form == "gguf":
+                gguf_header.check_mark(start)
     except StepError as error:
         raise on_hub.explained(error, plan.hub_url, repo, bool(key)) from None
     except ValueError as error:
         raise BadInput(f"{big.path} in {repo} is not a usable GGUF file: {error}.") from None
-    return [file.size for file in files], commit
+    return [file.size for file in files], listed.commit
 
 
 def _sizes(account: Account, plan: Plan) -> tuple[list[int], str | None]:
@@ -54,7 +64,7 @@ def _sizes(account: Account, plan: Plan) -> tuple[list[int], str | None]:
         wanted = (source.form, source.file or plan.serving.quant, source.with_projector)
         files = repos.select(repos.s3_files(source.s3, listed), *wanted)
         return [file.size for file in files], None
-    return _on_hub(plan, token(account, plan.aws.account.hf_token_secret))
+    return _on_hub(account, plan, token(account, plan.aws.account.hf_token_secret))
 
 
 def weights(account: Account, plan: Plan) -> tuple[str, str | None]:

@@ -87,7 +87,7 @@ class Options:
         None,
         "The commit, branch or tag to take from the hub. Default: main.",
         "COMMIT",
-        pattern=(r"[\w.-]{1,64}", "a commit, branch or tag"),
+        pattern=(r"(?!.*(\.\.|//))\w[\w./+@-]{0,199}", "a commit, branch, tag or refs/pr/NUMBER"),
         aws_only=True,
         compared=True,
     )

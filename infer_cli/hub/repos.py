@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 import re
 import time
 from collections.abc import Callable, Iterable
@@ -39,6 +40,17 @@ class HubFile(NamedTuple):
         return (
             hashlib.sha1(b"blob %d\0" % self.size) if len(self.digest) == 40 else hashlib.sha256()
         )
+
+
+class Offline(StepError):
+    """The user has forbidden requests to the hub."""
+
+
+def _require_online() -> None:
+    """huggingface_hub reads the same variables."""
+    name = "HF_HUB_OFFLINE" if os.environ.get("HF_HUB_OFFLINE") else "TRANSFORMERS_OFFLINE"
+    if os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE"):
+        raise Offline(f"It is not in the cache, and {name} forbids asking the hub")
 
 
 def same_host(url: str, other: str) -> bool:
@@ -78,6 +90,7 @@ def open_url(url: str, token: str, method: str = "GET", **headers: str) -> Any:
 def locate(file: HubFile) -> str:
     """Where the file's bytes are. The hub is asked without a Range, as huggingface_hub asks,
     because it may sign the address for the range that was asked and for no other."""
+    _require_online()
     try:
         with open_url(file.url, file.token, "HEAD") as reply:
             return str(reply.url)
@@ -87,6 +100,7 @@ def locate(file: HubFile) -> str:
 
 def open_range(file: HubFile, first: int, end: int, address: str = "") -> Any:
     """A reply whose body starts at byte `first`. `address` is one that `locate` gave."""
+    _require_online()
     url = address or file.url
     token = file.token if same_host(url, file.url) else ""
     try:
@@ -131,10 +145,13 @@ def seconds_to_wait(headers: Any) -> int:
 
 
 def retrying(
-    url: str, attempt: Callable[[], T], sleep: Callable[[float], object] = time.sleep
+    url: str,
+    attempt: Callable[[], T],
+    sleep: Callable[[float], object] = time.sleep,
+    retry: bool = True,
 ) -> T:
     """Repeat `attempt` through network faults, server errors and rate limits."""
-    for pause in (*PAUSES, None):
+    for pause in (*PAUSES, None) if retry else (None,):
         wait, refusal = 0, None
         try:
             return attempt()
@@ -153,29 +170,32 @@ def retrying(
     raise StepError(f"Could not fetch {url}: {reason}") from refusal
 
 
-def get_json(url: str, token: str = "", **headers: str) -> tuple[Any, str]:
+def get_json(url: str, token: str = "", retry: bool = True, **headers: str) -> tuple[Any, str]:
     def attempt() -> tuple[Any, str]:
         with open_url(url, token, "GET", **headers) as reply:
             return json.load(reply), reply.headers.get("Link", "")
 
     try:
-        return retrying(url, attempt)
+        return retrying(url, attempt, retry=retry)
     except ValueError as error:
         raise StepError(f"{url} did not answer as a model hub does: {error}") from None
 
 
-def revision_url(hub: str, repo: str, revision: str) -> str:
-    return f"{hub}/api/models/{repo}/revision/{quote(revision, safe='')}"
+def about(hub: str, repo: str, revision: str, token: str, retry: bool = True) -> Any:
+    _require_online()
+    url = f"{hub}/api/models/{repo}/revision/{quote(revision, safe='')}"
+    return get_json(url, token, retry)[0]
 
 
 def resolve(hub: str, repo: str, revision: str, token: str = "") -> str:
     """The commit that `revision` names now."""
     if re.fullmatch("[0-9a-f]{40}", revision):
         return revision
-    return str(get_json(revision_url(hub, repo, revision), token)[0]["sha"])
+    return str(about(hub, repo, revision, token)["sha"])
 
 
 def list_files(hub: str, repo: str, commit: str, token: str = "") -> list[HubFile]:
+    _require_online()
     found: list[HubFile] = []
     url = f"{hub}/api/models/{repo}/tree/{commit}?recursive=true"
     while url:

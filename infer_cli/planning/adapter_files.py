@@ -9,14 +9,14 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 from infer_cli import paths
 from infer_cli.catalog import gguf_header
 from infer_cli.errors import BadInput, StepError
 from infer_cli.hashing import fingerprint
-from infer_cli.hub import repos
 from infer_cli.hub.download import download
-from infer_cli.planning import on_hub
+from infer_cli.planning import hub_cache, on_hub
 from infer_cli.reporting import size
 
 CONFIG, TENSORS = PEFT = ("adapter_config.json", "adapter_model.safetensors")
@@ -59,10 +59,10 @@ def copy_folder(place: str) -> Path:
 def _from_hub(hub: str, repo: str, revision: str, path: str) -> Path:
     key = on_hub.token(repo)
     try:
-        commit = repos.resolve(hub, repo, revision, key)
-        listed = {file.path: file for file in repos.list_files(hub, repo, commit, key)}
+        found = hub_cache.listing(hub, repo, revision, key)
+        listed = {file.path: file for file in found.files}
         sizes = {name: file.size for name, file in listed.items() if path in ("", name)}
-        folder = copy_folder(f"{repo}@{commit}/{path}")
+        folder = copy_folder(f"{repo}@{found.commit}/{path}")
         download([listed[name] for name in wanted(repo, sizes)], folder, lambda *_: None)
     except StepError as error:
         raise on_hub.explained(error, hub, repo, bool(key)) from None
@@ -72,7 +72,7 @@ def _from_hub(hub: str, repo: str, revision: str, path: str) -> Path:
 def _local(place: str, hub: str, on_the_hub: re.Match[str] | None) -> list[Path]:
     if on_the_hub:
         repo, revision, file = on_the_hub.group("repo", "revision", "path")
-        path = _from_hub(hub, repo, revision or "main", file or "")
+        path = _from_hub(hub, repo, unquote(revision or "main"), file or "")
     elif place.startswith("s3://"):
         if not (path := copy_folder(place)).exists():
             raise BadInput(

@@ -14,6 +14,7 @@ from infer_cli.catalog.gguf_header import Stream
 from infer_cli.catalog.models import Model, Weights, models
 from infer_cli.errors import BadInput, InferError, StepError
 from infer_cli.hub import repos
+from infer_cli.planning import hub_cache
 from infer_cli.planning.repository import FileInfo, Ranges, Repository, describe
 from infer_cli.reporting import suggestion
 
@@ -28,10 +29,12 @@ def lend_token(repo: str, value: str) -> None:
 
 def token(repo: str) -> str:
     """Where the hub's own tools keep it."""
-    home = Path(os.environ.get("HF_HOME") or "~/.cache/huggingface").expanduser()
-    found = _lent.get(repo) or os.environ.get("HF_TOKEN", "")
+    variable = os.environ.get
+    home = variable("HF_HOME") or f"{variable('XDG_CACHE_HOME') or '~/.cache'}/huggingface"
+    file = Path(variable("HF_TOKEN_PATH") or f"{home}/token").expanduser()
+    found = _lent.get(repo) or variable("HF_TOKEN") or variable("HUGGING_FACE_HUB_TOKEN", "")
     with contextlib.suppress(OSError, ValueError):
-        found = found or (home / "token").read_text(encoding="utf-8")
+        found = found or file.read_text(encoding="utf-8")
     try:
         return repos.checked_token(found) if found.strip() else ""
     except StepError:
@@ -49,6 +52,8 @@ def _similar(url: str, repo: str) -> str:
 
 
 def explained(error: StepError, url: str, repo: str, has_token: bool) -> InferError:
+    if isinstance(error, repos.Offline):
+        return BadInput(f"{repo} cannot be used. {error}.", "Unset that variable.")
     refusal = error.__cause__
     if not isinstance(refusal, HTTPError) or refusal.code not in (401, 403, 404):
         if str(error).startswith("Could not fetch"):
@@ -76,9 +81,8 @@ def explained(error: StepError, url: str, repo: str, has_token: bool) -> InferEr
 
 @cache
 def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key: str) -> Model:
-    about = repos.get_json(f"{url}/api/models/{repo}/revision/{quote(revision, safe='')}", key)[0]
-    commit, guarded = about["sha"], bool(about.get("gated") or about.get("private"))
-    files = {file.path: file for file in repos.list_files(url, repo, commit, key)}
+    listed = hub_cache.listing(url, repo, revision, key)
+    files = {file.path: file for file in listed.files}
     if path:
         if path not in files:
             raise BadInput(f"{repo} has no file {path}.{suggestion(path, files)}")
@@ -87,10 +91,10 @@ def _model(url: str, repo: str, path: str, revision: str, quant: str | None, key
 
     def place(weights: Weights, first: str) -> Weights:
         file = first if weights.form == "gguf" else None
-        return replace(weights, repo=repo, revision=commit, gated=guarded, file=file)
+        return replace(weights, repo=repo, revision=listed.commit, gated=listed.gated, file=file)
 
     def opener(name: str) -> contextlib.AbstractContextManager[Stream]:
-        return io.BufferedReader(Ranges(files[name].size, partial(repos.read_range, files[name])))
+        return io.BufferedReader(Ranges(files[name].size, partial(listed.read, files[name])))
 
     entries = {name: FileInfo(file.size, file.digest) for name, file in files.items()}
     return describe(Repository(repo, entries, opener, place), quant)

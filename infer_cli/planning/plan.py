@@ -190,6 +190,11 @@ class Plan:
         return self.serving.model
 
     @property
+    def cache_label(self) -> str:
+        """The weights' folder in the S3 cache, within that of their commit."""
+        return self.serving.quant + "-vision" * self.weights.with_projector
+
+    @property
     def instance_type(self) -> str | None:
         return self.hosting.instance_type if self.hosting else None
 
