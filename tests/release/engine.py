@@ -11,6 +11,8 @@ import threading
 from tests.rig.serving import Server
 
 REFUSED = "Refuse this row."
+EMBEDDED = "Embed: "
+"""Texts that start so get a vector each. Any other request for embeddings gets only one."""
 USAGE = {"prompt_tokens": 3, "completion_tokens": 2, "total_tokens": 5}
 
 # Later releases show the model its schema. That is no part of a journal's key, so it is ignored.
@@ -56,13 +58,23 @@ class HashingEngine(Server):
             return request.send(400, {"error": {"code": 400, "message": "it is too long"}})
         digest = hashlib.sha256(text.encode())
         if request.path.endswith("/embeddings"):
-            vector = [byte / 256 for byte in digest.digest()[:3]]
-            data = [{"object": "embedding", "index": 0, "embedding": vector}]
+            texts = body["input"] if isinstance(body["input"], list) else [body["input"]]
+            digests = [digest]
+            if all(str(one).startswith(EMBEDDED) for one in texts):
+                digests = [hashlib.sha256(one.encode()) for one in texts]
+            data = [
+                {"object": "embedding", "index": n, "embedding": [b / 256 for b in d.digest()[:3]]}
+                for n, d in enumerate(digests)
+            ]
             return request.send(200, {"object": "list", "model": "m", "data": data, "usage": USAGE})
         answer = f"é {digest.hexdigest()[:8]}"
         if "response_format" in body:
             answer = f'{{"topic": "{answer}", "score": 1.10}}'
         choice = {"index": 0, "finish_reason": "stop"}
+        if "grammar" in body:  # --labels: the first one, with a rival from which confidence comes
+            answer, rival = re.findall(r'"(.*?)"', body["grammar"])[:2]
+            steps = [{"token": answer, "logprob": -0.25}, {"token": rival, "logprob": -2}]
+            choice["logprobs"] = {"content": [steps[0] | {"top_logprobs": steps}]}
         if "messages" in body:
             choice["delta" if streamed else "message"] = {"role": "assistant", "content": answer}
             kind = "chat.completion.chunk" if streamed else "chat.completion"

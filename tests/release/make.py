@@ -1,13 +1,14 @@
 """Make one release's folder of fixtures, by running that release's own code.
 
-usage: CHECKOUT/.venv/bin/python tests/release/make.py CHECKOUT [PART...]
+usage: CHECKOUT/.venv/bin/python tests/release/make.py CHECKOUT NAME [PART...]
 
-CHECKOUT is the release's commit, with its development packages installed. It is only read. The
-folder is named after its version. Each part is PART.json, which has the commands and what they
-gave, and PART.tar.xz, which has the files that they read and wrote. Nothing reaches AWS: the
+CHECKOUT is the release's commit, with its development packages installed. It is only read. NAME
+is the folder's, which starts with the release's version. Each part is PART.json, which has the
+commands and what they gave, and PART.tar.xz, which has the files that they read and wrote. Most
+cases that an earlier release's folder already covers are left out. Nothing reaches AWS: the
 release's own test rig stands in for it.
 
-This script imports the release's internal modules, so a later release may need changes here.
+This script imports the internal modules of commit 1ed8c3e, so another release may need changes.
 """
 
 # ruff: noqa: E402
@@ -25,12 +26,13 @@ import sys
 import tarfile
 import tempfile
 import time
+import zipfile
 from datetime import date
-from importlib.metadata import version
 from pathlib import Path
 from types import SimpleNamespace
 
 CHECKOUT = Path(sys.argv[1]).resolve()
+FOLDER = Path(__file__).resolve().with_name(sys.argv[2])
 sys.dont_write_bytecode = True
 os.environ["PYTHONDONTWRITEBYTECODE"] = "1"
 sys.path.insert(1, str(CHECKOUT))
@@ -42,9 +44,11 @@ import infer_cli.stacks  # before aws_cdk, which then needs no Node of the machi
 
 import aws_cdk as cdk
 import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from aws_cdk import aws_ec2 as ec2
-from engine import REFUSED, HashingEngine
+from engine import EMBEDDED, REFUSED, HashingEngine
 from scenes import (
     BUCKET,
     HOSTNAME,
@@ -55,20 +59,22 @@ from scenes import (
     lasting_resources,
 )
 
-from infer_cli import Options, make_plan, remembered
+from infer_cli import Options
+from infer_cli.api import detach
+from infer_cli.api.targets import Connection, ModelTarget
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.direct import DirectClient
-from infer_cli.cli import detach, flags
-from infer_cli.cli.batch_targets import Connection, ModelTarget
 from infer_cli.cli.main import run
-from infer_cli.cli.up import up
-from infer_cli.client import Endpoint
+from infer_cli.http.client import Endpoint
+from infer_cli.http.direct import client_for
+from infer_cli.jobs.delivery import deliver
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Queue
 from infer_cli.jobs.worker import Pace, Worker
+from infer_cli.planning import planner, results_store
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.reporting import Reporter
+from tests.batch.test_documents import image_of, pdf_of
 from tests.jobs.conftest import _part
 from tests.rig import ggufs
 from tests.rig.cloud import RIG, Cloud
@@ -101,6 +107,13 @@ def some(found, keys):
     return {key: found[key] for key in keys.split()}
 
 
+def is_covered(part, name, case, *keys):
+    """Whether an earlier release's case has the same values, so that this one would add nothing."""
+    stored = (file for file in FOLDER.parent.glob(f"*/{part}.json") if file.parent != FOLDER)
+    earlier = (json.loads(file.read_text()).get(name) for file in stored)
+    return any(old and all(old[key] == case[key] for key in keys) for old in earlier)
+
+
 @contextlib.contextmanager
 def emulator(hub_files=None):
     weights = hub_files or {"m-Q4_0.gguf": b"GGUF"}
@@ -115,8 +128,9 @@ def emulator(hub_files=None):
         patch.setenv("INFER_CLI_ADDRESS_URL", lookup.url)
         patch.setenv("HF_ENDPOINT", hub.url)
         patch.setattr(socket, "gethostname", lambda: HOSTNAME)
+        cloud.before_imports = lambda stack: keep_assets(cloud, stack)
         yield cloud
-        for stack in cloud.formation.stacks:
+        for stack in (s for region in cloud.in_use() for s in region.formation.stacks):
             stack.aws.cancelled = True
             stack.worker.join()
 
@@ -130,9 +144,35 @@ def without_a_host():
         yield
 
 
+def keep_assets(cloud, stack):
+    """Only the guard's code is ever read again. The other objects are left out, for their size."""
+    stack.staged = {}
+    if bucket := stack.formation.exports().get("infer-cli-staging-bucket"):
+        s3, guard = cloud.caller(stack.aws.region).s3, guard_key(stack.template)
+        for key in (item["Key"] for item in s3.list_objects_v2(Bucket=bucket)["Contents"]):
+            data = s3.get_object(Bucket=bucket, Key=key)["Body"].read()
+            stack.staged[key] = data if key == guard else b"left out"
+        stack.staging = stack.formation.staging[-1]
+
+
+def guard_key(template):
+    codes = (made["Properties"] for made in template["Resources"].values() if "Properties" in made)
+    (key,) = (properties["Code"]["S3Key"] for properties in codes if "Code" in properties)
+    return key
+
+
 def keep_stack(stack, folder):
     write(folder / "template.json", stack.body)
     write(folder / "stack.json", json.dumps({"StackName": stack.name, "Tags": stack.tags}))
+    if stack.staged:
+        keep_stack(stack.staging, folder / "staging")
+    for key, data in stack.staged.items():
+        write(folder / "assets" / key, data)
+
+
+def files_in(folder):
+    found = (file for file in folder.rglob("*") if file.is_file())
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in found}
 
 
 # Journals
@@ -238,6 +278,11 @@ def requests_to(route, key, *values):
     )
 
 
+def parquet(**columns):
+    pq.write_table(pa.table(columns), saved := io.BytesIO())
+    return saved.getvalue()
+
+
 def inputs():
     mbox = "".join(f"From a@example.com Tue Mar  5 14:07:09 2024\n{mail}\n" for mail in MAILS)
     return {
@@ -266,6 +311,20 @@ def inputs():
         "embeddings.jsonl": requests_to("/v1/embeddings", "input", "a", ["b", "é"], [1, 2]),
         "bedrock.jsonl": bedrock_requests(),
         "schema.json": json.dumps(SCHEMA, indent=1),
+        "tickets.csv": "text,topic\nWhere is it?,delivery\nRemboursez-moi,refund\nLate,delivery\n",
+        "typed.parquet": parquet(
+            id=pa.array([1, None, 3], pa.int16()),
+            text=["é", "b", "c"],
+            day=[date(2024, 3, 5), None, date(1999, 1, 1)],
+            tags=[["x"], [], None],
+        ),
+        "days/day=1/a.parquet": parquet(text=["a", "b"]),
+        "days/day=2/a.parquet": parquet(text=["c", "d"]),
+        "pdfs/a.pdf": pdf_of("First page", "Second page"),
+        "pdfs/b.pdf": pdf_of("Another file"),
+        "photos/blue.png": image_of(colour="blue"),
+        "photos/red.jpg": image_of(kind="JPEG"),
+        "responses.jsonl": requests_to("/v1/responses", "input", "Once", "Twice"),
     }
 
 
@@ -303,12 +362,23 @@ BATCHES = {
     "temperature": f"table.csv -o out.csv {TEXT} --temperature 0.70",
     "reasoning-budget": f"table.csv -o out.csv {TEXT} --reasoning-budget 0",
     "every-option": f"table.csv -o out.csv {ROW} {EVERY_OPTION}",
+    "labels": f"tickets.csv -o out.csv {TEXT} --labels delivery,refund --truth topic",
+    "embed": f"tickets.csv -o out.parquet --embed '{EMBEDDED}{{{{ text }}}}'",
+    "parquet": f"typed.parquet -o out.parquet {ROW} --schema schema.json",
+    "partitions": f"days -o out/ {TEXT}",
+    "pdf": f"pdfs -o out.csv {TEXT}",
+    "image": "photos -o out.csv --prompt Describe --image file",
+    "responses": "responses.jsonl -o out.jsonl",
+    "sample": f"table.csv -o out.csv {TEXT} --sample 4",
+    "later-options": f"tickets.csv -o out.csv {TEXT} --schema schema.json --hide-schema --flatten "
+    "--thinking off --extra-body '{\"seed\": 1}'",
 }
+ALWAYS_KEPT = ("csv", "xlsx", "openai", "r1-distill-70b-llama.cpp", "local")
 
 
 def keep_output(folder):
     folder.mkdir(parents=True)
-    for file in Path().glob("out.*"):
+    for file in Path().glob("out*"):
         shutil.move(file, folder)
 
 
@@ -332,6 +402,12 @@ def journals(files):
             "answered_at_half": half,
             "requests": engine.requests,
         }
+        if name not in ALWAYS_KEPT and is_covered("journals", name, cases[name], "requests"):
+            del cases[name]
+            shutil.rmtree(files / name)
+            continue
+        if half == len(engine.requests):
+            continue
         with HashingEngine() as engine:
             engine.stalls_after = half
             running = Running(*words, "--endpoint", f"{engine.url}/v1")
@@ -369,6 +445,7 @@ UNUSUAL_MODELS = {
     "local-ollama": f"{ASK} --model smollm2-135m --local --engine ollama",
     "local-file": f"{ASK} --model m-Q8_0.gguf --local",
     "local-embedding-model": f"{EMBED} --model embedder.gguf --local",
+    "embedding-model-vllm": f"{EMBED} --model qwen3-embedding-0.6b --engine vllm",
 }
 
 
@@ -387,7 +464,7 @@ def models(files):
     batches = {}
     for model in cli("models"):
         for engine, quants in model["engines"].items():
-            line = f"{ASK} --model {model['name']}"
+            line = f"{EMBED if 'embedding' in model['name'] else ASK} --model {model['name']}"
             line += f" --engine {engine}" * (engine != model["engine"])
             batches[f"{model['name']}-{engine}"] = line
             for quant in list(quants)[1:] if model["name"] in SMALL.split() else ():
@@ -400,6 +477,9 @@ def models(files):
                 ((model_id,),) = journal.execute("SELECT model FROM results")
             cases[name] = {"words": words, "id": model_id}
             keep_output(files / name)
+            if name not in ALWAYS_KEPT and is_covered("models", name, cases[name], "words", "id"):
+                del cases[name]
+                shutil.rmtree(files / name)
     return cases
 
 
@@ -420,17 +500,23 @@ COMPARED_OPTIONS = [
     f"--kms-key {ARN.format('kms:us-east-1', 'key/1111')}",
     "--on-demand 1 --on-demand-percent 50 --no-fallback --spot --domain llm.example.com "
     f"--certificate-arn {ARN.format('acm:us-east-1', 'certificate/1111')}",
+    "--schedule 'Mon-Fri 08:00-18:00 UTC' --on-idle stop --dashboard",
 ]
 
 
 def fingerprints_of(line):
     """What a deployment's record keeps of these options, to compare with a later `up`."""
-    given = flags.take_given(up.make_context("up", shlex.split(f"{SMALL} {line}")).params)
-    return dict(make_plan(flags.options_from(given, False, None)).fingerprints)
+    real, seen = planner.fingerprints, []
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(planner, "fingerprints", lambda o: seen.append(real(o)) or seen[-1])
+        patch.delenv("AWS_ACCESS_KEY_ID")
+        cli("up", *shlex.split(f"{SMALL} {line}"), "--dry-run")
+    return seen[-1]
 
 
 def users_stack(folder):
-    app = cdk.App()
+    """Its assets are in the bucket of `cdk bootstrap`."""
+    app = cdk.App(outdir=str(Path("cdk.out").resolve()))
     stack = cdk.Stack(app, "Mine")
     vpc = ec2.Vpc.from_vpc_attributes(
         stack, "Vpc", vpc_id="@VPC@", availability_zones=["a"], public_subnet_ids=["@SUBNET@"]
@@ -440,24 +526,51 @@ def users_stack(folder):
     template = app.synth().get_stack_artifact("Mine").template
     write(folder / "template.json", json.dumps(template, separators=(",", ":")))
     write(folder / "stack.json", json.dumps({"StackName": "Mine", "Tags": []}))
+    key = guard_key(template)
+    (folder / "assets").mkdir()
+    with zipfile.ZipFile(folder / "assets" / key, "w") as archive:
+        for name, data in files_in(Path("cdk.out", f"asset.{key.removesuffix('.zip')}")).items():
+            (entry := zipfile.ZipInfo(name)).external_attr = 0o644 << 16
+            archive.writestr(entry, data)
+
+
+SERVICES = {
+    "single": f"up {SMALL} --ttl 8h --idle none --budget 30 --tag team=data --spot",
+    "service": f"up {SMALL} --name team --on-idle stop --webui --dashboard",
+    "fleet": f"up {SMALL} --name many --hosts 2 --spot --on-demand 1 --budget 50",
+}
+
+
+def moved(files):
+    """A deployment that found no capacity, and went to its fallback region."""
+    words = shlex.split(f"up {SMALL} --capacity-wait 0s --fallback-region us-west-2")
+    with emulator() as cloud:
+        cloud.capacity.sold_out = {"us-east-1"}
+        name = cli(*words, "--yes", "--no-wait")["name"]
+        keep_stack(stack := cloud.region("us-west-2").formation.stacks[-1], files / "moved")
+        (note,) = Path("home/moved").rglob("*.json")
+        write(files / "moved-note" / note, note.read_text().replace(stack.id, "@STACK@"))
+        cli("down", name)
+    return {"words": words, "name": name, "region": "us-west-2"}
 
 
 def stacks(files):
-    single = shlex.split(f"up {SMALL} --ttl 8h --idle none --budget 30 --tag team=data --spot")
+    cases = {name: {"words": shlex.split(line)} for name, line in SERVICES.items()}
     own = shlex.split(f"batch in.csv -o s3://results/out.csv {TEXT} {SMALL}")
     write("in.csv", "text\na\nb\n")
     with emulator() as cloud:
-        cli(*single, "--yes", "--no-wait")
-        keep_stack(cloud.formation.stacks[-1], files / "single")
-        cli("down")
+        for name, case in cases.items():
+            cli(*case["words"], "--yes", "--no-wait")
+            keep_stack(cloud.formation.stacks[-1], files / name)
+            cli("down")
         cloud.aws.s3.create_bucket(Bucket="results")
         cloud.capacity.refusal = "The specified instance type is not eligible for Free Tier."
         cli(*own, "--yes", codes=(1,))
         keep_stack(cloud.formation.stacks[-1], files / "batch")
         users_stack(files / "construct")
-    cases = {"single": {"words": single}, "batch": {"words": own}, "construct": {}}
+    cases |= {"batch": {"words": own}, "construct": {}}
     for name, case in cases.items():
-        kept = {file.name: file.read_bytes() for file in (files / name).iterdir()}
+        kept = files_in(files / name)
         with emulator() as cloud, boot(cloud, create_stack(cloud, kept), HashingEngine):
             case["status"] = some(cli("status"), STATUS)
             if name == "batch":
@@ -467,15 +580,15 @@ def stacks(files):
                 write(files / "trial/out.csv", trial["Body"].read())
                 shutil.copytree("home/journals", files / "trial/home/journals")
                 case["trial_metadata"] = trial["Metadata"]
-    cases["fingerprints"] = {line: fingerprints_of(line) for line in COMPARED_OPTIONS}
-    cases["lasting"] = lasting_resources()
-    return cases
+    fingerprints = {line: fingerprints_of(line) for line in COMPARED_OPTIONS}
+    others = {"moved": moved(files), "fingerprints": fingerprints, "lasting": lasting_resources()}
+    return cases | others
 
 
 # Detached jobs
 
 JOB = "name state model rows rows_done hosts usd_so_far deployment detail submitted_at"
-FINISHED_JOBS = "csv-from-excel xlsx jsonl jsonl-row mbox folder openai bedrock embeddings schema"
+FINISHED_JOBS = "xlsx openai labels embed parquet image later-options"
 
 
 def keep_job(cloud, name, folder):
@@ -495,12 +608,14 @@ def finish(cloud, job, output, folder):
         patch.setenv("AWS_ACCESS_KEY_ID", RIG)
         stored = JobFolder(Bucket(account := Account(None, None)), job)
         worker = Worker(
-            *(stored, stored.manifest(), Queue(account, new_queue(cloud), 10)),
-            DirectClient(Endpoint(f"{engine.url}/v1", "", "m")),
+            *(stored, manifest := stored.manifest(), Queue(account, new_queue(cloud), 10)),
+            client_for(Endpoint(f"{engine.url}/v1", "", "m")),
             concurrency=2,
             must_go=bool,
             reporter=Reporter(),
             pace=Pace(poll=1),
+            label_field="grammar",
+            deliver=lambda: not manifest.delivers or deliver(stored, manifest, 10, Reporter()),
         )
         assert worker.run() == "finished"
     failures = cli("results", job, "-o", output, codes=(0, 3))["failures"]
@@ -510,12 +625,37 @@ def finish(cloud, job, output, folder):
     return {"output": output, "failures": failures}, engine.requests
 
 
+def submit(*words):
+    """Upload a job, and start no fleet for it."""
+
+    def only_upload(provisioner, folder, upload):
+        folder.bucket.ensure()
+        upload()
+        return folder
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(detach, "start_fleet", only_upload)
+        return cli(*words)["name"]
+
+
+def delivered_job(cloud, files):
+    """Its worker wrote the output to S3."""
+    words = shlex.split(f"batch typed.parquet -o s3://results/out.parquet {TEXT} {SMALL} --detach")
+    cloud.aws.s3.create_bucket(Bucket="results")
+    collected, _ = finish(cloud, name := submit(*words), "out.parquet", files / "delivered/results")
+    keep_job(cloud, name, files / "delivered/bucket")
+    written = cloud.aws.s3.get_object(Bucket="results", Key="out.parquet")
+    write(files / "delivered/s3/out.parquet", written["Body"].read())
+    job = some(cli("jobs", name)[0], JOB)
+    return {"words": words, "job": job, "metadata": written["Metadata"], **collected}
+
+
 def finished_job(cloud, batch, files):
     source, _, output, *more = shlex.split(BATCHES[batch])
-    words = ["batch", source, *more, *SMALL.split(), "--detach"]
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(detach, "start_fleet", lambda provisioner, _: provisioner.before_launch())
-        name = cli(*words)["name"]
+    model = {"embed": "qwen3-embedding-0.6b", "image": "qwen3-vl-8b", "later-options": "qwen3-8b"}
+    words = ["batch", source, *more, "--model", model.get(batch, "r1-distill-8b"), "--detach"]
+    words = [word for word in words if word not in ("--truth", "topic")]
+    name = submit(*words)
     collected, _ = finish(cloud, name, output, files / batch / "results")
     keep_job(cloud, name, files / batch / "bucket")
     return {"words": words, "job": some(cli("jobs", name)[0], JOB), **collected}
@@ -559,6 +699,7 @@ def jobs(files):
         write(files / "inputs" / name, data)
     with emulator() as cloud:
         cases = {batch: finished_job(cloud, batch, files) for batch in FINISHED_JOBS.split()}
+        cases["delivered"] = delivered_job(cloud, files)
         return cases | {"unfinished": unfinished_job(cloud, files)}
 
 
@@ -572,7 +713,7 @@ def local(files):
     link_into_cache(Path.cwd(), parts.prebuilt.parents[1])
     words += ["--build", "prebuilt"]
     here = Subject("smollm2-135m", "llama.cpp", "Q8_0", "local-prebuilt")
-    remembered.keep_settings(here, {"threads": "1", "ubatch-size": "256"}, Reporter())
+    results_store.save_tuning(here, "threads=1,ubatch-size=256", Reporter())
     status = infer(*words, "--json").json
     try:
         cli("bench", "--local", "--input-tokens", 40, "--output-tokens", 8, "--concurrency", 1)
@@ -595,7 +736,7 @@ def local(files):
     there = Subject("r1-distill-8b", "llama.cpp", "Q4_0", "c8g.4xlarge")
     alone = Measurement(there, 4, 1, 500, 100, 12.0, 321.0, 43.0, int(time.time()))
     loaded = alone._replace(concurrency=4, requests_per_minute=24.0)
-    remembered.add_measurements([alone, loaded], Reporter())
+    results_store.add_measurements([alone, loaded], Reporter())
     for name in ("tuned.json", "measured.json"):
         write(files / "home" / name, Path("home", name).read_bytes())
     plans = {}
@@ -607,7 +748,7 @@ def local(files):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(socket, "gethostname", lambda: HOSTNAME)
-        target = ModelTarget(SimpleNamespace(console=None), "out.csv", False, False)
+        target = ModelTarget(SimpleNamespace(context=None), "out.csv", {})
     assert target.name == batch_deployment_name("out.csv")
     shown = some(status, f"{STATUS} cpu_features")
     return {"deployment": {"words": words, "status": shown}, "plans": plans}
@@ -628,19 +769,18 @@ def pack(files, archive):
 
 def main():
     assert Path(infer_cli.__file__).is_relative_to(CHECKOUT), "use the checkout's own Python"
-    folder = Path(__file__).resolve().with_name(version("infer-cli"))
-    folder.mkdir(exist_ok=True)
-    shutil.copyfile(CHECKOUT / "tests/public.toml", folder / "public.toml")
+    FOLDER.mkdir(exist_ok=True)
+    shutil.copyfile(CHECKOUT / "tests/public.toml", FOLDER / "public.toml")
     for part in PARTS:
-        if sys.argv[2:] and part.__name__ not in sys.argv[2:]:
+        if sys.argv[3:] and part.__name__ not in sys.argv[3:]:
             continue
         with tempfile.TemporaryDirectory() as work, contextlib.chdir(work):
             os.environ.update(INFER_CLI_HOME=f"{work}/home", INFER_CLI_CACHE=f"{work}/cache")
             (files := Path(work, "kept")).mkdir()
             cases = part(files)
             rows = (f"{json.dumps(name)}: {json.dumps(case)}" for name, case in cases.items())
-            write(folder / f"{part.__name__}.json", "{\n" + ",\n".join(rows) + "\n}\n")
-            pack(files, folder / f"{part.__name__}.tar.xz")
+            write(FOLDER / f"{part.__name__}.json", "{\n" + ",\n".join(rows) + "\n}\n")
+            pack(files, FOLDER / f"{part.__name__}.tar.xz")
 
 
 if __name__ == "__main__":

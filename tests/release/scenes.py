@@ -11,6 +11,7 @@ from pathlib import Path
 from tests.rig.serving import until
 
 BUCKET = "infer-cli-123456789012-us-east-1"
+BOOTSTRAP_BUCKET = "cdk-hnb659fds-assets-123456789012-us-east-1"
 HOSTNAME = "laptop"
 MODIFIED = 1_700_000_000
 """The time given to a model's file, which is part of that model's id."""
@@ -27,18 +28,34 @@ def batch_deployment_name(output):
     return f"batch-{hashlib.sha256(place.encode()).hexdigest()[:8]}"
 
 
-def create_stack(cloud, files):
-    """From a stored template, with the name and tags that it was deployed with."""
-    template = files["template.json"].decode()
+def _create_staging(place, files):
+    """Return the name of its bucket."""
+    asked = json.loads(files["staging/stack.json"])
+    place.aws.cloudformation.create_stack(
+        **asked, TemplateBody=files["staging/template.json"].decode()
+    )
+    return until(lambda: place.formation.exports().get("infer-cli-staging-bucket"))
+
+
+def create_stack(cloud, files, region="us-east-1"):
+    """From a stored template, with the name, tags and assets that it was deployed with."""
+    template, place = files["template.json"].decode(), cloud.region(region)
     if "@VPC@" in template:
         vpc, public, _ = cloud.make_vpc()
         template = template.replace("@VPC@", vpc).replace("@SUBNET@", public)
         # A user's own stack is deployed with that user's own rights, and not docs/policy.json.
         cloud.for_the_user = lambda caller: None
-    cloud.aws.cloudformation.create_stack(
+    assets = {name: data for name, data in files.items() if name.startswith("assets/")}
+    if "staging/stack.json" in files:
+        bucket = _create_staging(place, files)
+    elif assets:
+        place.aws.s3.create_bucket(Bucket=(bucket := BOOTSTRAP_BUCKET))
+    for name, data in assets.items():
+        place.aws.s3.put_object(Bucket=bucket, Key=name.removeprefix("assets/"), Body=data)
+    place.aws.cloudformation.create_stack(
         **json.loads(files["stack.json"]), TemplateBody=template, Capabilities=["CAPABILITY_IAM"]
     )
-    return cloud.formation.stacks[-1]
+    return place.formation.stacks[-1]
 
 
 def _failures(stack):
@@ -88,7 +105,7 @@ def boot(cloud, stack, make_engine):
             SecretId=record["certificate_secret"], SecretString=json.dumps(pair)
         )
         engine.key = secrets.get_secret_value(SecretId=record["key_secret"])["SecretString"]
-        hosts = [host["InstanceId"] for host in cloud.running()]
+        hosts = [host["InstanceId"] for host in until(cloud.running)]
         cloud.aws.ec2.create_tags(
             Resources=hosts, Tags=[{"Key": "infer-cli:ready", "Value": "true"}]
         )

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import openpyxl
+import pyarrow.parquet as pq
 import pytest
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/public.toml"))
@@ -16,8 +17,11 @@ def cases(release, part):
     return json.loads((release / f"{part}.json").read_text())
 
 
-def each_case(part, *only):
-    """Run a test for every case of a part, or only for those named, in every release."""
+def each_case(part, *only, having=""):
+    """Run a test for every case of a part, or only for those named, in every release.
+
+    With `having`, a case must have that folder in the archive.
+    """
     return pytest.mark.parametrize(
         ("release", "name", "case"),
         [
@@ -25,6 +29,7 @@ def each_case(part, *only):
             for release in RELEASES
             for name, case in cases(release, part).items()
             if name in only or not only
+            if not having or any(n.startswith(f"{name}/{having}/") for n in _archive(release, part))
         ],
     )
 
@@ -53,7 +58,15 @@ def unpack(release, part, folder, to="."):
 
 
 def contents(output):
-    """A workbook's bytes hold the time at which it was saved, so its cells are compared."""
+    """A workbook's bytes hold the time at which it was saved, so its cells are compared.
+
+    Parquet's hold the version of its writer.
+    """
+    if Path(output).is_dir():
+        return {f.relative_to(output): contents(f) for f in Path(output).rglob("*.parquet")}
+    if Path(output).suffix == ".parquet":
+        table = pq.ParquetFile(output).read()
+        return [(field.name, field.type) for field in table.schema], table.to_pylist()
     if Path(output).suffix != ".xlsx":
         return Path(output).read_bytes().decode()
     return {

@@ -46,6 +46,7 @@ def keys(cloud):
 def test_finished_jobs_are_listed_found_collected_and_deleted(cli, cloud, subtests, release):
     """A job's default name is a hash of its rows. If it changed, the job would run again."""
     finished = {n: c for n, c in cases(release, "jobs").items() if c["job"]["state"] == "done"}
+    finished.pop("delivered", None)  # it has a test of its own
     assert finished
     for name, case in finished.items():
         with subtests.test(name):
@@ -65,6 +66,23 @@ def test_finished_jobs_are_listed_found_collected_and_deleted(cli, cloud, subtes
             cli("cancel", job, "--delete", "--yes")
     assert keys(cloud) == []
     assert cloud.formation.stacks == []
+
+
+@each_case("jobs", "delivered")
+def test_an_output_that_hosts_wrote_is_known_as_the_jobs(cli, cloud, release, name, case):
+    restore(cloud, release, name)
+    job, place = case["job"]["name"], {"Bucket": "results", "Key": "out.parquet"}
+    written = files(release, "jobs", f"{name}/s3")["out.parquet"]
+    cloud.aws.s3.create_bucket(Bucket="results")
+    cloud.aws.s3.put_object(**place, Body=written, Metadata=case["metadata"])
+    (listed,) = cli("jobs", "--json").json
+    assert same_fields(listed, case["job"]) == case["job"]
+    assert cli(*case["words"], "--json").json["submitted"] is False
+    assert cli("results", job, "--json").json["output"] == "s3://results/out.parquet"
+    cli("results", job, "-o", "out.parquet")
+    assert contents("out.parquet") == contents("released/out.parquet")
+    cli("cancel", job, "--delete", "--yes")
+    assert cloud.aws.s3.get_object(**place)["Body"].read() == written
 
 
 @each_case("jobs", "unfinished")

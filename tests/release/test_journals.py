@@ -1,5 +1,6 @@
 """A release's batches resume with nothing sent again, and end in the same output."""
 
+import shutil
 from pathlib import Path
 
 import pytest
@@ -35,14 +36,14 @@ def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
     resume(case)
     assert engine.requests == []
     assert set_aside() == []
-    Path(case["output"]).unlink()
+    (shutil.rmtree if Path(case["output"]).is_dir() else Path.unlink)(Path(case["output"]))
     summary = resume(case)
     assert contents(case["output"]) == expected
     assert (summary["sent"], summary["rows"]) == (0, case["rows"])
     assert summary["failures"] == case["failures"]
 
 
-@each_case("journals")
+@each_case("journals", having="half")
 def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case):
     """Ctrl-C stopped some of these and left a partial output. SIGKILL stopped the others."""
     expected = restore(release, name, case, "half")

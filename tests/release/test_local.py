@@ -40,7 +40,7 @@ def start(cli, parts, release):
         STARTED.append(process)
         threading.Thread(target=process.wait, daemon=True).start()
         (folder / "record.json").write_text(json.dumps(record | {"pid": process.pid}))
-        until(lambda: cli("status", name, "--local", "--json").json["state"] != "starting")
+        until(lambda: cli("status", name, "--local", "--json").json["state"] == "ready")
         return process
 
     Path("in.csv").write_text("country\nFrance\n")

@@ -6,10 +6,20 @@ from pathlib import Path
 
 import pytest
 
+from infer_cli.aws import pausing
 from tests.release.engine import HashingEngine
 from tests.release.scenes import boot, change_record, create_stack, lasting_resources
-from tests.release.stored import cases, each_case, each_release, files, same_fields, unpack
+from tests.release.stored import (
+    RELEASES,
+    cases,
+    each_case,
+    each_release,
+    files,
+    same_fields,
+    unpack,
+)
 from tests.rig.hosts import CALLER
+from tests.rig.hub import Hub
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -54,12 +64,61 @@ def test_a_single_host_is_listed_used_and_removed(cli, cloud, running, release, 
     assert cloud.everything() == []
 
 
-@each_case("stacks", "single")
-def test_it_refuses_what_its_guard_would_misread(cli, cloud, running, release, name, case):
+@pytest.mark.parametrize(("release", "name"), [(RELEASES[0], "single")], ids=["0.1.0"])
+def test_the_first_release_refuses_what_its_guard_would_misread(cli, cloud, running):
     for command in ("stop", "start", "rotate-key"):
         refusal = cli(command, "--yes", code=1).err
         assert "deployed by an earlier infer-cli" in refusal and "infer-cli down" in refusal
     assert cli("status", "--json").json["state"] == "ready"
+
+
+@each_case("stacks", "service", "fleet")
+def test_a_service_is_stopped_started_and_removed(
+    cli, cloud, running, monkeypatch, release, name, case
+):
+    monkeypatch.setattr(pausing, "_HOSTS_LOOK_SECONDS", 0)
+    released = case["status"]
+    before = cli("status", "--json").json
+    assert same_fields(before, released) == released
+    cli("stop", "--yes")
+    cloud.tick(time.time() + 60)
+    assert (cli("status", "--json").json["state"], cloud.running()) == ("paused", [])
+    cli("start", "--yes", "--no-wait")
+    after = cli("status", "--json").json
+    for shown in (before, after):
+        shown["purchases"] = sorted(host["purchase"] for host in shown["hosts"])
+    for field in ("purchases", "hosts_wanted", "budget_usd", "idle_seconds"):
+        assert after[field] == before[field]
+    assert cli("down", released["name"], "--yes", "--json").json["left"] == []
+    assert cloud.everything() == []
+
+
+@each_case("stacks", "service")
+def test_a_new_deployment_comes_and_goes_beside_the_releases(
+    cli, cloud, running, monkeypatch, release, name, case
+):
+    """Its staging stack must stay, since a replacement host needs its assets."""
+    before = set(cloud.everything())
+    assert "infer-cli-staging" in before
+    assert cli(*case["words"], "--json").json["state"] == "ready"
+    with Hub({"m-Q4_0.gguf": b"GGUF"}) as hub:
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        cli("up", "--name", "new", "--yes", "--no-wait")
+    cli("down", "new")
+    assert set(cloud.everything()) == before
+
+
+@each_case("stacks", "moved")
+def test_a_deployment_that_moved_is_found_in_its_fallback_region(cli, cloud, release, name, case):
+    stack = create_stack(cloud, files(release, "stacks", name), case["region"])
+    unpack(release, "stacks", "moved-note")
+    (note,) = Path("home/moved").rglob("*.json")
+    note.write_text(note.read_text().replace("@STACK@", stack.id))
+    until(cloud.running)
+    (listed,) = cli("ls", "--json").json
+    assert (listed["name"], listed["where"]) == (case["name"], case["region"])
+    cli("down", case["name"])
+    assert cloud.everything() == []
 
 
 @each_case("stacks", "single")
@@ -124,6 +183,6 @@ def test_an_update_keeps_the_address_the_secrets_and_the_group(release):
     """CloudFormation replaces a resource whose logical id changes."""
     released = cases(release, "stacks")["lasting"]
     today = lasting_resources()
+    assert released["GravitonLlamaStack"] and released["Mine"]
     for stack, resources in released.items():
-        assert resources
         assert {name: today[stack].get(name) for name in resources} == resources, stack
