@@ -9,6 +9,7 @@ FORMAT = 1
 ROOT = "/infer-cli"
 NAME_TAG = "infer-cli:name"
 FORMAT_TAG = "infer-cli:format"
+LOGIN_TAG, MACHINE_TAG = "infer-cli:started-by", "infer-cli:started-from"
 READY_TAG = "infer-cli:ready"
 ACTIVE_TAG = "infer-cli:active"
 BOOT_TAG = "infer-cli:boot"

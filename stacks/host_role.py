@@ -143,8 +143,11 @@ def host_role(
             roles.in_bucket("s3:GetObject s3:ListBucket", "", *reads),
             allow(_QUEUE, queue_arn),
         ]
+    deletes = [f"{JOBS_PREFIX}{plan.aws.job}/rows/*"] if plan.aws.job_output else []
+    if deletes:  # the job's input, once its output is written
+        statements.append(roles.in_bucket("s3:DeleteObject", *deletes))
     role = roles.role(scope, "HostRole", plan, service="ec2", statements=statements)
-    for key in (*reads, *writes):
+    for key in (*reads, *writes, *deletes):
         roles.accept_bucket(role, key)
     roles.accept_shared_wildcards(role, names)
     for kind in ("instance", "network-interface"):

@@ -80,7 +80,8 @@ def test_an_update_replaces_a_host_only_if_it_must_and_keeps_the_address_and_spe
     assert (stack.status, after["context"]) == ("UPDATE_COMPLETE", 4096)
     assert after["base_url"] == before["base_url"]
     assert after["usd_so_far"] > before["usd_so_far"] > 0.7
-    cli("down")
+    assert "does not record who started it" in cli("down", "--yes", code=1).err
+    cli("down", "GravitonLlamaStack")
     assert cloud.everything() == []
 
 

@@ -88,7 +88,11 @@ def allow(call: Call, words: tuple[str, ...]) -> None:
 
 @command(optional())
 def down(call: Call, name: str | None) -> None:
-    """Remove a deployment, check that nothing of it is left, and say what it cost."""
+    """Remove a deployment, check that nothing of it is left, and say what it cost.
+
+    One that you did not start goes only if you name it, or agree to a question that lists it.
+    --yes does not answer that question.
+    """
     call.run(call.session.down, name, view=lambda _: "")
 
 

@@ -31,6 +31,7 @@ def status_text(status: CommandResult) -> str:
         ("Stage", status.stage),
         ("Model", status.model and serving_text(status)),
         ("Where", " in ".join(filter(None, (status.instance_type, status.where)))),
+        ("Started by", status.started_by),
         ("Base URL", f"{status.base_url}{through}" if status.tunnelled else status.base_url),
         ("Web UI", status.webui_url and f"{status.webui_url}{through}"),
         ("Vector instructions", features and f"{features} ({status.build} build)"),
@@ -67,12 +68,14 @@ def status_text(status: CommandResult) -> str:
 
 def list_text(statuses: Sequence[CommandResult]) -> str:
     rows: list[Sequence[object]] = [
-        ("NAME", "STATE", "MODEL", "WHERE", "$/HOUR", "$ SO FAR", "LEFT")
+        ("NAME", "STATE", "MODEL", "WHERE", "$/HOUR", "$ SO FAR", "LEFT", "STARTED BY")
     ]
     for status in statuses:
         spent = None if status.usd_so_far is None else f"{status.usd_so_far:.2f}"
         words = [status.name, status.state, status.model, status.where]
-        rows.append([*words, f"{status.usd_per_hour:.2f}", spent, _time_left(status)])
+        rows.append(
+            [*words, f"{status.usd_per_hour:.2f}", spent, _time_left(status), status.started_by]
+        )
     return table(rows) if statuses else ""
 
 

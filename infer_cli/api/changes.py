@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from infer_cli.api import preflight
@@ -48,12 +48,21 @@ def _when(meter: Meter) -> str:
     return f"at {moment(meter.stop_at)}" if meter.stop_at else "never"
 
 
-def extend(context: Context, deployment: Deployment, given: Mapping[str, Any]) -> None:
+def extend(
+    context: Context,
+    deployment: Deployment,
+    given: Mapping[str, Any],
+    check_owner: Callable[[str], None],
+) -> None:
     if not given.keys() & {"by", "ttl", "idle", "budget"} or {"by", "ttl"} <= given.keys():
         raise BadInput("Give --by or --ttl, --idle or --budget.")
     before, now = on_aws(deployment).running_meter(), time.time()
     changes = limit_changes(before, given, now)
     after = with_changes(before, changes, now)
+    limits = ("lifetime", "idle", "budget")
+    pairs = ((getattr(before.limits, name), getattr(after.limits, name)) for name in limits)
+    if any((new or math.inf) < (old or math.inf) for old, new in pairs):
+        check_owner("tighten the limits of")
     if (after.stop_at or math.inf) < (before.stop_at or math.inf):
         context.consent.to_change(
             f"It would stop sooner: {_when(after)}, instead of {_when(before)}. Go on?"
@@ -67,7 +76,11 @@ def extend(context: Context, deployment: Deployment, given: Mapping[str, Any]) -
 
 
 def scale(
-    context: Context, deployment: Deployment, hosts: int | None, on_demand: int | None
+    context: Context,
+    deployment: Deployment,
+    hosts: int | None,
+    on_demand: int | None,
+    check_owner: Callable[[str], None],
 ) -> None:
     if hosts is None and on_demand is None:
         raise BadInput("Give the number of hosts, or --on-demand.")
@@ -86,6 +99,8 @@ def scale(
         hosts = remote.chosen_size()
     after = before._replace(hosts=before.hosts if hosts is None else hosts)
     check_size(after.hosts, on_demand or 0)
+    if after.hosts < before.hosts or (on_demand is not None and on_demand < fleet.on_demand):
+        check_owner("shrink")
     if after.hosts > before.hosts:
         check_budget_lasts(after, time.time())
     if after.hosts > before.hosts or on_demand:

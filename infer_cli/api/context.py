@@ -55,6 +55,10 @@ class Consent(NamedTuple):
         if not self.confirm(question):
             raise NoConsent("Nothing was started.")
 
+    def is_given_for_others(self, text: str) -> bool:
+        """`yes` cannot agree to this: it was given without seeing whose things would go."""
+        return bool(not self.yes and self.confirm and self.confirm(Question(text)))
+
     def to_change(self, text: str) -> None:
         """Raise if someone refuses. A script may do this without being asked."""
         if self.confirm and not self.is_given(text):
@@ -70,6 +74,17 @@ class Context:
     is_command: bool = False
     watched: "list[Deployment]" = field(default_factory=list)
     """However the call ends, the user is reminded of those that still run."""
+
+    def check_owner(self, deployment: "Deployment", verb: str) -> None:
+        """For one that the user has not named. Raises unless it is theirs, or they agree."""
+        if (owner := deployment.owner).kind == "you":
+            return
+        described = f"{deployment.name}, {owner.clause}"
+        if not self.consent.is_given_for_others(f"{verb.capitalize()} {described}?"):
+            raise BadInput(
+                f"Nothing was changed. This would {verb} {described}.",
+                f"If you mean it, name it: {deployment.name}.",
+            )
 
     def reminders(self) -> list[str]:
         return [found.reminder() for found in dict.fromkeys(self.watched) if not found.removed]

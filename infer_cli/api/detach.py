@@ -78,7 +78,7 @@ def start_fleet(
 
     name = deployment_name(folder.name)
     try:
-        provisioner.settle(provisioner.start(name, replace_live=False, prepare=prepare))
+        provisioner.settle(provisioner.start(name, prepare=prepare))
     except InferError:
         other = None if provisioner.started else provisioner.named(name)
         if other is None or other.status().state not in LIVE:

@@ -24,6 +24,8 @@ class DeploymentHandle:
     """The fields of `status --json` are its attributes, as they were when last looked at.
 
     As a context manager, it removes the deployment on leaving if `Session.up` started it.
+    One that someone else started is stopped, cut back or removed only if it was asked for by name,
+    or if `confirm` agrees.
     """
 
     def __init__(
@@ -33,8 +35,10 @@ class DeploymentHandle:
         found: Deployment | None,
         seen: Status | None = None,
         started: bool = False,
+        named: bool = False,
     ) -> None:
         """Without `found`, the deployment is looked up by the name and place in `seen`."""
+        self._named = named or started
         self._caller, self._found, self._started = caller, found, started
         self._seen = status_result(seen, time.time()) if seen else None
         self.name: str = found.name if found else self.__getattr__("name")
@@ -72,6 +76,11 @@ class DeploymentHandle:
     def _deployment(self, context: Context) -> Deployment:
         self._found = self._found or context.registry.pick(self.name)
         return self._found
+
+    def _owner_check(self, context: Context) -> Callable[[str], None]:
+        """To be called with a verb, before a change that takes something from its users."""
+        found = self._deployment(context)
+        return lambda verb: None if self._named else context.check_owner(found, verb)
 
     @property
     def flags(self) -> str:
@@ -155,7 +164,7 @@ class DeploymentHandle:
         from infer_cli.api import changes
 
         with self._call("extend", options) as (context, given):
-            changes.extend(context, self._deployment(context), given)
+            changes.extend(context, self._deployment(context), given, self._owner_check(context))
         return self.status()
 
     def scale(self, hosts: int | None = None, **options: Any) -> CommandResult:
@@ -163,7 +172,7 @@ class DeploymentHandle:
 
         with self._call("scale", {"hosts": hosts, **options}) as (context, given):
             sizes = given.get("hosts"), given.get("on_demand")
-            changes.scale(context, self._deployment(context), *sizes)
+            changes.scale(context, self._deployment(context), *sizes, self._owner_check(context))
         return self.status()
 
     def stop(self, **options: Any) -> CommandResult:
@@ -171,7 +180,7 @@ class DeploymentHandle:
         from infer_cli.api import service
 
         with self._call("stop", options) as (context, _):
-            service.stop(context, self._deployment(context))
+            service.stop(context, self._deployment(context), self._owner_check(context))
             return self.status()
 
     def start(self, **options: Any) -> CommandResult:
@@ -189,7 +198,7 @@ class DeploymentHandle:
         from infer_cli.api import service
 
         with self._call("rotate-key", options) as (context, _):
-            service.rotate_key(context, self._deployment(context))
+            service.rotate_key(context, self._deployment(context), self._owner_check(context))
         return CommandResult(
             {"name": self.name, "rotated": True},
             f"The old key no longer works. For the new one: infer-cli env {self.name} {self.flags}",
@@ -199,6 +208,8 @@ class DeploymentHandle:
         """Admit these addresses or networks, or else this machine."""
         with self._call("allow", options) as (context, given):
             everyone = [*addresses, *given.get("allow", ())]
+            if everyone and "remove" in given:
+                self._owner_check(context)("shut addresses out of")
             return ingress.change(self._deployment(context), everyone, "remove" in given)
 
     def down(self) -> CommandResult:
@@ -208,5 +219,6 @@ class DeploymentHandle:
             if (found := self._found or context.registry.find(self.name)) is None:
                 removal.sweep(self.name)
             elif not found.removed:
+                self._owner_check(context)("remove")
                 removal.remove([found])
             return removal.result()

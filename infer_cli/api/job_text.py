@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from infer_cli.api.results import CommandResult, Json
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.progress import Progress
-from infer_cli.reporting import duration, table
+from infer_cli.reporting import duration, size, table
+
+
+def what_is_stored(job: Progress | CommandResult) -> str:
+    held = ["its input"] if job.input_stored else []
+    if job.collected_to:
+        held.append("a copy of its answers")
+    elif job.rows_done:
+        held.append(f"{job.rows_done:,} answers that nobody has collected")
+    return f"{' and '.join(held) or 'nothing of its rows'} ({size(job.stored_bytes)})"
 
 
 def listing(jobs: Sequence[Progress | CommandResult], advises: bool = True) -> str:
@@ -18,6 +27,7 @@ def listing(jobs: Sequence[Progress | CommandResult], advises: bool = True) -> s
             job.hosts,
             duration(job.seconds_left) if job.seconds_left else None,
             f"{job.usd_so_far:.2f}",
+            what_is_stored(job),
         )
         for job in jobs
     ]
@@ -25,7 +35,10 @@ def listing(jobs: Sequence[Progress | CommandResult], advises: bool = True) -> s
     stopped = [job.name for job in jobs if advises and job.state == "stopped"]
     details += [f"To go on with {name}: infer-cli resume {name}" for name in stopped]
     return "\n".join(
-        [table([("JOB", "STATE", "MODEL", "ROWS", "HOSTS", "LEFT", "$ SO FAR"), *rows]), *details]
+        [
+            table([("JOB", "STATE", "MODEL", "ROWS", "HOSTS", "LEFT", "$ SO FAR", "IN S3"), *rows]),
+            *details,
+        ]
     )
 
 
@@ -39,8 +52,8 @@ def standing(folder: JobFolder, found: Progress, **more: object) -> CommandResul
 
 def next_step(job: Progress, flags: str) -> str:
     results = f"infer-cli results {job.name} {flags}"
-    if job.output and job.state == "done":
-        return f"Its output is in {job.output}. {job.rows_failed:,} of its rows failed."
+    if job.collected_to:
+        return f"Its output is in {job.collected_to}. {job.rows_failed:,} of its rows failed."
     if job.output and job.is_live:
         return f"Its hosts will write {job.output}, and are then removed."
     if job.state == "done":

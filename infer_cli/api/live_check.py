@@ -103,7 +103,7 @@ def _exercise(provisioner: Provisioner, report: LiveReport) -> None:
         report.facts["region"] = provisioner.aws.account.region
         report.private[resolver.account.preflight.caller["Account"]] = "<account>"
         report.facts["plan"] = plan_json(resolver.resolve()[1])
-        deployment = provisioner.start(replace_live=False)
+        deployment = provisioner.start()
     with report.step("boot"):
         _boot(context, deployment, report)
     with report.step("door"):  # the proxy, under the name that reports have always had

@@ -47,6 +47,17 @@ def _as_flags(options: Options) -> str:
     return shlex.join(words)
 
 
+def _cost_of_switching(found: Deployment) -> str:
+    said = [
+        "Switching gives up its address, key and certificate, so every client needs the new ones."
+        if found.region
+        else "Switching gives up its address and key, so every client needs the new ones."
+    ]
+    if found.owner.kind != "you":
+        said.append(f"It removes a deployment {found.owner.clause}.")
+    return " ".join(filter(None, [*said, found.loses_on_removal]))
+
+
 class Provisioner:
     """`suggests` is False for a command that has no flags with which to choose another host."""
 
@@ -116,25 +127,25 @@ class Provisioner:
             how = "there, stopped" if status.state == "paused" else "running"
             raise BadInput(
                 f"{found.name} is already {how}, and {'; '.join(reasons)}.",
+                f"To run both: {again} --name {found.name[:38]}-2\n"
                 f"To switch: infer-cli down {found.name} {flags} && {again} --name {found.name}\n"
-                f"To run both: {again} --name {found.name[:38]}-2",
+                + _cost_of_switching(found),
             )
         return found if status.state in KEPT else None
 
     def start(
         self,
         name: str | None = None,
-        replace_live: bool = True,
         prepare: Prepare = lambda registry: None,
     ) -> Deployment:
-        """Whatever has the name is removed first, so it must be dead or the caller's own.
+        """A deployment that has the name and has ended is removed first.
 
         `prepare` is called in each region, after the user has agreed and before anything bills.
         """
         name = name or self.resolver.settled.plan.name
         old, reporter = self.named(name), self.context.reporter
-        if old and not replace_live and old.status().state in KEPT:
-            raise InferError(f"{name} is already running.")
+        if old:
+            self._check_replaceable(old)
         if not self._local:
             self._prepare = prepare
             return self._create(self._approved(name, old), old)
@@ -145,6 +156,21 @@ class Provisioner:
         self.started = local.start(plan, reporter)
         self.context.watched.append(self.started)
         return self.started
+
+    def _check_replaceable(self, old: Deployment) -> None:
+        """One that has failed still has an address and a key, which its owner may want."""
+        if (state := old.status().state) in KEPT:
+            raise InferError(f"{old.name} is already running.")
+        options = self.resolver.asked.options
+        if options.name or options.job_name or state == "stopping" or old.owner.kind == "you":
+            return
+        described = f"{old.name}, {old.owner.clause}, is {state}"
+        if not self.context.consent.is_given_for_others(f"{described}. Replace it?"):
+            flags = self.context.registry.flags(old)
+            raise BadInput(
+                f"{described}, and has the name that this one would get.",
+                f"Choose another --name, or remove it: infer-cli down {old.name} {flags}",
+            )
 
     def _build(self) -> str | None:
         """Only a person at a terminal is offered the wait for a compiler."""

@@ -2,6 +2,7 @@
 
 from infer_cli.api.context import Context
 from infer_cli.api.results import CommandResult, carrying
+from infer_cli.catalog.prices import HOURS_A_MONTH
 from infer_cli.deployment.base import Deployment, LeftoverResource, SomethingLeft
 from infer_cli.errors import BadInput, InferError
 from infer_cli.naming import STAGING_STACK
@@ -35,6 +36,20 @@ class Removal:
                 self._costs.append(deployment.usd_in_all)
                 self._kept += deployment.kept
 
+    def spare(self, deployment: Deployment, is_error: bool) -> None:
+        """Leave one that is not known to be the user's."""
+        name, clause = deployment.name, deployment.owner.clause
+        command = f"infer-cli down {name} {self._context.registry.flags(deployment)}"
+        monthly = round(deployment.status().usd_per_hour * HOURS_A_MONTH, 2)
+        spared = LeftoverResource("deployment", name, monthly, command, f"It is one {clause}.")
+        said = f"{name}, {clause}, was not removed. If you mean it, name it: {command}"
+        if is_error:
+            self._left.append(spared)
+            self._errors.append(said)
+        else:
+            self._kept.append(spared)
+            self._context.reporter.note(said)
+
     def sweep(self, name: str) -> bool:
         """Says whether a deployment with this name had left anything."""
         try:
@@ -47,6 +62,19 @@ class Removal:
             self._context.reporter.note(f"Removed what {name}'s stack left behind.{cost}")
             self._costs.append(usd)
         return found
+
+    def tell_what_is_stored(self) -> None:
+        registry = self._context.registry
+        if registry.local_only:
+            return
+        from infer_cli.api.jobs import still_stored
+
+        self._keep(still_stored(registry))
+
+    def _keep(self, things: list[LeftoverResource]) -> None:
+        if new := [thing for thing in things if thing.id not in {kept.id for kept in self._kept}]:
+            self._kept += new
+            self._context.reporter.note("\n".join(["Still in S3:", *(t.describe() for t in new)]))
 
     def release_staging(self) -> None:
         """A `cdk deploy` that was declined leaves the staging stack, with no deployment."""
@@ -83,24 +111,47 @@ def _meant(context: Context, name: str | None, removal: Removal) -> list[Deploym
         # Success here would tell someone who misspelt a name that their host is gone.
         lead = f"There is no deployment named {name}. " if name else ""
         names = ", ".join(found.name for found in everything)
-        raise BadInput(f"{lead}These exist: {names}.", "Name one, or use --all.")
+        raise BadInput(
+            f"{lead}These exist: {names}.", "Name one, or use --all for those that you started."
+        )
     return everything
+
+
+def _agreed(context: Context, found: list[Deployment], always_ask: bool) -> list[Deployment]:
+    """Those that were not named, and that the user started or agrees to remove."""
+    own = [deployment for deployment in found if deployment.owner.kind == "you"]
+    _ask(context, own, always_ask)
+    for other in (deployment for deployment in found if deployment not in own):
+        question = f"{other.loses_on_removal or ''} Remove {other.name}, {other.owner.clause}?"
+        if context.consent.is_given_for_others(question.strip()):
+            own.append(other)
+    return own
+
+
+def _ask(context: Context, chosen: list[Deployment], always: bool = False) -> None:
+    losses = [found.loses_on_removal for found in chosen if found.loses_on_removal]
+    if losses or (always and chosen):
+        names = ", ".join(found.name for found in chosen)
+        context.consent.to_change(" ".join([*losses, f"Remove {names}?"]))
 
 
 def down(context: Context, name: str | None, everything: bool) -> CommandResult:
     if everything and name:
         raise BadInput("Give a name or --all, not both.")
     registry, removal = context.registry, Removal(context)
-    chosen = registry.everything() if everything else _meant(context, name, removal)
-    if everything and not chosen:
+    found = registry.everything() if everything else _meant(context, name, removal)
+    if everything and not found:
         context.reporter.note(f"There is no deployment {registry.where()}.")
-    losses = [found.loses_on_removal for found in chosen if found.loses_on_removal]
-    if losses or (everything and chosen):
-        names = ", ".join(found.name for found in chosen)
-        context.consent.to_change(" ".join([*losses, f"Remove {names}?"]))
-    removal.remove(chosen)
-    if everything or not (name or chosen):
-        for gone in registry.expired(chosen):
+    if name:
+        _ask(context, found)
+    removal.remove(chosen := found if name else _agreed(context, found, everything))
+    for spared in (deployment for deployment in found if deployment not in chosen):
+        # A script must not hear of success while a host that may be its own goes on billing.
+        removal.spare(spared, is_error=not everything or spared.owner.kind == "unknown")
+    if everything or not (name or found):
+        for gone in registry.expired(found):
             removal.sweep(gone)
         removal.release_staging()
+    if not name:
+        removal.tell_what_is_stored()
     return removal.result()

@@ -3,6 +3,7 @@
 import contextlib
 import math
 import time
+from collections.abc import Callable
 
 from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import a_month, cap_text
@@ -31,8 +32,9 @@ def _kept(deployment: Deployment, cannot: str) -> tuple[AwsDeployment, Meter]:
     return deployment, deployment.running_meter()
 
 
-def stop(context: Context, deployment: Deployment) -> None:
+def stop(context: Context, deployment: Deployment, check_owner: Callable[[str], None]) -> None:
     found, meter = _kept(deployment, "be stopped")
+    check_owner("stop")
     if found.loses_on_removal and meter.hosts:
         context.reporter.note(lost := found.loses_on_removal)
         context.consent.to_change(f"{lost} Stop it?")
@@ -76,11 +78,14 @@ def stop_again(context: Context, deployment: Deployment, started_at: float) -> N
     if status.state in LIVE and not (edge and edge.opens and edge.at > started_at):
         context.reporter.note(f"Stopping {deployment.name} again, as the batch found it.")
         with contextlib.suppress(NoConsent):
-            stop(context, deployment)
+            stop(context, deployment, lambda verb: None)  # it is left as it was found
 
 
-def rotate_key(context: Context, deployment: Deployment) -> None:
+def rotate_key(
+    context: Context, deployment: Deployment, check_owner: Callable[[str], None]
+) -> None:
     found = _kept(deployment, "be given a new key")[0]
+    check_owner("replace the key of")
     context.consent.to_change(f"Every client of {found.name} will need the new key. Replace it?")
     context.reporter.note("Replacing the key. Hosts take up to a minute to follow.")
     key_rotation.rotate(found.remote)

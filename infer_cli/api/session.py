@@ -110,7 +110,7 @@ class Session:
                 found = provisioner.wait(found) if waits else provisioner.settle(found)
                 status = up.admit_when_ready(provisioner, found) if waits else found.status()
                 handle = DeploymentHandle(
-                    self._caller, context, found, status, bool(provisioner.started)
+                    self._caller, context, found, status, bool(provisioner.started), "name" in given
                 )
                 # With --allow, this machine may be shut out on purpose.
                 if waits and status.state != "ready" and "allow" not in given:
@@ -157,7 +157,8 @@ class Session:
         from infer_cli.api.handle import DeploymentHandle
 
         with self._caller.call("status", options) as (context, _):
-            return DeploymentHandle(self._caller, context, context.registry.pick(name))
+            found = context.registry.pick(name)
+            return DeploymentHandle(self._caller, context, found, named=name is not None)
 
     def deployments(self, **options: Any) -> list[DeploymentHandle]:
         """Those on this machine and in the region. With `all_regions`, expired ones too."""
@@ -188,7 +189,7 @@ class Session:
             return CommandResult({"name": name, "lines": lines[-given["lines"] :]})
 
     def down(self, name: str | None = None, **options: Any) -> CommandResult:
-        """Remove a deployment, or with `all` every one, and raise if anything is left."""
+        """Remove a deployment, or with `all` all that you started. Raise if anything is left."""
         from infer_cli.api import removal
 
         with self._caller.call("down", options) as (context, given):

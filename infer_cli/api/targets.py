@@ -203,6 +203,11 @@ def _served_by(status: Status, needs: Needs) -> ServedModel:
     return _served(status.serving)
 
 
+def _is_anothers(left_over: Deployment) -> bool:
+    """Earlier releases did not record who started a batch's host, so only its name can tell."""
+    return left_over.owner.kind != "you" and left_over.status().started_by is not None
+
+
 class NamedTarget(Target):
     def __init__(self, context: Context, deployment: Deployment, down: bool) -> None:
         self.context, self.deployment, self.down = context, deployment, down
@@ -243,6 +248,12 @@ class ModelTarget(Target):
     def identify(self, needs: Needs) -> ServedModel:
         provisioner, asked = self.provisioner, self.provisioner.resolver.asked
         self.left_over = provisioner.named(str(self.name))
+        if self.left_over and _is_anothers(self.left_over):
+            from infer_cli.aws.ownership import machine_id
+
+            # Two containers, or two users of one server, can have the same host name and output.
+            self.name = f"{self.name}-{machine_id()[:6]}"
+            self.left_over = provisioner.named(self.name)
         if self.left_over and provisioner.suits(status := self.left_over.status(), asked):
             self.found, self.seen = self.left_over, status
         elif self.keep or asked.options.name:
@@ -311,7 +322,15 @@ class ModelTarget(Target):
 
     def release(self) -> None:
         own = [] if self.keep else [self.provisioner.started, self.left_over]
-        for deployment in [*own, self.found if self.down else None]:
+        if self.down and self.found and self.found not in own:
+            if self.provisioner.resolver.asked.options.name or self.found.owner.kind == "you":
+                own.append(self.found)
+            else:
+                self.context.reporter.note(
+                    f"{self.found.name}, {self.found.owner.clause}, was not removed: "
+                    "--down removes it only with --name."
+                )
+        for deployment in own:
             if deployment and not deployment.removed:
                 deployment.down(self.context.reporter)
         if self.woken_at and self.found and not self.found.removed:

@@ -1,4 +1,4 @@
-"""One of our buckets: by default the one for jobs and cached weights, which is in no stack."""
+"""One of our buckets: by default the one for jobs, weights and chats, which is in no stack."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -84,6 +84,15 @@ class Bucket:
             "s3:ListObjectsV2", "CommonPrefixes[].Prefix", "NoSuchBucket", **asked
         )
         return [name.removeprefix(prefix).rstrip("/") for name in found]
+
+    def visible_folders(self, prefix: str) -> list[str]:
+        """None for a login that has only the rights to deploy."""
+        try:
+            return self.folders(prefix)
+        except AwsError as error:
+            if error.means("AccessDenied"):
+                return []
+            raise
 
     def sizes(self, prefix: str) -> Counter[str]:
         """Bytes in each folder under the prefix that holds files."""

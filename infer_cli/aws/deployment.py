@@ -3,16 +3,17 @@
 import contextlib
 import math
 import time
+from functools import cached_property
 
 from infer_cli import paths
-from infer_cli.aws import access, activity, group, state
+from infer_cli.aws import access, activity, group, ownership, state
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.aws.endpoints import EndpointResolver
 from infer_cli.aws.meter import with_changes
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.teardown import tear_down
 from infer_cli.catalog.prices import HOURS_A_MONTH
-from infer_cli.deployment.base import KEPT, LIVE, Deployment, Status, as_started
+from infer_cli.deployment.base import KEPT, LIVE, Deployment, Owner, Status, as_started
 from infer_cli.engines import ENGINES
 from infer_cli.errors import BadInput, InferError, NoCapacity
 from infer_cli.http.client import Endpoint
@@ -26,15 +27,26 @@ from infer_cli.runtime.schedule import Schedule
 
 
 class AwsDeployment(Deployment):
-    def __init__(self, remote: RemoteStack, began: float, plan: Plan | None = None) -> None:
+    def __init__(
+        self,
+        remote: RemoteStack,
+        began: float,
+        starter: ownership.Starter | None,
+        plan: Plan | None = None,
+    ) -> None:
         """`plan` gives the price and lifetime until the stack has written its record."""
         self.remote, self.name, self.region = remote, remote.names.name, remote.account.region
         self._plan, self._endpoints = plan, EndpointResolver(remote)
         self._told: set[str] = set()
+        self.starter = starter
         limits = self._limits
         self._meter = limits and Meter(limits, GuardState(), began, limits.hosts)
         """As last seen, for when AWS can no longer be asked."""
         self._seen_stopped = False
+
+    @cached_property
+    def owner(self) -> Owner:
+        return ownership.owner(self.starter, ownership.caller(self.remote.account))
 
     @property
     def _limits(self) -> Limits | None:
@@ -111,6 +123,7 @@ class AwsDeployment(Deployment):
             schedule=record.schedule if record else None,
             on_idle=("stop" if record.pauses_when_idle else "delete") if record else None,
             dashboard_url=self._dashboard_url(record.dashboard if record else None),
+            started_by=self.starter.login if self.starter else None,
         )
 
     def _dashboard_url(self, name: str | None) -> str | None:

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from infer_cli.aws.account import Account
 from infer_cli.aws.deployment import AwsDeployment
+from infer_cli.aws.ownership import Starter
 from infer_cli.aws.remote import RemoteStack, describe_stack, log_groups, parameter, tagged_name
 from infer_cli.aws.state import last_words, log_lines
 from infer_cli.deployment.base import Status
@@ -20,7 +21,8 @@ def find(account: Account, name: str) -> AwsDeployment | None:
     if stack is None or not (record or tagged_name(stack)):
         return None
     remote = RemoteStack(account, name, stack["StackId"], record)
-    return AwsDeployment(remote, stack["CreationTime"].timestamp())
+    starter = Starter.in_tags({tag["Key"]: tag["Value"] for tag in stack.get("Tags", ())})
+    return AwsDeployment(remote, stack["CreationTime"].timestamp(), starter)
 
 
 def find_all(account: Account) -> list[AwsDeployment]:

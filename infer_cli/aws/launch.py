@@ -7,6 +7,7 @@ import time
 import uuid
 from typing import TYPE_CHECKING
 
+from infer_cli.aws import ownership
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.deployment import AwsDeployment
 from infer_cli.aws.remote import RemoteStack, describe_stack
@@ -73,7 +74,7 @@ def _attempt(
     staging: Staging, plan: Plan, stack: "Synthesised", reporter: Reporter
 ) -> AwsDeployment | None:
     """Return None, with nothing left behind, if a `down` removed the staging stack meanwhile."""
-    account = staging.account
+    account, starter = staging.account, ownership.caller(staging.account)
     staging_id = staging.ensure(stack.staging_template, plan.aws.account.tags)
     try:
         reply = account.call(
@@ -81,7 +82,7 @@ def _attempt(
             StackName=plan.name,
             TemplateURL=_upload(staging, stack),
             Capabilities=["CAPABILITY_IAM"],
-            Tags=[{"Key": key, "Value": value} for key, value in stack.tags.items()],
+            Tags=[{"Key": k, "Value": v} for k, v in (stack.tags | starter.tags).items()],
             ClientRequestToken=f"infer-cli-{uuid.uuid4()}",  # makes a retried call harmless
         )
     except AwsError:
@@ -89,7 +90,7 @@ def _attempt(
             raise
         return None
     remote = RemoteStack(account, plan.name, reply["StackId"])
-    deployment = AwsDeployment(remote, time.time(), plan)
+    deployment = AwsDeployment(remote, time.time(), starter, plan)
     try:
         _wait_for_import(remote)
         if staging.is_intact(staging_id):

@@ -310,7 +310,7 @@ _OWN: dict[str, tuple[Option, ...]] = {
         *_USUAL,
     ),
     "down": (
-        _switch("all", "Remove every deployment on this machine and in the region."),
+        _switch("all", "Remove all that you started, on this machine and in the region."),
         *_ASKING,
     ),
     "cache": (

@@ -72,6 +72,18 @@ class Status:
     schedule: str | None = None
     on_idle: str | None = None
     dashboard_url: str | None = None
+    started_by: str | None = None
+
+
+class Owner(NamedTuple):
+    """Whose a deployment is, as seen by the caller. An unknown one may be the caller's own."""
+
+    kind: Literal["you", "other", "unknown"]
+    clause: str = ""
+    """Follows its name in a sentence."""
+
+
+YOURS = Owner("you")
 
 
 class LeftoverResource(NamedTuple):
@@ -127,6 +139,10 @@ class Deployment(ABC):
     def exports(self, tunnelled: bool) -> dict[str, str]:
         """The variables with which other programs reach it."""
         return variables(self.endpoint())
+
+    @property
+    def owner(self) -> Owner:
+        return YOURS
 
     @property
     def loses_on_removal(self) -> str | None:

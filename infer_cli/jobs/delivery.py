@@ -40,10 +40,19 @@ class _Once(Objects):
 
 
 def _write(folder: JobFolder, manifest: Manifest, reporter: Reporter) -> Delivery:
+    if receipt := folder.receipt():  # the host before this one died after it had written it
+        with suppress(InferError):
+            folder.delete_input()
+        return Delivery(sum(manifest.sizes), sum(receipt.failures.values()))
     store = _Once(folder.bucket.account.region, manifest.upload)
     with transfer.collecting(manifest, str(manifest.output), reporter, store) as work:
         transfer.collect(folder, manifest, work, reporter)
-        return Delivery(work.rows, work.write().total())
+        failures = work.write()
+        try:
+            transfer.release_input(folder, manifest, work, failures, "its hosts")
+        except InferError as error:  # `jobs` then shows it, and `results` deletes it
+            reporter.note(f"The input stays in S3. {error.message}")
+        return Delivery(work.rows, failures.total())
 
 
 def deliver(
@@ -58,7 +67,7 @@ def deliver(
     if folder.delivery() or not held.acquire():
         return folder.delivery() is not None
     rows, ended = sum(manifest.sizes), threading.Event()
-    if held.claim.deaths >= MOST_TRIES:
+    if held.claim.deaths >= MOST_TRIES and not folder.receipt():
         folder.set_delivery(Delivery(rows, None, f"{MOST_TRIES} hosts died while they wrote it."))
         return True
 

@@ -1,7 +1,7 @@
 """A job's folder in S3. This is a stored format.
 
 job.json                   what the job is; written once, after its rows
-rows/UPLOAD/SHARD          the checked input
+rows/UPLOAD/SHARD          the checked input, until the output is safe
 rows/UPLOAD/arrow/PART     the input's own columns, if it was Arrow data
 work/claims/SHARD          who has a shard now
 work/parts/SHARD/ID-COUNT  outcomes saved so far
@@ -9,6 +9,8 @@ work/done/SHARD            all of a shard's outcomes; the first writer wins
 work/turns/TIME            who fills the queue
 work/output-claim          who is writing the output
 work/output                how that ended
+work/index/SHARD           each row's key in a journal, written before the input is deleted
+work/collected             where the whole output was written; the input is then deleted
 spend/STACK                what each fleet has cost, from its guard
 worker.zip, cancelled
 """
@@ -64,6 +66,24 @@ class Delivery(NamedTuple):
     error: str | None = None
 
 
+class Receipt(NamedTuple):
+    """The whole output is safe."""
+
+    output: str
+    mark: str
+    """Identifies what was written there."""
+    by: str
+    at: float
+    failures: dict[str, int]
+
+
+class Stored(NamedTuple):
+    """In bytes."""
+
+    input: int
+    in_all: int
+
+
 class JobFolder:
     def __init__(self, bucket: Bucket, name: str) -> None:
         self.bucket, self.name, self.root = bucket, name, f"{JOBS_PREFIX}{name}/"
@@ -93,6 +113,8 @@ class JobFolder:
 
     def uploaded(self, kind: str, number: int) -> bytes:
         if (data := self._read(key := self.key(f"rows/{kind}", number))) is None:
+            if self.receipt():
+                raise InferError(f"Another command has just collected {self.name}.", "Try again.")
             raise InferError(
                 f"s3://{self.bucket.name}/{key} has been deleted.", "Submit the job again."
             )
@@ -162,6 +184,29 @@ class JobFolder:
             self.bucket.put(self.root + JOB_DELIVERY, note.encode())
         else:
             self.bucket.delete([self.root + JOB_DELIVERY, f"{self.root}{JOB_DELIVERY}-claim"])
+
+    def index(self, shard: int) -> list[shards.Filed]:
+        data = self._read(self.key("work/index", shard))
+        return shards.index_in(data) if data else []
+
+    def set_index(self, shard: int, rows: list[shards.Filed]) -> None:
+        self.bucket.put(self.key("work/index", shard), shards.pack_index(rows))
+
+    def receipt(self) -> Receipt | None:
+        data = self._read(f"{self.root}work/collected")
+        return Receipt(*map(json.loads(data).get, Receipt._fields)) if data else None
+
+    def set_receipt(self, receipt: Receipt) -> None:
+        note = json.dumps({"version": 1, **receipt._asdict()})
+        self.bucket.put(f"{self.root}work/collected", note.encode())
+
+    def delete_input(self) -> None:
+        self.bucket.clear(f"{self.root}rows/")
+
+    def stored(self) -> Stored:
+        sizes = self.bucket.sizes(self.root)
+        rows = sum(count for folder, count in sizes.items() if folder.startswith("rows/"))
+        return Stored(rows, sizes.total())
 
     def spend(self) -> list[Json]:
         """Each fleet's, the latest last."""

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 from infer_cli.aws import discovery
 from infer_cli.deployment.base import LIVE, Status
-from infer_cli.jobs.folder import JobFolder, Manifest
+from infer_cli.jobs.folder import Delivery, JobFolder, Manifest
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 
 RECENT_SECONDS = 1800
@@ -29,7 +29,11 @@ class Progress(NamedTuple):
     output: str | None
     """Where the hosts write its output, if they do."""
     rows_failed: int | None
-    """Known once they have."""
+    """Known once the output is written."""
+    collected_to: str | None
+    """Where its whole output was written. Until then, S3 has the only copy of its answers."""
+    input_stored: bool
+    stored_bytes: int
 
     @property
     def is_live(self) -> bool:
@@ -77,6 +81,9 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
     left = None
     answered = len(done) == len(sizes)
     delivery = folder.delivery() if answered and manifest.delivers else None
+    receipt, stored = folder.receipt() if answered else None, folder.stored()
+    if receipt:
+        delivery = Delivery(sum(sizes), sum(receipt.failures.values()))
     if delivery and delivery.error:
         state, detail = "stopped", f"Its output was not written. {delivery.error}"
     elif delivery or (answered and not manifest.delivers):
@@ -106,4 +113,7 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
         detail,
         manifest.output if manifest.delivers else None,
         delivery.failed if delivery else None,
+        receipt.output if receipt else manifest.output if state == "done" and delivery else None,
+        bool(stored.input),
+        stored.in_all,
     )

@@ -93,5 +93,23 @@ def pack_outcomes(outcomes: dict[int, Outcome]) -> bytes:
     return _packed(json.dumps([n, *_outcome_json(outcome)]) for n, outcome in outcomes.items())
 
 
+class Filed(NamedTuple):
+    """What is kept of a row once the input has gone. It holds none of the row's text."""
+
+    number: int
+    digest: str
+    occurrence: int
+    code: str | None
+    reason: str
+
+
+def pack_index(rows: Iterable[Filed]) -> bytes:
+    return _packed(map(json.dumps, rows))
+
+
+def index_in(data: bytes) -> list[Filed]:
+    return [Filed(*fields) for fields in _unpacked(data)]
+
+
 def outcomes_in(data: bytes) -> dict[int, Outcome]:
     return {number: _outcome(*rest) for number, *rest in _unpacked(data)}

@@ -5,26 +5,28 @@ import json
 import os
 import time
 import uuid
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import groupby
+from pathlib import Path
 from typing import Any, TypeVar
 
 from infer_cli.batch import pipeline, schema
+from infer_cli.batch.files import sha256_of
 from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.request import is_one_text, labels_of
 from infer_cli.batch.scratch import scratch_folder
-from infer_cli.batch.store import Store
+from infer_cli.batch.store import Store, is_remote
 from infer_cli.batch.table_parts import TableParts
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.choice import destination
 from infer_cli.batch.writers.destination import S3Output
 from infer_cli.jobs import shards
-from infer_cli.jobs.folder import JobFolder, Manifest
-from infer_cli.jobs.shards import ShardRow, Sizing
+from infer_cli.jobs.folder import JobFolder, Manifest, Receipt
+from infer_cli.jobs.shards import Filed, ShardRow, Sizing
 from infer_cli.reporting import Reporter
 
 T = TypeVar("T")
@@ -136,8 +138,10 @@ def collecting(
             yield work
 
 
-def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> None:
-    """Through the output's own journal, so that an attached batch can carry on from here."""
+def _shards(
+    folder: JobFolder, manifest: Manifest
+) -> Iterator[tuple[list[ShardRow], list[tuple[int, Outcome]]]]:
+    """Each shard's rows, and the checked outcomes of those that have one."""
 
     def fetch(shard: int) -> tuple[list[ShardRow], dict[int, Outcome]]:
         found = folder.final(shard)
@@ -145,17 +149,24 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
             found = folder.so_far(shard) | (folder.final(shard) or {})
         return folder.entries(manifest, shard), found
 
+    for entries, found in _in_order(fetch, range(len(manifest.sizes))):
+        judged = []
+        for number, row, known in entries:
+            if (outcome := found.get(number, known)) and outcome.code != DUPLICATE.code:
+                if outcome.reply:
+                    outcome = judge(outcome.reply, row.request.body, schema.violation)
+                judged.append((number, outcome))
+        yield entries, judged
+
+
+def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> None:
+    """Through the output's own journal, so that an attached batch can carry on from here."""
     work.claim()
     work.journal.model, sizes = manifest.model_id, manifest.sizes
     with reporter.progress("Collecting") as advance:
-        for entries, found in _in_order(fetch, range(len(sizes))):
-            judged = []
-            for number, row, known in entries:
+        for entries, judged in _shards(folder, manifest):
+            for number, row, _ in entries:
                 work.journal.add(row, f"row {number}", number)
-                if (outcome := found.get(number, known)) and outcome.code != DUPLICATE.code:
-                    if outcome.reply:
-                        outcome = judge(outcome.reply, row.request.body, schema.violation)
-                    judged.append((number, outcome))
                 if labels_of(row.request.body):
                     work.layout = work.layout._replace(labelled=True)
                 if is_one_text(row.request.body):
@@ -169,3 +180,44 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
         with originals.path.open("wb") as file:
             for part in range(manifest.arrow_parts):
                 file.write(folder.uploaded(f"{manifest.upload}/arrow", part))
+
+
+def mark_of(work: Batch) -> str | None:
+    """Identifies what is at the output now."""
+    if isinstance(place := work.destination, S3Output):
+        return " ".join(place.marks()) or None
+    return sha256_of(path) if (path := Path(str(place.name))).exists() else None
+
+
+def release_input(
+    folder: JobFolder, manifest: Manifest, work: Batch, failures: Counter[str], by: str
+) -> None:
+    """Delete the input from S3, once `work` has written the whole output.
+
+    The answers stay, with enough to put them in any journal, so no row is ever paid for twice.
+    """
+    index = (
+        [Filed(n, *work.journal.key_of(n), found.code, found.reason) for n, found in judged]
+        for _, judged in _shards(folder, manifest)
+    )
+    deque(_in_order(lambda shard: folder.set_index(*shard), enumerate(index)), maxlen=0)
+    name = str(work.destination.name)
+    output = name if is_remote(name) else str(Path(name).absolute())
+    folder.set_receipt(Receipt(output, mark_of(work) or "", by, time.time(), dict(failures)))
+    folder.delete_input()
+
+
+def restore_answers(folder: JobFolder, manifest: Manifest, work: Batch) -> None:
+    """Put the answers of a job whose input has gone in the output's journal."""
+
+    def fetch(shard: int) -> tuple[list[Filed], dict[int, Outcome]]:
+        return folder.index(shard), folder.final(shard) or {}
+
+    work.claim()
+    work.journal.model = manifest.model_id
+    for index, found in _in_order(fetch, range(len(manifest.sizes))):
+        work.journal.restore(
+            ((digest, occurrence), Outcome(found[number].reply, code, reason))
+            for number, digest, occurrence, code, reason in index
+            if number in found
+        )

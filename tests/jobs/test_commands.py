@@ -46,8 +46,10 @@ def test_results_are_those_of_an_attached_run_and_outlive_the_fleet(cli, cloud, 
         3,
         pytest.approx(0.65, abs=0.02),
     )
+    cli("results", "j", code=3)
+    assert "without --detach" in cli("results", "j", "-o", "out.jsonl", code=1).err
+    cli(*SUBMIT[:-2], "--schema", SCHEMA, "-o", "out.jsonl", code=3)
     for name in ("out.csv", "out.jsonl"):
-        cli("results", "j", "-o", name, code=3)
         direct = ("--endpoint", f"http://127.0.0.1:{crew.port}/v1", "--model", "m")
         cli(*SUBMIT[:4], "--schema", SCHEMA, *direct, "-o", f"attached-{name}", code=3)
         assert Path(name).read_bytes() == Path(f"attached-{name}").read_bytes()

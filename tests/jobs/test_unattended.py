@@ -37,8 +37,8 @@ def test_the_output_is_written_once_although_its_writers_are_killed(cli, cloud, 
     topic, job = Topic(cloud), ("--job-name", "j", "-o", "s3://data/out.parquet")
     cli("batch", "in.parquet", *SUBMIT[2:], *job, "--schema", SCHEMA, "--notify", topic.arn)
 
-    # The first dies before its upload, and the second after it, before it can say so.
-    for fatal in ("/data/out.parquet", "/work/output"):
+    # The first dies before its upload, the second after it, and the third before it tells the guard.
+    for fatal in ("/data/out.parquet", "/work/collected", "/work/output"):
         worker, killed = crew.worker(LEASE_SECONDS="4"), threading.Event()
 
         def kill(action, path, fatal=fatal, worker=worker, killed=killed):
@@ -49,7 +49,8 @@ def test_the_output_is_written_once_although_its_writers_are_killed(cli, cloud, 
 
         cloud.before_call = kill
         assert killed.wait(120)
-        assert cli("jobs", "j", "--json").json[0]["detail"] == "Writing its output."
+        detail = None if fatal == "/work/output" else "Writing its output."
+        assert cli("jobs", "j", "--json").json[0]["detail"] == detail
     cloud.before_call = lambda *_: None
     assert crew.worker(LEASE_SECONDS="4").wait(120) == 0
 

@@ -122,9 +122,9 @@ def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     assert "did not make its admin" in stage.err
     until(lambda: not host.process_with("webui"))
 
-    assert "chats live on the host" in infer("down", typed="n\n", code=1).err
+    assert "chats live on the host" in infer("down", "EpycLlamaStack", typed="n\n", code=1).err
     assert cloud.running()
-    assert "chats live on the host" in infer("down").err
+    assert "chats live on the host" in infer("down", "EpycLlamaStack").err
     assert cloud.everything() == []
 
 

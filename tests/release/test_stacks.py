@@ -59,7 +59,8 @@ def test_a_single_host_is_listed_used_and_removed(cli, cloud, running, release, 
     assert running.keys == {f"Bearer {running.key}"}
     assert [stack.status for stack in cloud.formation.stacks] == ["CREATE_COMPLETE"]
 
-    down = cli("down", "--json").json
+    assert "does not record who started it" in cli("down", code=1).err
+    down = cli("down", released["name"], "--json").json
     assert (down["removed"], down["left"]) == ([released["name"]], [])
     assert cloud.everything() == []
 
@@ -124,7 +125,7 @@ def test_a_deployment_that_moved_is_found_in_its_fallback_region(cli, cloud, rel
 @each_case("stacks", "single")
 def test_the_releases_guard_obeys_todays_extend(cli, cloud, running, release, name, case):
     began = time.time()
-    extended = cli("extend", "--by", "2h", "--budget", "40", "--yes", "--json").json
+    extended = cli("extend", case["status"]["name"], "--by", "2h", "--budget", "40", "--json").json
     assert (round(extended["seconds_left"] / HOUR), extended["budget_usd"]) == (10, 40)
     cloud.tick(began + 9 * HOUR)
     status = cli("status", "--json").json

@@ -56,6 +56,8 @@ _SCHEDULE = """INSERT INTO schedule SELECT NULL, number, head FROM (
     )
 ) ORDER BY largest DESC, head, prefix, number"""
 _OUTCOME = "status, body, code, reason"
+Key = tuple[str, int]
+"""What an answer is filed under: its request's digest in hex, and which of equal requests it is."""
 
 
 def digest_of(request: Request) -> bytes:
@@ -246,6 +248,30 @@ class Journal:
                     f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO results "
                     "SELECT ?, digest, occurrence, ?, ?, ?, ? FROM rows WHERE number = ?",
                     (self.model, status, body, code, json.dumps(reason), number),
+                )
+
+    def key_of(self, number: int) -> Key:
+        query = "SELECT digest, occurrence FROM rows WHERE number = ?"
+        digest, occurrence = self._db.execute(query, (number,)).fetchone()
+        return digest.hex(), occurrence
+
+    def restore(self, answers: Iterable[tuple[Key, Outcome]]) -> None:
+        """Take answers whose rows are not here. A failure replaces nothing."""
+        with self._db:
+            for (digest, occurrence), (reply, code, reason) in answers:
+                status, body = (reply.status, json.dumps(reply.body)) if reply else (None, None)
+                self._db.execute(
+                    f"INSERT OR {'IGNORE' if code else 'REPLACE'} INTO results "
+                    "VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    (
+                        self.model,
+                        bytes.fromhex(digest),
+                        occurrence,
+                        status,
+                        body,
+                        code,
+                        json.dumps(reason),
+                    ),
                 )
 
     def rows(self) -> Iterator[str]:
