@@ -29,10 +29,15 @@ JOB_DEPLOYMENT_PREFIX = "job-"
 LEASE_SECONDS = 120
 """For which a shard stays a worker's without being renewed."""
 DRAINING_FILE = "/var/lib/infer/draining"
-STAGING_STACK = "infer-cli-staging"
-STAGING_EXPORT = "infer-cli-staging-bucket"
+STAGING_STACK = "infer-cli-staging-2"
+"""The commands' own. Its bucket has a new name each time that it is created, because S3 may refuse
+the name of a deleted bucket for an hour."""
+CDK_STAGING_STACK = "infer-cli-staging"
+"""Its bucket has a fixed name, which the cdk command must know before it calls AWS. Deployments
+that the commands made before version 0.2.0 use it too."""
+STAGING_STACKS = (STAGING_STACK, CDK_STAGING_STACK)
 STAGING_DESCRIPTION = "infer-cli: the bucket for deployments' templates and code"
-"""This tells the staging stack from another stack with the same name."""
+"""This tells a staging stack from another stack with the same name."""
 
 
 def bucket_name(account: str, region: str) -> str:
@@ -45,8 +50,14 @@ def has_account_namespace(region: str) -> bool:
     return region not in ("me-central-1", "me-south-1")
 
 
-def staging_bucket_name(account: str, region: str) -> str:
-    return f"{STAGING_STACK}-{account}-{region}{'-an' if has_account_namespace(region) else ''}"
+def staging_bucket_name(account: str, region: str, mark: str = "") -> str:
+    ending = "an" if has_account_namespace(region) else ""
+    return "-".join(filter(None, ["infer-cli-staging", mark, account, region, ending]))
+
+
+def staging_export(stack: str) -> str:
+    """The name under which a staging stack exports its bucket's name."""
+    return f"{stack}-bucket"
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,16 @@ from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
 from infer_cli.config.spelling import errors_for_python, for_cdk
 from infer_cli.errors import BadInput
-from infer_cli.naming import FORMAT, FORMAT_TAG, NAME_TAG, STAGING_EXPORT, STAGING_STACK, TUNNEL_URL
+from infer_cli.naming import (
+    CDK_STAGING_STACK,
+    FORMAT,
+    FORMAT_TAG,
+    NAME_TAG,
+    STAGING_STACK,
+    STAGING_STACKS,
+    TUNNEL_URL,
+    staging_export,
+)
 from infer_cli.planning.fleet import USUAL_HOSTS
 from infer_cli.planning.hardware import not_offered
 from infer_cli.planning.plan import AccountSettings, Plan
@@ -34,9 +43,14 @@ class _WholeStackService(ModelService):
     _how_to_limit = "Give -c ttl=8h, -c idle=1h or -c budget=20."
 
     def __init__(
-        self, scope: Construct, vpc: ec2.IVpc, network: Network | None, plan: Plan, staged: bool
+        self,
+        scope: Construct,
+        vpc: ec2.IVpc,
+        network: Network | None,
+        plan: Plan,
+        staging: str | None,
     ) -> None:
-        self._planned, self._staged = plan, staged
+        self._planned, self._staging = plan, staging
         self.published: dict[str, Asset] = {}
         self._rest_of_stack = network.arns if network else []
         super().__init__(scope, "Service", vpc=vpc)
@@ -51,10 +65,11 @@ class _WholeStackService(ModelService):
     def _publish(self, construct_id: str, asset: Asset) -> AssetLocation:
         location = super()._publish(construct_id, asset)
         self.published[location.key] = asset
-        if not self._staged:
+        if not self._staging:
             return location
         # The import is what keeps the staging stack from being deleted under this one.
-        return AssetLocation(cdk.Fn.import_value(STAGING_EXPORT), location.key, cdk.Aws.ACCOUNT_ID)
+        bucket = cdk.Fn.import_value(staging_export(self._staging))
+        return AssetLocation(bucket, location.key, cdk.Aws.ACCOUNT_ID)
 
 
 def _users_vpc(scope: Construct, account: AccountSettings) -> ec2.IVpc:
@@ -115,7 +130,7 @@ class Preset(cdk.Stack):
                 plan = plan_on_aws(options, snapshot(), region)
                 if not zone_ids:
                     check_zones(scope, plan)
-        if plan.name == STAGING_STACK:
+        if plan.name in STAGING_STACKS:
             raise BadInput(f"The name {plan.name} is reserved.", "Choose another --name.")
         zone_ids = zone_ids or plan.aws.zone_ids
         account = plan.aws.account
@@ -136,11 +151,13 @@ class Preset(cdk.Stack):
             **(defaults | stack_props),
         )
         self.node.set_context("aws:cdk:enable-path-metadata", False)
-        if synthesizer is None:
-            depend_on_staging(self, tags)
+        # Only the commands give a plan, and they upload the assets themselves.
+        staging = None if synthesizer else STAGING_STACK if _plan else CDK_STAGING_STACK
+        if staging:
+            depend_on_staging(self, staging, tags)
         network = Network(self, "Network", zone_ids=zones) if zones else None
         vpc = network.vpc if network else _users_vpc(self, account)
-        service = _WholeStackService(self, vpc, network, plan, staged=synthesizer is None)
+        service = _WholeStackService(self, vpc, network, plan, staging)
         self.service: ModelService = service
         self._assets = service.published
         # Deployed stacks have these short logical ids, and a new id would replace its resource.

@@ -22,8 +22,10 @@ def regions(cloud):
 
 
 def buckets(cloud):
+    """Those that hold anything, but for staging buckets."""
     names = (bucket["Name"] for bucket in cloud.aws.s3.list_buckets()["Buckets"])
-    return [name for name in names if "staging" not in name]
+    ours = (name for name in names if "staging" not in name)
+    return [name for name in ours if cloud.aws.s3.list_objects_v2(Bucket=name)["KeyCount"]]
 
 
 def test_a_refusal_is_told_at_once_and_waited_out(cloud, caplog):
@@ -78,10 +80,8 @@ def test_up_moves_on_and_every_command_finds_it_there(cli, cloud, monkeypatch, t
     assert "me-south-1 is left out" in run.err
     assert run.err.index("$2.59 an hour") < run.err.index("$3.89 an hour")
     assert (run.json["where"], regions(cloud)) == ("us-west-2", ["us-west-2"])
-    assert (cloud.formation.all_live(), buckets(cloud)) == (
-        [],
-        ["infer-cli-123456789012-us-west-2"],
-    )
+    assert cloud.formation.all_live() == []
+    cloud.aws.s3.head_bucket(Bucket="infer-cli-123456789012-us-west-2")  # for the weights
 
     assert "Attaching to" in cli(*words).err
     assert cli("status", "--json").json["where"] == "us-west-2"
@@ -135,6 +135,10 @@ def test_a_detached_job_takes_its_rows_along(cli, cloud):
     assert until(lambda: regions(cloud)) == ["us-west-2"]
     cli("cancel", "j", "--delete")
     assert (cli("jobs", "--json").json, cloud.everything()) == ([], [])
+    # S3 could refuse the first region's bucket, if the move had deleted it.
+    cloud.capacity.sold_out = set()
+    cli(*SUBMIT, "--job-name", "next", "-o", "out.csv")
+    assert buckets(cloud) == ["infer-cli-123456789012-us-east-1"]
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def deployed(run, cloud):
     return run.ends()
 
 
-def test_a_users_app_deploys_a_large_template_and_shares_the_staging_stack(cli, cloud, cdk, up):  # noqa: F811
+def test_a_users_app_deploys_a_large_template_and_keeps_its_staging_stack(cli, cloud, cdk, up):  # noqa: F811
     Path("mine.py").write_text(APP)
     app = ("--app", f"{sys.executable} {Path('mine.py').absolute()}")
     deployed(cdk("deploy", "Mine", *app, "--require-approval", "never"), cloud)
@@ -57,7 +57,7 @@ def test_a_users_app_deploys_a_large_template_and_shares_the_staging_stack(cli, 
     assert [found["name"] for found in cli("ls", "--json").json] == ["Mine", "other"]
     assert "in use by Mine" in cli("down", "other").err
     cdk("destroy", *app, "--force").ends()  # with no name, as if the app had one stack
-    assert (cloud.formation.live(), cloud.formation.staging) == ([], [staging])
+    assert cloud.formation.all_live() == [staging]
     cli("down", "Mine")
     assert cloud.everything() == []
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import pytest
+from botocore.exceptions import ClientError
 
 from infer_cli import InferError, Options, make_plan
 from infer_cli.aws import discovery, launch, policy, staging, teardown
@@ -18,7 +19,12 @@ from tests.rig.serving import until
 from tests.test_aws import hub  # noqa: F401 - a fixture that also shortens the polling
 
 pytestmark = pytest.mark.slow
-STACK, BUCKET = "infer-cli-staging", "infer-cli-staging-123456789012-us-east-1-an"
+STACK, CDK_BUCKET = "infer-cli-staging-2", "infer-cli-staging-123456789012-us-east-1-an"
+
+
+def bucket(cloud):
+    """That of the latest staging stack."""
+    return cloud.formation.staging[-1].values["Bucket"]
 
 
 class Notes(Reporter):
@@ -49,16 +55,16 @@ def deploy(account):
 def unused(account):
     """A staging stack with an object in its bucket, as a deleted deployment leaves it."""
     shared = staging.Staging(account)
-    shared.ensure(synthesised("a")[1].staging_template, {})
-    shared.bucket.put("old.zip", b"old")
+    stack_id = shared.ensure(synthesised("a")[1].staging_template, {})
+    shared.bucket(stack_id).put("old.zip", b"old")
 
 
 def assert_whole(cloud, *names):
     """Each has a host, and a replacement would find its asset."""
     until(lambda: len(cloud.running()) == len(names))
-    assert sorted(cloud.formation.importers("infer-cli-staging-bucket")) == list(names)
+    assert sorted(cloud.formation.importers(f"{STACK}-bucket")) == list(names)
     assert cloud.formation.staging[-1].status == "CREATE_COMPLETE"
-    held = {item["Key"] for item in cloud.aws.s3.list_objects_v2(Bucket=BUCKET)["Contents"]}
+    held = {item["Key"] for item in cloud.aws.s3.list_objects_v2(Bucket=bucket(cloud))["Contents"]}
     assert all(held >= synthesised(name)[1].assets.keys() for name in names)
 
 
@@ -92,7 +98,7 @@ def test_two_made_at_once_share_it_and_the_last_down_removes_it(cli, cloud, acco
 
     assert "in use by b" in cli("down", "a").err
     assert_whole(cloud, "b")
-    assert [kept.id for kept in teardown.release_staging(account)] == [STACK, BUCKET]
+    assert [kept.id for kept in teardown.release_staging(account)] == [STACK, bucket(cloud)]
     cli("down", "b")
     assert cloud.everything() == []
 
@@ -146,7 +152,7 @@ def test_the_export_stops_a_down_that_saw_no_user(cloud, account, deploy, unused
 
 def test_a_slow_down_does_not_empty_the_next_staging_bucket(cloud, account, deploy, unused):
     for key in synthesised("a")[1].assets:
-        cloud.aws.s3.put_object(Bucket=BUCKET, Key=key, Body=b"")
+        cloud.aws.s3.put_object(Bucket=bucket(cloud), Key=key, Body=b"")
     once(cloud, "s3:ListBucket", lambda: deploy("a"))
     assert teardown.release_staging(account) == []
     assert len(cloud.formation.staging) == 2
@@ -159,8 +165,8 @@ def test_up_replaces_a_damaged_one(cloud, deploy, unused, damage, monkeypatch):
     if damage == "a deletion that failed":
         cloud.aws.cloudformation.delete_stack(StackName=STACK)
     else:
-        cloud.aws.s3.delete_object(Bucket=BUCKET, Key="old.zip")
-        cloud.aws.s3.delete_bucket(Bucket=BUCKET)
+        cloud.aws.s3.delete_object(Bucket=bucket(cloud), Key="old.zip")
+        cloud.aws.s3.delete_bucket(Bucket=bucket(cloud))
     if damage == "an unused change set":
         old.status = "REVIEW_IN_PROGRESS"
         monkeypatch.setattr(staging, "REVIEW_SECONDS", 0)
@@ -171,7 +177,7 @@ def test_up_replaces_a_damaged_one(cloud, deploy, unused, damage, monkeypatch):
 
 def test_an_up_that_fails_before_its_stack_exists_leaves_nothing(cloud, deploy, monkeypatch):
     cloud.stuck = {"s3:CreateBucket"}
-    with pytest.raises(InferError, match=f"{BUCKET} could not be created") as failure:
+    with pytest.raises(InferError, match=r"infer-cli-staging-\S+ could not be created") as failure:
         deploy("a")
     assert (launch.may_have_been_created(failure.value), cloud.everything()) == (False, [])
 
@@ -200,9 +206,41 @@ def test_down_removes_it_after_the_guard_has_deleted_the_stack(cli, cloud, deplo
     until(cloud.running)
     cloud.tick(time.time() + 1800)
     until(lambda: not cloud.formation.live())
-    assert {STACK, BUCKET} <= set(cloud.everything())
+    assert {STACK, bucket(cloud)} <= set(cloud.everything())
     cli("down")
     assert cloud.everything() == []
+
+
+def test_up_works_right_after_a_down_although_s3_holds_the_old_name(cli, cloud, deploy):
+    deploy("a")
+    first = bucket(cloud)
+    cli("down", "a")
+    with pytest.raises(ClientError, match="OperationAborted"):
+        cloud.aws.s3.create_bucket(Bucket=first, BucketNamespace="account-regional")
+    deploy("a")
+    assert_whole(cloud, "a")
+
+
+@pytest.mark.parametrize("kind", ["S3::Bucket", "Logs::LogGroup"], ids=["staging", "deployment"])
+def test_a_failed_validation_names_the_resource_and_the_reason(cli, cloud, kind):
+    cloud.invalid[f"AWS::{kind}"] = "A resource with this name already exists."
+    name = "Bucket" if "S3" in kind else "Logs"
+    told = cli("up", "--yes", code=1).err
+    assert f"AWS::{kind} {name}: A resource with this name already exists." in told
+    assert "Call DescribeEvents" not in told
+    assert cloud.everything() == []
+
+
+def test_status_explains_a_failed_validation_or_names_the_missing_right(cli, cloud, deploy):
+    cloud.invalid["AWS::SSM::Parameter"] = "Required property [Value] not found"
+    deploy("a")
+    until(lambda: cloud.formation.stacks[0].status == "ROLLBACK_COMPLETE")
+    detail = cli("status", "a", "--json").json["detail"]
+    assert detail.count("[Value] not found (at /Resources/") > 1
+    cloud.refusals["cloudformation:DescribeEvents"] = "AccessDenied"
+    detail = cli("status", "a", "--json").json["detail"]
+    assert "Validation failed" in detail
+    assert "the right to call cloudformation:DescribeEvents" in detail
 
 
 def test_down_removes_one_that_no_deployment_ever_used(cli, cloud, unused):
@@ -214,7 +252,7 @@ def test_a_bucket_that_cannot_be_deleted_is_reported(cli, cloud, unused):
     cloud.stuck = {"s3:DeleteBucket"}
     assert [left["id"] for left in cli("down", "a", "--json", code=1).json["left"]] == [
         STACK,
-        BUCKET,
+        bucket(cloud),
     ]
     cloud.stuck = set()
     cli("down", "a")
@@ -229,22 +267,21 @@ def test_a_policy_without_the_new_rights_deploys_and_is_told_what_stays(
     plan = make_plan(Options(name="a"))
     launch.create(Account(None, None), plan, synthesise(plan), Notes())
     assert "doctor --policy" in cli("down", "a").err
-    assert cloud.everything() == [STACK, BUCKET]
+    assert cloud.everything() == [STACK, bucket(cloud)]
     assert {need.action for need in cloud.denied} == {"cloudformation:ListImports"}
     cloud.denied.clear()
 
 
 def test_a_users_stack_or_bucket_with_its_name_is_never_touched(cli, cloud, account, deploy):
-    cloud.aws.s3.create_bucket(Bucket=BUCKET, BucketNamespace="account-regional")
-    cloud.aws.s3.put_object(Bucket=BUCKET, Key="mine", Body=b"")
-    with pytest.raises(InferError, match="already exists"):
-        deploy("a")
+    cloud.aws.s3.create_bucket(Bucket=CDK_BUCKET, BucketNamespace="account-regional")
+    cloud.aws.s3.put_object(Bucket=CDK_BUCKET, Key="mine", Body=b"")
     cloud.aws.cloudformation.create_stack(
         StackName=STACK, TemplateBody=json.dumps({"Resources": {}})
     )
     with pytest.raises(InferError, match="is not infer-cli's"):
         deploy("a")
     assert teardown.release_staging(account) == []
-    assert cloud.everything() == [STACK, BUCKET]
-    assert cloud.aws.s3.list_objects_v2(Bucket=BUCKET)["KeyCount"] == 1
-    assert "reserved" in cli("up", "--name", STACK, "--yes", code=2).err
+    assert cloud.everything() == [STACK, CDK_BUCKET]
+    assert cloud.aws.s3.list_objects_v2(Bucket=CDK_BUCKET)["KeyCount"] == 1
+    for name in (STACK, "infer-cli-staging"):
+        assert "reserved" in cli("up", "--name", name, "--yes", code=2).err

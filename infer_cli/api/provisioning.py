@@ -23,7 +23,6 @@ from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 from infer_cli.planning.plan import Plan
 
 if TYPE_CHECKING:
-    from infer_cli.aws.bucket import Bucket
     from infer_cli.stacks.synth import Synthesised
 
 log = logging.getLogger(__name__)
@@ -67,7 +66,6 @@ class Provisioner:
         self.started: Deployment | None = None
         """Set even when starting was interrupted, if the deployment came to exist."""
         self._prepare: Prepare = lambda registry: None
-        self._new_buckets: list[Bucket] = []
 
     @cached_property
     def aws(self) -> Registry:
@@ -195,8 +193,6 @@ class Provisioner:
                 if (moved := self._start_elsewhere(deployment.name, untried)) is None:
                     raise self._with_alternatives(error) from None
                 deployment = moved
-            finally:
-                self._remove_unused_buckets()
 
     def settle(self, deployment: Deployment) -> Deployment:
         """For a caller that does not wait. With fallbacks, only a launch decides the region."""
@@ -225,14 +221,6 @@ class Provisioner:
             else:
                 return self._create(plan, None)
         return None
-
-    def _remove_unused_buckets(self) -> None:
-        """A region that had no capacity keeps no bucket that was made for this deployment."""
-        living = self.started if self.started and not self.started.removed else None
-        for bucket in self._new_buckets:
-            if not living or bucket.account.region != living.region:
-                with contextlib.suppress(InferError):  # an empty bucket costs nothing
-                    bucket.remove_if_empty()
 
     def _approved(self, name: str, old: Deployment | None) -> Plan:
         """The plan, once it has passed the preflight and the user has agreed to it."""
@@ -271,9 +259,8 @@ class Provisioner:
         started: Deployment | None = None
         if old:
             old.down(reporter)
-        if (plan.aws.cache_weights or plan.aws.job) and not (bucket := Bucket(account)).exists():
-            bucket.ensure()
-            self._new_buckets.append(bucket)
+        if plan.aws.cache_weights or plan.aws.job:
+            Bucket(account).ensure()
         self._prepare(place)
         reporter.note(f"Creating the stack {plan.name} in {account.region}.")
         stack = synthesised(plan)

@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable
 
 from infer_cli.aws.polling import patiently
-from infer_cli.aws.remote import RemoteStack
-from infer_cli.aws.state import BootEvent, Failure, Snapshot, launch_failure, stack_failure
+from infer_cli.aws.remote import RemoteStack, why_failed
+from infer_cli.aws.state import BootEvent, Failure, Snapshot, launch_failure
 from infer_cli.reporting import Reporter, duration, indent
 from infer_cli.runtime import refusals
 from infer_cli.runtime.decisions import NO_LAUNCH
@@ -92,9 +92,9 @@ class BootWatcher:
         if not failure and snapshot.guard.stopped == NO_LAUNCH:
             failure = self._meaning(snapshot.guard.failure or "")
         if not failure and snapshot.never_ran:
-            reason = stack_failure(self.remote.stack_events())
+            reason = why_failed(self.remote.account, self.remote.stack_id)
             known = refusals.kind_of(reason) == refusals.CAPACITY
-            failure = self._meaning(reason) if known else Failure(str(detail), [reason])
+            failure = self._meaning(reason) if known else Failure(str(detail), reason.splitlines())
         if not failure and state != "starting":
             failure = Failure(detail or "Its stack is being deleted.", [])
         return snapshot, failure

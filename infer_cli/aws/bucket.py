@@ -70,9 +70,6 @@ class Bucket:
             "s3:PutBucketLifecycleConfiguration", **self._place, LifecycleConfiguration=rules
         )
 
-    def remove_if_empty(self) -> None:
-        self.account.call("s3:DeleteBucket", "BucketNotEmpty", **self._place)
-
     def listing(self, prefix: str) -> list[Json]:
         return self.account.items(
             "s3:ListObjectsV2", "Contents", "NoSuchBucket", **self._place, Prefix=prefix

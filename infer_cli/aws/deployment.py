@@ -10,7 +10,7 @@ from infer_cli.aws import access, activity, group, ownership, state
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.aws.endpoints import EndpointResolver
 from infer_cli.aws.meter import with_changes
-from infer_cli.aws.remote import RemoteStack
+from infer_cli.aws.remote import RemoteStack, why_failed
 from infer_cli.aws.teardown import tear_down
 from infer_cli.catalog.prices import HOURS_A_MONTH
 from infer_cli.deployment.base import KEPT, LIVE, Deployment, Owner, Status, as_started
@@ -82,7 +82,7 @@ class AwsDeployment(Deployment):
         if now == "paused":
             detail = f"{detail} {self._how_it_starts()}"
         if now == "failed":
-            detail = f"{detail} {state.stack_failure(remote.stack_events())}"
+            detail = f"{detail} {why_failed(remote.account, remote.stack_id)}"
         facts = remote.json_parameter(remote.names.facts)
         described = record or self._plan
         types = (host.instance_type for host in snapshot.instances if host.alive)

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 
 from infer_cli.aws import ownership
 from infer_cli.aws.account import Account, AwsError
+from infer_cli.aws.bucket import Bucket
 from infer_cli.aws.deployment import AwsDeployment
 from infer_cli.aws.remote import RemoteStack, describe_stack
 from infer_cli.aws.staging import ATTEMPTS, POLL_SECONDS, Staging, StagingError
 from infer_cli.aws.teardown import tear_down
 from infer_cli.deployment.base import Deployment
 from infer_cli.errors import BadInput, InferError
-from infer_cli.naming import STAGING_STACK
+from infer_cli.naming import STAGING_STACKS
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
 
@@ -27,7 +28,7 @@ START_SECONDS = 60
 
 
 def check_name(account: Account, name: str, replacing: Deployment | None) -> None:
-    if name == STAGING_STACK and not replacing:
+    if name in STAGING_STACKS and not replacing:
         raise BadInput(f"The name {name} is reserved.", "Choose another --name.")
     if isinstance(replacing, AwsDeployment) and not replacing.remote.owns_stack:
         raise BadInput(
@@ -50,14 +51,14 @@ def _prepare_auto_scaling(account: Account) -> None:
         account.call("iam:CreateServiceLinkedRole", AWSServiceName="autoscaling.amazonaws.com")
 
 
-def _upload(staging: Staging, stack: "Synthesised") -> str:
+def _upload(bucket: Bucket, stack: "Synthesised") -> str:
     """Use the keys that the cdk command would. Return the template's URL."""
     for key, asset in stack.assets.items():
-        staging.bucket.put(key, asset.zipped())
+        bucket.put(key, asset.zipped())
     template = stack.template.encode()
     key = f"{hashlib.sha256(template).hexdigest()}.json"
-    staging.bucket.put(key, template)
-    return staging.bucket.url(key)
+    bucket.put(key, template)
+    return bucket.url(key)
 
 
 def _wait_for_import(remote: RemoteStack) -> None:
@@ -80,7 +81,7 @@ def _attempt(
         reply = account.call(
             "cloudformation:CreateStack",
             StackName=plan.name,
-            TemplateURL=_upload(staging, stack),
+            TemplateURL=_upload(staging.bucket(staging_id), stack),
             Capabilities=["CAPABILITY_IAM"],
             Tags=[{"Key": k, "Value": v} for k, v in (stack.tags | starter.tags).items()],
             ClientRequestToken=f"infer-cli-{uuid.uuid4()}",  # makes a retried call harmless

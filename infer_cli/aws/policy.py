@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from infer_cli.naming import NAME_TAG, ROOT, STAGING_STACK
+from infer_cli.naming import NAME_TAG, ROOT
 
 
 class Rights(NamedTuple):
@@ -29,7 +29,7 @@ def _arns(service: str, *resources: str) -> tuple[str, ...]:
 
 
 _GROUPS = _arns("autoscaling", "autoScalingGroup:*:autoScalingGroupName/infer-cli-*")
-_STAGING = f"arn:*:s3:::{STAGING_STACK}-*"
+_STAGING = "arn:*:s3:::infer-cli-staging-*"
 _BALANCER = """AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeleteListener
 DeleteLoadBalancer DeleteTargetGroup ModifyLoadBalancerAttributes ModifyTargetGroupAttributes"""
 RIGHTS = (
@@ -58,6 +58,7 @@ RIGHTS = (
         "cloudformation:CreateStack cloudformation:DeleteStack",
         _arns("cloudformation", "stack/*"),
     ),
+    Rights("Validation", "cloudformation:DescribeEvents", vital=False),
     Rights(
         "Network",
         """ec2:AssociateRouteTable ec2:AttachInternetGateway ec2:CreateInternetGateway

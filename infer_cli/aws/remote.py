@@ -4,8 +4,16 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from infer_cli.aws.account import Account, Json
-from infer_cli.aws.state import BootEvent, Instance, Snapshot, boot_event, instance_of
+from infer_cli.aws.account import Account, AwsError, Json
+from infer_cli.aws.state import (
+    BootEvent,
+    Instance,
+    Snapshot,
+    boot_event,
+    instance_of,
+    stack_failure,
+    validation_failures,
+)
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, AwsNames
@@ -16,6 +24,21 @@ from infer_cli.runtime.parameters import stored_object
 def describe_stack(account: Account, name_or_id: str) -> Json | None:
     reply = account.call("cloudformation:DescribeStacks", "does not exist", StackName=name_or_id)
     return reply["Stacks"][0] if reply else None
+
+
+def why_failed(account: Account, stack_id: str) -> str:
+    """When CloudFormation's validation refuses a stack, only DescribeEvents has the details."""
+    asked: Json = {"StackName": stack_id}
+    reason = stack_failure(
+        account.items("cloudformation:DescribeStackEvents", "StackEvents", **asked)
+    )
+    if "DescribeEvents" not in reason:
+        return reason
+    try:
+        events = account.items("cloudformation:DescribeEvents", "OperationEvents", **asked)
+    except AwsError as error:
+        return f"{reason}\n{error.message} {error.fix}".strip()
+    return "\n".join(validation_failures(events)) or reason
 
 
 def tagged_name(stack: Json) -> str | None:

@@ -1,6 +1,8 @@
-"""Create and remove the staging stack, whose bucket holds deployments' templates and assets.
+"""Create and remove a staging stack, whose bucket holds deployments' templates and assets.
 
-Every deployment in an account and region shares it, so another command may be creating or
+The commands have one, and the cdk command has another. `naming` says why.
+
+Deployments in an account and region share it, so another command may be creating or
 removing it at any moment. CloudFormation is the lock: it refuses to delete a stack whose export
 is imported. The bucket is therefore emptied only after a deletion has got past that check.
 """
@@ -8,20 +10,15 @@ is imported. The bucket is therefore emptied only after a deletion has got past 
 import logging
 import time
 from collections.abc import Mapping
+from functools import partial
 
 from infer_cli.aws.account import Account, AwsError, Json
 from infer_cli.aws.bucket import Bucket
 from infer_cli.aws.polling import patiently
-from infer_cli.aws.remote import describe_stack, tagged_name
-from infer_cli.aws.state import stack_failure
+from infer_cli.aws.remote import describe_stack, tagged_name, why_failed
 from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError
-from infer_cli.naming import (
-    STAGING_DESCRIPTION,
-    STAGING_EXPORT,
-    STAGING_STACK,
-    staging_bucket_name,
-)
+from infer_cli.naming import STAGING_DESCRIPTION, STAGING_STACK, staging_bucket_name, staging_export
 
 log = logging.getLogger(__name__)
 POLL_SECONDS = 0.5
@@ -50,11 +47,14 @@ def _is_ours(stack: Json) -> bool:
 
 
 class Staging:
-    def __init__(self, account: Account) -> None:
-        self.account = account
-        self.bucket = Bucket(account, naming=staging_bucket_name)
+    def __init__(self, account: Account, name: str = STAGING_STACK) -> None:
+        self.account, self.name = account, name
 
-    def _settled(self, name_or_id: str = STAGING_STACK) -> Json | None:
+    def bucket(self, stack_id: str) -> Bucket:
+        mark = stack_id.rpartition("/")[2].partition("-")[0] if self.name == STAGING_STACK else ""
+        return Bucket(self.account, naming=partial(staging_bucket_name, mark=mark))
+
+    def _settled(self, name_or_id: str) -> Json | None:
         """Wait until the stack is not changing. Return None if it does not exist."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while True:
@@ -65,55 +65,52 @@ class Staging:
                 return stack
             if time.monotonic() > deadline:
                 raise StagingError(
-                    f"The stack {STAGING_STACK} is still {stack['StackStatus']} after "
+                    f"The stack {self.name} is still {stack['StackStatus']} after "
                     f"{PATIENCE_SECONDS // 60} minutes.",
                     "Look at it in the CloudFormation console, then run the command again.",
                 )
             time.sleep(POLL_SECONDS)
-
-    def _failure(self, stack_id: str) -> str:
-        action = "cloudformation:DescribeStackEvents"
-        return stack_failure(self.account.items(action, "StackEvents", StackName=stack_id))
 
     def _create(self, template: str, tags: Mapping[str, str]) -> None:
         log.debug("Creating the staging stack in %s", self.account.region)
         reply = self.account.call(
             "cloudformation:CreateStack",
             "AlreadyExists",  # another command was quicker
-            StackName=STAGING_STACK,
+            StackName=self.name,
             TemplateBody=template,
             Tags=[{"Key": key, "Value": value} for key, value in tags.items()],
         )
         made = self._settled(reply["StackId"]) if reply else None
         if made and made["StackStatus"].startswith(("ROLLBACK_", "CREATE_FAILED")):
             raise StagingError(
-                f"The bucket {self.bucket.name} could not be created. "
-                f"{self._failure(made['StackId'])}",
-                "If a bucket of yours has that name, delete it. Otherwise compare your rights "
-                "with `infer-cli doctor --policy`.",
+                f"The bucket {self.bucket(made['StackId']).name} could not be created. "
+                f"{why_failed(self.account, made['StackId'])}",
+                "Compare your rights with `infer-cli doctor --policy`.",
             )
 
     def ensure(self, template: str, tags: Mapping[str, str]) -> str:
         """Return the id of a staging stack that can be used, and create one if need be."""
         for _ in range(ATTEMPTS):
-            stack = self._settled()
+            stack = self._settled(self.name)
             if stack is None:
                 self._create(template, tags)
             elif not _is_ours(stack):
                 raise StagingError(
-                    f"A stack named {STAGING_STACK} exists, and is not infer-cli's staging stack.",
+                    f"A stack named {self.name} exists, and is not infer-cli's staging stack.",
                     "Delete that stack, or use another --region.",
                 )
-            elif stack["StackStatus"].startswith(_USABLE) and self.bucket.exists():
+            elif (
+                stack["StackStatus"].startswith(_USABLE) and self.bucket(stack["StackId"]).exists()
+            ):
                 return str(stack["StackId"])
             elif kept := self.remove_if_unused():
                 raise StagingError(
-                    f"The stack {STAGING_STACK} is damaged ({stack['StackStatus']}, or its bucket "
+                    f"The stack {self.name} is damaged ({stack['StackStatus']}, or its bucket "
                     f"has been deleted) and cannot be replaced. {kept[0].reason}",
                     f"To remove every deployment and that stack: {kept[0].command}",
                 )
         raise StagingError(
-            f"Another command keeps removing the stack {STAGING_STACK}.", "Try again later."
+            f"Another command keeps removing the stack {self.name}.", "Try again later."
         )
 
     def is_intact(self, stack_id: str) -> bool:
@@ -123,10 +120,10 @@ class Staging:
 
     def _users(self) -> list[str]:
         """The stacks that import the bucket's name, and deployments that are about to."""
-        items = self.account.items
+        items, export = self.account.items, staging_export(self.name)
         # An export that no stack imports is a ValidationError.
         importing = items(
-            "cloudformation:ListImports", "Imports", "ValidationError", ExportName=STAGING_EXPORT
+            "cloudformation:ListImports", "Imports", "ValidationError", ExportName=export
         )
         starting = [
             stack["StackName"]
@@ -135,22 +132,22 @@ class Staging:
         ]
         return sorted({*importing, *starting})
 
-    def _listed(self, reason: str) -> list[LeftoverResource]:
+    def _listed(self, stack_id: str, reason: str) -> list[LeftoverResource]:
         command = f"infer-cli down --all {self.account.flags}"
         return [
-            LeftoverResource("staging stack", STAGING_STACK, 0, command, reason),
-            LeftoverResource("staging bucket", self.bucket.name, 0, command, reason),
+            LeftoverResource("staging stack", self.name, 0, command, reason),
+            LeftoverResource("staging bucket", self.bucket(stack_id).name, 0, command, reason),
         ]
 
     def _remove(self) -> list[LeftoverResource]:
-        stack = self._settled()
+        stack = self._settled(self.name)
         if stack is None or not _is_ours(stack):
             return []
         stack_id = stack["StackId"]
         for _ in range(ATTEMPTS):
             if users := self._users():
                 log.debug("Keeping the staging stack for %s", users)
-                return self._listed(f"It is in use by {', '.join(users)}.")
+                return self._listed(stack_id, f"It is in use by {', '.join(users)}.")
             if stack["StackStatus"] == "DELETE_FAILED":
                 self._empty_bucket(stack_id)
             # The first deletion passes the lock, and then fails because the bucket has objects.
@@ -158,15 +155,16 @@ class Staging:
             self.account.call("cloudformation:DeleteStack", StackName=stack_id)
             if (stack := self._settled(stack_id)) is None:
                 return []
-        reason = f"It could not be deleted. {self._failure(stack_id)}"
-        raise SomethingLeft(STAGING_STACK, self._listed(reason))
+        reason = f"It could not be deleted. {why_failed(self.account, stack_id)}"
+        raise SomethingLeft(self.name, self._listed(stack_id, reason))
 
     def _empty_bucket(self, stack_id: str) -> None:
-        keys = [item["Key"] for item in self.bucket.listing("")]
-        # If another command has deleted this stack meanwhile, those keys are its successor's.
+        bucket = self.bucket(stack_id)
+        keys = [item["Key"] for item in bucket.listing("")]
+        # If another command has deleted this stack meanwhile, those keys may be its successor's.
         if self._settled(stack_id):
             try:
-                self.bucket.delete(keys)
+                bucket.delete(keys)
             except AwsError as error:
                 if not error.means("NoSuchBucket"):
                     raise
@@ -176,8 +174,9 @@ class Staging:
         try:
             return patiently(self._remove, POLL_SECONDS)
         except AwsError as error:
-            if not error.denied or self._settled() is None:
+            if not error.denied or (stack := self._settled(self.name)) is None:
                 raise
             return self._listed(
-                f"{error.message} `infer-cli doctor --policy` prints the rights that are needed."
+                stack["StackId"],
+                f"{error.message} `infer-cli doctor --policy` prints the rights that are needed.",
             )

@@ -229,6 +229,19 @@ def stack_failure(newest_first: list[Json]) -> str:
     return reasons[0] if reasons else "CloudFormation gave no reason."
 
 
+def validation_failures(events: Iterable[Json]) -> list[str]:
+    """From the reply to DescribeEvents: each resource that stopped a stack, with the reason."""
+    return sorted(
+        f"{event.get('ResourceType', 'The template')} {event.get('LogicalResourceId', '')}".strip()
+        + f": {event.get('ValidationStatusReason') or event.get('ValidationName')}"
+        + (f" (at {path})" if (path := event.get("ValidationPath")) else "")
+        for event in events
+        if event.get("EventType") == "VALIDATION_ERROR"
+        and event.get("ValidationFailureMode") != "WARN"
+        and event.get("ValidationStatus") != "SKIPPED"
+    )
+
+
 def launch_failure(message: str, region: str, instance_type: str | None) -> Failure:
     """What a refusal of Auto Scaling's means, and what would cure it."""
     kind, said = refusals.kind_of(message), [message] if message else []

@@ -17,7 +17,7 @@ from infer_cli.aws.staging import Staging
 from infer_cli.aws.state import stack_failure
 from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError
-from infer_cli.naming import JOBS_PREFIX, WEIGHTS_PREFIX
+from infer_cli.naming import JOBS_PREFIX, STAGING_STACKS, WEIGHTS_PREFIX
 from infer_cli.reporting import Reporter, size
 from infer_cli.runtime.observed import EMPTY
 from infer_cli.runtime.power import PowerChanges
@@ -110,8 +110,17 @@ def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
 
 
 def release_staging(account: Account) -> list[LeftoverResource]:
-    """Remove the staging stack and its bucket if nothing uses them. Otherwise return them."""
-    return Staging(account).remove_if_unused()
+    """Remove each staging stack and its bucket if nothing uses them. Otherwise return them."""
+    kept: list[LeftoverResource] = []
+    left: list[LeftoverResource] = []
+    for name in STAGING_STACKS:
+        try:
+            kept += Staging(account, name).remove_if_unused()
+        except SomethingLeft as error:
+            left += error.left
+    if left:
+        raise SomethingLeft(left[0].id, left)
+    return kept
 
 
 def _remove_leftovers(
@@ -145,8 +154,9 @@ def sweep(
     """
     found, left = _remove_leftovers(account, name, just_deleted)
     try:
-        if (kept := release_staging(account)) and reporter:
-            reporter.note(f"The stack {kept[0].id} and its bucket stay. {kept[0].reason}")
+        for kept in release_staging(account):
+            if reporter and kept.id in STAGING_STACKS:
+                reporter.note(f"The stack {kept.id} and its bucket stay. {kept.reason}")
     except SomethingLeft as error:
         left += error.left
     if left:

@@ -54,6 +54,11 @@ _BUCKET_ACTIONS = {  # by method and query
     ("GET", "location"): "GetBucketLocation",
     ("GET", "encryption"): "GetEncryptionConfiguration",
 }
+_NAME_HELD = {
+    "Code": "OperationAborted",
+    "Message": "A conflicting conditional operation is currently in progress against this "
+    "resource. Please try again.",
+}
 _moto = DomainDispatcherApplication(create_backend_app)
 _session, _making_client = boto3.Session(), threading.Lock()
 
@@ -91,6 +96,10 @@ class Cloud(Server):
         self.calls, self.denied, self.image_parameters = [], [], {}
         self.deleted_secrets = []
         """Which the user's listings go on showing, as AWS's may for five minutes."""
+        self.bucket_names = set()
+        """Every one that has been used. S3 may refuse a deleted bucket's name for an hour."""
+        self.invalid = {}
+        """Why CloudFormation's validation refuses resources, by their type."""
         self.refusals = {}
         """Error codes by action, for the user's calls."""
         self.capacity, self.instances, self.launched_with, self.addresses = Capacity(), {}, {}, {}
@@ -252,6 +261,12 @@ class Cloud(Server):
                 self.denied += [need] if granted else []
                 raise Refusal("AccessDenied", f"Not authorized for {need.action} {need.resource}")
 
+    def was_deleted(self, bucket):
+        """For a bucket that is about to be created."""
+        used = bucket in self.bucket_names
+        self.bucket_names.add(bucket)
+        return used and bucket not in s3_backends[ACCOUNT]["aws"].buckets
+
     def perform(self, request, body, service, name, form):
         if service in ("cloudformation", "autoscaling"):
             region = self.region(request.region)
@@ -269,6 +284,8 @@ class Cloud(Server):
                 return 200, xml({f"{name}Response": result}).replace("member>", "item>"), {}
             if not form:
                 return 200, result, {}
+        elif name == "CreateBucket" and self.was_deleted(request.path.strip("/")):
+            return 409, xml({"Error": _NAME_HELD}), {}
         else:
             reply = werkzeug.test.Client(_moto).open(
                 request.path,

@@ -83,7 +83,7 @@ class CloudFormation:
             if key.startswith("Tags.") and key.endswith(".Key")
         ]
         stack = Stack(self.cloud, name, body, tags, self.region)
-        (self.staging if name == STAGING else self.stacks).append(stack)
+        (self.staging if name.startswith(STAGING) else self.stacks).append(stack)
         self.cloud.for_the_user(stack.aws)
         return stack
 
@@ -160,6 +160,15 @@ class CloudFormation:
 
     def DescribeStackEvents(self, request):
         return {"StackEvents": self._find(request).events[::-1]}
+
+    def DescribeEvents(self, request):
+        stack = self._find(request)
+        fields = ("LogicalResourceId", "ResourceType", "ResourceStatus", "ResourceStatusReason")
+        progress = [
+            {"EventType": "PROGRESS_EVENT", **{field: event[field] for field in fields}}
+            for event in stack.events
+        ]
+        return {"OperationEvents": [*stack.validation_errors, *progress][::-1]}
 
     def DescribeStackResource(self, request):
         """The release's hosts read their agent from a resource's metadata."""

@@ -47,6 +47,7 @@ class Stack:
             "AWS::StackId": self.id,
         }
         self.worker = self.proposed = None
+        self.validation_errors = []
 
     def resolve(self, node):
         if isinstance(node, list):
@@ -163,8 +164,34 @@ class Stack:
 
         self.in_background("UPDATE_IN_PROGRESS", work)
 
+    def validate(self):
+        """Before any resource is made. Only DescribeEvents says what is wrong."""
+        self.validation_errors = [
+            {
+                "EventType": "VALIDATION_ERROR",
+                "LogicalResourceId": name,
+                "ResourceType": resource["Type"],
+                "ValidationStatus": "FAILED",
+                "ValidationFailureMode": "FAIL",
+                "ValidationStatusReason": reason,
+                "ValidationPath": f"/Resources/{name}/Properties",
+            }
+            for name, resource in self.template["Resources"].items()
+            if (reason := self.aws.cloud.invalid.get(resource["Type"]))
+        ]
+        return len(self.validation_errors)
+
     def create_all(self):
-        if missing := self.take_imports():
+        if errors := self.validate():
+            reason = (
+                f"Validation failed with {errors} error(s). Call DescribeEvents to retrieve the "
+                "full list of issues with resource and property details, resolve each error, "
+                "then retry the operation."
+            )
+            self.event("CREATE_FAILED", reason=reason)
+            self.event("ROLLBACK_IN_PROGRESS")
+            self.event("ROLLBACK_COMPLETE")
+        elif missing := self.take_imports():
             self.event("ROLLBACK_IN_PROGRESS", reason=f"No export named {missing} found")
             self.event("ROLLBACK_COMPLETE")
         elif self.apply():
