@@ -11,9 +11,8 @@ from contextlib import contextmanager, suppress
 import click
 
 from infer_cli.errors import NoConsent
+from infer_cli.interrupts import EXIT_INTERRUPTED
 from infer_cli.reporting import Advance, LineReporter
-
-EXIT_INTERRUPTED = 130
 
 
 class Interrupted(NoConsent):

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from infer_cli.cli.console import EXIT_INTERRUPTED, Console
+from infer_cli import interrupts
+from infer_cli.cli.console import Console
 from infer_cli.errors import InferError
 from infer_cli.reporting import suggestion
 
@@ -127,14 +128,19 @@ def cli() -> None:
 def run(arguments: Sequence[str]) -> int:
     console = Console(COMMANDS)
     try:
-        return int(cli.main(arguments, "infer-cli", obj=console, standalone_mode=False) or 0)
+        with interrupts.watched():
+            return int(cli.main(arguments, "infer-cli", obj=console, standalone_mode=False) or 0)
     except click.ClickException as error:
         error.show()
         return error.exit_code
-    except (click.Abort, KeyboardInterrupt):
+    except (click.Abort, KeyboardInterrupt) as error:
+        interrupts.handled()
+        if isinstance(error.__cause__, InferError):
+            console.note(f"Error: {error.__cause__}")
         console.note("Interrupted.")
-        return EXIT_INTERRUPTED
+        return interrupts.EXIT_INTERRUPTED
     except InferError as error:
+        interrupts.handled()
         console.note(f"Error: {error}")
         return error.exit_code
     except OSError as error:
@@ -144,10 +150,17 @@ def run(arguments: Sequence[str]) -> int:
         console.finish()
 
 
+def _let_python_exit() -> None:
+    """An interrupt would now only cut short the libraries' exit hooks. A second one still kills."""
+    for number in interrupts.SIGNALS:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, lambda which, _: signal.signal(which, signal.SIG_DFL))
+
+
 def main() -> None:
     # Being killed, or losing the terminal, cleans up as Ctrl-C does. Under nohup it stays ignored.
-    for name in ("SIGTERM", "SIGBREAK" if sys.platform == "win32" else "SIGHUP"):
-        if signal.getsignal(number := signal.Signals[name]) == signal.SIG_DFL:
+    for number in interrupts.SIGNALS:
+        if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     for stream in (sys.stdin, sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
@@ -155,4 +168,12 @@ def main() -> None:
             ansi = sys.platform == "win32" and not os.environ.get("PYTHONIOENCODING")
             errors = stream.errors if stream is sys.stderr else "replace"
             stream.reconfigure(encoding="utf-8" if ansi else None, errors=errors)
-    sys.exit(run(sys.argv[1:]))
+    try:
+        with interrupts.watched():
+            try:
+                status = run(sys.argv[1:])
+            finally:
+                _let_python_exit()
+    except KeyboardInterrupt:
+        status = interrupts.EXIT_INTERRUPTED
+    sys.exit(status)

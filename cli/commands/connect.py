@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import click
 
+from infer_cli import interrupts
 from infer_cli.api.results import Json
 from infer_cli.cli.console import Console
 from infer_cli.cli.options import Call, command, optional
@@ -74,6 +75,16 @@ def chat(call: Call, name: str | None) -> None:
         history.append({"role": "assistant", "content": reply.choices[0].message.content or ""})
 
 
+@contextlib.contextmanager
+def _until_interrupted() -> Iterator[None]:
+    """Ctrl-C is how these commands are meant to end."""
+    try:
+        with interrupts.watched():
+            yield
+    except KeyboardInterrupt:
+        interrupts.handled()
+
+
 @command(optional())
 def logs(call: Call, name: str | None) -> None:
     """Show the end of a deployment's log."""
@@ -82,7 +93,7 @@ def logs(call: Call, name: str | None) -> None:
         return
     if call.screen.get("json"):
         raise click.UsageError("Give --follow or --json, not both.")
-    with contextlib.suppress(KeyboardInterrupt):
+    with _until_interrupted():
         for line in call.deployment(name).follow_logs(**call.options):
             click.echo(line)
 
@@ -119,7 +130,7 @@ def ssh(call: Call, name: str | None, words: tuple[str, ...]) -> None:
 def tunnel(call: Call, name: str | None) -> None:
     """Serve a deployment at plain localhost URLs, until Ctrl-C."""
     deployment = call.deployment(name)
-    with contextlib.suppress(KeyboardInterrupt), deployment.tunnel(**call.options) as urls:
+    with _until_interrupted(), deployment.tunnel(**call.options) as urls:
         webui = f"\nOpen WebUI: {urls.webui_url}" if "webui_url" in urls else ""
         call.show(urls, lambda _: f"API: {urls.base_url}{webui}")
         call.console.note(

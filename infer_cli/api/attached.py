@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import ExitStack, closing
 
 from infer_cli.api.capabilities import Needs
-from infer_cli.api.cleanup import on_failure
+from infer_cli.api.cleanup import always
 from infer_cli.api.context import Context
 from infer_cli.api.keep_alive import KeepAlive
 from infer_cli.api.results import BatchResult, Json, carrying
@@ -150,7 +150,7 @@ def run(
     work.claim()
     served = target.identify(needs)
     replaced = sorted(map(str, work.models_named - {None, served.model})) if served.model else []
-    with on_failure(target.release, reporter):
+    with ExitStack() as ending, always(target.release, reporter):
         unfinished = work.unfinished_for(served.model_id)
         log.debug("%d of %d rows need an answer from %s.", unfinished, work.rows, served.model_id)
         if unfinished:
@@ -165,6 +165,5 @@ def run(
         about = {"model": served.model, "models_replaced": replaced, "too_long": too_long}
         result = BatchResult(outcome(work, work.write()) | _effort(work) | about)
         _add_rows(result, work, served.model_id, context)
-    with carrying(result):
-        target.release()
+        ending.enter_context(carrying(result))
     return result

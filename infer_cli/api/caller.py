@@ -3,9 +3,10 @@
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, ClassVar
 
+from infer_cli import interrupts
 from infer_cli.api import notebook
 from infer_cli.api.context import CannotAsk, Confirm, Consent, Context
 from infer_cli.api.registry import Registry
@@ -17,6 +18,8 @@ from infer_cli.reporting import Advance, LineReporter, Reporter, suggestion
 
 log = logging.getLogger("infer_cli")
 log.addHandler(logging.NullHandler())
+# The program's own code runs while these are open, so its signals are left alone.
+_OPEN_ENDED = ("logs", "ssh", "tunnel")
 OnProgress = Callable[[str, float, float, str], object]
 """It takes a label, the amount done, the total and a few words of detail."""
 
@@ -92,7 +95,8 @@ class Caller:
         consent = Consent("yes" in given, confirm)
         skipped = given.get("skip_check", ())
         context = Context(registry, self.reporter, consent, skipped, self.is_command)
-        with self._ending(context):
+        watched = nullcontext() if command in _OPEN_ENDED else interrupts.watched()
+        with self._ending(context), watched:
             yield context, given
 
     @contextmanager

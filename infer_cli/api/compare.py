@@ -13,7 +13,7 @@ from typing import Any
 from infer_cli.api import attached, batch, capabilities, forecast
 from infer_cli.api.account import AccountContext
 from infer_cli.api.capabilities import Needs
-from infer_cli.api.cleanup import on_failure
+from infer_cli.api.cleanup import always
 from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import cap_text, plan_text
 from infer_cli.api.provisioning import Provisioner
@@ -191,7 +191,7 @@ class _Comparison:
 
     def trials_of(self, model: str) -> Iterator[Trial]:
         context, kept, began = self.context, _Kept(self._target(model)), time.monotonic()
-        with on_failure(kept.target.release, context.reporter):
+        with always(kept.target.release, context.reporter):
             for number, spec in enumerate(self.specs, 1):
                 context.reporter.note(
                     f"Trying {model}" + f" with prompt {number}" * (len(self.specs) > 1)
@@ -202,7 +202,6 @@ class _Comparison:
                         context, work, kept, batch.needs_of(work), self.given.get("concurrency")
                     )
                     yield trial_of(model, spec.prompt, work, self._whole_file(model, work))
-        kept.target.release()
         if kept.connection and kept.connection.price:
             timed = kept.connection.price.usd_per_hour * (time.monotonic() - began) / 3600
             # The guard's count has the hosts that failed or were replaced too.

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from infer_cli.api import ingress
 from infer_cli.api.caller import Caller
-from infer_cli.api.cleanup import on_failure
+from infer_cli.api.cleanup import always
 from infer_cli.api.context import Context
 from infer_cli.api.removal import Removal
 from infer_cli.api.results import CommandResult, Json, status_result
@@ -62,11 +62,9 @@ class DeploymentHandle:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not self._started or (self._found and self._found.removed):
             return
-        if error is None:
-            self.down()
-            return
-        with on_failure(self.down, self._caller.reporter):
-            raise error
+        with always(self.down, self._caller.reporter):
+            if error is not None:
+                raise error
 
     def _call(
         self, command: str, options: Mapping[str, Any]

@@ -10,10 +10,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from infer_cli import paths
+from infer_cli import interrupts, paths
 from infer_cli.api import attached
 from infer_cli.api.account import AccountContext
 from infer_cli.api.capabilities import Needs
+from infer_cli.api.cleanup import STOPPING
 from infer_cli.api.context import Context
 from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.live_report import LiveReport
@@ -142,8 +143,12 @@ def _run(provisioner: Provisioner, report: LiveReport, path: Path) -> list[BaseE
     """Returns what went wrong. Only a second Ctrl-C skips the teardown."""
     reporter, troubles = provisioner.context.reporter, list[BaseException]()
     try:
-        _exercise(provisioner, report)
-    except (Exception, KeyboardInterrupt) as error:
+        with interrupts.watched():
+            _exercise(provisioner, report)
+    except KeyboardInterrupt as error:
+        interrupts.handled()
+        troubles.append(error)
+    except Exception as error:
         troubles.append(error)
     while provisioner.started:
         presses = sum(isinstance(error, KeyboardInterrupt) for error in troubles)
@@ -151,10 +156,11 @@ def _run(provisioner: Provisioner, report: LiveReport, path: Path) -> list[BaseE
             break
         try:
             if presses:
-                reporter.note("Stopping. Ctrl-C again would skip the clean-up.")
+                reporter.note(STOPPING)
             _tear_down(provisioner.started, reporter, report, path)
             break
         except KeyboardInterrupt as error:
+            interrupts.handled()
             troubles.append(error)
         except Exception as error:
             return [*troubles, error]

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from infer_cli import interrupts
+
 
 def spawn(command: Sequence[str], log: Path, extra: Mapping[str, str]) -> "subprocess.Popen[bytes]":
     # The engines take settings, and further keys, from these variables.
@@ -17,17 +19,24 @@ def spawn(command: Sequence[str], log: Path, extra: Mapping[str, str]) -> "subpr
     flags = 0
     if sys.platform == "win32":
         flags = subprocess.DETACHED_PROCESS | subprocess.CREATE_NEW_PROCESS_GROUP
-    with log.open("wb") as sink:
-        return subprocess.Popen(
-            command,
-            stdin=subprocess.DEVNULL,
-            stdout=sink,
-            stderr=sink,
-            cwd=log.parent,
-            env={**inherited, **extra},
-            start_new_session=True,
-            creationflags=flags,
-        )
+    process = None
+    try:
+        with interrupts.held(), log.open("wb") as sink:
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=sink,
+                stderr=sink,
+                cwd=log.parent,
+                env={**inherited, **extra},
+                start_new_session=True,
+                creationflags=flags,
+            )
+    except BaseException:
+        if process:  # the caller would never learn of it
+            end(process.pid, by_force=True)
+        raise
+    return process
 
 
 def leads_session(process: psutil.Process) -> bool:

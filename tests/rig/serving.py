@@ -13,7 +13,10 @@ class Handler(BaseHTTPRequestHandler):
     def body(self):
         if self.headers.get("Expect"):  # or boto3 waits a second before each upload
             self.wfile.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        length = int(self.headers.get("Content-Length", 0))
+        if len(body := self.rfile.read(length)) < length:  # as a real server, do not act on it
+            raise ConnectionError("the client left in the middle of its request")
+        return body
 
     def send(self, status, body=b"", /, **headers):
         if isinstance(body, dict | list):
