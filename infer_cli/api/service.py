@@ -39,6 +39,7 @@ def stop(context: Context, deployment: Deployment, check_owner: Callable[[str], 
         context.reporter.note(lost := found.loses_on_removal)
         context.consent.to_change(f"{lost} Stop it?")
     context.watched.append(found)
+    found.keep(meter, context.reporter)
     pausing.stop(found.remote, context.reporter)
 
 

@@ -22,7 +22,7 @@ from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment
 from infer_cli.runtime.decisions import NO_LAUNCH
 from infer_cli.runtime.limits import LIFETIME, GuardState, LimitChanges, Limits, Meter
-from infer_cli.runtime.power import PowerCommand, why_paused
+from infer_cli.runtime.power import KeepChanges, PowerCommand, why_paused
 from infer_cli.runtime.schedule import Schedule
 
 
@@ -88,6 +88,7 @@ class AwsDeployment(Deployment):
         types = (host.instance_type for host in snapshot.instances if host.alive)
         launched = None if record and record.fleet else next(types, None)
         engine = ENGINES.get(described.serving.engine) if described else None
+        pauses = snapshot.guard.keeps or (record and record.pauses_when_idle)
         return Status(
             name=self.name,
             state=now,
@@ -121,7 +122,7 @@ class AwsDeployment(Deployment):
             chosen_size=remote.chosen_size() if now == "paused" else None,
             internal=bool(record and record.internal),
             schedule=record.schedule if record else None,
-            on_idle=("stop" if record.pauses_when_idle else "delete") if record else None,
+            on_idle=("stop" if pauses else "delete") if record else None,
             dashboard_url=self._dashboard_url(record.dashboard if record else None),
             started_by=self.starter.login if self.starter else None,
         )
@@ -214,6 +215,14 @@ class AwsDeployment(Deployment):
         chosen = self.remote.json_parameter(self.remote.names.limits).get("renewal") == 0
         return record.extendable and record.lifetime_renews and not chosen
 
+    def keep(self, meter: Meter, reporter: Reporter) -> None:
+        """What the user stops is meant to be kept, so only limits that they chose may delete it."""
+        if meter.limits.lifetime is not None and self._renews():
+            self.change_limits(meter, {"lifetime": None})
+            reporter.note(f"{self.name} is kept: its default lifetime no longer applies.")
+        if "on_idle" not in self.remote.whole_record().fingerprints:
+            self.remote.change_limits(KeepChanges(on_idle="stop"))
+
     def logs(self) -> list[str]:
         return state.log_lines(self.remote.logged())
 
@@ -276,8 +285,10 @@ class AwsDeployment(Deployment):
             times = [f"at {moment(meter.stop_at)}"] if meter.stop_at else []
             times += [f"after {duration(idle)} idle"] if (idle := meter.limits.idle) else []
             guard = f"The guard stops it {', or '.join(times)}." if times else guard
-            if meter.limits.renewal:
-                guard += " While its job moves, only the job's end or a budget does."
+            if meter.limits.renewal and meter.limits.budget:
+                guard = f"The guard stops it when its job ends, or at ${meter.limits.budget:,.2f}."
+            elif meter.limits.renewal:
+                guard += " While its job moves, only the job's end does."
         return f"{self.name} is still billing{rate}. {guard} To stop it now: {down}"
 
 

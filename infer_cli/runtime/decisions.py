@@ -193,6 +193,7 @@ def _while_paused(seen: Observation, state: GuardState) -> Decision:
 def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decision:
     """In the state that it returns, `stopped` is the reason to stop."""
     state = _metered(config, seen, _for_recipe(config.recipe, seen.now, before))
+    state = state._replace(keeps=int(config.pauses_when_idle))
     elapsed = max(seen.now - (before.at or seen.now), 0)
     may_pause = state.served and not seen.updating
     schedule = Schedule.parse(config.schedule) if config.schedule and may_pause else None

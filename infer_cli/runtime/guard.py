@@ -164,7 +164,7 @@ class _Tick:
             found = s3.get_object(Bucket=os.environ["BUCKET"], Key=notice["delivery"])
             delivery = stored_object(found["Body"].read().decode())
         sns = boto3.client("sns", region_name=notice["topic"].split(":")[3])
-        sns.publish(**message(notice, state, delivery))
+        sns.publish(**message(notice, state, delivery, self.stack_id.split(":")[3]))
 
     def save(self, state: GuardState) -> None:
         with self.going_on():

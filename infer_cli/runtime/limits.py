@@ -101,6 +101,7 @@ class GuardState(NamedTuple):
     waking: float = 0  # when a pause ended, until the group is seen to have grown
     commanded: float = 0  # identifies the last `stop` or `start` that was seen
     edge: float = 0  # the last opening or closing of its schedule that was seen
+    keeps: int = 0  # 1 if idleness pauses it. Older guards do not say.
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> GuardState:

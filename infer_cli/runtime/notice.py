@@ -10,7 +10,7 @@ from infer_cli.runtime.limits import BUDGET, JOB_DONE, GuardState
 
 
 def message(
-    notice: Mapping[str, Any], state: GuardState, delivery: Mapping[str, Any]
+    notice: Mapping[str, Any], state: GuardState, delivery: Mapping[str, Any], region: str
 ) -> dict[str, Any]:
     """The request to SNS. `delivery` is the note that a host leaves after writing the output."""
     written = bool(delivery) and not delivery.get("error")
@@ -18,6 +18,8 @@ def message(
     status = "out_of_budget" if state.stopped == BUDGET else "failed"
     if written or (state.stopped == JOB_DONE and not delivery):
         status, reason = "done", None
+    elif status == "out_of_budget":
+        reason += f" To go on: infer-cli resume {notice['job']} --region {region}"
     fields = {
         "version": 1,
         "job": notice["job"],

@@ -68,7 +68,10 @@ class GuardConfig(NamedTuple):
         """With what `extend`, `scale`, `stop` and `start` have stored."""
         fleet = self.fleet and self.fleet.updated(changes)
         return self._replace(
-            limits=self.limits.updated(changes), fleet=fleet, command=PowerCommand.among(changes)
+            limits=self.limits.updated(changes),
+            fleet=fleet,
+            command=PowerCommand.among(changes),
+            pauses_when_idle=self.pauses_when_idle or changes.get("on_idle") == "stop",
         )
 
 

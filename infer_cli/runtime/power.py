@@ -21,6 +21,12 @@ class PowerChanges(TypedDict):
     power_at: float
 
 
+class KeepChanges(TypedDict):
+    """What `stop` stores there too, so that idleness no longer deletes the deployment."""
+
+    on_idle: Literal["stop"]
+
+
 class PowerCommand(NamedTuple):
     power: str = "on"
     at: float = 0  # this tells one command from the next, whatever the caller's clock says

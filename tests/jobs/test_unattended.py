@@ -115,5 +115,5 @@ def test_a_fleet_that_never_gets_a_host_says_so(cli, cloud, crew):
 )
 def test_the_status_follows_the_output(stopped, delivery, status):
     notice = {"topic": "t", "job": "j", "output": None}
-    sent = message(notice, GuardState(stopped=stopped), delivery)
+    sent = message(notice, GuardState(stopped=stopped), delivery, "us-east-1")
     assert json.loads(sent["Message"])["status"] == status
