@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,11 +38,11 @@ class Terminal(Caller):
 
     is_command = True
 
-    def __init__(self, console: Console) -> None:
+    def __init__(self, console: Console, found_budget: bool) -> None:
         super().__init__(
             console, (lambda asked: console.ask(asked.text)) if console.can_ask else None
         )
-        self._console = console
+        self._console, self.found_budget = console, found_budget
 
     @contextmanager
     def _ending(self, context: Context) -> Iterator[None]:
@@ -53,8 +53,10 @@ class Terminal(Caller):
 class Call:
     """One run of a command. `options` are for the session, and `screen` only for printing."""
 
-    def __init__(self, name: str, console: Console, values: dict[str, Any]) -> None:
-        self.console, self.session = console, Session._of(Terminal(console))
+    def __init__(
+        self, name: str, console: Console, values: dict[str, Any], found: Collection[str]
+    ) -> None:
+        self.console, self.session = console, Session._of(Terminal(console, "budget" in found))
         keywords = {option.name for option in COMMAND_OPTIONS[name] if not option.screen_only}
         self.options = {key: value for key, value in values.items() if key in keywords}
         self.screen = {key: value for key, value in values.items() if key not in keywords}
@@ -167,8 +169,11 @@ def _get_consent(
         raise NoConsent("Nothing was done.", fix)
 
 
-def _values(name: str, context: click.Context, console: Console) -> dict[str, Any]:
-    """The flags that were typed, and what the project file adds to them."""
+def _values(
+    name: str, context: click.Context, console: Console
+) -> tuple[dict[str, Any], Collection[str]]:
+    """The flags with what the project file adds to them, and which of those nobody asked for."""
+    found: dict[str, str] = {}
     options = COMMAND_OPTIONS[name]
     typed = {
         option.name: option.checked(_typed(option, context.params[option.name]), option.flag)
@@ -183,7 +188,7 @@ def _values(name: str, context: click.Context, console: Console) -> dict[str, An
         used = ", ".join(sorted(found.values()))
         console.note(f"Read {project.USUAL_NAME}, which sets {used or 'nothing for this command'}.")
         _get_consent(name, found, values, console)
-    return values
+    return values, found
 
 
 def command(
@@ -197,7 +202,7 @@ def command(
         @click.pass_context
         def run(context: click.Context, /, **params: Any) -> None:
             console = context.ensure_object(Console)
-            call = Call(name, console, _values(name, context, console))
+            call = Call(name, console, *_values(name, context, console))
             with showing_log() if call.screen.get("debug") else nullcontext():
                 function(call, *(params[str(argument.name)] for argument in arguments))
 

@@ -62,6 +62,8 @@ class Caller:
 
     is_command: ClassVar[bool] = False
     """A command can be rerun to pick up a deployment, and its questions go to a person."""
+    found_budget = False
+    """Whether the budget comes from a project file that nobody named."""
 
     def __init__(
         self,
@@ -94,7 +96,8 @@ class Caller:
         registry = Registry(self.reporter, *account, given.get("fallback_region", ()))
         consent = Consent("yes" in given, confirm)
         skipped = given.get("skip_check", ())
-        context = Context(registry, self.reporter, consent, skipped, self.is_command)
+        unseen = self.found_budget and consent.yes and "local" not in given
+        context = Context(registry, self.reporter, consent, skipped, self.is_command, unseen)
         watched = nullcontext() if command in _OPEN_ENDED else interrupts.watched()
         with self._ending(context), watched:
             yield context, given

@@ -17,7 +17,7 @@ from infer_cli.api.cleanup import always
 from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import cap_text, plan_text
 from infer_cli.api.provisioning import Provisioner
-from infer_cli.api.resolving import Draft, Resolver, options_from
+from infer_cli.api.resolving import Draft, Resolver, ignores_budget, options_from
 from infer_cli.api.results import CommandResult
 from infer_cli.api.targets import Connection, ModelTarget, ServedModel, Target, UrlTarget
 from infer_cli.batch import frames
@@ -148,8 +148,12 @@ class _Comparison:
         """One cap is confirmed for them all: the budget that was given, or the sum of their own."""
         if not candidates:
             return
+        usual = round(sum(one.default_cap or 0 for one in candidates), 2)
+        if ignores_budget(self.context, self.given, usual):
+            self.given = {key: value for key, value in self.given.items() if key != "budget"}
+            candidates = [one.changed(budget=None) for one in candidates]
         if "budget" not in self.given:
-            self.budget = round(sum(one.cap or 0 for one in candidates), 2)
+            self.budget = usual
         plans = [replace(one, default_cap=self.budget).resolve()[1] for one in candidates]
         limit = f", for at most ${self.budget:,.2f} in all" if self.budget else ""
         whole = f"They run one after another{limit}.\n{cap_text(self.budget)}"

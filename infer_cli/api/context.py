@@ -72,6 +72,9 @@ class Context:
     consent: Consent
     skipped_checks: tuple[str, ...] = ()
     is_command: bool = False
+    budget_only_lowers: bool = False
+    """The budget is from a project file that was only found, and --yes skips the question that
+    would show it."""
     watched: "list[Deployment]" = field(default_factory=list)
     """However the call ends, the user is reminded of those that still run."""
 

@@ -16,7 +16,13 @@ from infer_cli.api.context import Context
 from infer_cli.api.job_text import next_step, standing, what_is_stored
 from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.registry import Registry
-from infer_cli.api.resolving import Draft, Resolver, check_movable, deployment_values
+from infer_cli.api.resolving import (
+    Draft,
+    Resolver,
+    check_movable,
+    deployment_values,
+    ignores_budget,
+)
 from infer_cli.api.results import BatchResult, CommandResult, carrying
 from infer_cli.aws import ownership
 from infer_cli.aws.account import Unreachable
@@ -243,8 +249,12 @@ def resume(context: Context, job: str, given: Mapping[str, Any]) -> CommandResul
     done, left, spent = found.rows_done, found.rows - found.rows_done, found.usd_so_far
     plan = resolver.priced(resolver.settled.options)
     cap = cap_for_rest(plan, manifest.row_seconds, done, left, spent)
+    resolver = replace(resolver, default_cap=cap)
+    if context.budget_only_lowers:
+        usual = resolver.changed(budget=stored.get("budget"))
+        resolver = usual if ignores_budget(context, given, usual.cap) else resolver
     context.reporter.note(f"{job} has cost {dollars(spent)} so far, and has {left:,} rows left.")
-    folder = detach.start_fleet(Provisioner(context, replace(resolver, default_cap=cap)), folder)
+    folder = detach.start_fleet(Provisioner(context, resolver), folder)
     return standing(folder, progress(folder, manifest, time.time()))
 
 

@@ -13,6 +13,7 @@ from infer_cli.api.registry import Registry
 from infer_cli.api.saved_tuning import with_tuning
 from infer_cli.config.option import flags
 from infer_cli.config.options import DEFAULT_LIMITS, DEPLOYMENT_OPTIONS, OPTIONS, Options
+from infer_cli.config.project import USUAL_NAME
 from infer_cli.errors import BadInput
 from infer_cli.planning.cap import cap_for, estimated_seconds
 from infer_cli.planning.plan import Plan
@@ -55,6 +56,18 @@ def options_from(context: Context, given: Mapping[str, Any]) -> Options:
     if unused := [name for name in chosen if OPTIONS[name].aws_only]:
         context.reporter.note(f"With --local there is no use for {flags(unused)}.")
     return Options(local=True, **{k: v for k, v in chosen.items() if k not in unused})
+
+
+def ignores_budget(context: Context, given: Mapping[str, Any], usual_cap: float | None) -> bool:
+    """Whether a budget that may only lower the cap would raise it. If so, the user is told."""
+    budget = parse_budget(given["budget"]) if context.budget_only_lowers else None
+    if not (budget and usual_cap and budget > usual_cap):
+        return False
+    context.reporter.note(
+        f"With --yes, {USUAL_NAME} cannot raise the cap from ${usual_cap:,.2f} to ${budget:,.2f}. "
+        f"To allow that, add --config {USUAL_NAME}."
+    )
+    return True
 
 
 class Draft(NamedTuple):
