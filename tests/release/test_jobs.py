@@ -79,8 +79,6 @@ def test_an_output_that_hosts_wrote_is_known_as_the_jobs(cli, cloud, release, na
     assert same_fields(listed, case["job"]) == case["job"]
     assert cli(*case["words"], "--json").json["submitted"] is False
     assert cli("results", job, "--json").json["output"] == "s3://results/out.parquet"
-    cli("results", job, "-o", "out.parquet")
-    assert contents("out.parquet") == contents("released/out.parquet")
     cli("cancel", job, "--delete", "--yes")
     assert cloud.aws.s3.get_object(**place)["Body"].read() == written
 

@@ -81,10 +81,10 @@ def test_a_service_is_stopped_started_and_removed(
     released = case["status"]
     before = cli("status", "--json").json
     assert same_fields(before, released) == released
-    cli("stop", "--yes")
+    cli("stop", released["name"], "--yes")
     cloud.tick(time.time() + 60)
     assert (cli("status", "--json").json["state"], cloud.running()) == ("paused", [])
-    cli("start", "--yes", "--no-wait")
+    cli("start", released["name"], "--yes", "--no-wait")
     after = cli("status", "--json").json
     for shown in (before, after):
         shown["purchases"] = sorted(host["purchase"] for host in shown["hosts"])
