@@ -166,6 +166,31 @@ for folder in "ab":
     assert Path("b/template.json").exists()
 
 
+@pytest.mark.slow
+def test_an_interrupt_while_aws_creates_the_stack_leaves_none(cloud):
+    usual, gave_up, answered = cloud.answer, threading.Event(), threading.Event()
+
+    def slowly(request):
+        body = request.body()
+        request.body = lambda: body
+        if b"Action=CreateStack" not in body or b"TemplateURL" not in body:
+            return usual(request)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        gave_up.wait(3)
+        try:
+            return usual(request)
+        finally:
+            answered.set()
+
+    cloud.answer = slowly
+    with pytest.raises(KeyboardInterrupt):
+        Session().up(yes=True)
+    gave_up.set()
+    assert answered.wait(60)
+    assert [stack.status for stack in cloud.formation.stacks] == ["DELETE_COMPLETE"]
+    assert cloud.everything() == []
+
+
 @pytest.fixture
 def interrupter(tmp_path, monkeypatch):
     Path("in.csv").write_text("text\n" + "".join(f"row {n}\n" for n in range(8)))

@@ -7,6 +7,7 @@ import time
 import uuid
 from typing import TYPE_CHECKING
 
+from infer_cli import interrupts
 from infer_cli.aws import ownership
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.bucket import Bucket
@@ -78,14 +79,17 @@ def _attempt(
     account, starter = staging.account, ownership.caller(staging.account)
     staging_id = staging.ensure(stack.staging_template, plan.aws.account.tags)
     try:
-        reply = account.call(
-            "cloudformation:CreateStack",
-            StackName=plan.name,
-            TemplateURL=_upload(staging.bucket(staging_id), stack),
-            Capabilities=["CAPABILITY_IAM"],
-            Tags=[{"Key": k, "Value": v} for k, v in (stack.tags | starter.tags).items()],
-            ClientRequestToken=f"infer-cli-{uuid.uuid4()}",  # makes a retried call harmless
-        )
+        template = _upload(staging.bucket(staging_id), stack)
+        # If we left before the reply, the clean-up could look for the stack before it exists.
+        with interrupts.held():
+            reply = account.call(
+                "cloudformation:CreateStack",
+                StackName=plan.name,
+                TemplateURL=template,
+                Capabilities=["CAPABILITY_IAM"],
+                Tags=[{"Key": k, "Value": v} for k, v in (stack.tags | starter.tags).items()],
+                ClientRequestToken=f"infer-cli-{uuid.uuid4()}",  # makes a retried call harmless
+            )
     except AwsError:
         if staging.is_intact(staging_id):
             raise

@@ -131,6 +131,16 @@ def test_cdk_deploy_then_attach_then_destroy(cloud, hosts, cdk):
     assert cloud.everything() == []
 
 
+def test_a_host_pins_a_pull_request_and_caches_it_under_its_commit(cloud, hosts, hub, cdk, cli):
+    hub.revisions["refs/pr/1"] = commit = "2" * 40
+    cli("cache", "--create")
+    flags = ("-c", "revision=refs/pr/1", "-c", "cache_weights=true")
+    cdk("deploy", NAME, *flags, "--require-approval", "never").ends()
+    (cached,) = until(lambda: cli("cache", "--json").json["weights"])
+    assert (cached["revision"], cached["quant"]) == (commit, "Q4_0")
+    assert hub.resolved == 3 < len(hub.served)
+
+
 def test_compare_starts_each_model_once_under_one_budget_and_removes_them(cloud, hosts):
     Path("in.csv").write_text("text,kind\n" + "I love it,glad\nI hate it,cross\n" * 5000)
     words = (
