@@ -45,7 +45,7 @@ def monday_after_the_next_change():
 
 def test_a_week_of_office_hours_over_a_change_of_the_clocks(cli, cloud, serving):
     asked = serving("--schedule", OFFICE, "--ttl", "none").err
-    assert "50 hours and about $130" in asked and "Warning" not in asked
+    assert "50 hours a week, about $566" in asked and "Warning" not in asked
     address, monday = status(cli)["base_url"], monday_after_the_next_change()
 
     def hosts_at(day, hour, minute):
@@ -69,8 +69,8 @@ def test_a_week_of_office_hours_over_a_change_of_the_clocks(cli, cloud, serving)
     assert cloud.everything() == []
 
 
-def test_the_question_says_what_a_stop_and_the_default_lifetime_lose(cli, cloud):
-    asked = cli("up", "--schedule", OFFICE, "--webui", code=2).err
+def test_the_question_says_what_a_stop_and_a_short_lifetime_lose(cli, cloud):
+    asked = cli("up", "--schedule", OFFICE, "--webui", "--ttl", "24h", code=2).err
     assert "deleted, with its schedule, address and key" in asked
     assert "are lost when it is deleted, and whenever it stops" in asked
 

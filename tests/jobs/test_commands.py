@@ -107,7 +107,7 @@ def test_a_job_stopped_by_its_budget_or_cancelled_resumes_on_a_new_fleet(cli, cl
 
     assert "Add --yes" in cli("resume", "j", code=2).err
     assert "other weights" in cli("resume", "j", "--quant", "Q8_0", "--yes", code=2).err
-    cli(*SUBMIT, "--job-name", "j")
+    cli(*SUBMIT, "--job-name", "j", "--budget", 4)
     until(cloud.running)
     for again in ((*SUBMIT, "--job-name", "j"), ("resume", "j")):
         assert "would let it pass --budget 2" in cli(*again, "--budget", 2, code=2).err

@@ -53,18 +53,17 @@ def test_a_long_reply_is_activity_and_probes_and_refusals_are_not(cloud, hosts):
     assert "it was idle" in infer("logs", NAME).out
 
 
-def test_a_batch_holds_its_host_which_stops_itself_when_the_guard_does_not(cloud, hosts):
+def test_a_batch_keeps_to_the_limits_of_its_host_which_stops_itself_when_the_guard_does_not(cloud, hosts):
     status = infer("up", *SMALL, "--yes", "--json").json
     age = round(time.time() - status["started_at"])
     set_limits(cloud, lifetime=age + 300, budget=50)
-    assert "Extended" in infer("batch", *EMAILS, "--name", NAME, "--limit", 1).err
-    status = infer("status", "--json").json
+    assert "`infer-cli extend` moves" in infer("batch", *EMAILS, "--name", NAME, "--limit", 1).err
+    assert infer("status", "--json").json["seconds_left"] <= 300
+    status = infer("extend", "--by", "20m", "--json").json
     assert (status["seconds_left"] > 1000, status["budget_usd"]) == (True, 50)
 
     borrowing = ("batch", *EMAILS, *SMALL, "--budget", "0.5", "--ttl", "12m", "--limit", 1)
     assert "This run is held to --ttl, --budget" in infer(*borrowing, "-o", "held.csv").err
-    infer("extend", "--ttl", "8m")
-    assert "Extended" not in infer("batch", *EMAILS, "--name", NAME, "--limit", 2).err
 
     set_limits(cloud, budget=status["usd_so_far"] + 0.07)
     stopped = infer("batch", *EMAILS, "--name", NAME, code=1).err
