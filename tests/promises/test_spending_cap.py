@@ -82,19 +82,27 @@ class Hosts:
         stream(request, prompt)
 
     def pass_to(self, at):
-        self.ahead = at - time.time()
         mark(self.cloud, self.cloud.running(), active=str(int(at)))
         self.cloud.tick(at)
+        self.ahead = at - time.time()
+
+    def stall_until(self, at):
+        """The row gets no answer for now, so only the clock can stop the batch."""
+        self.pass_to(at)
+        self.done.wait(60)
 
     def slow_down(self, usd, hourly, short_by, since=None):
-        """The third row ends when 80% of `usd` is spent, and the fifth just before all is."""
+        """The third row ends when 80% of `usd` is spent. The fifth lasts until nearly all is."""
 
-        def spend(share, early):
+        def when(share):
             began = since or self.cloud.running()[0]["LaunchTime"].timestamp()
-            self.pass_to(began + share * usd / hourly * 3600 - early)
+            return began + share * usd / hourly * 3600
 
         sent = len(self.llm.bodies)
-        self.at_row = {sent + 3: lambda: spend(0.8, 0), sent + 5: lambda: spend(1, short_by)}
+        self.at_row = {
+            sent + 3: lambda: self.pass_to(when(0.8)),
+            sent + 5: lambda: self.stall_until(when(1) - short_by),
+        }
 
 
 @pytest.fixture
@@ -191,11 +199,11 @@ def test_an_attached_batch_stops_at_its_cap_and_the_same_command_goes_on(cli, cl
     assert cap_in(said) == dry["budget_usd"]
     assert float(re.search(r"cost about \$([\d.]+\d)", said)[1]) <= dry["budget_usd"]
     assert "To go on, run the same command again" in said
-    assert (answers(), cloud.everything()) == (TEXTS[:5], [])
+    assert (answers(), cloud.everything()) == (TEXTS[:4], [])
 
     hosts.ahead = 0
     assert cap_in(cli(*BATCH, "--yes").err) < dry["budget_usd"]
-    assert (answers(), hosts.llm.prompts[-7:]) == (TEXTS, TEXTS[5:])
+    assert (answers(), hosts.llm.prompts[5:]) == (TEXTS, TEXTS[4:])
 
 
 @slow
@@ -210,7 +218,7 @@ def test_python_is_asked_for_the_same_cap_and_held_to_it(cloud, hosts):
     with pytest.raises(InferError, match="spent its budget"):
         Session().batch(rows, **job, yes=True)
     assert cloud.everything() == []
-    assert Session().batch(rows, **job, dry_run=True).requests == 7
+    assert Session().batch(rows, **job, dry_run=True).requests == 8
 
 
 class Killed(BaseException):
@@ -258,7 +266,7 @@ def test_with_keep_the_cap_stops_the_batch_and_spares_the_deployment(cli, cloud,
     dry = cli(*BATCH, "--keep", "--dry-run", "--json").json
     hosts.slow_down(dry["budget_usd"], dry["usd_per_hour"], short_by=20)
     said = cli(*BATCH, "--keep", "--yes", code=1).err
-    assert (cap_in(said), answers()) == (dry["budget_usd"], TEXTS[:5])
+    assert (cap_in(said), answers()) == (dry["budget_usd"], TEXTS[:4])
     assert (status(cli)["state"], status(cli)["budget_usd"]) == ("ready", None)
 
 
@@ -271,11 +279,11 @@ def test_a_borrowed_deployment_is_used_up_to_the_cap_and_never_extended(
     before, usd = status(cli), cli(*BATCH, "--dry-run", "--json").json["budget_usd"]
     hosts.slow_down(usd, before["usd_per_hour"], short_by=0, since=time.time() + 30)
     said = cli(*BATCH, code=1).err
-    assert (cap_in(said), answers()) == (usd, TEXTS[:5])
+    assert (cap_in(said), answers()) == (usd, TEXTS[:4])
 
-    hosts.at_row = {len(hosts.llm.bodies) + 2: lambda: hosts.pass_to(before["stop_at"] - 110)}
+    hosts.at_row = {len(hosts.llm.bodies) + 2: lambda: hosts.stall_until(before["stop_at"] - 110)}
     said = cli("batch", *ROWS, "-o", "out.csv", "--name", NAME, "--concurrency", 1, code=1).err
-    assert f"infer-cli extend {NAME} --by" in said and answers() == TEXTS[:7]
+    assert f"infer-cli extend {NAME} --by" in said and answers() == TEXTS[:5]
     assert status(cli)["stop_at"] == before["stop_at"]
 
 
@@ -303,10 +311,10 @@ def test_compare_confirms_one_cap_and_each_model_gets_what_is_left(cli, cloud, h
     def spend_most():
         found = Session().deployment().status()
         budgets.append(found.budget_usd)
+        mark(cloud, cloud.running(), active=str(2**32))
         cloud.tick(found.started_at + 0.7 * found.budget_usd / found.usd_per_hour * 3600)
 
-    mark_busy = lambda: mark(cloud, cloud.running(), active=str(2**32))  # noqa: E731
-    hosts.at_row = dict.fromkeys((1, 2 * len(TEXTS) + 1), lambda: (mark_busy(), spend_most()))
+    hosts.at_row = dict.fromkeys((1, 2 * len(TEXTS) + 1), spend_most)
     found = cli(*words, *other, "--yes", "--json").json
     assert budgets == [usd, pytest.approx(0.3 * usd, abs=0.03)]
     assert 0.85 * usd < found["usd"] <= usd
