@@ -38,7 +38,7 @@ def output(*command: str) -> str:
 
 
 def api_key() -> str:
-    """The engine's, which the proxy takes too."""
+    """The engine's own key. The proxy takes it too, but only on its loopback port."""
     return (ETC / "key").read_text().strip()
 
 

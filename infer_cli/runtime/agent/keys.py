@@ -41,6 +41,11 @@ def _tell_proxy(host: Host) -> None:
     write("key.conf", "".join(f'set ${name} "{value}";\n' for name, value in values.items()))
 
 
+def proxy_key() -> str:
+    """The deployment's key, as the proxy has it."""
+    return (ETC / "key.conf").read_text().split('"')[1]
+
+
 def fetch(host: Host) -> None:
     host.tag("ssh_key_tag", " ".join(SSH_KEY.read_text().split()[:2]))
     if not ((ETC / "key").exists() and api_key()):  # Open WebUI remembers it over a reboot
