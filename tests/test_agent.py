@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from infer_cli.errors import StepError
 from infer_cli.http import probe
 from infer_cli.http.probe import parse_features
-from infer_cli.runtime.agent import topology
+from infer_cli.runtime.agent import retune, topology
 from infer_cli.runtime.agent.host import Host
 from infer_cli.runtime.ollama import adapter
 from tests.rig.machine import write_topology
@@ -103,3 +103,11 @@ def test_a_prompt_and_its_reply_never_outgrow_ollamas_context(text, wanted, cont
 def test_a_short_prompt_is_not_sent_to_ollama_twice():
     body = {"messages": [{"role": "user", "content": "Hi"}]}
     assert adapter.reply_limit(body, 8192, pytest.fail) > 7000
+
+
+def test_a_failed_start_shows_the_cause_that_a_long_traceback_hides():
+    cause = "ValueError: No available memory for the cache blocks."
+    last = "RuntimeError: Engine core initialization failed. See root cause above."
+    lines = ["Loading", f"(EngineCore pid=7) {cause}", cause, *["  File"] * 40, last]
+    assert retune.with_earlier_errors(lines, 2) == ["  File", last, f"Earlier: {cause}"]
+    assert retune.with_earlier_errors(lines[:2], 2) == lines[:2]

@@ -14,6 +14,7 @@ from __future__ import annotations
 import contextlib
 import fcntl
 import json
+import re
 import subprocess
 import sys
 import time
@@ -41,10 +42,17 @@ def property_of(unit: str, name: str) -> str:
     return output("systemctl", "show", "--value", "--property", name, unit).strip()
 
 
+def with_earlier_errors(lines: list[str], count: int) -> list[str]:
+    """The last `count` lines, and the last few errors before them. vLLM's log ends in a long
+    traceback that says only "See root cause above"."""
+    errors = re.findall(r"\w+(?:Error|Exception): .*", "\n".join(lines[:-count]))
+    return [*lines[-count:], *(f"Earlier: {error}" for error in list(dict.fromkeys(errors))[-3:])]
+
+
 def last_words(name: str, count: int) -> list[str]:
     """What a unit's own program printed last. With -u, systemd's remarks would crowd that out."""
-    words = ["journalctl", "--no-pager", "-q", "-o", "cat", "-n", str(count)]
-    lines = output(*words, f"_SYSTEMD_UNIT={name}").splitlines()
+    words = ["journalctl", "--no-pager", "-q", "-o", "cat", "-n", "400"]
+    lines = with_earlier_errors(output(*words, f"_SYSTEMD_UNIT={name}").splitlines(), count)
     result = output("systemctl", "show", "--value", "--property", "Result", name).strip()
     return lines + ["It ran out of memory, and the kernel killed it."] * (result == "oom-kill")
 
