@@ -59,6 +59,7 @@ def _config(plan: Plan) -> str:
         "models": units.models_folder(plan),
         "engine_url": f"http://127.0.0.1:{units.ENGINE_PORT}",
         "copies": plan.serving.copies,
+        "has_tokenize_routes": plan.engine.has_tokenize_routes,
         "last_word": plan.engine.tuning and plan.engine.tuning.last_word,
         "stall_seconds": max(
             plan.engine.stall_seconds,

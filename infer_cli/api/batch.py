@@ -86,9 +86,8 @@ def spec_of(rows: Rows, given: Mapping[str, Any], reporter: Reporter) -> BatchSp
 
 
 def needs_of(work: Batch) -> Needs:
-    spec = work.spec
-    budget = spec.reasoning_budget is not None
-    return Needs(work.embeddings, budget, spec.thinking, bool(work.labels), work.has_images)
+    features = frozenset(work.features)
+    return Needs(work.embeddings, features, work.spec.thinking, work.has_images)
 
 
 def _on_running_server(

@@ -6,16 +6,18 @@ from typing import NamedTuple
 
 from infer_cli.catalog.models import Weights, models
 from infer_cli.engines import ENGINES, Engine, engine_named, titles
+from infer_cli.engines.base import NO_PENALTY
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Client, Endpoint, NoReply
 from infer_cli.planning.plan import Plan, Serving
+from infer_cli.runtime.features import REASONING_BUDGET, TOOLS
 
 
 class Needs(NamedTuple):
     embeddings: bool = False
-    reasoning_budget: bool = False
+    features: frozenset[str] = frozenset()
+    """See runtime/features.py."""
     thinking: str | None = None
-    labels: bool = False
     images: bool = False
 
 
@@ -34,6 +36,16 @@ def _check_thinking(wanted: str, serving: Serving, weights: Weights | None) -> N
         if weights.reasoning
         else "Leave it out.",
     )
+
+
+def check_obeyed(needs: Needs, engine: Engine) -> None:
+    if ignored := needs.features & engine.ignores:
+        asked = "--reasoning-budget" if REASONING_BUDGET in ignored else f"the field {min(ignored)}"
+        others = [other for other in ENGINES.values() if not other.ignores & ignored]
+        raise BadInput(
+            f"{engine.title} would ignore {asked}.",
+            f"Leave it out, or run the model on {titles(others)}.",
+        )
 
 
 def check_plan(needs: Needs, plan: Plan) -> None:
@@ -67,8 +79,22 @@ def check(
             "That deployment was not started for embeddings.",
             "Give --model in place of --name, and the batch starts one that is.",
         )
-    if needs.reasoning_budget:
-        engine.check_reasoning_budget(serving.model, arguments or ())
+    if engine.penalises_by_default and not serving.weights_id.endswith(NO_PENALTY):
+        raise BadInput(
+            f"That deployment has {engine.title}'s repeat penalty on, which changes the numbers "
+            "and names that a reply copies.",
+            "Remove it with `infer-cli down`, and start it again.",
+        )
+    check_obeyed(needs, engine)
+    if weights is None and arguments is None:
+        return  # nothing is known of the model yet
+    if REASONING_BUDGET in needs.features:
+        engine.check_reasoning_budget(weights, arguments or ())
+    if TOOLS in needs.features and not engine.calls_tools(weights, arguments or ()):
+        raise BadInput(
+            f"The requests have tools, and {serving.model} cannot call them on {engine.title}.",
+            "Choose a model that can, such as qwen3-8b.",
+        )
 
 
 def engine_at(endpoint: Endpoint) -> Engine | None:

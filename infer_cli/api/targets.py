@@ -33,6 +33,7 @@ from infer_cli.http.client import Client, Endpoint, NoReply, is_loopback
 from infer_cli.http.keys import masked, other_owner
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter, moment
+from infer_cli.runtime.features import REASONING_BUDGET
 
 URL_PATIENCE_SECONDS = 60
 RESTART_PATIENCE_SECONDS = 15 * 60
@@ -118,21 +119,19 @@ class UrlTarget(Target):
                 + " The key that it holds now is sent only if OPENAI_BASE_URL is this address."
                 * self._key_withheld,
             )
-        asks = self.needs.reasoning_budget or self.needs.labels or self.needs.embeddings
-        engine = capabilities.engine_at(self.endpoint) if asks else None
+        engine = capabilities.engine_at(self.endpoint)
         if self.needs.embeddings and not (engine and engine.embeds):
             self.reporter.note(
                 "Some servers, such as Ollama, cut a text that is too long and do not say so. "
                 "Check that this one refuses it."
             )
-        if self.needs.reasoning_budget:
-            if engine:
-                engine.check_reasoning_budget(None, ())
-            else:
-                self.reporter.note(
-                    "Not every server takes --reasoning-budget. This one does not say which "
-                    "engine it is, so it may ignore or refuse it."
-                )
+        if engine:
+            capabilities.check_obeyed(self.needs, engine)
+        elif REASONING_BUDGET in self.needs.features:
+            self.reporter.note(
+                "Not every server takes --reasoning-budget. This one does not say which "
+                "engine it is, so it may ignore or refuse it."
+            )
         return Connection(
             self.endpoint,
             0,

@@ -5,6 +5,7 @@ What is left out is not lost: each reply is checked against the whole schema aft
 
 import re
 from typing import Any
+from urllib.parse import unquote
 
 _MOST_REPEATS = 500  # llama.cpp writes each repetition out, and refuses a grammar with too many
 _FORMATS = ("date", "time", "date-time", "uuid")
@@ -14,7 +15,9 @@ _UNSUPPORTED = (
     *("propertyNames", "minProperties", "maxProperties", "unevaluatedProperties"),
     *("multipleOf", "discriminator"),
 )
-_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+_DEFINITIONS = ("$defs", "definitions")
+_BY_NAME = ("properties", "patternProperties", *_DEFINITIONS)
+_MOST_INLINED = 200  # references within references would otherwise multiply without bound
 _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "allOf")
 _CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_", r"\s": " "}
 _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])+\]|\(\?.|[*+?}]\?|\{[\d,]+(?=\})|.", re.DOTALL)
@@ -69,21 +72,88 @@ def grammar_pattern(pattern: str) -> str | None:
     return f"^{lead}({''.join(map(str, pieces))}){tail}$"
 
 
-def for_engines(schema: Any) -> Any:
-    if isinstance(schema, list):
-        return [for_engines(item) for item in schema]
-    if not isinstance(schema, dict):
+def _in_todays_words(schema: dict[str, Any]) -> dict[str, Any]:
+    """Older drafts spell a tuple and an exclusive bound in ways that grammars refuse or ignore."""
+    schema = dict(schema)
+    if isinstance(schema.get("items"), list):
+        schema["prefixItems"] = schema.pop("items")
+        if "additionalItems" in schema:
+            schema["items"] = schema.pop("additionalItems")
+    for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
+        if isinstance(schema.get(exclusive), bool) and schema.pop(exclusive) and bound in schema:
+            schema[exclusive] = schema.pop(bound)
+    return schema
+
+
+def _merged(schema: dict[str, Any]) -> dict[str, Any]:
+    """Without allOf, for which xgrammar allows anything. Where parts overlap, the first wins."""
+    parts = [part for part in schema["allOf"] if isinstance(part, dict)]
+    if any("$ref" in part for part in parts):
         return schema
-    found = {}
-    for key, value in schema.items():
-        if key in _BY_NAME and isinstance(value, dict):
-            found[key] = {name: for_engines(inner) for name, inner in value.items()}
-        elif key in _NESTED:
-            found["anyOf" if key == "oneOf" and "anyOf" not in schema else key] = for_engines(value)
-        elif key == "pattern":
-            found |= {key: plain} if (plain := grammar_pattern(str(value))) else {}
-        elif key in ("minLength", "maxLength", "minItems", "maxItems"):
-            found |= {key: value} if value <= _MOST_REPEATS else {}
-        elif key not in _UNSUPPORTED and (key != "format" or value in _FORMATS):
-            found[key] = value
-    return found
+    merged = {key: value for key, value in schema.items() if key != "allOf"}
+    for key, value in (pair for part in parts for pair in part.items()):
+        if key == "required":
+            merged[key] = list(dict.fromkeys([*merged.get(key, ()), *value]))
+        elif key == "properties":
+            merged[key] = merged.get(key, {}) | value | merged.get(key, {})
+        else:
+            merged.setdefault(key, value)
+    return merged
+
+
+class _Rewriter:
+    """References are written out, because Ollama allows anything for one within another."""
+
+    def __init__(self, root: Any) -> None:
+        self.root, self.inlined, self.keeps_references = root, 0, False
+
+    def _target(self, reference: str) -> Any:
+        start, *steps = unquote(reference).split("/")
+        found = self.root if start == "#" else None
+        for step in steps:
+            if isinstance(found, list):
+                found = {str(place): item for place, item in enumerate(found)}
+            name = step.replace("~1", "/").replace("~0", "~")
+            found = found.get(name) if isinstance(found, dict) else None
+        return found
+
+    def rewrite(self, schema: Any, inside: tuple[str, ...] = ("#",)) -> Any:
+        """`inside` lists the references that led here."""
+        if isinstance(schema, list):
+            return [self.rewrite(item, inside) for item in schema]
+        if not isinstance(schema, dict):
+            return schema
+        if isinstance(reference := schema.get("$ref"), str):
+            target = self._target(reference)
+            if (
+                isinstance(target, dict)
+                and reference not in inside
+                and self.inlined < _MOST_INLINED
+            ):
+                self.inlined += 1
+                beside = {key: value for key, value in schema.items() if key != "$ref"}
+                return self.rewrite(target | beside, (*inside, reference))
+            self.keeps_references = True
+        found: dict[str, Any] = {}
+        for key, value in _in_todays_words(schema).items():
+            if key in _BY_NAME and isinstance(value, dict):
+                found[key] = {name: self.rewrite(inner, inside) for name, inner in value.items()}
+            elif key in _NESTED:
+                renamed = "anyOf" if key == "oneOf" and "anyOf" not in schema else key
+                found[renamed] = self.rewrite(value, inside)
+            elif key == "pattern":
+                found |= {key: plain} if (plain := grammar_pattern(str(value))) else {}
+            elif key in ("minLength", "maxLength", "minItems", "maxItems"):
+                found |= {key: value} if value <= _MOST_REPEATS else {}
+            elif key not in _UNSUPPORTED and (key != "format" or value in _FORMATS):
+                found[key] = value
+        return _merged(found) if isinstance(found.get("allOf"), list) else found
+
+
+def for_engines(schema: dict[str, Any]) -> dict[str, Any]:
+    rewriter = _Rewriter(schema)
+    whole = rewriter.rewrite({key: schema[key] for key in schema if key not in _DEFINITIONS})
+    if rewriter.keeps_references:
+        whole |= rewriter.rewrite({key: schema[key] for key in _DEFINITIONS if key in schema})
+    # Its keywords are now those of the latest draft, whichever it named.
+    return {key: value for key, value in whole.items() if key != "$schema"}

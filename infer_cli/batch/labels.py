@@ -71,7 +71,8 @@ def _step(chosen: Json, written: str, ours: str, others: list[str]) -> float | N
 def confidence(steps: list[Json], label: str, labels: Sequence[str]) -> float | None:
     """The probability of the label, with each step's probabilities taken among the labels alone.
 
-    Engines report them before the constraint, when most may lie on words that are no label.
+    llama.cpp and Ollama report them before the constraint, when most may lie on words that are no
+    label. vLLM reports them after it.
     """
     whole = "".join(step["token"] for step in steps)
     spellings = (label, json.dumps(label)[1:-1])

@@ -9,6 +9,7 @@ from infer_cli.batch import strict_json
 from infer_cli.batch.request import Row, is_one_text, labels_of
 from infer_cli.http.client import Json, Reply
 from infer_cli.http.replies import with_plain_content
+from infer_cli.runtime.features import FORCED_TOOL, features_of
 
 Next = Literal["record", "retry", "queue", "doubt", "stop"]
 Check = Callable[[Json, str], str | None]
@@ -192,8 +193,12 @@ def _fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | N
     for arguments in (call.get("arguments") for call in calls):
         if arguments and isinstance(arguments, str) and not _is_json(arguments):
             return "schema", "the arguments of a tool call are not JSON"
+        if arguments and isinstance(arguments, str) and not arguments.lstrip().startswith("{"):
+            return "schema", "the arguments of a tool call are not a JSON object"
     if calls:
         return None
+    if FORCED_TOOL in features_of(body):
+        return "schema", "the request requires a tool call, and the reply has none"
     if not answer.strip():
         return "empty", "the reply has no answer"
     if (allowed := labels_of(body)) and answer not in allowed:

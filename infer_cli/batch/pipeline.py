@@ -47,6 +47,7 @@ from infer_cli.batch.writers.registry import check_room
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import EMBEDDINGS, Json, Lane, NoReply
 from infer_cli.reporting import Reporter
+from infer_cli.runtime.features import features_of
 
 _log = logging.getLogger(__name__)
 _REPORT_EVERY_SECONDS = 0.2
@@ -68,6 +69,8 @@ class Batch:
         self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else {}, False, *kinds)
         self.models_named: set[str | None] = set()
         self.labels = labels
+        self.features: set[str] = set()
+        """What its requests ask for that not every engine can do."""
         self.chosen: Sequence[int] = ()
         """The places of its rows in the whole input, from 0."""
         self.rows_in_input, self.has_images = 0, False
@@ -104,6 +107,7 @@ class Batch:
             request = with_settings(row.request, spec, wanted, self.labels)
             self.journal.add(Row(request, *row[1:]), place)
             self.rows += 1
+            self.features |= features_of(request.body)
             if len(self.models_named) < 10:
                 self.models_named.add(str(body["model"]) if "model" in body else None)
         problems.check()

@@ -28,6 +28,12 @@ def is_one_text(body: Json) -> bool:
     return "embed" in ours(body)
 
 
+def function_name(tool: object) -> object:
+    """The name in one of a request's `tools`, or in its `tool_choice`."""
+    function = tool.get("function") if isinstance(tool, dict) else None
+    return function.get("name") if isinstance(function, dict) else None
+
+
 def schema_of(body: Json) -> Json | None:
     """The schema that a request asks for. Plain JSON mode asks for any object."""
     if not isinstance(asked := body.get("response_format"), dict) or asked.get("type") == "text":

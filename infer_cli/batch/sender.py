@@ -10,6 +10,7 @@ from infer_cli.batch.silence import Silence
 from infer_cli.batch.throttle import Throttle
 from infer_cli.http.client import Client, Json, Reply
 from infer_cli.http.transport import SILENCE_SECONDS
+from infer_cli.runtime.features import REASONING_BUDGET
 
 _READ_PER_WRITTEN = 10  # an engine reads about so many tokens in the time that it writes one
 # What a server may refuse, and the words by which its refusal is known. The first match counts.
@@ -19,12 +20,15 @@ _REFUSALS = {
     "max_completion_tokens": r"(?s)(?=.*max_completion_tokens).*(unsupported|unknown|permitted)",
     "stream": r"\bstream",
     "logprobs": r"log_?probs",
+    REASONING_BUDGET: REASONING_BUDGET,
 }
 _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
 def _without(body: Json, refused: set[str]) -> Json:
     body = {_OTHER_NAME.get(key, key) if key in refused else key: body[key] for key in body}
+    if REASONING_BUDGET in refused:
+        body.pop(REASONING_BUDGET, None)
     if "logprobs" in refused:
         body = {key: value for key, value in body.items() if "logprobs" not in key}
     return body | {"stream_options": None} if "stream_options" in refused else body
@@ -42,13 +46,21 @@ class Sender:
         label_field: str | None = None,
     ) -> None:
         self.client, self._silence, self._throttle = client, Silence(silent_seconds), throttle
-        self._label_field, self._refused = label_field, set[str]()
+        self._label_field, self._refused, self._second_form = label_field, set[str](), False
 
     def _complete(self, task: Task, stream: bool) -> Reply:
-        """A form that the server refuses is changed, and stays so once that has helped."""
-        body, refused = wire.body_of(task.request, self._label_field), set(self._refused)
-        # Probabilities may be left out only if we asked for them, and not the user.
-        optional = {*_OTHER_NAME, *({"logprobs"} - task.request.body.keys())}
+        request, field, second_form = task.request, self._label_field, self._second_form
+        reply = self._post(task, wire.body_of(request, field, second_form), stream)
+        if not second_form and wire.needs_second_form(request, field, reply):
+            reply = self._post(task, wire.body_of(request, field, second_form=True), stream)
+            self._second_form |= reply.status == 200
+        return reply
+
+    def _post(self, task: Task, body: Json, stream: bool) -> Reply:
+        """A field that the server refuses is changed, and stays so once that has helped."""
+        refused = set(self._refused)
+        # These may be left out only if we added them, and not the user.
+        optional = {*_OTHER_NAME, *({"logprobs", REASONING_BUDGET} - task.request.body.keys())}
         while True:
             streams, sent = stream and "stream" not in refused, _without(body, refused)
             reply = self.client.complete(task.request.route, sent, stream=streams, lane=task.lane)

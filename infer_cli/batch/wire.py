@@ -4,20 +4,26 @@ A journal is keyed by the request, so a change to what is added here sends no ro
 """
 
 import json
+import re
 from functools import lru_cache
 
 from infer_cli.batch import labels
 from infer_cli.batch.engine_schema import for_engines
-from infer_cli.batch.request import OURS, Request, labels_of, ours, schema_of
-from infer_cli.http.client import CHAT, Json
+from infer_cli.batch.outcome import judge
+from infer_cli.batch.request import OURS, Request, function_name, labels_of, ours, schema_of
+from infer_cli.http.client import CHAT, Json, Reply
+from infer_cli.runtime.features import FORCED_TOOL, REASONING_BUDGET, features_of
 
 SCHEMA_NAME = "answer"
 """What the schema of --schema is called in a request."""
+_LLAMACPP, _VLLM = "grammar", "structured_outputs"
+"""The values of `label_field` by which those engines are known here."""
+_UNPARSED = re.compile(r"(?i)expected [\w-]+ format|failed to parse input")
 
 
 @lru_cache(64)
 def _rewritten(schema: str) -> Json:
-    return dict(for_engines(json.loads(schema)))
+    return for_engines(json.loads(schema))
 
 
 def _schema_text(body: Json) -> str:
@@ -51,28 +57,73 @@ def _told(messages: list[Json], text: str) -> list[Json]:
     return [first | {"content": f"{content}\n\n{text}"}, *rest]
 
 
-def _for_labels(body: Json, wanted: list[str], label_field: str | None) -> Json:
+def _for_labels(body: Json, wanted: list[str], label_field: str | None, second_form: bool) -> Json:
     """Unless reasoning is asked for, the label is all that the model writes."""
     switch = (body.get("chat_template_kwargs") or {}).get("enable_thinking")
     reasons = switch or "thinking_budget_tokens" in body
-    fields = labels.constraint(
-        wanted, "enum" if reasons and label_field == "grammar" else label_field
-    )
+    # llama.cpp starts a grammar at once, and a schema only when the answer begins.
+    waits = label_field == _LLAMACPP and (reasons or second_form)
+    fields = labels.constraint(wanted, "enum" if waits else label_field)
     fields |= {"logprobs": True, "top_logprobs": labels.RIVALS}
     if label_field and not reasons:
         fields["chat_template_kwargs"] = {"enable_thinking": False}
+        # A model such as R1 has no such switch.
+        if label_field == _VLLM or waits:
+            fields["thinking_budget_tokens" if waits else REASONING_BUDGET] = 0
     return fields
 
 
-def body_of(request: Request, label_field: str | None) -> Json:
-    """`label_field` is how the engine is held to labels."""
-    body = {name: value for name, value in request.body.items() if name != OURS}
+def _with_one_tool(body: Json) -> Json:
+    """llama.cpp takes a named tool as `auto`. Offering only that tool, as required, means the same
+    to every server."""
+    if not (name := function_name(body.get("tool_choice"))) or not isinstance(
+        body.get("tools"), list
+    ):
+        return body
+    named = [tool for tool in body["tools"] if function_name(tool) == name]
+    return body | {"tools": named, "tool_choice": "required"} if named else body
+
+
+def _with_strict_tools(body: Json) -> Json:
+    """Otherwise vLLM holds the arguments of a required call to no schema."""
+    if FORCED_TOOL not in features_of(body) or not isinstance(body.get("tools"), list):
+        return body
+    tools = [
+        tool | {"function": {"strict": True} | tool["function"]} if function_name(tool) else tool
+        for tool in body["tools"]
+    ]
+    return body | {"tools": tools}
+
+
+def body_of(request: Request, label_field: str | None, second_form: bool = False) -> Json:
+    """`label_field` is how the engine is held to labels. See `needs_second_form` for the other."""
+    body = _with_one_tool({name: value for name, value in request.body.items() if name != OURS})
+    if label_field == _VLLM:
+        body = _with_strict_tools(body)
     if text := _instruction(request, schema := _schema_text(body)):
         body["messages"] = _told(body["messages"], text)
     if wanted := labels_of(request.body):
-        return _for_labels(body, wanted, label_field) | body
+        return _for_labels(body, wanted, label_field, second_form) | body
+    if schema and second_form and label_field == _VLLM:
+        answer = {"type": "json_schema", "json_schema": _rewritten(schema)}
+        alone = {"type": "sequence", "elements": [answer]}
+        return body | {"response_format": {"type": "structural_tag", "format": alone}}
     described = body["response_format"].get("json_schema") if schema else None
     if isinstance(described, dict) and "schema" in described:
         described = described | {"schema": _rewritten(schema)}
         body["response_format"] = body["response_format"] | {"json_schema": described}
     return body
+
+
+def needs_second_form(request: Request, label_field: str | None, reply: Reply) -> bool:
+    """Whether the engine lost the answer because of how it was constrained.
+
+    llama.cpp's grammar forces a label inside R1's reasoning, and before gpt-oss has named its
+    channel. vLLM lets gpt-oss name its channel `final json` for a schema, and then drops the text.
+    """
+    constrained = {_LLAMACPP: labels_of, _VLLM: schema_of}.get(str(label_field))
+    if request.route != CHAT or not (constrained and constrained(request.body)):
+        return False
+    if reply.status != 200:
+        return bool(_UNPARSED.search(reply.complaint))
+    return judge(reply, request.body, None).code == "empty"

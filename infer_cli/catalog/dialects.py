@@ -27,17 +27,27 @@ _TOOLS = (
     ("qwen.*|nemotron_h.*", "<function=", "qwen3_coder"),
     ("qwen.*|llama|mistral", "<tool_call>", "hermes"),
 )
+_FORMATS = {"<|im_start|>": "chatml", "<|eot_id|>": "llama3", "<\uff5cUser\uff5c>": "deepseek"}
 
 
 class Dialect(NamedTuple):
     reasoning: str | None
     thinking_switch: bool
     tools: str | None
+    shows_tools: bool
+    chat_format: str | None
 
 
 def _first(rows: tuple[tuple[str, str, str], ...], architecture: str, template: str) -> str | None:
     matching = (row for row in rows if re.fullmatch(row[0], architecture) and row[1] in template)
     return next((parser for _, _, parser in matching), None)
+
+
+def _format_of(template: str) -> str | None:
+    found = next((name for mark, name in _FORMATS.items() if mark in template), None)
+    # Some formats borrow ChatML's first token and nothing else.
+    is_chatml = "<|im_end|>" in template and not re.search(r"<\|im_(sep|middle)\|>", template)
+    return None if found == "chatml" and not is_chatml else found
 
 
 def dialect_of(architecture: str, template: str) -> Dialect:
@@ -47,4 +57,10 @@ def dialect_of(architecture: str, template: str) -> Dialect:
     if reasoning is None and "<think>" in template:
         opens = "<think>" in template.rpartition("add_generation_prompt")[2]
         reasoning = "qwen3" if switch else "deepseek_r1" if opens else None
-    return Dialect(reasoning, switch and bool(reasoning), _first(_TOOLS, architecture, template))
+    return Dialect(
+        reasoning,
+        thinking_switch=switch and bool(reasoning),
+        tools=_first(_TOOLS, architecture, template),
+        shows_tools=bool(re.search(r"\btools\b", template)),
+        chat_format=_format_of(template),
+    )

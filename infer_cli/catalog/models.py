@@ -113,11 +113,19 @@ class Weights:
     """Whether its chat template takes `enable_thinking`."""
     tools: str | None = None
     """The name of vLLM's parser for its tool calls."""
+    shows_tools: bool = False
+    """Whether its chat template tells the model of a request's tools."""
+    chat_format: str | None = None
+    """The family of its chat template: chatml, llama3 or deepseek."""
     sampling: Sampling | None = None
     """Without it, engines use what the model's own files say."""
     number_format: str | None = None
     """FP8 or FP4, if a GPU must compute in it to run these weights at full speed."""
     asks_for_fp8_cache: bool = False
+    dtype: str = "bfloat16"
+    """What a GPU computes it in."""
+    asks_for_penalty: bool = False
+    """Whether its own files set a penalty on repeated tokens. Engines are told to apply none."""
     architecture: str = ""
     """As its GGUF header or its config.json names it."""
     sees: bool = False
@@ -165,8 +173,9 @@ class Model:
         return next(iter(next(iter(self.engines.values())).values()))
 
 
-def _tag_suffix(quant: str) -> str:
-    return quant.lower() if quant == "FP16" else quant.replace("Q", "q")
+def _tag(start: str, quant: str) -> str:
+    suffix = quant.lower() if quant == "FP16" else quant.replace("Q", "q")
+    return start + suffix if start.endswith("-") else start
 
 
 def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
@@ -182,6 +191,8 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
         embeds=row.get("embeds", False),
         pooling="last" if row.get("embeds") else None,
         tools=row.get("tools"),
+        shows_tools="tools" in row,
+        chat_format=row.get("chat_format"),
         sampling=Sampling(**row["sampling"]) if "sampling" in row else None,
         max_gpus=row.get("max_gpus", 8),
     )
@@ -196,7 +207,7 @@ def _engines(row: dict[str, Any]) -> dict[str, dict[str, Weights]]:
         for quant, gb in row["gguf"]["gb"].items()
     }
     tags = {
-        quant: sized(gb, form="tag", tag=row["ollama"]["tag"] + _tag_suffix(quant))
+        quant: sized(gb, form="tag", tag=_tag(row["ollama"]["tag"], quant))
         for quant, gb in row.get("ollama", {}).get("gb", {}).items()
     }
     whole = {
@@ -242,7 +253,7 @@ def _by_spelling() -> dict[str, tuple[Model, str | None]]:
         for quant, weights in (pair for some in model.engines.values() for pair in some.items()):
             if weights.tag:
                 found[_plain(weights.tag)] = model, quant
-                found[_plain(weights.tag.rpartition("-")[0])] = model, None
+                found.setdefault(_plain(re.sub(r"-[^:-]*$", "", weights.tag)), (model, None))
         for name in (model.name, model.title, *model.also_called):
             found[_plain(name)] = found[_plain(name.rpartition("/")[2])] = model, None
     return found

@@ -27,15 +27,19 @@ def _grouped(scheme: dict[str, Any]) -> tuple[str | None, Any]:
     return floats.get(str(bits)) if weights.get("type") == "float" else None, bits
 
 
+def _dtype(config: dict[str, Any]) -> str:
+    places = (config, table(config, "text_config"))
+    named = (place.get(key) for place in places for key in ("dtype", "torch_dtype"))
+    return str(next(filter(None, named), "float32"))
+
+
 def quantisation_of(config: dict[str, Any], side_file: Any = None) -> Quantisation:
     """`side_file` is hf_quant_config.json, where NVIDIA's models say it. MLX's name no method."""
     scheme = table(config, "quantization_config")
     if beside := table(side_file, "quantization") if isinstance(side_file, dict) else {}:
         scheme = {"quant_method": "modelopt", **beside, **scheme}
     if not scheme:
-        kind = config.get("dtype") or config.get("torch_dtype")
-        kind = kind or table(config, "text_config").get("dtype")
-        return Quantisation(*_PLAIN.get(str(kind), _PLAIN["float32"]))
+        return Quantisation(*_PLAIN.get(_dtype(config), _PLAIN["float32"]))
     method, (name, bits) = str(scheme.get("quant_method", "mlx")).lower(), _grouped(scheme)
     name = str(scheme.get("quant_algo") or name or method).upper()
     bits = scheme.get("bits") or bits
@@ -66,6 +70,7 @@ def describe(
         max_gpus=next(n for n in (8, 4, 2, 1) if model["heads"] % n == 0),
         number_format=NUMBER_FORMATS.get(quant.name),
         asks_for_fp8_cache=quant.fp8_cache,
+        dtype="float16" if _dtype(config) == "float16" else "bfloat16",
         architecture=str(config.get("model_type")),
         sees=bool(table(config, "vision_config")),
     )

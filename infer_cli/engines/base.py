@@ -13,6 +13,9 @@ from infer_cli.engines.units import Unit
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
 
+NO_PENALTY = ":no-penalty"
+"""Ends the id of a model's answers where the default repeat penalty is turned off."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class EngineSettings:
@@ -136,6 +139,11 @@ class Engine(ABC):
     label_field = "enum"
     """The field of a request that holds a reply to a list of texts. See batch/labels.py."""
     embeds = False
+    ignores: frozenset[str] = frozenset()
+    """The fields of a request that it takes and does not obey. See runtime/features.py."""
+    penalises_by_default = False
+    """Whether it has a repeat penalty of its own, which rewrites the values that a reply copies."""
+    has_tokenize_routes = True
     is_reference = False
     """Whether journals key its answers by the weights alone. That must never change."""
     stall_seconds = 15 * 60
@@ -160,8 +168,13 @@ class Engine(ABC):
     def cannot_load(self, files: "ModelFiles") -> str | None:
         """Why it cannot load these weights, or None if it can."""
 
-    def check_reasoning_budget(self, model: str | None, command: Sequence[str]) -> None:  # noqa: B027
-        """Raise if it would ignore or refuse a budget. `model` is None at an unknown endpoint."""
+    def check_reasoning_budget(self, weights: Weights | None, command: Sequence[str]) -> None:  # noqa: B027
+        """Raise if it would refuse a budget for this model."""
+
+    @abstractmethod
+    def calls_tools(self, weights: Weights | None, command: Sequence[str]) -> bool:
+        """Whether a request's tools work. `weights` is None for a running model that the catalog
+        lacks, and `command` is then all that is known."""
 
     def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
         """The user's arguments, with whichever it lacks in order to give embeddings."""
@@ -235,3 +248,5 @@ class ModelFiles(NamedTuple):
     method: str | None = None
     """The quantisation method that a config.json names."""
     architecture: str = ""
+    chat_template: str = ""
+    """That of a GGUF file."""

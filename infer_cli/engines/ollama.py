@@ -13,8 +13,9 @@ from types import MappingProxyType
 
 from infer_cli import paths
 from infer_cli.catalog import data
+from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.models import Weights
-from infer_cli.engines import gguf
+from infer_cli.engines import gguf, ollama_templates
 from infer_cli.engines.arguments import value_of
 from infer_cli.engines.base import (
     Engine,
@@ -29,6 +30,7 @@ from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable, contain
 from infer_cli.errors import BadInput, InferError, StepError
 from infer_cli.hashing import fingerprint
 from infer_cli.reporting import Reporter, size
+from infer_cli.runtime.features import IGNORED_BY_OLLAMA
 
 VERSION = "0.24.0"
 IMAGE = f"ollama/ollama:{VERSION}"
@@ -61,6 +63,15 @@ def _adapter_words(settings: EngineSettings) -> list[str]:
     return [settings.model, str(settings.context), defaults]
 
 
+def _model_settings(weights: Weights) -> dict[str, object]:
+    """What the model is created with, since Ollama's OpenAI routes take none of it."""
+    parameters = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
+    if weights.sampling and weights.sampling.top_k:
+        parameters["top_k"] = weights.sampling.top_k
+    template = None if weights.tag else ollama_templates.template_for(weights)
+    return {"parameters": parameters} | ({"template": template} if template else {})
+
+
 def _load_model(
     url: str, settings: EngineSettings, file: Path | None, store: Path, reporter: Reporter
 ) -> None:
@@ -70,16 +81,22 @@ def _load_model(
     tag = str(settings.weights.tag)
     try:
         if file:
-            api.create(url, settings.model, api.link(store, file), None)
-        elif not api.has(url, settings.model):
+            source = api.link(store, file)
+        elif api.has(url, settings.model):
+            source = {"from": settings.model}
+        else:
             with reporter.progress(f"Pulling {tag}") as advance:
                 source = api.pull(
                     url, settings.registry_url, tag, lambda n, of: advance(n, of, size(of))
                 )
-            api.create(url, settings.model, source, None)
+        api.create(url, settings.model, source | _model_settings(settings.weights), None)
         api.load(url, settings.model)
     except StepError as error:
         raise InferError(f"{error}", "The same command resumes a download.") from None
+    try:
+        api.check_words(url, settings.model)
+    except StepError as error:
+        raise InferError(f"{error}") from None
 
 
 class Ollama(Engine):
@@ -92,7 +109,9 @@ class Ollama(Engine):
     default_parallel = 4
     reserved = r"OLLAMA_(HOST|MODELS|ORIGINS|CONTEXT_LENGTH|NUM_PARALLEL|KEEP_ALIVE|NO_CLOUD)"
     image = IMAGE
-    runs_locally = True
+    runs_locally = penalises_by_default = True
+    ignores = IGNORED_BY_OLLAMA
+    has_tokenize_routes = False
     # It shows no progress inside a reply that is not streamed, which may take an hour.
     stall_seconds = 65 * 60
     cpu_speed = 0.85  # assumed, since no published figure tells it
@@ -114,14 +133,19 @@ class Ollama(Engine):
         split = "Ollama cannot load a split GGUF: use llama.cpp, or merge the parts."
         if files.architecture in json.loads(data("ollama_lacks.json")):
             return f"Ollama {VERSION} cannot load a {files.architecture} model: use llama.cpp."
+        if (
+            len(files.chat_template) > ollama_templates.LONGEST_LISTED
+            and files.architecture not in ollama_templates.BUILT_IN
+            and not dialect_of(files.architecture, files.chat_template).chat_format
+        ):
+            return "Ollama cannot read this model's chat template: use llama.cpp."
         unknown = gguf.unknown_quantisation(self.name, files, type_count=40)
         return unknown or (split if files.parts > 1 else None)
 
-    def check_reasoning_budget(self, model: str | None, command: Sequence[str]) -> None:
-        raise BadInput(
-            "Ollama takes no reasoning budget, and would ignore --reasoning-budget.",
-            "Leave it out, or run the model on llama.cpp or vLLM.",
-        )
+    def calls_tools(self, weights: Weights | None, command: Sequence[str]) -> bool:
+        if weights and not weights.tag and weights.architecture not in ollama_templates.BUILT_IN:
+            return ollama_templates.has_tools(weights)
+        return weights is None or weights.shows_tools
 
     def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
         """Without flash attention, Ollama ignores the type that it is asked for."""
@@ -169,6 +193,7 @@ class Ollama(Engine):
                 "ollama_url": url,
                 "registry_url": settings.registry_url,
                 "tag": settings.weights.tag,
+                "ollama_model": _model_settings(settings.weights),
             },
         )
 

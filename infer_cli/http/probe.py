@@ -11,6 +11,9 @@ from http.client import HTTPException
 from typing import Any
 from urllib.request import HTTPSHandler, ProxyHandler, Request, build_opener
 
+from infer_cli.errors import StepError
+
+WORDS = "the ship left at nine"
 _BUSY = r"(?m)^\w+:(?:requests_processing|num_requests_running|num_requests_waiting)\b\S* (\S+)$"
 _WORK = r"(?m)^\w+:(?:n_decode_total|iteration_tokens_total_count|chunks_total)\b.*$"
 _NOT_INSTRUCTIONS = {"LLAMAFILE", "OPENMP", "REPACK", "ACCELERATE", "KLEIDIAI", "SVE_CNT"}
@@ -59,6 +62,29 @@ def answers(
     return (
         bool(completion.get("data" if embeds else "choices")) and completion.get("model") == model
     )
+
+
+def check_words(text: str) -> None:
+    """`text` is what became of WORDS in the model's tokenizer."""
+    if WORDS not in text:
+        raise StepError(
+            f"The model's tokenizer turns {WORDS!r} into {text[:80]!r}, so its answers would be "
+            "wrong. Choose another copy of the model, or another engine."
+        )
+
+
+def check_tokenizer(root_url: str, key: str) -> None:
+    """Raise unless words come back whole from tokens. A broken tokenizer still answers 200."""
+    # llama.cpp's name for the text is `content`, and vLLM's is `prompt`.
+    text = {"content": WORDS, "prompt": WORDS}
+    try:
+        with call(f"{root_url}/tokenize", key, text, 600) as reply:
+            tokens = json.load(reply)["tokens"]
+        with call(f"{root_url}/detokenize", key, {"tokens": tokens}, 600) as reply:
+            words = json.load(reply)
+    except (OSError, HTTPException, ValueError, KeyError) as error:
+        raise StepError(f"The engine's tokenizer does not answer: {error}") from None
+    check_words(words.get("content") or words.get("prompt") or "")
 
 
 def activity(metrics: str) -> tuple[bool, list[str]]:

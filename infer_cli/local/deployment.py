@@ -14,7 +14,7 @@ import psutil
 from infer_cli import paths
 from infer_cli.deployment.base import Deployment, State, Status, as_started, problem_reaching
 from infer_cli.engines import engine_named
-from infer_cli.errors import InferError
+from infer_cli.errors import InferError, StepError
 from infer_cli.http import probe
 from infer_cli.http.client import EMBEDDINGS, Client, Endpoint, NoReply
 from infer_cli.local import processes
@@ -133,6 +133,15 @@ class LocalDeployment(Deployment):
         self.down(Reporter())
         raise InferError(f"The engine gives no embeddings: {complaint}", "Check any --engine-arg.")
 
+    def _check_tokenizer(self) -> None:
+        if engine_named(self.record["serving"]["engine"]).has_tokenize_routes:
+            endpoint = self.endpoint()
+            try:
+                probe.check_tokenizer(endpoint.base_url.removesuffix("/v1"), endpoint.key)
+            except StepError as error:
+                self.down(Reporter())
+                raise InferError(str(error)) from None
+
     def wait(self, reporter: Reporter) -> None:
         began = time.monotonic()
         if not self._comes_up():
@@ -146,6 +155,7 @@ class LocalDeployment(Deployment):
             )
         if self._embeds:
             self._check_embeddings()
+        self._check_tokenizer()
         model, does = self.endpoint().model, "gives embeddings" if self._embeds else "answers"
         reporter.note(f"{model} {does}, after {duration(time.monotonic() - began)}.")
 

@@ -35,14 +35,17 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
-    special = {token["content"] for token in tokenizer["added_tokens"] if token["special"]}
+    kinds = {
+        token["content"]: gguf.TokenType.CONTROL
+        if token["special"]
+        else gguf.TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
-    )
+    writer.add_token_types([kinds.get(token, gguf.TokenType.NORMAL) for token in tokens])
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 

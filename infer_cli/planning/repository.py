@@ -26,6 +26,7 @@ from infer_cli.planning.quants import bits_of, same_quant
 _LABEL = re.compile(r"(?i)[-._/]((?:UD-)?(?:[IT]?Q\d|MXFP4|NVFP4)\w*|B?F16|FP16|F32)(?=[-.])")
 _PREFERRED = ("Q4_0", "Q4_K_M", "Q8_0")
 _SHARD = re.compile(r"(.*)-\d{5}-of-(\d{5})\.safetensors")
+_PENALTY = re.compile(r'"repetition_penalty"\s*:\s*(?!1(\.0*)?\s*[,}])\d')
 _MAX_JSON, _MOST_CONVERTED_BYTES = 2**25, 2**30
 _FIRST_BYTES, _MOST_BYTES = 2**16, 2**21
 _DIALECT_KEYS = ("general.architecture", "tokenizer.chat_template")
@@ -111,6 +112,7 @@ def _from_headers(headers: list[GgufHeader]) -> Weights:
         total,
         1 - resting / total,
         **dialect_of(kind, template)._asdict(),
+        asks_for_penalty=metadata.get("general.sampling.penalty_repeat", 1) != 1,
         architecture=kind,
         embeds=bool(gguf_header.number(metadata, "pooling_type")),
     )
@@ -183,7 +185,11 @@ def _gguf(repository: Repository, firsts: dict[str, str], quant: str | None) -> 
             label = gguf_header.quant_of(headers[0].metadata)
         if label:
             files = ModelFiles(
-                label, len(parts), types if own else frozenset(), architecture=weights.architecture
+                label,
+                len(parts),
+                types if own else frozenset(),
+                architecture=weights.architecture,
+                chat_template=str(headers[0].metadata.get("tokenizer.chat_template", "")),
             )
             _offer(found, files, _placed(repository, weights, parts))
     return found
@@ -240,7 +246,8 @@ def _safetensors(repository: Repository, shards: list[str]) -> Found:
         text for name in kept if "chat_template" in (text := _text(repository, name))
     )
     dialect = dialect_of(str(config.get("model_type")), template)
-    weights = replace(weights, chats=bool(template), **dialect._asdict())
+    penalty = bool(_PENALTY.search(_text(repository, "generation_config.json")))
+    weights = replace(weights, chats=bool(template), asks_for_penalty=penalty, **dialect._asdict())
     found, files = Found({}, {}), ModelFiles(quant.name, method=quant.method)
     _offer(found, files, _placed(repository, weights, shards))
     return found

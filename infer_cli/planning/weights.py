@@ -9,6 +9,7 @@ from typing import NamedTuple
 from infer_cli.catalog.models import Model, Weights, models, spelt
 from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES
+from infer_cli.engines.base import NO_PENALTY
 from infer_cli.errors import BadInput
 from infer_cli.hashing import fingerprint
 from infer_cli.planning.quants import same_quant
@@ -133,7 +134,9 @@ def answers_id(options: Options, engine: str, choice: Choice) -> str:
     unusual = [engine, options.engine_arg, options.weights, options.revision]
     usual = ENGINES[engine].is_reference and not any(unusual[1:])
     suffix = "" if usual else f":{fingerprint(unusual)}"
-    return choice.weights_id + suffix
+    # Journals hold answers that a repeat penalty has changed, under the id without this mark.
+    changed = ENGINES[engine].penalises_by_default or choice.weights.asks_for_penalty
+    return choice.weights_id + suffix + NO_PENALTY * changed
 
 
 def choose(model: Model, engine: str, quant: str | None) -> Choice:

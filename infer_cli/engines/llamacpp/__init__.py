@@ -96,6 +96,7 @@ def server_command(
         *(["--ctx-checkpoints", str(_CHECKPOINTS)] if _checkpoint_gib(weights) else []),
         "--reasoning-format", "deepseek",
         *_sampling(weights),
+        "--repeat-penalty", "1",
         "--timeout", "3600",
         "--metrics",
         "--no-slots",
@@ -141,6 +142,11 @@ class LlamaCpp(Engine):
 
     def cannot_load(self, files: ModelFiles) -> str | None:
         return gguf.unknown_quantisation(self.name, files, type_count=44)
+
+    def calls_tools(self, weights: Weights | None, command: Sequence[str]) -> bool:
+        """It drops the tools in silence if the template has no place for them."""
+        replaced = any(word.startswith("--chat-template") for word in command)
+        return weights is None or weights.shows_tools or replaced
 
     def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
         given = set(settings.arguments)

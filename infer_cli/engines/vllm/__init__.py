@@ -5,7 +5,7 @@ import re
 from collections.abc import Sequence
 from types import MappingProxyType
 
-from infer_cli.catalog.models import Weights, models
+from infer_cli.catalog.models import Weights
 from infer_cli.engines.arguments import value_of
 from infer_cli.engines.base import Engine, EngineSettings, HostSetup, ModelFiles, TargetHost
 from infer_cli.engines.units import PLACEMENT, Unit, Variable, container
@@ -29,12 +29,21 @@ _VISION_GIB = 1.5  # it sets room aside for the largest image
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _COMPILE_SECONDS = 120
 _ROOMY_CACHE_TOKENS = 65_536
-# The default backend cannot be told to leave whitespace out, and this one takes the most schemas.
-_COMPACT_JSON = {"backend": "guidance", "disable_any_whitespace": True}
+# gpt-oss's parser names no tags for its reasoning, and a budget needs them.
+_HARMONY_REASONING = {
+    "reasoning_start_str": "<|channel|>analysis<|message|>",
+    "reasoning_end_str": "<|end|><|start|>assistant<|channel|>final<|message|>",
+}
 
 
 def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
+
+
+def _dtype(settings: EngineSettings) -> str:
+    """What it computes in. A cache of 16 bits must be of the same type."""
+    named = {"half": "float16", "float16": "float16", "bfloat16": "bfloat16"}
+    return named.get(value_of(settings.arguments, "--dtype"), settings.weights.dtype)
 
 
 def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
@@ -43,6 +52,7 @@ def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
     # A longer step reads prompts faster, and its working memory comes out of the cache.
     step = 8192 if (settings.cache_tokens or 0) >= _ROOMY_CACHE_TOKENS else 2048
     whole = settings.context * weights.embeds  # an embedding may need its text in one step
+    sampling = weights.sampling.as_fields() if weights.sampling else {}
     values = {
         # With an adapter, the model's name must mean the adapter.
         "--served-model-name": settings.model + "-base" * bool(weights.adapter),
@@ -50,10 +60,14 @@ def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
         "--max-num-seqs": str(settings.parallel),
         "--max-num-batched-tokens": str(max(step, settings.parallel, whole)),
         "--tensor-parallel-size": str(gpus),
-        "--structured-outputs-config": not weights.embeds and _compact(_COMPACT_JSON),
-        "--override-generation-config": weights.sampling and _compact(weights.sampling.as_fields()),
-        "--kv-cache-dtype": weights.asks_for_fp8_cache and "bfloat16",
+        "--override-generation-config": (
+            not weights.embeds and _compact(sampling | {"repetition_penalty": 1})
+        ),
+        "--kv-cache-dtype": weights.asks_for_fp8_cache and _dtype(settings),
+        # Gemma 4 does not start unless one step holds its largest item, which would be a video.
+        "--limit-mm-per-prompt": weights.sees and _compact({"video": 0}),
         "--reasoning-parser": weights.reasoning,
+        "--reasoning-config": weights.reasoning == "openai_gptoss" and _compact(_HARMONY_REASONING),
         "--tool-call-parser": weights.tools,
     }
     theirs = {re.split("[=.]", word)[0].replace("_", "-") for word in settings.arguments}
@@ -125,15 +139,15 @@ class Vllm(Engine):
             "Look for an AWQ, GPTQ or GGUF copy."
         )
 
-    def check_reasoning_budget(self, model: str | None, command: Sequence[str]) -> None:
-        if model is None or any("--reasoning-" in word for word in command):
-            return
-        entry = models().get(model)
-        if not (entry and any(w.reasoning for w in entry.engines.get(self.name, {}).values())):
+    def check_reasoning_budget(self, weights: Weights | None, command: Sequence[str]) -> None:
+        if not (weights and weights.reasoning) and not any("--reasoning-" in w for w in command):
             raise BadInput(
-                f"{model} does not reason, so vLLM would refuse --reasoning-budget.",
+                "The model does not reason, so vLLM would refuse --reasoning-budget.",
                 "Leave it out.",
             )
+
+    def calls_tools(self, weights: Weights | None, command: Sequence[str]) -> bool:
+        return bool((weights and weights.tools) or value_of(command, "--tool-call-parser"))
 
     def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
         if self.is_embedding(settings.arguments):

@@ -22,8 +22,11 @@ def pull(host: Host) -> None:
             source = api.link(folder, min(folder.glob("*.gguf")))
         placed = "" if config["gpus"] else (ETC / "placement.env").read_text()
         threads = re.search(r"THREADS=(\d+)", placed)
-        api.create(url, model, source, int(threads[1]) if threads else None)
+        api.create(
+            url, model, source | config["ollama_model"], int(threads[1]) if threads else None
+        )
     api.load(url, model)
+    api.check_words(url, model)
     for loaded in api.get(f"{url}/api/ps")["models"] if config["gpus"] else ():
         if loaded["size_vram"] < loaded["size"]:
             print("Warning: part of the model runs on the CPU. A smaller --context is faster.")

@@ -18,6 +18,7 @@ from infer_cli.runtime.agent.host import (
     start,
     unit_property,
 )
+from infer_cli.runtime.agent.keys import proxy_key
 from infer_cli.runtime.copies import copies_in
 
 ENGINE_UNIT = "infer-engine.service"
@@ -49,6 +50,8 @@ def load(host: Host) -> None:
     for unit, url in copies:
         answers = partial(probe.answers, f"{url}/v1", api_key(), model, None, host.config["embeds"])
         start(unit, answers, "The engine stopped while loading the model")
+    if host.config["has_tokenize_routes"]:
+        probe.check_tokenizer(copies[0].url, api_key())
 
 
 def proxy(host: Host) -> None:
@@ -59,7 +62,7 @@ def proxy(host: Host) -> None:
     trust.check_hostname = False  # the certificate names the public address
     model = host.config["model"]
     for _ in range(20):
-        if probe.answers("https://127.0.0.1/v1", api_key(), model, trust, host.config["embeds"]):
+        if probe.answers("https://127.0.0.1/v1", proxy_key(), model, trust, host.config["embeds"]):
             break
         time.sleep(0.5)
     else:

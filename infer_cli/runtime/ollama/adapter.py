@@ -2,7 +2,8 @@
 
 Ollama drops the start of a prompt that is too long, or of one whose reply outgrows the context,
 and answers 200. Its OpenAI routes cannot turn that off, so each request is measured first and its
-reply is capped at the room that is left.
+reply is capped at the room that is left. It also answers 200 to fields and images that it ignores,
+so those are refused.
 
 usage: adapter PORT OLLAMA_URL KEY_FILE MODEL CONTEXT SAMPLING_JSON
 """
@@ -24,6 +25,7 @@ from urllib.error import HTTPError
 
 from infer_cli.errors import StepError
 from infer_cli.http import probe
+from infer_cli.runtime.features import IGNORED_BY_OLLAMA, features_of
 from infer_cli.runtime.ollama import api
 
 TEMPLATE_TOKENS = 512
@@ -46,6 +48,13 @@ def native(body: dict[str, Any]) -> dict[str, Any]:
             parts.append(json.dumps(message["tool_calls"]))
         messages += [{"role": message["role"], "content": part} for part in parts]
     return {"messages": messages, "tools": body.get("tools")}
+
+
+def has_images(body: dict[str, Any]) -> bool:
+    contents = (message.get("content") for message in body.get("messages", ()))
+    return any(
+        "image_url" in part for parts in contents if isinstance(parts, list) for part in parts
+    )
 
 
 def effort(body: dict[str, Any]) -> dict[str, str]:
@@ -155,6 +164,12 @@ class _Handler(BaseHTTPRequestHandler):
         try:
             body = json.loads(raw)
             body.pop("prompt" if "chat" in route else "messages", None)
+            if ignored := features_of(body) & IGNORED_BY_OLLAMA:
+                return self.refuse(400, f"Ollama would ignore the field {min(ignored)}.")
+            if has_images(body) and not api.sees(server.url, server.model):
+                return self.refuse(400, "This model reads only text, and the request has an image.")
+            if body.get("tool_choice") == "none":
+                body.pop("tools", None)
             limit = reply_limit(body, server.context, server.count)
             if limit < 1:
                 return self.refuse(400, "the input length exceeds the context length")

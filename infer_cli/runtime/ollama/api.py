@@ -69,10 +69,27 @@ def has(url: str, model: str) -> bool:
     return get(f"{url}/api/show", {"model": model}) is not None
 
 
-def create(url: str, model: str, source: dict[str, Any], threads: int | None) -> None:
-    parameters = {"num_thread": threads} if threads else {}
-    request = {"model": model, **source, "parameters": parameters}
+def create(url: str, model: str, settings: dict[str, Any], threads: int | None) -> None:
+    parameters = settings["parameters"] | ({"num_thread": threads} if threads else {})
+    request = {"model": model, **settings, "parameters": parameters}
     _follow(f"{url}/api/create", request, lambda done, total: None)
+
+
+def sees(url: str, model: str) -> bool:
+    return "vision" in (get(f"{url}/api/show", {"model": model}) or {}).get("capabilities", ())
+
+
+def check_words(url: str, model: str) -> None:
+    """Raise unless the model gets a chat's markup, and can write words with their spaces."""
+    chat = {"messages": [{"role": "user", "content": probe.WORDS}], "_debug_render_only": True}
+    shown = get(f"{url}/api/chat", {"model": model, "stream": False, **chat}) or {}
+    if shown.get("_debug_info", {}).get("rendered_template", "").strip() == probe.WORDS:
+        raise StepError("Ollama has no chat template for this model. Use llama.cpp.")
+    # It has no route to its tokenizer, so the model is made to write the words.
+    forced = {"prompt": "Say it.", "raw": True, "format": {"const": probe.WORDS}}
+    request = {"model": model, "stream": False, "options": {"num_predict": 64}, **forced}
+    if (written := get(f"{url}/api/generate", request)) and written.get("done_reason") == "stop":
+        probe.check_words(written.get("response", ""))
 
 
 def load(url: str, model: str) -> None:
