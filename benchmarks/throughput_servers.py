@@ -145,7 +145,8 @@ class Rivals:
         for old, new in moved.items():
             text = text.replace(old, new)
         (folder / "nginx.conf").write_text(text)
-        (folder / "key.conf").write_text(f'set $expected "Bearer {engine.key}";')
+        keys = {"key": engine.key} | dict.fromkeys(("bearer", "engine"), f"Bearer {engine.key}")
+        (folder / "key.conf").write_text("".join(f'set ${k} "{v}";' for k, v in keys.items()))
         make = (
             "openssl req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=proxy"
         )

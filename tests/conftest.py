@@ -130,11 +130,10 @@ def llm():
 
 @pytest.fixture
 def embedder_hub(parts, monkeypatch):
-    from infer_cli.batch.files import files_under
+    from tests.rig.engines import files_in
     from tests.rig.hub import Hub
 
-    found = {name: file.read_bytes() for name, file in files_under(parts.embedder).items()}
-    with Hub({name: data for name, data in found.items() if data}) as server:
+    with Hub(files_in(parts.embedder)) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield server
 

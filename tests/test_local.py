@@ -21,6 +21,7 @@ from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 from tests.rig import source
 from tests.rig.command import Running, infer
+from tests.rig.engines import link_into_cache
 from tests.rig.hub import Hub
 from tests.rig.parts import need_programs
 from tests.rig.serving import until
@@ -29,12 +30,6 @@ slow = pytest.mark.slow
 # With the default of 16 slots, each start would spend seconds on clearing 3 GB of memory.
 SMALL = ("--model", "smollm2-135m", "--local", "--parallel", 2)
 BATCH = ("batch", "in.csv", "-o", "out.csv", "--prompt", "What is the capital of {{ country }}?")
-
-
-def link_into_cache(tmp_path, folder):
-    inside = tmp_path / "cache" / folder.parent.name / folder.name
-    inside.parent.mkdir(parents=True, exist_ok=True)
-    inside.symlink_to(folder)
 
 
 @pytest.fixture

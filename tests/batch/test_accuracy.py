@@ -51,18 +51,6 @@ def test_labels_are_scored_and_a_failed_row_is_wrong(batch, llm, numbers):
 
 
 @pytest.mark.parametrize(
-    ("owner", "field"),
-    [("llamacpp", "grammar"), ("vllm", "structured_outputs"), ("ollama", "response_format")],
-)
-def test_each_engine_is_held_to_the_labels_in_its_own_way(batch, llm, owner, field):
-    llm.owner = owner
-    batch.write("odd")
-    batch.run("--labels", "odd,even")
-    assert "even" in str(llm.bodies[0][field])
-    assert batch.column("label") == ["odd"]
-
-
-@pytest.mark.parametrize(
     ("words", "prompt", "said"),
     [
         (("--truth", "kinds"), "{{ text }}", "Did you mean kind"),

@@ -180,3 +180,18 @@ def test_a_rewritten_pattern_allows_the_same_texts(pattern, text):
 def test_what_an_engine_cannot_take_is_left_to_the_check():
     fields = {"pattern": {"pattern": r"^(?!x)\p{L}$", "maxLength": 2000, "format": "email"}}
     assert for_engines({"properties": fields, "not": {}}) == {"properties": {"pattern": {}}}
+
+
+def test_references_are_written_out_unless_they_recur():
+    leaf = {"$ref": "#/$defs/Leaf"}
+    nested = {"$ref": "#/$defs/Pair", "$defs": {"Pair": {"items": leaf}, "Leaf": {"const": 1}}}
+    assert for_engines(nested) == {"items": {"const": 1}}
+    endless = for_engines({"properties": {"a": leaf}, "$defs": {"Leaf": {"items": leaf}}})
+    assert endless["properties"] == {"a": {"items": leaf}}
+    assert "Leaf" in endless["$defs"]
+
+
+def test_references_that_multiply_stay_small():
+    levels = {f"L{n}": {"anyOf": [{"$ref": f"#/$defs/L{n + 1}"}] * 2} for n in range(40)}
+    schema = {"$ref": "#/$defs/L0", "$defs": levels | {"L40": {"const": 1}}}
+    assert len(json.dumps(for_engines(schema))) < 20_000

@@ -47,7 +47,7 @@ def test_a_gpu_host_pools_as_the_model_does():
     plan = make_plan(Options(model="qwen3-embedding-8b", host="gpu"))
     (unit,) = (file.text for file in host_files(plan) if file.path.endswith("engine.service"))
     assert plan.engine_args[:2] == ("--runner", "pooling")
-    assert ("LAST" in unit, "structured-outputs" in unit) == (True, False)
+    assert ("LAST" in unit, "generation-config" in unit) == (True, False)
 
 
 def reference(folder, text):

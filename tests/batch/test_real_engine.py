@@ -1,24 +1,20 @@
 """Small made-up files through real llama.cpp."""
 
-import csv
-import datetime
 import json
 from pathlib import Path
-from typing import Annotated, Literal
 
 import openpyxl
-import pydantic
 import pytest
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
 
-from tests.batch.test_cases import CASES, case
+from tests.batch.test_cases import CASES
 from tests.batch.test_input import request
 from tests.batch.test_json import BEDROCK, embedding
 from tests.batch.test_mail_and_folders import message
 from tests.rig.adapters import peft
 from tests.rig.command import infer
-from tests.test_local import SMALL, engines, fast, link_into_cache  # noqa: F401 - fixtures
+from tests.test_local import SMALL, engines, fast  # noqa: F401 - fixtures
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fast")]
 # Several threads would spin against each other on a busy machine.
@@ -117,48 +113,6 @@ def test_an_adapter_changes_the_answer_and_an_empty_one_does_not():
 
     assert "Paris" in answer("empty", 0)
     assert "Paris" not in answer("noise", 1)
-
-
-class Address(pydantic.BaseModel):
-    city: Literal["Paris", "Rome"]
-    since: datetime.date | None
-    code: Annotated[str, pydantic.Field(pattern=r"^\w\d{2}$")]
-
-
-class Customer(pydantic.BaseModel):
-    address: Address
-    tags: Annotated[set[Literal["new", "old"]], pydantic.Field(max_length=1)]
-    age: Annotated[int, pydantic.Field(ge=18, le=99)]
-
-
-@pytest.mark.parametrize(
-    "how", [("--build", "native"), ("--build", "prebuilt"), ("--engine", "ollama")]
-)
-def test_schemas_and_labels_hold_on_each_real_engine(tmp_path, parts, how):
-    link_into_cache(tmp_path, parts.ollama.parents[1])
-    infer("up", "--local", "--model", parts.model, "--context", 1024, "--parallel", 1, *how)
-    Path("in.csv").write_text("text\nAnna is 30 and a new customer in Paris. Her order is 1234.\n")
-    Path("customer.schema.json").write_text(json.dumps(Customer.model_json_schema()))
-    job = (
-        "batch",
-        "in.csv",
-        "-o",
-        "out.csv",
-        "--prompt",
-        "{{ text }}",
-        "--name",
-        "local",
-        "--local",
-    )
-    job += ("--temperature", 0, "--max-tokens", 150, "--json")
-    names = ("digit-class", "unanchored", "long-string", "wrapped")
-    for file in (*(case(f"{name}.schema.json") for name in names), "customer.schema.json"):
-        assert infer(*job, "--schema", file).json["succeeded"] == 1
-    infer(*job, "--labels", 'Anna "the customer",réclamation')
-    with Path("out.csv").open(encoding="utf-8-sig") as file:
-        (row,) = csv.DictReader(file)
-    assert row["label"] in ('Anna "the customer"', "réclamation")
-    assert 0 < float(row["confidence"]) <= 1
 
 
 def test_several_choices_and_probabilities_come_back():

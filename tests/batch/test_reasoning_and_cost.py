@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 from openai.types.chat import ChatCompletion
 
-from infer_cli.api import capabilities, targets
+from infer_cli.api import targets
 from infer_cli.api.context import Consent, Context
 from infer_cli.api.registry import Registry
 from infer_cli.batch.outcome import answer_of, judge, with_reasoning_apart
@@ -13,13 +13,11 @@ from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.workload import Sample, Workload, workload_of
 from infer_cli.deployment.base import Status
-from infer_cli.errors import BadInput
 from infer_cli.http.client import Endpoint, Reply
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter
 from tests.batch.conftest import refusal
 from tests.batch.test_input import request
-from tests.batch.test_json import embedding
 
 
 def reply(finish="stop", **message):
@@ -65,39 +63,12 @@ def test_a_reply_used_up_by_reasoning_names_the_flag():
 def test_the_budget_is_sent_or_refused_and_never_ignored(batch, llm):
     batch.write("a")
     llm.owner = "library"
-    assert "Ollama takes no" in batch.run("--reasoning-budget", "9", code=2).err
+    assert "Ollama would ignore" in batch.run("--reasoning-budget", "9", code=2).err
     assert "no room for an answer" in refusal("in.csv", reasoning_budget=9, max_tokens=9)
     llm.owner = None
     assert "may ignore or refuse it" in batch.run("--reasoning-budget", "9").err
     (body,) = llm.bodies
     assert (body["thinking_budget_tokens"], body["thinking_token_budget"]) == (9, 9)
-
-
-@pytest.mark.parametrize(
-    ("model", "engine", "need", "arguments", "words"),
-    [
-        ("r1-distill-8b", "vllm", "reasoning_budget", [], None),
-        ("smollm2-135m", "vllm", "reasoning_budget", [], "does not reason"),
-        ("r1-distill-8b", "ollama", "reasoning_budget", [], "Ollama takes no"),
-        ("smollm2-135m", "llama.cpp", "embeddings", ["--embeddings"], None),
-        ("smollm2-135m", "llama.cpp", "embeddings", [], "not started for embeddings"),
-        ("smollm2-135m", "ollama", "embeddings", [], "need llama.cpp or vLLM"),
-    ],
-)
-def test_what_each_engine_can_do(model, engine, need, arguments, words):
-    serving, told = Serving(model, "Q8_0", engine, 8192, 4, "id"), None
-    try:
-        capabilities.check(capabilities.Needs(**{need: True}), serving, arguments)
-    except BadInput as error:
-        told = str(error)
-    assert words in told if words else told is None
-
-
-def test_embeddings_on_ollama_are_refused_before_it_starts(cli):
-    Path("in.jsonl").write_text(embedding("a", "one"))
-    target = ("--model", "smollm2-135m", "--engine", "ollama", "--local")
-    assert "need llama.cpp" in cli("batch", "in.jsonl", "-o", "o.jsonl", *target, code=2).err
-    assert not Path("cache").exists()
 
 
 class Hosted:

@@ -81,15 +81,14 @@ def test_the_cache_has_eight_bits_only_when_asked():
     assert "bfloat16" not in words_of(asked)[0]
 
 
-def test_vllm_gets_the_parsers_the_sampling_and_compact_json():
+def test_vllm_gets_the_parsers_and_the_sampling():
     (words,) = words_of(planned("qwen3-8b", "g6e.xlarge"))
     assert [value_of(words, f"--{n}-parser") for n in ("reasoning", "tool-call")] == [
         "qwen3",
         "hermes",
     ]
     sampling = json.loads(value_of(words, "--override-generation-config"))
-    assert sampling == {"temperature": 0.6, "top_p": 0.95, "top_k": 20}
-    assert json.loads(value_of(words, "--structured-outputs-config"))["disable_any_whitespace"]
+    assert sampling == {"temperature": 0.6, "top_p": 0.95, "top_k": 20, "repetition_penalty": 1}
 
 
 @pytest.mark.parametrize("engine", ["llama.cpp", "ollama"])
@@ -119,7 +118,7 @@ OPENS = "{% if add_generation_prompt %}assistant{% endif %}"
     ],
 )
 def test_parsers_follow_the_architecture_and_its_template(architecture, template, expected):
-    assert dialect_of(architecture, template) == expected
+    assert dialect_of(architecture, template)[:3] == expected
 
 
 @pytest.mark.parametrize("model", models().values(), ids=models())

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.rig import source
+from tests.rig.engines import files_in
 from tests.rig.hosts import Hosts
 from tests.rig.hub import Hub
 from tests.rig.parts import need, need_programs
@@ -15,11 +16,11 @@ from tests.rig.sandbox import METADATA_PORT
 def sandboxes_work(parts):
     need(sys.platform == "linux" and os.geteuid() == 0, "hosts need Linux and root, for port 443")
     need_programs(
-        "bwrap", "unshare", "mount", "nginx", "git", "curl", "openssl", "useradd", "sshd", "numactl"
+        "bwrap", "unshare", "mount", "git", "curl", "openssl", "useradd", "sshd", "numactl"
     )
     trial = ["bwrap", "--unshare-net", "--unshare-pid", "--ro-bind", "/", "/", "--proc", "/proc"]
     need(subprocess.run([*trial, "true"]).returncode == 0, "bubblewrap cannot make namespaces here")
-    return parts.engine, parts.python39, parts.aws_cli, parts.ollama
+    return parts.engine, parts.python39, parts.aws_cli, parts.ollama, parts.nginx
 
 
 @pytest.fixture
@@ -30,6 +31,14 @@ def hub(parts, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         monkeypatch.setenv("INFER_CLI_OLLAMA_REGISTRY", server.url)
         yield server
+
+
+@pytest.fixture
+def safetensors(hub, parts):
+    """Adds the small model to the hub as its maker publishes it, for vLLM."""
+    for name, data in (files := files_in(parts.safetensors)).items():
+        hub.put(name, data)
+    return set(files)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import contextlib
 import http.client
+import re
 import ssl
 import sys
 from pathlib import Path
@@ -84,7 +85,7 @@ def check_proxy(model, slots=16, other_routes=True):
                 assert web.get(route, headers={"Authorization": wrong}).status_code == 401
         assert web.get("/v1/models", headers={"X-Api-Key": "wrong"}).status_code == 401
         assert web.get("/health").status_code == 200
-        assert "requests_processing" in web.get("/metrics", headers=key).text
+        assert re.search("requests_(processing|running)", web.get("/metrics", headers=key).text)
         assert {web.post(route, headers=key, json={}).status_code for route in CLOSED} == {404}
         assert web.post("/v1/completions", headers=key, content=bytes(17 << 20)).status_code == 413
 

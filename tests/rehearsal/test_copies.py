@@ -10,7 +10,6 @@ from infer_cli.api.registry import Registry
 from infer_cli.aws.restarts import HostEngine
 from infer_cli.http.client import CHAT, Client, Lane
 from infer_cli.reporting import Reporter
-from tests.rig.adapters import peft
 from tests.rig.command import infer
 from tests.rig.serving import until
 
@@ -23,8 +22,9 @@ def test_copies_share_an_address_are_restarted_alone_and_keep_what_they_compiled
 ):
     hub.put("model.safetensors", parts.model.read_bytes())
     hub.put("config.json", b"{}")
+    hosts.faults["several_gpus"] = True
     words = ("--model", "smollm2-135m", "--instance-type", "g7e.12xlarge", "--cache-weights")
-    status = infer("up", *words, "--lora", peft(Path("tuned")), "--yes", "--json").json
+    status = infer("up", *words, "--yes", "--json").json
     assert (status["copies"], status["parallel"]) == (2, 1024)
     instance, host = hosts.only()
     assert (host.root / "var/lib/docker").readlink() == Path("/opt/dlami/nvme/docker")

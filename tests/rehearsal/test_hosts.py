@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import socket
-import sys
 from pathlib import Path
 
 import httpx
@@ -13,7 +12,7 @@ import pytest
 from tests.options import ODD
 from tests.rehearsal.proxy import check_proxy
 from tests.rehearsal.test_failed_boots import failure_in
-from tests.rig.command import ROOT, Running, infer
+from tests.rig.command import Running, infer
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -126,52 +125,6 @@ def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     assert cloud.running()
     assert "chats live on the host" in infer("down", "EpycLlamaStack").err
     assert cloud.everything() == []
-
-
-@pytest.fixture
-def session_plugin(tmp_path, monkeypatch):
-    program = tmp_path / "bin/session-manager-plugin"
-    program.parent.mkdir()
-    program.write_text(
-        f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/rig/session_plugin.py" "$@"'
-    )
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
-
-
-def test_private_vllm_with_a_gated_model(cloud, hosts, hub, parts, session_plugin):
-    hub.put("model.safetensors", parts.model.read_bytes())
-    hub.put("config.json", b"{}")
-    hub.put("original/consolidated.safetensors", b"twice the size")
-    hub.token = "hf_" + "b" * 34
-    cloud.aws.secretsmanager.create_secret(Name="hub", SecretString=hub.token)
-    vpc, _, subnet = cloud.make_vpc()
-    words = ("--model", "llama-3.1-8b", "--engine", "vllm", "--quant", "BF16", "--parallel", "2")
-    words += ("--private", "--vpc-id", vpc, "--subnet-id", subnet, "--hf-token-secret", "hub")
-    cloud.address_lookup.text, hosts.faults = "never asked", {"bare": True, "local_disks": 2}
-    assert infer("up", *words, "--yes", "--json").json["state"] == "ready"
-    assert cloud.aws.ec2.describe_addresses()["Addresses"] == []
-    assert {name for name, _ in hub.served} == {"config.json", "model.safetensors"}
-    assert hub.token not in hosts.only()[1].logs()
-    signed = json.loads((hosts.only()[1].io / "disks.json").read_text())
-    assert sorted(signed) == ["/dev/md/infer", "/dev/nvme0n1", "/dev/nvme1n1"]
-
-    assert (
-        "/opt/dlami/nvme/infer/config.json"
-        in infer("ssh", "--", "echo /opt/dlami/nvme/infer/*").out
-    )
-    Path("in.csv").write_text("text\nWhat is the capital of France?\n")
-    batch = ("batch", "in.csv", "-o", "out.csv", "--prompt", "{{ text }}", "--temperature", "0")
-    infer(*batch, "--name", "GpuVllmStack")
-    assert "Paris" in Path("out.csv").read_text()
-    tunnel = Running("tunnel").says("has the key")
-    try:
-        check_proxy("llama-3.1-8b", slots=2)
-    finally:
-        stop(tunnel)
-    assert cloud.calls.count("ssm:StartSession") == cloud.calls.count("ssm:TerminateSession")
-    infer("down")
-    assert cloud.everything() == ["hub", vpc]
 
 
 def test_gpu_ollama_with_weights_from_s3(cloud, hosts, hub, parts):

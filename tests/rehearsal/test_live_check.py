@@ -53,9 +53,7 @@ def test_it_asks_deploys_runs_a_batch_and_leaves_nothing(cloud, hosts, hub, part
     assert any("build the engine): done" in line for line in data["host_log"])
 
 
-def test_it_tries_the_gpu_path_under_a_stated_budget(cloud, hosts, hub, parts):
-    hub.put("model.safetensors", parts.model.read_bytes())
-    hub.put("config.json", b"{}")
+def test_it_tries_the_gpu_path_under_a_stated_budget(cloud, hosts, safetensors):
     run = Running("live-check", "--host", "gpu", "--yes").ends()
     assert re.search(r"on vllm.*g6e\.xlarge.*Budget +\$3\.00", run.err, re.S)
     assert (report()[0]["ok"], cloud.everything()) == (True, [])

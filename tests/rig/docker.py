@@ -1,6 +1,7 @@
 """A stand-in for Docker, inside the sandbox.
 
-Ollama's image runs the real Ollama. vLLM's runs llama.cpp, and Open WebUI's a few lines here.
+Ollama's image runs the real Ollama, and vLLM's the real vLLM on the CPU. Open WebUI's runs a few
+lines here.
 """
 
 import argparse
@@ -21,6 +22,16 @@ DRIVER_TOO_OLD = (
     "docker: Error response from daemon: failed to create task for container: "
     "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.2"
 )
+_VLLM_ON_THE_CPU = {
+    "PYTHONPATH": str(Path(__file__).with_name("vllm_cpu")),
+    "DO_NOT_TRACK": "1",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "TORCHDYNAMO_DISABLE": "1",
+    "VLLM_CPU_KVCACHE_SPACE": "1",
+    "VLLM_CPU_OMP_THREADS_BIND": "nobind",
+    "OMP_NUM_THREADS": "1",
+}
 
 
 def _ollama(options, environment, settings):
@@ -31,7 +42,36 @@ def _ollama(options, environment, settings):
     os.execve(settings["ollama"], [settings["ollama"], "serve"], inside)
 
 
+def vllm_on_the_cpu(prefix, options, port):
+    """The command and variables of a container of vLLM's image, with its mounts followed."""
+    mounts = {volume.split(":")[1]: volume.split(":")[0] for volume in options.v}
+
+    def outside(word):
+        name, equals, path = word.rpartition("=")
+        return name + equals + mounts.get(path, path)
+
+    words = [outside(word) for word in options.rest]
+    assert options.p[0].endswith(f":{words[words.index('--port') + 1]}")
+    words += ["--host", "127.0.0.1", "--port", port]
+    variables = dict(outside(pair).split("=", 1) for pair in options.e) | _VLLM_ON_THE_CPU
+    return [f"{prefix}/bin/python3", "-B", f"{prefix}/bin/vllm", "serve", *words], variables
+
+
+def _run_container(words, environment):
+    """The docker command stays, with its own arguments, for as long as its container runs."""
+    dies_with_us = partial(ctypes.CDLL(None).prctl, 1, signal.SIGKILL)
+    sys.exit(subprocess.call(words, env=environment, preexec_fn=dies_with_us))
+
+
 def _vllm(options, environment, settings):
+    if settings.get("several_gpus"):
+        _vllm_on_one_of_several_gpus(options, environment)
+    words, variables = vllm_on_the_cpu(settings["vllm"], options, options.p[0].split(":")[1])
+    _run_container(words, {"PATH": "/usr/bin", "HOME": "/root", **environment, **variables})
+
+
+def _vllm_on_one_of_several_gpus(options, environment):
+    """llama.cpp stands in, because vLLM has no devices and compiles nothing on a CPU."""
     folder, *flags = options.rest
     valued = [flag for flag in flags if not flag.startswith("--enable-")]
     given = dict(zip(valued[::2], valued[1::2]))  # noqa: B905 - Python 3.9
@@ -42,27 +82,15 @@ def _vllm(options, environment, settings):
     if devices != "all":
         listed = devices.removeprefix("device=").split(",")
         assert len(set(map(int, listed))) == int(given["--tensor-parallel-size"])
-    if int(given["--max-num-batched-tokens"]) < int(given["--max-num-seqs"]):
-        sys.exit("max_num_batched_tokens must be greater than or equal to max_num_seqs")
     mounts = {volume.split(":")[1]: volume.split(":")[0] for volume in options.v}
     graph = Path(mounts[environment["VLLM_CACHE_ROOT"]], "torch_compile_cache/graph.py")
     print("Directly load the compiled graph" if graph.exists() else "Compiling a graph", flush=True)
     graph.parent.mkdir(parents=True, exist_ok=True)
     graph.write_text("graph")
-    assert Path(outside, "config.json").exists()
-    name, _, adapter = given.get("--lora-modules", given["--served-model-name"]).partition("=")
-    if adapter:
-        assert "--enable-lora" in flags
-        assert json.loads(Path(mounts[adapter], "adapter_config.json").read_text())["r"] <= int(
-            given["--max-lora-rank"]
-        )
-    words = ["-m", f"{outside}/model.safetensors", "--alias", name]
+    words = ["-m", f"{outside}/model.safetensors", "--alias", given["--served-model-name"]]
     words += ["--host", address, "--port", port, "-c", "2048", "--metrics"]
-    key = {"LLAMA_API_KEY": environment["VLLM_API_KEY"]}
-    # The docker command stays, with its own arguments, for as long as its container runs.
-    dies_with_us = partial(ctypes.CDLL(None).prctl, 1, signal.SIGKILL)
-    key["OMP_THREAD_LIMIT"] = "1"
-    sys.exit(subprocess.call(["/rig/llama-server", *words], env=key, preexec_fn=dies_with_us))
+    variables = {"LLAMA_API_KEY": environment["VLLM_API_KEY"], "OMP_THREAD_LIMIT": "1"}
+    _run_container(["/rig/llama-server", *words], variables)
 
 
 def _webui(options, environment, settings):
@@ -90,7 +118,7 @@ IMAGES = {
 }
 
 
-def _run(words, settings):
+def parse_run(words):
     parser = argparse.ArgumentParser("docker run", allow_abbrev=False)
     parser.add_argument("--rm", action="store_true")
     for name in ("name", "gpus", "ipc", "network", "env-file", "entrypoint"):
@@ -101,7 +129,11 @@ def _run(words, settings):
         parser.add_argument(f"-{letter}", action="append", default=[])
     parser.add_argument("image")
     parser.add_argument("rest", nargs=argparse.REMAINDER)
-    options = parser.parse_args(words)
+    return parser.parse_args(words)
+
+
+def _run(words, settings):
+    options = parse_run(words)
     if options.gpus and not settings["gpu"]:
         sys.exit('docker: could not select device driver "" with capabilities: [[gpu]]')
     if options.gpus and settings.get("old_driver"):

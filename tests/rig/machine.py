@@ -6,7 +6,10 @@ def write_topology(system, nodes):
     for number, (socket, gib, cores) in enumerate(nodes):
         folder = system / f"node/node{number}"
         folder.mkdir(parents=True)
-        (folder / "meminfo").write_text(f"Node {number} MemTotal:   {gib << 20} kB\n")
+        sizes = dict.fromkeys(("MemTotal", "MemFree"), gib << 20)
+        sizes |= dict.fromkeys(("Active(file)", "Inactive(file)", "SReclaimable"), 0)
+        lines = (f"Node {number} {name}:   {size} kB\n" for name, size in sizes.items())
+        (folder / "meminfo").write_text("".join(lines))
         (folder / "cpulist").touch()
         for cpus in cores:
             for cpu in cpus:

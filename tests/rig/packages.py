@@ -1,20 +1,25 @@
-"""A stand-in for dnf, inside the sandbox. A package links this machine's programs, or stand-ins."""
+"""A stand-in for dnf, inside the sandbox.
+
+A package links Amazon Linux's version of its programs, or else this machine's, or stand-ins.
+"""
 
 import subprocess
 import sys
 from pathlib import Path
 
 CALLS = Path("/rig/io/dnf.calls")
+_GCC = "/rig/toolchain/bin/x86_64-conda-linux-gnu-"
 _REAL = {
-    "gcc14": {"gcc14-gcc": "gcc", "as": "as", "ld": "ld", "ar": "ar", "ranlib": "ranlib"},
-    "gcc14-c++": {"gcc14-g++": "g++"},
+    "gcc14": {"gcc14-gcc": f"{_GCC}gcc", **{n: _GCC + n for n in ("as", "ld", "ar", "ranlib")}},
+    "gcc14-c++": {"gcc14-g++": f"{_GCC}g++"},
+    "cmake": {"cmake": "/rig/toolchain/bin/cmake"},
     "git": {"git": "git", "git-upload-pack": "git-upload-pack"},
     "gawk": {"awk": "mawk"},
     "python3.11": {"python3.11": "python3"},
     "shadow-utils": {"useradd": "../sbin/useradd"},
     "util-linux": {"taskset": "taskset"},
-    "nginx": {"../sbin/nginx": "../sbin/nginx"},
-    **{n: {n: n} for n in ("cmake", "grep", "gzip", "make", "numactl", "openssl", "sed", "tar")},
+    "nginx": {"../sbin/nginx": "/rig/nginx/sbin/nginx"},
+    **{n: {n: n} for n in ("grep", "gzip", "make", "numactl", "openssl", "sed", "tar")},
     "ec2-instance-connect": {},
     "python3-pip": {},
     "python3.11-pip": {},
@@ -39,7 +44,7 @@ def install(name):
         sys.exit(f"Error: Unable to find a match: {name}")
     for program, real in _REAL.get(name, {}).items():
         if not (link := Path("/usr/bin", program)).is_symlink():
-            link.symlink_to(f"/outside/usr/bin/{real}")
+            link.symlink_to(Path("/outside/usr/bin", real))
     for program, words in _STOOD_IN.get(name, {}).items():
         Path("/usr/bin", program).write_text(launcher(words))
         Path("/usr/bin", program).chmod(0o755)

@@ -82,6 +82,7 @@ class Sandbox:
             "ports": list(routes),
             "gpu": self.gpu,
             "ollama": str(parts.ollama),
+            "vllm": self.gpu and str(parts.vllm),
             "aws_python": str(parts.aws_cli / "bin/python3"),
             "dnf_failures": 0,
             "installed": [] if faults.get("bare") else USUAL_PACKAGES,
@@ -123,6 +124,8 @@ class Sandbox:
         for name in IMAGE.split():
             real = Path(shutil.which(name, path="/usr/bin:/usr/sbin")).resolve()
             (self.root / "usr/bin" / name).symlink_to(f"/outside{real}")
+        (self.root / "rig").mkdir()
+        (self.root / "rig/toolchain").symlink_to(self.parts.toolchain)
         python = self.parts.python39 / "bin/python3"
         (self.root / "usr/bin/python3").symlink_to(python)
         for name in (*STANDINS, *["docker"] * self.gpu):
@@ -155,6 +158,8 @@ class Sandbox:
                 self.parts.python39,
                 self.parts.aws_cli,
                 self.parts.ollama.parents[1],
+                self.parts.toolchain,
+                *([self.parts.vllm] if self.gpu else []),
             )
         }
         binds |= {
@@ -163,6 +168,7 @@ class Sandbox:
             "/rig/llama-server": self.parts.engine,
             "/rig/site/pip": Path(pip.__file__).parent,
             "/rig/source": self.source,
+            "/rig/nginx": self.parts.nginx,
             "/proc/cpuinfo": self.io / "cpuinfo",
         }
         command = ["unshare", "--mount", "--propagation", "private", "sh", "-ec", PROTECT_DEVICES]
