@@ -1,4 +1,4 @@
-"""What an engine's module must supply. tests/test_engines.py holds every engine to it."""
+"""What an engine's module must supply. tests/engines/ holds every engine to it."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
