@@ -20,7 +20,10 @@ NOWHERE = "http://127.0.0.1:9"
 
 # Set at import, so that they hold before any fixture loads boto3 or the CDK.
 for name in [
-    name for name in os.environ if name.startswith(("AWS_", "OPENAI_", "INFER_CLI_", "HF_TOKEN"))
+    name
+    for name in os.environ
+    if name.startswith(("AWS_", "OPENAI_", "INFER_CLI_", "HF_TOKEN"))
+    or name in ("HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE", "HUGGING_FACE_HUB_TOKEN")
 ]:
     del os.environ[name]
 os.environ.update(

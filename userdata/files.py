@@ -79,7 +79,7 @@ def _config(plan: Plan) -> str:
     if plan.tuned:
         settings |= {"tuned": {hosting.instance_type: " ".join(plan.tuned)}}
     if hosting.cache_weights:
-        settings |= {"label": plan.serving.quant + "-vision" * weights.with_projector}
+        settings |= {"label": plan.cache_label}
     if hosting.job:
         settings |= {"job": hosting.job, "parallel": plan.serving.parallel}
         settings |= {"label_field": plan.engine.label_field}

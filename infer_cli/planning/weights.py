@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from infer_cli.catalog.models import Model, Weights, models, spelt
 from infer_cli.config.options import Options
@@ -17,7 +18,8 @@ from infer_cli.reporting import suggestion
 
 _ON_HUB = re.compile(
     r"(?:hf://|(?:https://)?(?:hf|huggingface)\.co/)?(?P<repo>\w[\w.-]{0,95}/\w[\w.-]{0,95})"
-    r"(?:/(?:blob|resolve|tree)/(?P<revision>[\w.-]+))?(?:/(?P<path>[\w./+-]+\.gguf))?"
+    r"(?:(?:@|/(?:blob|resolve|tree)/)(?P<revision>refs/(?:pr|convert)/[\w.-]+|\w[\w.%+-]*))?"
+    r"(?:/(?P<path>[\w./+-]+\.gguf))?"
     r"(?::(?P<quant>[\w-]+))?/?(?:\?download=true)?",
     re.ASCII,
 )
@@ -54,9 +56,14 @@ def _on_hub(options: Options, place: re.Match[str]) -> Model:
     from infer_cli.planning import on_hub
 
     named = spelt(place["repo"])
-    if named and options.local and named[0].any_weights.original:
+    if (
+        named
+        and options.local
+        and named[0].any_weights.original
+        and place["revision"] in (None, "main")
+    ):
         return named[0]
-    revision = options.revision or place["revision"] or "main"
+    revision = options.revision or unquote(place["revision"] or "main")
     try:
         return on_hub.model_at(
             hub_url(), place["repo"], place["path"] or "", revision, quant_asked(options)
