@@ -9,7 +9,7 @@ from infer_cli.api.account import Access, AccountContext, has_login
 from infer_cli.api.capabilities import Needs
 from infer_cli.api.context import Context
 from infer_cli.api.provisioning import Provisioner
-from infer_cli.api.resolving import Draft, Resolver, deployment_values, options_from
+from infer_cli.api.resolving import Draft, Resolver, deployment_values, ignores_budget, options_from
 from infer_cli.api.results import CommandResult
 from infer_cli.api.targets import ModelTarget, NamedTarget, Target, UrlTarget
 from infer_cli.batch.pipeline import Batch, prepared
@@ -135,6 +135,11 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
         sized = not options.local and bool(deadline or dry_run or detach)
         job_for = forecast.job_of(work, draft, deadline, given.get("concurrency"))
         resolver = Resolver(account, draft, job_for, sized, keeps="keep" in given)
+        # A deployment that is kept has no cap by default, so any budget lowers it.
+        if context.budget_only_lowers and not resolver.keeps:
+            usual = resolver.changed(budget=None)
+            if ignores_budget(context, given, usual.cap):
+                resolver, given = usual, {k: v for k, v in given.items() if k != "budget"}
         if dry_run or detach:
             capabilities.check_plan(needs, plan)
             with work.peeking(plan.serving.weights_id):

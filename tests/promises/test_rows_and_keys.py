@@ -6,6 +6,7 @@ Rows and keys carry markers, and each test then searches every file and message 
 import gzip
 import json
 import os
+import re
 import shutil
 import sqlite3
 import stat
@@ -23,6 +24,7 @@ from hypothesis import strategies as st
 
 from infer_cli import InferError, Session
 from infer_cli.api import chat
+from infer_cli.api.provisioning import Provisioner
 from infer_cli.batch import runner
 from infer_cli.batch.scratch import scratch_folder
 from infer_cli.cli.main import run
@@ -542,7 +544,7 @@ def test_an_ordinary_found_file_needs_no_question(cli, server):
     assert "rows" in cli("batch", "--endpoint", server.base, "--json", code=3).json
     assert "no deployment" in cli("down", "--local").err
     # This is as far as it gets with no account.
-    assert "--config" not in cli("batch", "--yes", code=1).err
+    assert "AWS cannot be reached" in cli("batch", "--yes", code=1).err
 
 
 def test_a_preview_or_a_typed_value_needs_no_question(cli, server):
@@ -555,3 +557,39 @@ def test_every_option_has_been_judged():
     judged = [*trust.ORDINARY, *trust.RISKS, *trust.LIMITS, *trust.READ, *trust.WRITTEN]
     names = {option.name for options in COMMAND_OPTIONS.values() for option in options}
     assert sorted([*judged, "extra_body", "yes", "config"]) == sorted({*names, "input"})
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("hub")
+def test_with_yes_a_found_budget_lowers_the_cap_and_never_raises_it(cli, cloud):
+    def cap(*line, code=0):
+        (figure,) = set(re.findall(r"Cap: \$([\d,.]+\d)", "".join(cli(*line, code=code))))
+        return float(figure)
+
+    dry = (*SUBMIT, "--dry-run")
+    usual = cap(*dry)
+    write("infer.toml", f"budget = {usual - 0.01:.2f}\n")
+    assert cap(*dry) == pytest.approx(usual - 0.01)
+    write("infer.toml", "budget = 900\n")
+    assert (cap(*dry, "--config", "infer.toml"), cap(*dry, "--budget", 800)) == (900, 800)
+    assert cap(*SUBMIT[:-1], code=2) == 900  # the question shows it
+
+    assert cap(*SUBMIT, "--job-name", "j") == usual
+    until(cloud.running)
+    assert cli("status", "--json").json["budget_usd"] == usual
+    cli("cancel", "j")
+    assert cap("resume", "j", "--yes") < 2 * usual
+    cli("cancel", "j")
+
+
+@pytest.mark.usefixtures("hub", "cloud")
+def test_with_yes_a_found_budget_does_not_raise_the_cap_of_a_comparison(cli, monkeypatch):
+    def stop(provisioner, *_, **__):
+        raise InferError(f"It may spend {provisioner.resolver.cap}.")
+
+    monkeypatch.setattr(Provisioner, "start", stop)
+    line = ("compare", "in.csv", "--prompt", PROMPT, "--model", "r1-distill-8b", "--yes")
+    usual = cli(*line, code=1).err.splitlines()[-1]
+    write("infer.toml", "budget = 900\n")
+    assert cli(*line, code=1).err.splitlines()[-1] == usual
+    assert "It may spend 900" in cli(*line, "--config", "infer.toml", code=1).err
