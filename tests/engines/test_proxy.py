@@ -15,7 +15,7 @@ from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
 IDLE_SECONDS = 5  # after which llama.cpp and vLLM close a connection
-WAVES, WAVE, AT_ONCE = 10, 200, 32
+WAVES, AT_ONCE = 10, 32
 
 
 @on("llama.cpp", "vllm", "ollama")
@@ -26,6 +26,7 @@ class TestTheProxy:
 
     def test_no_request_fails_at_the_engines_idle_limit(self, served):
         """Each wave comes as the engine would close the connections of the wave before."""
+        size = 20 if served.engine == "ollama" else 200  # its adapter keeps no connection open
         body = {"model": served.model, "prompt": "Hi", "max_tokens": 2, "temperature": 0}
         key, statuses = {"Authorization": f"Bearer {KEY}"}, Counter()
         web = httpx.Client(base_url=served.proxy.plain_url, headers=key, timeout=600)
@@ -40,8 +41,8 @@ class TestTheProxy:
         with web, ThreadPoolExecutor(AT_ONCE) as pool:
             for wave in range(WAVES):
                 time.sleep(bool(wave) * (IDLE_SECONDS - 0.01 * wave))
-                statuses.update(pool.map(ask, range(WAVE)))
-            assert statuses == {200: WAVES * WAVE}
+                statuses.update(pool.map(ask, range(size)))
+            assert statuses == {200: WAVES * size}
             # Whether a wave meets that moment is luck. A kept connection would now be there.
             until(lambda: not open_to_the_engine(), IDLE_SECONDS - 2)
 

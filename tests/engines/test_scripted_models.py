@@ -79,7 +79,10 @@ class Caller:
             with pytest.raises(openai.BadRequestError, match="would ignore"):
                 user.chat(**forced[0])
             return
-        for message in user.requests(*forced, flags=("--max-tokens", 200)):
+        flags = ("--max-tokens", 200)
+        if user.engine == "llama.cpp":  # its grammar would let the script call without end
+            flags += ("--extra-body", '{"parallel_tool_calls": false}')
+        for message in user.requests(*forced, flags=flags):
             assert call_in(message) == ("clock", {"zone": "UTC"})
 
 

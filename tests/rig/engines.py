@@ -1,6 +1,7 @@
 """Each real engine on this machine, started as the product starts it, behind the hosts' nginx."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -15,6 +16,7 @@ from infer_cli import Options, make_plan
 from infer_cli.batch.files import files_under
 from infer_cli.engines.units import Variable
 from infer_cli.http import probe
+from infer_cli.runtime.ollama import api
 from infer_cli.userdata.units import ADAPTER, models_folder, units
 from tests.rig import docker
 from tests.rig.command import infer
@@ -97,6 +99,13 @@ def _vllm(parts, model, folder):
         process.wait()
 
 
+def _use_one_thread(record, model):
+    """Ollama's threads spin while they wait for each other, which takes ages on a busy machine."""
+    url = next(word for word in psutil.Process(record["pid"]).cmdline() if "http://" in word)
+    api.create(url, model, {"from": model, "parameters": {}}, threads=1)
+    api.load(url, model)
+
+
 @contextlib.contextmanager
 def _local(engine, parts, model, folder):
     def command(*words):
@@ -105,24 +114,19 @@ def _local(engine, parts, model, folder):
             patch.setenv("INFER_CLI_CACHE", str(folder / "cache"))
             return infer(*words, "--local")
 
-    if engine == "ollama":
-        link_into_cache(folder, parts.ollama.parents[1])
-    else:
+    if engine == "llama.cpp":
         link_into_cache(folder, parts.engine.parent)
-    flags = (
-        "--engine",
-        engine,
-        "--context",
-        model.context,
-        "--parallel",
-        SLOTS,
-        *model.local_flags,
-    )
+    else:
+        link_into_cache(folder, getattr(parts, engine).parents[1])
+    flags = ("--build" if engine == "prebuilt" else "--engine", engine, *model.local_flags)
+    flags += ("--context", model.context, "--parallel", SLOTS)
     flags += ("--lora", model.adapter) if model.adapter else ()
     try:
         name = command("up", "--model", model.gguf or model.name, *flags, "--json").json["model"]
         variables = command("env", "--json").json
         port = int(variables["OPENAI_BASE_URL"].split(":")[2].removesuffix("/v1"))
+        if engine == "ollama":
+            _use_one_thread(json.loads((folder / "home/local/local/record.json").read_text()), name)
         yield name, port, variables["OPENAI_API_KEY"]
     finally:
         command("down", "local")
@@ -130,8 +134,9 @@ def _local(engine, parts, model, folder):
 
 @contextlib.contextmanager
 def serving(parts, engine, model, folder):
+    """`engine` may also be "prebuilt", for conda-forge's llama.cpp."""
     how = _vllm if engine == "vllm" else partial(_local, engine)
-    plan = make_plan(Options(model="r1-distill-8b", engine=engine))
+    plan = make_plan(Options(model="r1-distill-8b", parallel=SLOTS))
     with contextlib.ExitStack() as held:
         with pytest.MonkeyPatch.context() as patch, Hub(files_in(model.safetensors)) as hub:
             patch.setenv("HF_ENDPOINT", hub.url)

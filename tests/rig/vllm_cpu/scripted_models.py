@@ -134,7 +134,7 @@ def write_adapter(folder):
     tensors = {}
     for name in ("gate", "up", "down"):
         down, up = np.zeros((4, WIDTH), "f4"), np.zeros((WIDTH, 4), "f4")
-        down[0, 2:4] = 1
+        down[0, [1] if name == "down" else [2, 3]] = 1
         up[1, 0] = 1
         stem = f"base_model.model.{LAYER}.mlp.{name}_proj"
         tensors |= {f"{stem}.lora_A.weight": down, f"{stem}.lora_B.weight": up}
