@@ -22,7 +22,7 @@ PLAIN_PORT, WEBUI_PORT = 8000, 3000
 TUNNEL_URL = f"http://127.0.0.1:{PLAIN_PORT}/v1"
 WEBUI_URL = f"http://127.0.0.1:{WEBUI_PORT}"
 WEBUI_EMAIL = "admin@example.com"
-WEIGHTS_PREFIX, JOBS_PREFIX = "weights/", "jobs/"
+WEIGHTS_PREFIX, JOBS_PREFIX, CHATS_PREFIX = "weights/", "jobs/", "chats/"
 JOB_DELIVERY = "work/output"
 """In a job's folder, the note that its output is in place, or why it is not."""
 JOB_DEPLOYMENT_PREFIX = "job-"
@@ -41,7 +41,7 @@ STAGING_DESCRIPTION = "infer-cli: the bucket for deployments' templates and code
 
 
 def bucket_name(account: str, region: str) -> str:
-    """The bucket for detached jobs and cached weights."""
+    """The bucket for detached jobs, cached weights and saved chats."""
     return f"infer-cli-{account}-{region}"
 
 
@@ -91,6 +91,11 @@ class AwsNames:
     @property
     def guard_state(self) -> str:
         return f"{ROOT}/{self.name}/guard"
+
+    @property
+    def chats(self) -> str:
+        """The folder in the bucket with the copy of Open WebUI's data."""
+        return f"{CHATS_PREFIX}{self.name}/"
 
     @property
     def log_prefix(self) -> str:

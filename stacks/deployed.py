@@ -238,7 +238,7 @@ class Deployed(Construct):
             webui_secret=self._webui_arn,
             key_secret=self.api_key.secret_arn,
             certificate_secret=self.certificate.secret_arn,
-            bucket=BUCKET if self.plan.aws.job or self.plan.aws.cache_weights else None,
+            bucket=BUCKET if self.plan.aws.uses_bucket else None,
             queue=self._queues[0].ref if self._queues else None,
         )
         refs = self._given.for_host(self.plan, refs)

@@ -85,6 +85,7 @@ def _in_bucket(plan: Plan) -> tuple[list[str], list[str]]:
     """What a host may only read, and what it may write too. It cannot change its own worker."""
     job = f"{JOBS_PREFIX}{plan.aws.job}"
     writes = [f"{WEIGHTS_PREFIX}{plan.weights.repo}/*"] * plan.aws.cache_weights
+    writes += [f"{AwsNames(plan.name).chats}*"] * plan.aws.webui
     return ([f"{job}/*"], [*writes, f"{job}/work/*"]) if plan.aws.job else ([], writes)
 
 
@@ -138,6 +139,11 @@ def host_role(
     reads, writes = _in_bucket(plan)
     if writes:
         statements.append(roles.in_bucket("s3:DeleteObject s3:GetObject s3:PutObject", *writes))
+    if plan.aws.webui:
+        listing = roles.in_bucket("s3:ListBucket", "")
+        listing["Condition"]["StringEquals"]["s3:prefix"] = names.chats
+        # The cdk command makes no bucket, and a stack must not own one that outlives it.
+        statements += [listing, allow("s3:CreateBucket", *listing["Resource"])]
     if queue_arn:
         statements += [
             roles.in_bucket("s3:GetObject s3:ListBucket", "", *reads),

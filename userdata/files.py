@@ -85,6 +85,8 @@ def _config(plan: Plan) -> str:
         settings |= {"label_field": plan.engine.label_field}
     if hosting.webui:
         settings |= {"webui_url": naming.WEBUI_URL, "webui_email": naming.WEBUI_EMAIL}
+        settings |= {"webui_engine_url": naming.TUNNEL_URL}
+        settings |= {"chats": naming.AwsNames(plan.name).chats}
     return json.dumps(settings) + "\n"
 
 

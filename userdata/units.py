@@ -60,4 +60,6 @@ def units(plan: Plan) -> dict[str, Unit]:
         options = ["--network", "host", "--env-file", "/etc/infer/webui.env"]
         options += ["-v", "/var/lib/infer/webui:/app/backend/data"]
         found["webui"] = container("webui", options, _WEBUI, [WEBUI_IMAGE])
+        # At a shutdown only the agent gets the signal, so that its upload goes on.
+        found["chats"] = Unit("Save the chats in S3", [*agent, "chats.run"], ["KillMode=mixed"])
     return found

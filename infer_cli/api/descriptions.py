@@ -80,8 +80,10 @@ def _service_rows(hosting: Hosting) -> Iterator[tuple[str, str]]:
             f"{dollars(DASHBOARD_USD_PER_MONTH)} a month, beyond three in the account",
         )
     if hosting.webui:
-        also = ", and whenever it stops" if pauses else " or stopped"
-        yield "Web UI", f"its chats are stored on the host, and are lost when it is deleted{also}"
+        yield (
+            "Web UI",
+            "its chats are saved in S3 until `down`. If a limit ends it, `up` restores them",
+        )
 
 
 def plan_text(plan: Plan, for_batch: bool = False) -> str:

@@ -62,7 +62,8 @@ class DeploymentHandle:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if not self._started or (self._found and self._found.removed):
             return
-        with always(self.down, self._caller.reporter):
+        # Leaving a block is no request to delete chats, which may be an earlier deployment's.
+        with always(lambda: self._down(with_chats=False), self._caller.reporter):
             if error is not None:
                 raise error
 
@@ -212,11 +213,14 @@ class DeploymentHandle:
 
     def down(self) -> CommandResult:
         """Remove it, and raise if anything is left. Calling it again does no harm."""
+        return self._down(with_chats=True)
+
+    def _down(self, with_chats: bool) -> CommandResult:
         with self._call("down", {}) as (context, _):
             removal, self._seen = Removal(context), None
             if (found := self._found or context.registry.find(self.name)) is None:
                 removal.sweep(self.name)
             elif not found.removed:
                 self._owner_check(context)("remove")
-                removal.remove([found])
+                removal.remove([found], with_chats)
             return removal.result()

@@ -21,6 +21,7 @@ from infer_cli.local import deployment as local
 from infer_cli.local import native
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 from infer_cli.planning.plan import Plan
+from infer_cli.reporting import moment
 
 if TYPE_CHECKING:
     from infer_cli.stacks.synth import Synthesised
@@ -222,6 +223,21 @@ class Provisioner:
                 return self._create(plan, None)
         return None
 
+    def _check_saved_chats(self, place: Registry, name: str) -> None:
+        """A new host restores the chats that are saved under its name."""
+        from infer_cli.aws.bucket import Bucket
+        from infer_cli.aws.chats import SavedChats
+
+        if (saved := SavedChats.find(Bucket(place.account), name)) is None:
+            return
+        if not self.resolver.asked.options.name and (owner := saved.owner).kind != "you":
+            said = f"S3 holds the chats of an earlier {name}, {owner.clause}."
+            if not self.context.consent.is_given_for_others(f"{said} Take them over?"):
+                raise BadInput(
+                    said, f"Choose another --name. If they are yours, add --name {name}."
+                )
+        self.context.reporter.note(f"It restores the chats saved at {moment(saved.saved_at)}.")
+
     def _approved(self, name: str, old: Deployment | None) -> Plan:
         """The plan, once it has passed the preflight and the user has agreed to it."""
         from infer_cli.api import preflight
@@ -236,6 +252,8 @@ class Provisioner:
         options, plan = self.resolver.resolve(name=name, **found_out)
         replaced = old if old and old.region == account.region else None
         launch.check_name(account.registry.account, name, replaced)
+        if plan.aws.webui:
+            self._check_saved_chats(account.registry, name)
         # What is about to be removed would count against these quotas.
         skipped = (*context.skipped_checks, *(("vpcs", "addresses") if replaced else ()))
         found = preflight.run(account, options if self._suggests else None, plan, skipped)
@@ -250,7 +268,7 @@ class Provisioner:
         return plan
 
     def _create(self, plan: Plan, old: Deployment | None) -> Deployment:
-        from infer_cli.aws import launch
+        from infer_cli.aws import chats, launch
         from infer_cli.aws.bucket import Bucket
         from infer_cli.aws.deployment import remote_of
 
@@ -259,8 +277,10 @@ class Provisioner:
         started: Deployment | None = None
         if old:
             old.down(reporter)
-        if plan.aws.cache_weights or plan.aws.job:
+        if plan.aws.uses_bucket:
             Bucket(account).ensure()
+        if plan.aws.webui:
+            chats.note_owner(Bucket(account), plan.name)
         self._prepare(place)
         reporter.note(f"Creating the stack {plan.name} in {account.region}.")
         stack = synthesised(plan)

@@ -12,10 +12,12 @@ from infer_cli.api.moves import Kind, Moves
 from infer_cli.catalog.hosts import DEFAULT_REGION
 from infer_cli.config.values import check_name
 from infer_cli.errors import BadInput, InferError, NoAccount
+from infer_cli.naming import CHATS_PREFIX
 from infer_cli.reporting import Reporter
 
 if TYPE_CHECKING:
     from infer_cli.aws.account import Account
+    from infer_cli.aws.chats import SavedChats
     from infer_cli.deployment.base import Deployment, LeftoverResource, Status
 
 
@@ -129,6 +131,21 @@ class Registry:
         names = [found.name for found in living if found.region]
         gone = [s.name for p in self.named_regions for s in discovery.expired(p.account, names)]
         return list(dict.fromkeys([*gone, *(move.name for move in self.moves("deployment").all())]))
+
+    def saved_chats(self, name: str | None = None) -> list[SavedChats]:
+        """Those whose deployment has gone."""
+        if self.local_only:
+            return []
+        from infer_cli.aws.bucket import Bucket
+        from infer_cli.aws.chats import SavedChats
+
+        return [
+            saved
+            for place in (self.places("deployment", name) if name else self.named_regions)
+            for each in Bucket(place.account).visible_folders(CHATS_PREFIX)
+            if name in (None, each) and not place.on_aws(each)
+            if (saved := SavedChats.find(Bucket(place.account), each))
+        ]
 
     def flags(self, deployment: Deployment) -> str:
         """What a later command needs in order to find it."""

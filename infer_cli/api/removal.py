@@ -24,11 +24,11 @@ class Removal:
         self._left += error.left if isinstance(error, SomethingLeft) else []
         self._errors.append(str(error) if isinstance(error, SomethingLeft) else f"{name}: {error}")
 
-    def remove(self, deployments: list[Deployment]) -> None:
+    def remove(self, deployments: list[Deployment], with_chats: bool = True) -> None:
         self._context.watched.extend(deployments)
         for deployment in deployments:
             try:
-                deployment.down(self._context.reporter)
+                deployment.down(self._context.reporter, with_chats)
             except InferError as error:
                 self._failed(deployment.name, error)
             else:
@@ -69,12 +69,24 @@ class Removal:
             return
         from infer_cli.api.jobs import still_stored
 
-        self._keep(still_stored(registry))
+        self._keep(
+            [*(saved.as_kept() for saved in registry.saved_chats()), *still_stored(registry)]
+        )
 
     def _keep(self, things: list[LeftoverResource]) -> None:
         if new := [thing for thing in things if thing.id not in {kept.id for kept in self._kept}]:
             self._kept += new
             self._context.reporter.note("\n".join(["Still in S3:", *(t.describe() for t in new)]))
+
+    def delete_chats(self, name: str) -> bool:
+        """Of a deployment that has gone. Says whether there were any."""
+        for saved in (found := self._context.registry.saved_chats(name)):
+            if self._context.consent.is_given(f"Delete the saved chats of {name}?"):
+                saved.delete()
+                self._context.reporter.note(f"Deleted the saved chats of {name}.")
+            else:
+                self._keep([saved.as_kept()])
+        return bool(found)
 
     def release_staging(self) -> None:
         """A `cdk deploy` that was declined leaves the staging stack, with no deployment."""
@@ -103,7 +115,7 @@ def _meant(context: Context, name: str | None, removal: Removal) -> list[Deploym
     if name and (found := registry.find(name)):
         return [found]
     everything = registry.everything(forgiving=name is None)
-    if name and removal.sweep(name):
+    if name and any([removal.delete_chats(name), removal.sweep(name)]):
         return []
     if not everything:
         context.reporter.note(f"There is no deployment {registry.where()}.")
@@ -130,6 +142,9 @@ def _agreed(context: Context, found: list[Deployment], always_ask: bool) -> list
 
 def _ask(context: Context, chosen: list[Deployment], always: bool = False) -> None:
     losses = [found.loses_on_removal for found in chosen if found.loses_on_removal]
+    if context.consent.yes or not context.consent.confirm:
+        for loss in losses:
+            context.reporter.note(loss)
     if losses or (always and chosen):
         names = ", ".join(found.name for found in chosen)
         context.consent.to_change(" ".join([*losses, f"Remove {names}?"]))

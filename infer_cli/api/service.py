@@ -35,8 +35,8 @@ def _kept(deployment: Deployment, cannot: str) -> tuple[AwsDeployment, Meter]:
 def stop(context: Context, deployment: Deployment, check_owner: Callable[[str], None]) -> None:
     found, meter = _kept(deployment, "be stopped")
     check_owner("stop")
-    if found.loses_on_removal and meter.hosts:
-        context.reporter.note(lost := found.loses_on_removal)
+    if meter.hosts and (lost := found.loses_on_stop):
+        context.reporter.note(lost)
         context.consent.to_change(f"{lost} Stop it?")
     context.watched.append(found)
     found.keep(meter, context.reporter)

@@ -174,6 +174,8 @@ class Session:
                 DeploymentHandle(self._caller, context, d, d.status()) for d in near.everything()
             ]
             found += [DeploymentHandle(self._caller, context, None, seen) for seen in elsewhere]
+            for saved in registry.saved_chats() if not everywhere else ():
+                context.reporter.note(f"Still in S3:\n{saved.as_kept().describe()}")
             if unread:
                 with carrying(found):
                     raise unread

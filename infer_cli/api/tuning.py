@@ -98,6 +98,8 @@ def tune(context: Context, name: str | None, given: Mapping[str, Any]) -> Comman
     if (seconds := parse_time_allowed(given["time_limit"], "time limit")) is None:
         raise BadInput("--time-limit needs a time, such as 10m.")
     deployment = context.registry.pick(name)
+    if name is None:
+        context.check_owner(deployment, "restart the engine of")
     status, serving = bench_targets.ready(context, deployment)
     if (tuning := engine_named(serving.engine).tuning) is None:
         known = titles([engine for engine in ENGINES.values() if engine.tuning])

@@ -8,6 +8,8 @@ from functools import cached_property
 from infer_cli import paths
 from infer_cli.aws import access, activity, group, ownership, state
 from infer_cli.aws.boot import BootWatcher
+from infer_cli.aws.bucket import Bucket
+from infer_cli.aws.chats import SavedChats
 from infer_cli.aws.endpoints import EndpointResolver
 from infer_cli.aws.meter import with_changes
 from infer_cli.aws.remote import RemoteStack, why_failed
@@ -38,7 +40,7 @@ class AwsDeployment(Deployment):
         self.remote, self.name, self.region = remote, remote.names.name, remote.account.region
         self._plan, self._endpoints = plan, EndpointResolver(remote)
         self._told: set[str] = set()
-        self.starter = starter
+        self.starter, self._began = starter, began
         limits = self._limits
         self._meter = limits and Meter(limits, GuardState(), began, limits.hosts)
         """As last seen, for when AWS can no longer be asked."""
@@ -165,7 +167,16 @@ class AwsDeployment(Deployment):
     def loses_on_removal(self) -> str | None:
         record = self.remote.known_record
         if record and record.webui_secret:
-            return f"Open WebUI's chats live on the host of {self.name}, and are destroyed with it."
+            return f"Open WebUI's chats are deleted with {self.name}."
+        return None
+
+    @property
+    def loses_on_stop(self) -> str | None:
+        """The host of an earlier release saves no copy."""
+        if self.loses_on_removal:
+            saved = SavedChats.find(Bucket(self.remote.account), self.name)
+            if not saved or saved.saved_at < int(self._began):
+                return f"The chats of {self.name} have no copy in S3, and go with its host."
         return None
 
     def balancer_name(self) -> str | None:
@@ -256,13 +267,11 @@ class AwsDeployment(Deployment):
         if self.remote.whole_record().fleet:
             self._watcher.rest()
 
-    def down(self, reporter: Reporter) -> None:
-        if self.loses_on_removal:
-            reporter.note(self.loses_on_removal)
+    def down(self, reporter: Reporter, with_chats: bool = False) -> None:
         with contextlib.suppress(InferError):  # nothing may stand in the way of the removal
             self._read()
         spent = self._meter.spent(time.time()) if self._meter else None
-        self.kept = tear_down(self.remote, reporter)
+        self.kept = tear_down(self.remote, reporter, with_chats)
         self.removed, self.usd_in_all = True, spent
         self._endpoints.close()
         if spent is not None:

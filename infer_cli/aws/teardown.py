@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from infer_cli.aws import group, resources
+from infer_cli.aws import chats, group, resources
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.boot import POLL_SECONDS
 from infer_cli.aws.bucket import Bucket, usd_per_month
@@ -180,32 +180,41 @@ def kept_by_user(remote: RemoteStack) -> list[LeftoverResource]:
     return [resource.leftover(remote.account, why)._replace(command=command) for resource in held]
 
 
+def _saved_chats(remote: RemoteStack) -> chats.SavedChats | None:
+    has_webui = remote.known_record and remote.known_record.webui_secret
+    return chats.SavedChats.find(Bucket(remote.account), remote.names.name) if has_webui else None
+
+
 def kept_in_bucket(remote: RemoteStack) -> list[LeftoverResource]:
     record, flags = remote.known_record, remote.account.flags
     folders = {}
     if record and record.cache_weights:
-        folders[WEIGHTS_PREFIX] = ("weights cache", f"infer-cli cache --clear {flags}")
+        folders[WEIGHTS_PREFIX] = ("weights cache", f"infer-cli cache --clear {flags}", "")
     if record and record.job:
         folders[f"{JOBS_PREFIX}{record.job}/"] = (
             "job",
             f"infer-cli cancel {record.job} --delete {flags}",
+            f" `infer-cli jobs {record.job} {flags}` says whether its answers are collected.",
         )
     bucket = Bucket(remote.account)
     sizes = {prefix: bucket.sizes(prefix).total() for prefix in folders}
-    return [
+    saved = [found.as_kept()] if (found := _saved_chats(remote)) else []
+    return saved + [
         LeftoverResource(
             kind,
             f"s3://{bucket.name}/{prefix}",
             usd_per_month(sizes[prefix]),
             command,
-            f"It holds {size(sizes[prefix])}.",
+            f"It holds {size(sizes[prefix])}.{more}",
         )
-        for prefix, (kind, command) in folders.items()
+        for prefix, (kind, command, more) in folders.items()
         if sizes[prefix]
     ]
 
 
-def tear_down(remote: RemoteStack, reporter: Reporter) -> list[LeftoverResource]:
+def tear_down(
+    remote: RemoteStack, reporter: Reporter, with_chats: bool = False
+) -> list[LeftoverResource]:
     """Gives what is kept on purpose."""
     name = remote.names.name
     reporter.note(f"Removing {name}." if remote.owns_stack else f"Stopping the host of {name}.")
@@ -216,6 +225,9 @@ def tear_down(remote: RemoteStack, reporter: Reporter) -> list[LeftoverResource]
     if remote.owns_stack:
         _delete_stack(remote, reporter)
     _wait_until(lambda: not remote.instances(), "The host did not terminate")
+    # Only now, since a host saves them as it shuts down.
+    if with_chats and (saved := _saved_chats(remote)):
+        saved.delete()
     if remote.owns_stack:
         sweep(remote.account, name, just_deleted=True, reporter=reporter)
         kept = kept_in_bucket(remote)

@@ -167,8 +167,8 @@ class Deployment(ABC):
         """Return once the model has answered. A failed start is cleared away, then raised."""
 
     @abstractmethod
-    def down(self, reporter: Reporter) -> None:
-        """Remove everything, and raise if anything is left."""
+    def down(self, reporter: Reporter, with_chats: bool = False) -> None:
+        """Remove it, and raise if anything is left. Saved chats go only if the user asked."""
 
     @abstractmethod
     def reminder(self) -> str:

@@ -188,7 +188,7 @@ class LocalDeployment(Deployment):
             raise
         return self._comes_up()
 
-    def down(self, reporter: Reporter) -> None:
+    def down(self, reporter: Reporter, with_chats: bool = False) -> None:
         self._stop()
         shutil.rmtree(self.folder, ignore_errors=True)
         self.removed = True

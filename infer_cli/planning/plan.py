@@ -119,6 +119,10 @@ class Hosting:
         return self.instance_types if self.fleet else (self.instance_type,)
 
     @property
+    def uses_bucket(self) -> bool:
+        return bool(self.job or self.cache_weights or self.webui)
+
+    @property
     def has_address(self) -> bool:
         """An Elastic IP. A fleet's hosts keep the addresses that they are launched with."""
         return not (self.is_closed or self.fleet)

@@ -37,7 +37,7 @@ def test_the_output_is_written_once_although_its_writers_are_killed(cli, cloud, 
     topic, job = Topic(cloud), ("--job-name", "j", "-o", "s3://data/out.parquet")
     cli("batch", "in.parquet", *SUBMIT[2:], *job, "--schema", SCHEMA, "--notify", topic.arn)
 
-    # The first dies before its upload, the second after it, and the third before it tells the guard.
+    # The first dies before its upload, the second after it, and the third just before it ends.
     for fatal in ("/data/out.parquet", "/work/collected", "/work/output"):
         worker, killed = crew.worker(LEASE_SECONDS="4"), threading.Event()
 

@@ -286,3 +286,48 @@ def test_an_output_that_hosts_could_not_write_keeps_the_input(cli, cloud, crew, 
     assert crew.worker(LEASE_SECONDS="2").wait(120) == 0
     (listed,) = cli("jobs", "--json").json
     assert (listed["input_stored"], listed["collected_to"]) == (True, None)
+
+
+def test_a_limit_leaves_the_chats_and_only_down_by_name_deletes_them(cli, cloud, up, acting_as):
+    def start_and_chat():
+        told = up("--webui", "--ttl", "30m").err
+        until(lambda: cli("status", "--json").json["webui_url"])
+        cloud.aws.s3.put_object(Bucket=BUCKET, Key=saved, Body=b"as its host would")
+        return told
+
+    def expire():
+        cloud.tick(time.time() + 1802)
+        until(lambda: not live(cloud))
+
+    saved = f"chats/{NAME}/database.zip"
+    assert "If a limit ends it, `up` restores them" in start_and_chat()
+    expire()
+    for words in (["ls"], ["down"], ["down", "--all", "--yes"], ["down", NAME]):
+        assert f"To get them back: infer-cli up --webui --name {NAME}" in cli(*words).err
+    with acting_as():
+        assert "chats of an earlier" in cli("up", "--webui", "--yes", code=2).err
+    with Session().up(webui=True, yes=True, no_wait=True):
+        until(cloud.running)
+    assert saved in in_bucket(cloud)
+
+    assert "It restores the chats saved at" in start_and_chat()
+    assert "chats are deleted" in cli("up", "--webui", "--context", 4096, code=2).err
+    assert "chats are deleted" in cli("down").err
+    assert (in_bucket(cloud), cloud.everything()) == ([], [])
+
+    start_and_chat()
+    expire()
+    cli("down", NAME, "--yes")
+    assert (in_bucket(cloud), cloud.everything()) == ([], [])
+
+
+def test_stop_asks_first_if_the_chats_have_no_copy(cloud, up):
+    """As with a host of an earlier release."""
+    up("--webui")
+    asked = []
+    with (
+        boot(cloud, cloud.formation.stacks[0], HashingEngine),
+        pytest.raises(InferError, match="Nothing was changed"),
+    ):
+        Session(confirm=asked.append).deployment().stop()
+    assert "have no copy in S3" in asked[0].text and cloud.running()

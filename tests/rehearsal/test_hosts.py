@@ -1,14 +1,17 @@
 """The other hosts and engines, and the ways in."""
 
+import io
 import json
 import os
 import signal
 import socket
+import zipfile
 from pathlib import Path
 
 import httpx
 import pytest
 
+from tests.jobs.conftest import BUCKET
 from tests.options import ODD
 from tests.rehearsal.proxy import check_proxy
 from tests.rehearsal.test_failed_boots import failure_in
@@ -88,6 +91,42 @@ def test_epyc_with_ssh_logs_a_tunnel_and_a_watchdog(cloud, hosts, hub):
     assert cloud.everything() == []
 
 
+def chats_outlive_their_host(cloud, hosts, password):
+    """Gives the host that then runs. The cdk command made no bucket, so the first host did."""
+    place = {"Bucket": BUCKET, "Key": "chats/EpycLlamaStack/database.zip"}
+
+    def page(path):
+        return json.loads(infer("ssh", "--", f"curl -s '127.0.0.1:3000/{path}'").out)
+
+    def saved():
+        copy = cloud.aws.s3.get_object(**place)["Body"].read()
+        return zipfile.ZipFile(io.BytesIO(copy)).read("webui.db")
+
+    page(f"chats?password={password}&title=holiday")
+    until(lambda: b"holiday" in saved())
+    assert (hosts.only()[1].root / "etc/infer/key").read_bytes().strip() not in saved()
+
+    # The next host finds what an earlier deployment would have left, which had another password.
+    assert "no copy" not in infer("stop", "EpycLlamaStack").err
+    with zipfile.ZipFile(earlier := io.BytesIO(), "w") as copy:
+        copy.writestr("webui.db", saved())
+        copy.writestr("infer-cli.json", '{"version": 1, "deployment": "an earlier one"}')
+    cloud.aws.s3.put_object(**place, Body=earlier.getvalue())
+    admin = cloud.formation.stacks[0].values["Admin"]
+    cloud.aws.secretsmanager.put_secret_value(SecretId=admin, SecretString="another")
+    infer("start", "--yes")
+    assert page("chats?password=another") == ["holiday"]
+    assert page("api/models")["data"], "it must use the new host's key"
+
+    # A shutdown saves the last chat, and a blank disk of the same deployment gets it back.
+    page("chats?password=another&title=taxes")
+    stops = "systemctl stop infer-chats.service && systemctl stop infer-webui.service"
+    blank = "rm -r /var/lib/infer/webui /var/lib/infer/webui.restored"
+    infer("ssh", "--", f"sudo -n sh -c '{stops} && {blank} && /opt/infer/boot.sh webui.run'")
+    assert page("chats?password=another") == ["holiday", "taxes"]
+    return hosts.only()[1]
+
+
 def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     hub.put("ollama.gguf", parts.model.read_bytes())
     context = ("engine=ollama", "webui=true", "context=1024", "parallel=2", "allow=203.0.113.7")
@@ -114,6 +153,8 @@ def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     assert f"WEBUI_ADMIN_PASSWORD={password}" in (host.root / "etc/infer/webui.env").read_text()
     assert password not in cloud.formation.stacks[0].body + host.logs()
 
+    host = chats_outlive_their_host(cloud, hosts, password)
+
     # Without an admin, the web UI's first visitor could claim it.
     host.add_faults(no_admin=True)
     infer("ssh", "--", "sudo -n systemctl restart infer-webui.service")
@@ -121,9 +162,10 @@ def test_ollama_with_the_web_ui(cloud, hosts, hub, parts, cdk):
     assert "did not make its admin" in stage.err
     until(lambda: not host.process_with("webui"))
 
-    assert "chats live on the host" in infer("down", "EpycLlamaStack", typed="n\n", code=1).err
+    assert "chats are deleted" in infer("down", "EpycLlamaStack", typed="n\n", code=1).err
     assert cloud.running()
-    assert "chats live on the host" in infer("down", "EpycLlamaStack").err
+    assert "chats are deleted" in infer("down", "EpycLlamaStack").err
+    assert "Contents" not in cloud.aws.s3.list_objects_v2(Bucket=BUCKET)
     assert cloud.everything() == []
 
 

@@ -7,14 +7,18 @@ lines here.
 import argparse
 import csv
 import ctypes
+import hashlib
 import json
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+import uuid
 from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl
 from urllib.request import Request, urlopen
 
 PULLED = Path("/var/lib/docker")
@@ -93,20 +97,58 @@ def _vllm_on_one_of_several_gpus(options, environment):
     _run_container(["/rig/llama-server", *words], variables)
 
 
+_WEBUI_TABLES = """
+PRAGMA journal_mode = WAL;
+CREATE TABLE IF NOT EXISTS config (key TEXT PRIMARY KEY, value JSON NOT NULL, updated_at BIGINT);
+CREATE TABLE IF NOT EXISTS user (id TEXT PRIMARY KEY, email TEXT, role TEXT, created_at BIGINT);
+CREATE TABLE IF NOT EXISTS auth (id TEXT PRIMARY KEY, email TEXT, password TEXT, mfa JSON);
+CREATE TABLE IF NOT EXISTS chat (id TEXT PRIMARY KEY, user_id TEXT, title TEXT);
+"""
+
+
 def _webui(options, environment, settings):
+    """As Open WebUI 0.12.4 does, it keeps all in webui.db, whose newest writes are only in the log.
+    The environment gives the admin and the engine's key only to an empty database."""
     assert options.network == "host"
-    has_admin = environment.get("WEBUI_ADMIN_PASSWORD") and not settings.get("no_admin")
+    (data,) = (Path(v.split(":")[0]) for v in options.v if v.endswith(":/app/backend/data"))
+    data.mkdir(parents=True, exist_ok=True)
+    db = sqlite3.connect(data / "webui.db", isolation_level=None, timeout=30)
+    db.executescript(_WEBUI_TABLES)
+    for key, name in (("api_keys", "OPENAI_API_KEY"), ("api_base_urls", "OPENAI_API_BASE_URL")):
+        value = json.dumps([environment[name]])
+        db.execute("INSERT OR IGNORE INTO config VALUES (?, ?, 0)", [f"openai.{key}", value])
+    if not db.execute("SELECT 1 FROM user").fetchone():
+        admin = [uuid.uuid4().hex, environment["WEBUI_ADMIN_EMAIL"]]
+        db.execute("INSERT INTO user VALUES (?, ?, 'admin', 0)", admin)
+        hashed = hashlib.sha256(environment["WEBUI_ADMIN_PASSWORD"].encode()).hexdigest()
+        db.execute("INSERT INTO auth VALUES (?, ?, ?, NULL)", [*admin, hashed])
+
+    def setting(key):
+        query = "SELECT value FROM config WHERE key = ?"
+        return json.loads(db.execute(query, [f"openai.{key}"]).fetchone()[0])[0]
 
     class Page(BaseHTTPRequestHandler):
         def do_GET(self):
-            body = json.dumps({"status": True} if has_admin else {"onboarding": True}).encode()
-            if self.path == "/api/models":
-                key = {"Authorization": f"Bearer {environment['OPENAI_API_KEY']}"}
-                url = f"{environment['OPENAI_API_BASE_URL']}/models"
-                body = urlopen(Request(url, headers=key)).read()
+            """/chats takes a password, and a title for a new chat. It lists that user's chats."""
+            body = {"onboarding": True} if settings.get("no_admin") else {"status": True}
+            route, _, query = self.path.partition("?")
+            if route == "/api/models":
+                key = {"Authorization": f"Bearer {setting('api_keys')}"}
+                body = json.load(
+                    urlopen(Request(f"{setting('api_base_urls')}/models", headers=key))
+                )
+            if route == "/chats":
+                body = self.chats(**dict(parse_qsl(query)))
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(body)
+            self.wfile.write(json.dumps(body).encode())
+
+        def chats(self, password, title=None):
+            hashed = hashlib.sha256(password.encode()).hexdigest()
+            (user,) = db.execute("SELECT id FROM auth WHERE password = ?", [hashed]).fetchone()
+            if title:
+                db.execute("INSERT INTO chat VALUES (?, ?, ?)", [uuid.uuid4().hex, user, title])
+            return [t for (t,) in db.execute("SELECT title FROM chat WHERE user_id = ?", [user])]
 
     HTTPServer((environment["HOST"], int(environment["PORT"])), Page).serve_forever()
 

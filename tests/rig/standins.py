@@ -132,14 +132,13 @@ def start(name):
     return None
 
 
-def restart(name):
-    """A new supervisor reads the unit's environment files again."""
+def stop(name):
+    """As with systemd, the unit has ended when this returns."""
     (STATES / f"{name}.stop").touch()
     while state_of(name)["ActiveState"] in ("active", "activating"):
         signal_unit(name, 15)
         time.sleep(0.2)
     (STATES / f"{name}.stop").unlink()
-    start(name)
 
 
 def systemctl(*words):
@@ -147,16 +146,17 @@ def systemctl(*words):
     if action == ["enable"] and "WantedBy" in read_unit(name):
         (ENABLED / name).touch()
     elif action == ["restart"]:
-        restart(name)
+        stop(name)
+        start(name)  # a new supervisor reads the unit's environment files again
+    elif action == ["stop"]:
+        stop(name)
     elif words[0] == "start":
         for unit in words[1:]:
             if unit != "--no-block":
                 start(unit)
     elif words == ("stop", "docker.s*", "containerd.s*"):
         Path("/run/docker.sock").unlink(missing_ok=True)
-    elif action in (["kill", "--signal=KILL"], ["stop"]):
-        if action == ["stop"]:
-            (STATES / f"{name}.stop").touch()
+    elif action == ["kill", "--signal=KILL"]:
         signal_unit(name, 9)
     elif action[:3] == ["show", "--value", "--property"]:
         print(state_of(name).get(action[3], ""))
