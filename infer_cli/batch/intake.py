@@ -6,7 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from infer_cli.batch import pictures, schema, verbatim
-from infer_cli.batch.prompt import Index, Prompt, listed, needs_prompt, positions, unknown_columns
+from infer_cli.batch.prompt import (
+    Index,
+    Prompt,
+    listed,
+    means,
+    needs_prompt,
+    positions,
+    unknown_columns,
+)
 from infer_cli.batch.readers import bedrock_batch, openai_batch
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.image_column import ImageColumn
@@ -104,13 +112,20 @@ class Intake:
                     self._context.notice(_RESPONSES, line)
                 yield line, Row(request, [name], values=None if name else [None])
 
+    def _check_whole(self, prompt: Prompt, record: Record) -> None:
+        """The one place that fails a row for what its reader could not read."""
+        image, header = self._context.spec.image, record.header
+        for reason, column in record.missing:
+            if column is None or prompt.uses(column, header):
+                raise Unreadable(reason)
+            if image and means(image, column, header):
+                raise Unreadable(reason)
+
     def _pictures(self, prompt: Prompt, record: Record) -> Sequence[Picture]:
         column, found = self._context.spec.image, record.pictures
-        if column is None and not (found or record.failure):
+        if column is None and not found:
             prompt.check_varies()
         at = positions(record.header, column) if column else []
-        if record.failure:
-            raise Unreadable(record.failure)
         if column and found is None:
             found = self._images.pictures_in(record.values[at[0]] if at else None)
         pictures.check_together(found or ())
@@ -119,6 +134,7 @@ class Intake:
     def _request(self, prompt: Prompt, index: Index, record: Record) -> Request:
         embeds, custom_id = self._context.spec.embed is not None, record.custom_id
         try:
+            self._check_whole(prompt, record)
             shown, text = self._pictures(prompt, record), prompt.render(index, record)
             if not embeds:
                 return chat_request(custom_id, text, shown)

@@ -32,6 +32,11 @@ def positions(header: Sequence[str], name: str) -> list[int]:
     return exact or [at for at, cell in enumerate(header) if fold(cell) == fold(name)]
 
 
+def means(name: str, column: str, header: Sequence[str]) -> bool:
+    """Whether `name`, as the user wrote it, stands for this column."""
+    return name == column or (name not in header and fold(name) == fold(column))
+
+
 def _is_row(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Name) and node.name == "row"
 
@@ -126,13 +131,18 @@ class Prompt:
                 self.columns.add(str(item.arg.value))
         dotted_names = [node.attr for node in tree.find_all(nodes.Getattr) if _is_row(node.node)]
         by_name = sum(not hasattr(_Cells, name) for name in dotted_names)
-        by_name += sum(_is_row(node.node) for node in tree.find_all(nodes.Getitem))
+        items = tree.find_all(nodes.Getitem)
+        by_name += sum(_is_row(item.node) and isinstance(item.arg, nodes.Const) for item in items)
         self.prints_row = sum(map(_is_row, tree.find_all(nodes.Name))) > by_name
 
     def check_varies(self) -> None:
         if self.is_fixed:
             fix = _fix(self._source)
             raise BadInput("--prompt uses no column, so every row would be the same.", fix)
+
+    def uses(self, column: str, header: Sequence[str]) -> bool:
+        """`column` need not be in the header."""
+        return self.prints_row or any(means(name, column, header) for name in self.columns)
 
     def index(self, header: Sequence[str]) -> Index:
         index: Index = {name: at for at, name in enumerate(header)}

@@ -17,7 +17,18 @@ class Picture(NamedTuple):
     pixels: int
 
 
+class Missing(NamedTuple):
+    """A part of a record that could not be read. The row fails if its request needs that part."""
+
+    reason: str
+    """What the output says of the failed row, such as "page 3 is a scan with no text"."""
+    column: str | None = None
+    """The column that is wrong, incomplete or absent. None fails the row whatever it is asked."""
+
+
 class Record(NamedTuple):
+    """A reader gives it whole, or says in `missing` what it lacks."""
+
     line: int
     """Where it begins. Line 0 is the file as a whole."""
     header: tuple[str, ...]
@@ -27,8 +38,10 @@ class Record(NamedTuple):
     """Whether the values are ordinary Python values, and not the text that a file shows."""
     pictures: Sequence[Picture] | None = None
     """Given by a reader whose files hold images themselves."""
-    failure: str | None = None
-    """Why it cannot be sent."""
+    missing: Sequence[Missing] = ()
+
+    def lacking(self, reason: str, column: str | None = None) -> "Record":
+        return self._replace(missing=(*self.missing, Missing(reason, column)))
 
 
 class Cell(str):

@@ -48,7 +48,7 @@ def with_attachments(record: Record, attached: list[Attachment], context: ReadCo
         try:
             text, more = _read(found, record.line, context)
         except Unreadable as error:
-            record = record._replace(failure=f"in {found.name}, {error}")
+            record = record.lacking(f"in {found.name}, {error}")
             break
         texts += [f"{found.name}:\n{text}"] * bool(text)
         shown += more

@@ -22,7 +22,7 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     try:
         yield record._replace(pictures=pictures.of_image(contents(file.path)))
     except Unreadable as error:
-        yield record._replace(failure=str(error))
+        yield record.lacking(str(error))
 
 
 FORMAT = InputFormat(_evidence, _records, media_suffixes=SUFFIXES)

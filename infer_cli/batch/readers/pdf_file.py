@@ -22,7 +22,7 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     try:
         found = pdf.read(contents(file.path), context.pages_drawn("file", "text"))
     except Unreadable as error:
-        yield record._replace(failure=str(error))
+        yield record.lacking(str(error))
         return
     if found.unread_pages:
         context.notice(PARTLY_SCANNED, 0)
