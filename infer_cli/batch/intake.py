@@ -171,8 +171,14 @@ class Intake:
         if any(_CONTROL_TOKEN.search(str(message.get("content"))) for message in messages):
             self._context.notice(_CONTROL, line)
 
-    def truth(self, column: str, fields: list[str]) -> Truth:
-        found, prompt = Truth(column, self.header, fields), self._prompt
+    def has_truth(self, row: Row) -> bool:
+        """Every row does if no truth is asked for."""
+        if (column := self._context.spec.truth) is None:
+            return True
+        return any(row.cells[at].strip() for at in positions(self.header[: len(row.cells)], column))
+
+    def truth(self, column: str, fields: list[str], labels: Iterable[str]) -> Truth:
+        found, prompt = Truth(column, self.header, fields, labels), self._prompt
         if prompt and (prompt.prints_row or positions(list(prompt.columns), column)):
             raise BadInput(
                 f"The prompt would show the model {column!r}, which is the truth.",

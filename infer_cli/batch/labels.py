@@ -1,26 +1,32 @@
-"""Hold a reply to one of some labels, and say how sure the model was of it."""
+"""Hold a reply to one of some labels, and read the label from it."""
 
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from infer_cli.batch.confidence import confidence
 from infer_cli.batch.outcome import reasoning_and_answer
 from infer_cli.http.client import Json, Reply
 
+LLAMACPP, VLLM = "grammar", "structured_outputs"
+"""The field with which each holds a reply to labels. A batch knows its engine by this."""
 RIVALS = 20
 """The likeliest tokens that are asked for at each step. No engine gives more by default."""
 
 
-def instruction(labels: Sequence[str]) -> str:
+def instruction(labels: Sequence[str], descriptions: Mapping[str, str]) -> str:
+    if descriptions:
+        lines = (f"{x}: {descriptions[x]}" if x in descriptions else x for x in labels)
+        lead = "Reply with exactly one of these labels, without its description, and nothing else:"
+        return "\n".join([lead, *lines])
     return "Reply with exactly one of these labels, and nothing else:\n" + "\n".join(labels)
 
 
 def constraint(labels: Sequence[str], field: str | None) -> Json:
     """An engine's own field allows the bare label, which takes the fewest tokens. A server that we
     do not know is asked for a JSON object, which is the only schema that all accept."""
-    if field == "grammar":
+    if field == LLAMACPP:
         return {field: "root ::= " + " | ".join(json.dumps(x, ensure_ascii=False) for x in labels)}
-    if field == "structured_outputs":
+    if field == VLLM:
         return {field: {"choice": labels}}
     schema: Json = {"type": "string", "enum": labels}
     if field != "enum":
@@ -28,6 +34,12 @@ def constraint(labels: Sequence[str], field: str | None) -> Json:
         schema = whole | {"properties": {"label": schema}}
     described = {"name": "label", "strict": True, "schema": schema}
     return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def probabilities(field: str | None) -> Json:
+    """The fields that ask for what a confidence needs. See engines/llamacpp/label-probs.inc."""
+    more = {"response_fields": ["constrained_logprobs"]} if field == LLAMACPP else {}
+    return {"logprobs": True, "top_logprobs": 0 if field == VLLM else RIVALS, **more}
 
 
 def _label_in(text: str, labels: Sequence[str]) -> str | None:
@@ -38,61 +50,17 @@ def _label_in(text: str, labels: Sequence[str]) -> str | None:
         except ValueError:
             return None
         text = str(value.get("label") if isinstance(value, dict) else value)
-    folded = {label.casefold(): label for label in labels}
-    return text if text in labels else folded.get(text.removesuffix(".").casefold())
+    alike = [x for x in labels if x.casefold() == text.removesuffix(".").casefold()]
+    return text if text in labels else alike[0] if len(alike) == 1 else None
 
 
-def _step(chosen: Json, written: str, ours: str, others: list[str]) -> float | None:
-    """The share of this step's probability that leads to our text, of what leads to any.
-
-    It is None if the server lists too few tokens to tell.
-    """
-    rivals = {str(rival["token"]): rival["logprob"] for rival in chosen.get("top_logprobs") or ()}
-    toward, away = math.exp(chosen["logprob"]), 0.0
-
-    def leads_to(token: str, text: str) -> bool:
-        ends = not token or token.startswith("<|")
-        return text == written if ends else text.startswith(written + token)
-
-    for token, logprob in rivals.items():
-        if token != chosen["token"]:
-            if any(leads_to(token, text) for text in others):
-                away += math.exp(logprob) * (not leads_to(token, ours))
-            elif leads_to(token, ours):
-                toward += math.exp(logprob)
-    forks = any(not text.startswith(written + chosen["token"]) for text in others)
-    if forks and not away:  # the next best is not listed, so it is at most as likely as the last
-        away = min(math.exp(min(rivals.values(), default=0)), max(0, 1 - toward))
-        if away >= toward:
-            return None
-    return toward / (toward + away) if toward else 0
-
-
-def confidence(steps: list[Json], label: str, labels: Sequence[str]) -> float | None:
-    """The probability of the label, with each step's probabilities taken among the labels alone.
-
-    llama.cpp and Ollama report them before the constraint, when most may lie on words that are no
-    label. vLLM reports them after it.
-    """
-    whole = "".join(step["token"] for step in steps)
-    spellings = (label, json.dumps(label)[1:-1])
-    if (spelt := next((text for text in spellings if text in whole), None)) is None:
-        return None
-    before, _, after = whole.rpartition(spelt)
-    after = after.partition("<|")[0]
-    others = [before + other + after for other in labels if other != label]
-    written, product = "", 1.0
-    for step in steps:
-        if others := [text for text in others if text.startswith(written)]:
-            if (share := _step(step, written, before + spelt + after, others)) is None:
-                return None
-            product *= share
-        written += step["token"]
-    return round(product, 4)
-
-
-def read(reply: Reply, labels: Sequence[str]) -> Reply:
+def read(reply: Reply, labels: Sequence[str], field: str | None) -> Reply:
     """The reply with the bare label as its content, and `confidence` in place of its logprobs."""
+
+    def is_constrained(step: Json) -> bool:
+        """Our build of llama.cpp shows that by listing no alternatives."""
+        return field == VLLM or (field == LLAMACPP and step.get("top_logprobs") == [])
+
     try:
         (choice,) = reply.body["choices"]
         reasoning, answer = reasoning_and_answer(choice)
@@ -100,7 +68,7 @@ def read(reply: Reply, labels: Sequence[str]) -> Reply:
         if (label := _label_in(answer or reasoning, labels)) is None:
             return reply
         steps = (choice.get("logprobs") or {}).get("content")
-        sure = confidence(steps, label, labels) if steps else None
+        sure = confidence(steps, label, labels, is_constrained) if steps else None
     except (LookupError, TypeError, ValueError, AttributeError):
         return reply
     message = {"role": "assistant", "content": label}

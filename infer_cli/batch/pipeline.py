@@ -61,14 +61,14 @@ class Batch:
         journal: Journal,
         reporter: Reporter,
         wanted: schema.Schema | None,
-        labels: Sequence[str] = (),
+        labels: label_list.Labels | None = None,
     ) -> None:
         self.spec, self.destination, self.journal, self.reporter = spec, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
         kinds = bool(labels), spec.embed is not None, spec.flatten
         self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else {}, False, *kinds)
         self.models_named: set[str | None] = set()
-        self.labels = labels
+        self.labels = labels or {}
         self.features: set[str] = set()
         """What its requests ask for that not every engine can do."""
         self.chosen: Sequence[int] = ()
@@ -101,7 +101,9 @@ class Batch:
         intake = Intake(context := ReadContext(spec, problems, self.reporter, originals), images)
         wanted = self.schema.document if self.schema else None
         rows = enumerate(self._checked(intake, source, problems))
-        drawn = sample(rows, spec.sample) if spec.sample else None
+        drawn = None
+        if spec.sample:
+            drawn = sample(rows, spec.sample, lambda entry: intake.has_truth(entry[1][1]))
         for _, (place, row) in drawn or rows:
             body = row.request.body
             request = with_settings(row.request, spec, wanted, self.labels)
@@ -123,8 +125,8 @@ class Batch:
         if spec.flatten and (not self.layout.fields or self.layout.suffix == ".jsonl"):
             self.reporter.note("--flatten changes only the columns of a schema's fields.")
         if spec.truth is not None:
-            self.truth = intake.truth(spec.truth, list(self.layout.fields))
-            self.truth.check(self.journal.cells(), self.labels, self.reporter)
+            self.truth = intake.truth(spec.truth, list(self.layout.fields), self.labels)
+            self.truth.check(self.journal.cells(), self.reporter)
         _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
 
     @contextmanager
@@ -283,7 +285,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
     place = destination(spec.output, path, store)
     with _journal_for(place) as journal, scratch_folder() as kept:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
-        labels = label_list.load(spec.labels, reporter) if spec.labels is not None else ()
+        labels = label_list.load(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
         with scratch_folder() as scratch:
             source: Source

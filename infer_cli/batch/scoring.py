@@ -2,8 +2,10 @@
 
 import json
 import math
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from statistics import NormalDist
 from typing import Any
 
@@ -16,6 +18,7 @@ from infer_cli.reporting import Reporter, suggestion
 CONFUSIONS = 5
 ALIKE_SHARE, ALIKE_FEWEST = 0.9, 20
 _MOST_KINDS = 10_000
+_EVERY_DIGIT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -37,19 +40,37 @@ def differ(one: Sequence[bool | None], other: Sequence[bool | None]) -> bool:
 
 def _parsed(text: str) -> Any:
     try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
+        return json.loads(text, parse_float=Decimal)
+    except (ValueError, ArithmeticError, RecursionError):
         return text
 
 
-def plain(value: Any) -> str:
-    """Case, surrounding space or quotes, and the spelling of a number make no difference."""
+def _folded(text: str) -> str:
+    return unicodedata.normalize("NFC", unicodedata.normalize("NFD", text.strip()).casefold())
+
+
+def _canonical(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {_folded(name): _canonical(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    if isinstance(value, int | Decimal) and not isinstance(value, bool):
+        return str(Decimal(value).normalize(_EVERY_DIGIT)) if value else "0"
+    return _folded(value if isinstance(value, str) else json.dumps(value))
+
+
+def plain(value: Any, is_text: bool = False) -> str:
+    """Case, normal form, surrounding space or quotes, and the spelling of a number make no
+    difference. With `is_text`, 1.10 is a name and no number."""
     if isinstance(value, str):
-        text = value.strip().casefold()
-        value = text if text[:1] == "0" and text[1:2].isdigit() else _parsed(text)
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if isinstance(value, str) else json.dumps(value, sort_keys=True).casefold()
+        parsed = _parsed(value := value.strip())
+        value = value if is_text and not isinstance(parsed, str) else parsed
+    found = _canonical(value)
+    return found if isinstance(found, str) else json.dumps(found, sort_keys=True)
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, int | Decimal) else value
 
 
 def answer_in(result: Result) -> str | None:
@@ -61,7 +82,9 @@ def answer_in(result: Result) -> str | None:
 class Truth:
     """With a schema, the column holds a JSON object, or else the value of one field."""
 
-    def __init__(self, column: str, header: list[str], fields: list[str]) -> None:
+    def __init__(
+        self, column: str, header: list[str], fields: list[str], labels: Iterable[str] = ()
+    ) -> None:
         if not (found := positions(header, column)):
             raise BadInput(
                 f"The input has no column {column!r} for --truth.{suggestion(column, header)}",
@@ -70,6 +93,23 @@ class Truth:
         self._at, self._column, self._fields = found[0], column, fields
         named = positions(fields, column) or ([0] if len(fields) == 1 else [])
         self._field = fields[named[0]] if named else None
+        self._labels = set(labels)
+        self._alike: list[tuple[bool, dict[str, list[str]]]] = [(True, {}), (False, {})]
+        for is_text, by_spelling in self._alike:
+            for label in self._labels:
+                by_spelling.setdefault(plain(label, is_text), []).append(label)
+
+    def _label(self, text: str) -> str | None:
+        """The label that a truth means. Another spelling counts only if it fits just one."""
+        alike = (by_spelling.get(plain(text, is_text), []) for is_text, by_spelling in self._alike)
+        return text if text in self._labels else next((x[0] for x in alike if len(x) == 1), None)
+
+    def is_met(self, expected: Any, given: Any, field: str) -> bool:
+        if self._labels:
+            return bool(given == self._label(expected))
+        if field and isinstance(given, str):  # the schema made it text
+            return plain(given, is_text=True) == plain(_as_text(expected), is_text=True)
+        return plain(given) == plain(expected)
 
     def text(self, cells: list[str]) -> str:
         return cells[self._at].strip() if self._at < len(cells) else ""
@@ -91,13 +131,13 @@ class Truth:
             )
         return {self._field: text}
 
-    def check(self, rows: Iterable[list[str]], labels: Sequence[str], reporter: Reporter) -> None:
+    def check(self, rows: Iterable[list[str]], reporter: Reporter) -> None:
         """Before any row is sent."""
-        allowed, blank, total = set(map(plain, labels)), 0, 0
+        blank, total = 0, 0
         strangers = Counter[str]()
         for cells in rows:
             total, blank = total + 1, blank + (not self.expected(cells))
-            if labels and (text := self.text(cells)) and plain(text) not in allowed:
+            if self._labels and (text := self.text(cells)) and self._label(text) is None:
                 strangers[text if len(strangers) < CONFUSIONS else "…"] += 1
         if blank == total:
             raise BadInput(f"The column {self._column!r} is empty.", "Check --truth.")
@@ -124,10 +164,12 @@ class Score:
             self._answered += 1
             if (start := answer[:200]) in self._answers or len(self._answers) < _MOST_KINDS:
                 self._answers[start] += len(answer) <= 200
-        if not (expected := self._truth.expected(result.row.cells) if self._truth else {}):
+        if not ((truth := self._truth) and (expected := truth.expected(result.row.cells))):
             return None
         given = {"": answer} if "" in expected else _parsed(answer or "{}")
-        wrong = [n for n in expected if answer is None or plain(given.get(n)) != plain(expected[n])]
+        wrong = [
+            n for n in expected if answer is None or not truth.is_met(expected[n], given.get(n), n)
+        ]
         self._asked.update(expected.keys())
         self._matched.update(expected.keys() - wrong)
         for name in wrong if answer is not None and len(self._confusions) < _MOST_KINDS else ():

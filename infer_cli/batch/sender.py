@@ -87,4 +87,8 @@ class Sender:
             read, written = tokens_of(reply)
             work = 1 + written + read / _READ_PER_WRITTEN
             throttle.answered(began_in, time.monotonic() - began, work)
-        return labels.read(reply, wanted) if wanted and reply.status == 200 else reply
+        return (
+            labels.read(reply, wanted, self._label_field)
+            if wanted and reply.status == 200
+            else reply
+        )

@@ -1,6 +1,6 @@
 """What the user asked of a batch, and how that changes each request."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -68,7 +68,7 @@ def _check(spec: BatchSpec, route: str, body: Json) -> None:
 
 
 def with_settings(
-    request: Request, spec: BatchSpec, wanted: Json | None, labels: Sequence[str] = ()
+    request: Request, spec: BatchSpec, wanted: Json | None, labels: Mapping[str, str]
 ) -> Request:
     """Flags override what a request says, except that its own system message stays.
 
@@ -94,7 +94,9 @@ def with_settings(
         body["chat_template_kwargs"] = (given if isinstance(given, dict) else {}) | switch
     if labels:
         body.pop("response_format", None)
-        body = with_ours(body | {"temperature": body.get("temperature", 0)}, labels=labels)
+        body = with_ours(body | {"temperature": body.get("temperature", 0)}, labels=[*labels])
+        if described := {label: about for label, about in labels.items() if about}:
+            body = with_ours(body, descriptions=described)
     elif spec.hide_schema and wanted is not None:
         body = with_ours(body, hide_schema=True)
     body |= spec.extra_fields

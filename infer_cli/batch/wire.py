@@ -16,8 +16,6 @@ from infer_cli.runtime.features import FORCED_TOOL, REASONING_BUDGET, features_o
 
 SCHEMA_NAME = "answer"
 """What the schema of --schema is called in a request."""
-_LLAMACPP, _VLLM = "grammar", "structured_outputs"
-"""The values of `label_field` by which those engines are known here."""
 _UNPARSED = re.compile(r"(?i)expected [\w-]+ format|failed to parse input")
 
 
@@ -39,7 +37,7 @@ def instruction(request: Request) -> str:
 def _instruction(request: Request, schema: str) -> str:
     body = request.body
     if wanted := labels_of(body):
-        return labels.instruction(wanted)
+        return labels.instruction(wanted, ours(body).get("descriptions", {}))
     if request.route != CHAT or ours(body).get("hide_schema") or not schema:
         return ""
     if (body["response_format"].get("json_schema") or {}).get("name") != SCHEMA_NAME:
@@ -62,13 +60,13 @@ def _for_labels(body: Json, wanted: list[str], label_field: str | None, second_f
     switch = (body.get("chat_template_kwargs") or {}).get("enable_thinking")
     reasons = switch or "thinking_budget_tokens" in body
     # llama.cpp starts a grammar at once, and a schema only when the answer begins.
-    waits = label_field == _LLAMACPP and (reasons or second_form)
+    waits = label_field == labels.LLAMACPP and (reasons or second_form)
     fields = labels.constraint(wanted, "enum" if waits else label_field)
-    fields |= {"logprobs": True, "top_logprobs": labels.RIVALS}
+    fields |= labels.probabilities(label_field)
     if label_field and not reasons:
         fields["chat_template_kwargs"] = {"enable_thinking": False}
         # A model such as R1 has no such switch.
-        if label_field == _VLLM or waits:
+        if label_field == labels.VLLM or waits:
             fields["thinking_budget_tokens" if waits else REASONING_BUDGET] = 0
     return fields
 
@@ -98,13 +96,13 @@ def _with_strict_tools(body: Json) -> Json:
 def body_of(request: Request, label_field: str | None, second_form: bool = False) -> Json:
     """`label_field` is how the engine is held to labels. See `needs_second_form` for the other."""
     body = _with_one_tool({name: value for name, value in request.body.items() if name != OURS})
-    if label_field == _VLLM:
+    if label_field == labels.VLLM:
         body = _with_strict_tools(body)
     if text := _instruction(request, schema := _schema_text(body)):
         body["messages"] = _told(body["messages"], text)
     if wanted := labels_of(request.body):
         return _for_labels(body, wanted, label_field, second_form) | body
-    if schema and second_form and label_field == _VLLM:
+    if schema and second_form and label_field == labels.VLLM:
         answer = {"type": "json_schema", "json_schema": _rewritten(schema)}
         alone = {"type": "sequence", "elements": [answer]}
         return body | {"response_format": {"type": "structural_tag", "format": alone}}
@@ -121,7 +119,7 @@ def needs_second_form(request: Request, label_field: str | None, reply: Reply) -
     llama.cpp's grammar forces a label inside R1's reasoning, and before gpt-oss has named its
     channel. vLLM lets gpt-oss name its channel `final json` for a schema, and then drops the text.
     """
-    constrained = {_LLAMACPP: labels_of, _VLLM: schema_of}.get(str(label_field))
+    constrained = {labels.LLAMACPP: labels_of, labels.VLLM: schema_of}.get(str(label_field))
     if request.route != CHAT or not (constrained and constrained(request.body)):
         return False
     if reply.status != 200:

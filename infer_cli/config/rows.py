@@ -39,11 +39,12 @@ class RowOptions:
     )
     hide_schema: bool = declare(False, "Do not show the model the schema. It is still enforced.")
     flatten: bool = declare(False, "Give each nested field a column, such as sender.name.")
-    labels: str | Sequence[str] | None = declare(
+    labels: str | Sequence[str] | Mapping[str, str] | None = declare(
         None,
-        "Classify: each reply is one of these. Give them with commas, or a file with one a line.",
+        "Classify: each reply is one of these. Give them with commas, or a file with one a line. "
+        "A JSON object gives each a description.",
         "A,B|FILE",
-        also=(list, tuple),
+        also=(list, tuple, Mapping),
         is_path=True,
     )
     truth: str | None = declare(

@@ -1,14 +1,14 @@
 """--sample, --labels, --truth and `compare`."""
 
 import json
-import math
 from pathlib import Path
 
 import pydantic
 import pytest
 
-from infer_cli import Session
-from infer_cli.batch import labels, scoring
+from infer_cli import BadInput, Session
+from infer_cli.batch import label_list, scoring
+from infer_cli.reporting import Reporter
 from tests.rig.llm import stream
 
 
@@ -86,24 +86,61 @@ def test_answers_that_are_nearly_all_alike_get_a_warning(batch):
     assert "Warning" not in batch.run().out
 
 
-def step(token, **rivals):
-    listed = [{"token": name, "logprob": math.log(share)} for name, share in rivals.items()]
-    return {"token": token, "logprob": math.log(rivals[token]), "top_logprobs": listed}
+def test_a_sample_takes_rows_that_have_a_truth(batch, llm):
+    rows = "".join(f"{n},{'even' if n % 50 == 0 else ''}\n" for n in range(1000))
+    Path("in.csv").write_text(f"text,kind\n{rows}")
+    llm.reply = parity()
+    words = ("--labels", "odd,even", "--truth", "kind", "--json")
+    assert [batch.run(*words, "--sample", n).json["scored"] for n in (5, 100)] == [5, 20]
 
 
-def test_confidence_is_taken_among_the_labels_alone():
-    steps = [step("card", The=0.6, card=0.3, cash=0.1), step("_lost", _lost=0.4, _new=0.1, s=0.5)]
-    assert labels.confidence(steps, "card_lost", ["card_lost", "card_new", "cash"]) == 0.6
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ("[1.10,1.1,2]", ["1.10", "1.1", "2"]),
+        ("退款\u3000希望\n配送\n", ["退款\u3000希望", "配送"]),
+        ("می\u200cشود\r\nنیست\r\n", ["می\u200cشود", "نیست"]),
+        ("[bug] crash\n[idea] faster\n", ["[bug] crash", "[idea] faster"]),
+        ('["a, b", true]', ["a, b", "true"]),
+        ("late, or lost\nfine\n", ["late, or lost", "fine"]),
+    ],
+)
+def test_labels_are_read_as_they_are_written(given, wanted):
+    Path("labels.txt").write_bytes(given.encode())
+    assert list(label_list.load("labels.txt", Reporter())) == wanted
 
 
-def test_there_is_no_confidence_where_no_label_is_among_the_listed_tokens():
-    unlisted = step("The", The=0.6, Sorry=0.3) | {"token": "card", "logprob": math.log(0.001)}
-    listed = step("card", The=0.6, card=0.3, Sorry=0.1)
-    alone = {"token": "card", "logprob": math.log(0.9)}
-    found = [
-        labels.confidence([one], "card", ["card", "cash"]) for one in (unlisted, listed, alone)
-    ]
-    assert found == [None, 0.75, 0.9]
+@pytest.mark.parametrize("given", ["[a,b]", '["a", "b"', "{a: x, b: y}", '[["a"], ["b"]]'])
+def test_broken_json_is_not_split_at_its_commas(given):
+    with pytest.raises(BadInput, match=r"not valid JSON|not a label"):
+        label_list.load(given, Reporter())
+
+
+def test_the_model_sees_each_labels_description(batch, llm):
+    batch.write("odd")
+    batch.run("--labels", '{"odd": "1, 3 and 5", "even": "2, 4 and 6"}')
+    assert llm.bodies[0]["messages"][0]["content"].endswith("odd: 1, 3 and 5\neven: 2, 4 and 6")
+    assert batch.column("label") == ["odd"]
+
+
+@pytest.mark.parametrize(
+    ("truth", "given", "field", "listed", "right"),
+    [
+        ('["Émile"]', ["Émile"], "names", (), True),
+        ("caf\u00e9", "cafe\u0301", "", (), True),
+        ("1.1", "1.10", "", ("1.1", "1.10"), False),
+        ("1.10", "1.10", "", ("1.1", "1.10"), True),
+        ("1.0", "1", "", ("1", "2"), True),
+        ("US", "us", "", ("US", "us"), False),
+        ("1.1", "1.10", "version", (), False),
+        ("007", "7", "", (), False),
+        ("1.50", "1.5", "", (), True),
+        ("0.30000000000000001", "0.3", "", (), False),
+        ("TRUE", True, "paid", (), True),
+    ],
+)
+def test_what_counts_as_the_truth(truth, given, field, listed, right):
+    assert scoring.Truth("t", ["t"], [], listed).is_met(truth, given, field) == right
 
 
 def test_the_interval_and_the_test_agree_with_published_values():

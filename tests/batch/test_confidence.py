@@ -1,0 +1,50 @@
+"""A label's confidence from a server's probabilities. tests/engines has the real engines'."""
+
+import math
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from infer_cli.batch.confidence import TOLERANCE, confidence
+
+
+def step(token, listed=20, **shares):
+    likeliest = sorted(shares, key=shares.get, reverse=True)[:listed]
+    rivals = [{"token": name, "logprob": math.log(shares[name])} for name in likeliest]
+    return {"token": token, "logprob": math.log(shares[token]), "top_logprobs": rivals}
+
+
+def before_the_constraint(steps, label, *others):
+    return confidence(steps, label, [label, *others], lambda _: False)
+
+
+def test_it_is_taken_among_the_labels_alone():
+    steps = [step("card", The=0.6, card=0.3, cash=0.1), step("_lost", _lost=0.4, _new=0.1, s=0.5)]
+    assert before_the_constraint(steps, "card_lost", "card_new", "cash") == 0.6
+
+
+def test_stopping_counts_only_where_a_longer_label_could_follow():
+    steps = [step("card", card=0.5, cash=0.5), step("<|end|>", **{"<|end|>": 0.2, "s": 0.8})]
+    assert before_the_constraint(steps, "card", "cash") == 0.5
+    assert before_the_constraint(steps, "card", "cash", "cards") == 0.1
+
+
+def test_reasoning_and_quotes_do_not_count():
+    tokens = ("Not", " no", "</think>", '"', "no", '"', "<|endoftext|>")
+    steps = [step(token, **{token: 0.5}) for token in tokens]
+    assert confidence(steps, "no", ["no", "yes"], lambda _: True) == 0.5
+
+
+def test_it_is_empty_where_the_server_left_out_part_of_a_character():
+    last_byte = step("退", 1, 退=0.999) | {
+        "top_logprobs": [{"token": "", "logprob": -0.001}]
+    }
+    assert before_the_constraint([last_byte], "退", "配") is None
+
+
+@given(st.lists(st.floats(1e-6, 1), min_size=6, max_size=6), st.integers(0, 6))
+def test_it_is_right_or_empty_however_few_tokens_are_listed(weights, listed):
+    shares = {name: w / sum(weights) for name, w in zip("abcxyz", weights, strict=True)}
+    truth = shares["a"] / (shares["a"] + shares["b"] + shares["c"])
+    found = before_the_constraint([step("a", listed, **shares)], "a", "b", "c")
+    assert abs(found - truth) <= TOLERANCE + 1e-4 if found is not None else listed < 6
