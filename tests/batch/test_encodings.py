@@ -16,6 +16,11 @@ LEGACY = [
     ("cp1252", "Meine Karte wurde gesperrt, können Sie helfen?"),
     ("cp1252", "¿Dónde está mi tarjeta?"),
     ("cp1252", "Perché la carta è bloccata?"),
+    ("cp1252", "Niccolò è qui"),
+    ("cp1252", "José Peña"),
+    ("cp1252", "½ price"),
+    ("cp1257", "Kur yra mano užsakymas? Laukiu jau savaitę, ačiū."),
+    ("cp874", "คำสั่งซื้อของฉันอยู่ที่ไหน"),
     ("cp1253", "Πού είναι η παραγγελία μου; Περιμένω μια εβδομάδα."),
     ("cp1254", "Siparişim nerede? Bir haftadır bekliyorum."),
     ("cp1255", "איפה ההזמנה שלי? אני מחכה כבר שבוע."),
@@ -46,10 +51,23 @@ def test_unicode_is_read_rightly_with_no_notice(encoding, text):
     assert (prompts_of("in.csv", notes=(notes := Notes()))[1], notes.said) == (text, "")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-def test_the_first_accent_may_come_late(encoding):
-    save(encoding, *["How do I top up my card? " * 400] * 40, "The café is shut.")
-    assert prompts_of("in.csv")[-1] == "The café is shut."
+@pytest.mark.parametrize(("encoding", "text"), [("utf-8", "é"), *LEGACY])
+def test_the_first_accent_may_come_late(encoding, text):
+    save(encoding, *["How do I top up my card?"] * 300, "How do I pay? " * 2000, f'"{text}"')
+    assert prompts_of("in.csv")[-1] == text
+
+
+@pytest.mark.parametrize("text", ["Niccolò è qui", "café"])
+def test_excels_shortest_csv_needs_no_flag(text):
+    Path("in.csv").write_bytes(f"id,text\n1,{text}".encode("cp1252"))
+    assert prompts_of("in.csv") == [text]
+
+
+def test_a_stray_byte_in_a_long_utf8_file_is_refused_with_its_line():
+    Path("in.csv").write_bytes(("text\n" + "Zoë paid 25 €\n" * 2000).encode() + b"it\x92s late\n")
+    said = refusal("in.csv")
+    assert "line 2002 is not in that encoding" in said
+    assert "--encoding" in said
 
 
 @pytest.mark.parametrize("shift", range(3))

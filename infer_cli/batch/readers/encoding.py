@@ -1,26 +1,37 @@
-"""Ask chardet which encoding a file is in."""
+"""Ask chardet which encoding some bytes are in. Every reader of text comes here."""
 
 import codecs
+import io
 from functools import partial
-from itertools import islice
 from pathlib import Path
 
 # What Windows and Excel save in. Every further candidate makes short files likelier to be misread.
 _CANDIDATES = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
-    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256"),
+    *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
     *("cp932", "cp949", "gb18030", "big5hkscs"),
 )
-_BLOCK_BYTES, _SAMPLE_BYTES = 4096, 16_384
+_LINE_BYTES, _SAMPLE_BYTES = 512, 16_384
+# chardet takes no prior, and reads a lone "è" as Cyrillic. A few English words make it lean
+# towards Windows-1252 where the evidence is that thin. Many more would outweigh a Czech sentence.
+_PRIOR = b"\nPlease tell me when the order w"
 
 
-def encoding_of(path: Path) -> str:
-    """Plain ASCII says nothing, so chardet gets the first blocks that hold anything else."""
+def _sample(source: Path | bytes) -> bytes:
+    """chardet weighs only its first 16 KiB, so it gets the lines that are not plain ASCII."""
+    sample = b""
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
+        for line in iter(partial(stream.readline, _LINE_BYTES), b""):
+            if b"\0" in line or not line.isascii():
+                sample += line
+                if len(sample) > _SAMPLE_BYTES:
+                    break
+    return sample + _PRIOR if sample and b"\0" not in sample else sample
+
+
+def encoding_of(source: Path | bytes) -> str:
+    """Return the name of a Python codec. It is UTF-8 for ASCII and for what is not text."""
     import chardet
 
-    with path.open("rb") as stream:
-        blocks = iter(partial(stream.read, _BLOCK_BYTES), b"")
-        telling = (block for block in blocks if b"\0" in block or not block.isascii())
-        sample = b"".join(islice(telling, _SAMPLE_BYTES // _BLOCK_BYTES + 1))
-    found = chardet.detect(sample, max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES)
-    return codecs.lookup(found["encoding"] or "utf-8").name  # it names none for binary data
+    found = chardet.detect(_sample(source), max_bytes=_SAMPLE_BYTES, include_encodings=_CANDIDATES)
+    return codecs.lookup(found["encoding"] or "utf-8").name

@@ -1,10 +1,8 @@
 """Read a text file in whatever encoding it was saved."""
 
 import codecs
-import json
 import logging
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 from infer_cli.batch.readers.encoding import encoding_of
@@ -14,13 +12,15 @@ from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
 
 _log = logging.getLogger(__name__)
-_REENCODE = "Save it as UTF-8, or name its encoding with --encoding."
 _BLOCK = 1 << 16
+# Bytes that cannot be decoded become NUL, which no text holds, so that their line can be named.
+_AS_NUL = "infer_cli.nul"
+codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def preview(start: bytes) -> str:
     """A file's first bytes as text, good enough to tell its format by its ASCII characters."""
-    return start.decode(json.detect_encoding(start), "replace")
+    return start.decode(encoding_of(start), "replace")
 
 
 class TextFile:
@@ -40,40 +40,27 @@ class TextFile:
                 "If that is wrong, name its encoding with --encoding."
             )
 
-    def _first_bad_line(self) -> int:
-        path, encoding = self.file.path, self.encoding
-        with (
-            suppress(UnicodeError),
-            path.open(encoding=encoding, errors="replace") as marked,
-            path.open(encoding=encoding, errors="ignore") as unmarked,
-        ):
-            line = 1
-            while (piece := marked.readline(_BLOCK)) and piece == unmarked.readline(_BLOCK):
-                line += piece.endswith("\n")
-            return line
-        return 1
+    def _not_text(self, line: int) -> BadInput:
+        return BadInput(
+            f"{self.file.name} was read as {self.encoding}, but line {line} is not in that "
+            "encoding, or holds a NUL byte.",
+            "Correct that line, or name the file's encoding with --encoding.",
+        )
 
     def pieces(self, by_line: bool = False) -> Iterator[str]:
         """The text a bit at a time, with any kind of line end turned into a line feed."""
-        name, line = self.file.name, 1
-        with self.file.path.open(encoding=self.encoding) as stream:
+        line = 1
+        with self.file.path.open(encoding=self.encoding, errors=_AS_NUL) as stream:
             try:
                 while (
                     piece := stream.readline(MAX_ROW_CHARACTERS) if by_line else stream.read(_BLOCK)
                 ):
                     if "\0" in piece:
-                        line += piece.count("\n", 0, piece.index("\0"))
-                        raise BadInput(
-                            f"Line {line} of {name} holds a NUL byte, so it is not text.", _REENCODE
-                        )
+                        raise self._not_text(line + piece.count("\n", 0, piece.index("\0")))
                     line += piece.count("\n")
                     yield piece
-            except UnicodeError:
-                raise BadInput(
-                    f"{name} was read as {self.encoding}, but line {self._first_bad_line()} is not "
-                    "in that encoding.",
-                    "Correct that line, or name the file's encoding with --encoding.",
-                ) from None
+            except UnicodeError:  # UTF-16 or UTF-32 with no byte-order mark
+                raise self._not_text(line) from None
 
     def lines(self) -> Iterator[str]:
         for number, line in enumerate(self.pieces(by_line=True), 1):
