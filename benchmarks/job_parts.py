@@ -70,7 +70,6 @@ def worker(job: str, queue: str, port: str) -> None:
     from infer_cli.aws.account import Account
     from infer_cli.aws.bucket import Bucket
     from infer_cli.http.client import Client, Endpoint, Json, Reply
-    from infer_cli.http.direct import DirectTransport
     from infer_cli.jobs.delivery import deliver
     from infer_cli.jobs.folder import JobFolder
     from infer_cli.jobs.lease import Queue
@@ -92,7 +91,7 @@ def worker(job: str, queue: str, port: str) -> None:
         folder,
         manifest,
         Queue(account, queue, lease),
-        Mortal(Endpoint(f"http://127.0.0.1:{port}/v1", "", "m"), DirectTransport),
+        Mortal(Endpoint(f"http://127.0.0.1:{port}/v1", "", "m")),
         concurrency=6,
         must_go=notice.is_set,
         reporter=Reporter(),

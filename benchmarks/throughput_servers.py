@@ -23,8 +23,7 @@ from infer_cli.batch.spec import BatchSpec
 from infer_cli.deployment.base import problem_reaching
 from infer_cli.engines import ollama
 from infer_cli.engines.llamacpp import binaries
-from infer_cli.http.client import Endpoint
-from infer_cli.http.direct import client_for
+from infer_cli.http.client import Client, Endpoint
 from infer_cli.local import deployment
 from infer_cli.local.machine import LocalMachine
 from infer_cli.naming import PLAIN_PORT
@@ -126,7 +125,7 @@ class Rivals:
         for old in self._folder.glob("out.*"):
             old.unlink()
         job = BatchSpec(input=str(self._work), output=str(self._folder / "out.jsonl"))
-        with prepared(job, Reporter()) as batch, closing(client_for(endpoint)) as client:
+        with prepared(job, Reporter()) as batch, closing(Client(endpoint)) as client:
             batch.unfinished_for(MODEL)
             batch.run(Sender(client), lambda: self._callers, lambda _: False, None, lambda _: None)
             if set(failures := batch.write()) - {"cut_short"}:

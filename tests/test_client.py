@@ -1,5 +1,4 @@
 import json
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -7,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli.http.client import CHAT, COMPLETIONS, Client, Endpoint, NoReply
-from infer_cli.http.direct import client_for
 from infer_cli.http.replies import assemble, events, seconds_asked
 from tests.rig.llm import stream
 from tests.rig.serving import until
@@ -52,27 +50,6 @@ def test_a_stream_that_breaks_off_or_ends_in_an_error_is_no_answer():
     assert reply.complaint == "HTTP 400: No"
 
 
-def test_loopback_is_never_sent_through_a_proxy(llm, monkeypatch):
-    monkeypatch.setenv("http_proxy", "http://127.0.0.1:9")
-    for name in ("NO_PROXY", "no_proxy"):
-        monkeypatch.delenv(name, raising=False)
-    assert Client(Endpoint(f"{llm.url}/v1", "", "m")).problem() is None
-
-
-def test_connections_are_kept_alive(llm, monkeypatch):
-    made, connect = [], socket.create_connection
-
-    def remember(*words, **named):
-        made.append(connect(*words, **named))
-        made.append(made[0].dup())
-        return made[0]
-
-    monkeypatch.setattr(socket, "create_connection", remember)
-    Client(Endpoint(f"{llm.url}/v1", "", "m")).complete(CHAT, {"messages": [{"content": "a"}]})
-    with made[1] as connection:
-        assert connection.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
-
-
 @pytest.mark.parametrize(
     ("header", "seconds"),
     [
@@ -102,24 +79,22 @@ def answer_or_hang_up(web, text, answer):
         stream(web, text)
 
 
-@pytest.mark.parametrize("kind", [Client, client_for])
-def test_a_server_that_hangs_up_on_kept_connections_fails_no_request(llm, kind):
+def test_a_server_that_hangs_up_on_kept_connections_fails_no_request(llm):
     def once_a_connection(web, text):
         answer_or_hang_up(web, text, not hasattr(web, "used"))
         web.used = True
 
     llm.reply = once_a_connection
-    client = kind(Endpoint(f"{llm.url}/v1", "", "m"))
+    client = Client(Endpoint(f"{llm.url}/v1", "", "m"))
     for text in "abc":
         reply = client.complete(CHAT, {"messages": [{"content": text}]})
         assert reply.body["choices"][0]["message"]["content"] == text
     assert llm.prompts[:3] == ["a", "b", "b"]
 
 
-@pytest.mark.parametrize("kind", [Client, client_for])
-def test_only_a_kept_connection_earns_a_second_try(llm, kind):
+def test_only_a_kept_connection_earns_a_second_try(llm):
     llm.reply = lambda web, text: answer_or_hang_up(web, text, text == "fine")
-    client = kind(Endpoint(f"{llm.url}/v1", "", "m"))
+    client = Client(Endpoint(f"{llm.url}/v1", "", "m"))
     client.complete(CHAT, {"messages": [{"content": "fine"}]})
     for text in ("kept", "new"):
         with pytest.raises(NoReply):
@@ -131,14 +106,13 @@ def test_an_endpoint_does_not_print_its_key():
     assert "secret" not in repr(Endpoint("http://127.0.0.1/v1", "secret", "m"))
 
 
-@pytest.mark.parametrize("kind", [Client, client_for])
-def test_routes_are_under_the_base_url_and_metrics_are_beside_it(llm, kind):
+def test_routes_are_under_the_base_url_and_metrics_are_beside_it(llm):
     def answer(web):
         paths.append((web.command, web.path, web.body()[:1]))
         web.send(200, "llamacpp:requests_processing 0")
 
     paths, llm.answer = [], answer
-    client = kind(Endpoint(f"{llm.url}/team/v1", "", "m"))
+    client = Client(Endpoint(f"{llm.url}/team/v1", "", "m"))
     assert (client.problem(), client.is_busy()) == (None, False)
     client.complete(CHAT, {})
     assert paths == [
@@ -148,10 +122,9 @@ def test_routes_are_under_the_base_url_and_metrics_are_beside_it(llm, kind):
     ]
 
 
-@pytest.mark.parametrize("kind", [Client, client_for])
-def test_closing_a_client_ends_the_request_in_flight_and_sends_no_other(llm, kind):
+def test_closing_a_client_ends_the_request_in_flight_and_sends_no_other(llm):
     llm.reply = lambda web, text: web.rfile.read(1)
-    client = kind(Endpoint(f"{llm.url}/v1", "", "m"))
+    client = Client(Endpoint(f"{llm.url}/v1", "", "m"))
     with ThreadPoolExecutor() as threads:
         waiting = threads.submit(client.complete, CHAT, {"messages": [{"content": "a"}]})
         until(lambda: llm.bodies)

@@ -21,8 +21,7 @@ from infer_cli.batch.table_parts import Table
 from infer_cli.batch.throttle import Throttle
 from infer_cli.batch.writers.columns import table_of
 from infer_cli.errors import InferError
-from infer_cli.http.client import Lane
-from infer_cli.http.direct import client_for
+from infer_cli.http.client import Client, Lane
 from infer_cli.http.transport import SILENCE_SECONDS
 from infer_cli.reporting import Reporter
 
@@ -58,7 +57,7 @@ def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: R
     log.debug("Sending to %s, %s at once.", endpoint.address, concurrency or each or "a few")
     with ExitStack() as held:
         pool = Pool(endpoint, deployment.endpoints) if deployment and is_fleet else None
-        client = held.enter_context(closing(pool or client_for(endpoint)))
+        client = held.enter_context(closing(pool or Client(endpoint)))
         alive = deployment and held.enter_context(closing(KeepAlive(deployment, reporter, run)))
 
         def in_flight() -> int:

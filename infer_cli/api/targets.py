@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import httpx
+from urllib3.util import Url, parse_url
 
 from infer_cli.api import capabilities, typed_limits
 from infer_cli.api.capabilities import Needs
@@ -78,12 +78,12 @@ class UrlTarget(Target):
         url, key = url.strip().rstrip("/"), os.environ.get("OPENAI_API_KEY", "").strip()
         url = re.sub(r"/(chat/completions|completions|embeddings)(?=$|\?)", "", url)
         try:
-            parts = httpx.URL(url)
-        except httpx.InvalidURL:
-            parts = httpx.URL()
+            parts = parse_url(url)
+        except ValueError:
+            parts = Url()
         if parts.scheme not in ("http", "https") or not parts.host:
             raise BadInput("--endpoint must be a server's base URL.", "Try http://HOST:PORT/v1.")
-        if parts.userinfo:
+        if parts.auth:
             raise BadInput("--endpoint must hold no password.", "Put the key in OPENAI_API_KEY.")
         if not (key.isascii() and key.isprintable()):
             raise BadInput("OPENAI_API_KEY has characters that no key has.", "Copy it again.")
@@ -106,7 +106,7 @@ class UrlTarget(Target):
     def _find_root(self) -> None:
         """A bare address may mean itself or its /v1, which is the usual place."""
         usual = replace(self.endpoint, base_url=f"{self.endpoint.base_url}/v1")
-        if httpx.URL(self.endpoint.base_url).raw_path == b"/":
+        if parse_url(self.endpoint.base_url).request_uri == "/":
             with closing(Client(usual)) as client, suppress(NoReply):
                 self.endpoint = usual if client.models().status == 200 else self.endpoint
 

@@ -3,10 +3,11 @@
 import ipaddress
 import os
 from collections.abc import Iterable
+from contextlib import closing
 from itertools import product
 from typing import Any
 
-import httpx
+from urllib3.util import parse_url
 
 from infer_cli.aws import findings
 from infer_cli.aws.account import Account
@@ -14,7 +15,8 @@ from infer_cli.aws.remote import RemoteStack
 from infer_cli.config.options import Options
 from infer_cli.config.values import check_inside
 from infer_cli.errors import BadInput, InferError
-from infer_cli.http.client import is_loopback
+from infer_cli.http.endpoint import Endpoint
+from infer_cli.http.transport import NoReply, Transport
 
 PORT, SSH_PORT = 443, 22
 
@@ -22,9 +24,13 @@ PORT, SSH_PORT = 443, 22
 def caller_network() -> str:
     url = os.environ.get("INFER_CLI_ADDRESS_URL") or "https://checkip.amazonaws.com"
     try:
-        reply = httpx.get(url, timeout=10, trust_env=not is_loopback(url)).raise_for_status()
-        return f"{ipaddress.IPv4Address(reply.text.strip())}/32"
-    except (httpx.HTTPError, httpx.InvalidURL, ValueError) as error:
+        with closing(Transport(Endpoint(url, "", None), {})) as transport:
+            reply = transport.send(parse_url(url).path or "/", None, 10)
+            text = b"".join(reply.blocks).decode(errors="replace")
+        if reply.status != 200:
+            raise NoReply(f"HTTP {reply.status}")
+        return f"{ipaddress.IPv4Address(text.strip())}/32"
+    except (NoReply, ValueError) as error:
         raise InferError(
             f"This machine's public IPv4 address could not be found at {url}: {str(error)[:100]}",
             "Name the address to admit, as in --allow 203.0.113.7.",

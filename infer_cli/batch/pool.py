@@ -7,8 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from infer_cli.errors import InferError
-from infer_cli.http.client import Client, Endpoint, Json, Lane, NoReply, Reply
-from infer_cli.http.direct import client_for
+from infer_cli.http.client import Client, Endpoint, Json, Lane, NoReply, OnChunk, Reply
 
 _log = logging.getLogger(__name__)
 LOOK_EVERY_SECONDS = 10
@@ -18,7 +17,7 @@ Locate = Callable[[], tuple[list[Endpoint], int]]
 
 class _Member:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.client, self.flying = client_for(endpoint), 0
+        self.client, self.flying = Client(endpoint), 0
         self.problem: str | None = "it has not been tried"
 
 
@@ -95,7 +94,7 @@ class Pool(Client):
         self,
         route: str,
         body: Json,
-        on_chunk: Callable[[Json], None] = lambda chunk: None,
+        on_chunk: OnChunk = None,
         *,
         stream: bool = True,
         lane: Lane | None = None,

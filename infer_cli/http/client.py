@@ -6,11 +6,11 @@ A streamed reply is put together again into the one that the server would have g
 import json
 import logging
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from typing import NamedTuple
 
-import httpx
+from urllib3.util import parse_url
 
 from infer_cli.http import probe
 from infer_cli.http.endpoint import Endpoint, is_loopback
@@ -27,15 +27,7 @@ from infer_cli.http.replies import (
     events,
     plain_reply,
 )
-from infer_cli.http.streaming import StreamingTransport
-from infer_cli.http.transport import (
-    SILENCE_SECONDS,
-    NoReply,
-    Response,
-    StaleConnection,
-    Transport,
-    keep_alive,
-)
+from infer_cli.http.transport import SILENCE_SECONDS, NoReply, Response, Transport, keep_alive
 
 __all__ = [
     "CHAT",
@@ -51,6 +43,7 @@ __all__ = [
     "keep_alive",
 ]
 _log = logging.getLogger(__name__)
+OnChunk = Callable[[Json], None] | None
 
 
 class Lane(NamedTuple):
@@ -60,9 +53,9 @@ class Lane(NamedTuple):
     copy: int | None = None
 
 
-def _watched(chunks: Iterable[Json], on_chunk: Callable[[Json], None]) -> Iterator[Json]:
+def _watched(chunks: Iterable[Json], on_chunk: OnChunk) -> Iterator[Json]:
     for chunk in chunks:
-        if chunk is not DONE:
+        if on_chunk and chunk is not DONE:
             on_chunk(chunk)
         yield chunk
 
@@ -70,33 +63,24 @@ def _watched(chunks: Iterable[Json], on_chunk: Callable[[Json], None]) -> Iterat
 class Client:
     """It is safe to share between threads. Closing it ends the requests in flight."""
 
-    def __init__(
-        self,
-        endpoint: Endpoint,
-        transport: Callable[[Endpoint, Mapping[str, str]], Transport] = StreamingTransport,
-    ) -> None:
+    def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self.redactor = endpoint, Redactor(endpoint.key, endpoint.base_url)
-        root, mark, query = httpx.URL(endpoint.base_url).raw_path.decode().partition("?")
-        self._root, self._query = root.rstrip("/"), mark + query
+        self._root = (parse_url(endpoint.base_url).path or "").rstrip("/")
         headers = {"Content-Type": "application/json"}
         if endpoint.key:
             headers["Authorization"] = f"Bearer {endpoint.key}"
-        self._transport = transport(endpoint, headers)
+        self._transport = Transport(endpoint, headers)
 
     def close(self) -> None:
         self._transport.close()
 
-    def _send(self, path: str, content: bytes | None, seconds: float) -> Response:
-        """A server may hang up on a kept connection just as it is used again. llama.cpp does so
-        after each stream. Such a request is sent once more, on a new connection."""
-        try:
-            return self._transport.send(path, content, seconds, reuse=True)
-        except StaleConnection:
-            _log.debug("A kept connection was dead. Sending the request on a new one.")
-            return self._transport.send(path, content, seconds, reuse=False)
-
     def _ask(
-        self, route: str, content: bytes | None, seconds: float, read: Callable[[Response], Reply]
+        self,
+        route: str,
+        content: bytes | None,
+        seconds: float,
+        read: Callable[[Response], Reply],
+        live: bool = False,
     ) -> Reply:
         """The base URL stands for `/v1`, so any other route is beside it."""
         began, status = time.monotonic(), 0
@@ -105,7 +89,7 @@ class Client:
         else:
             path = self._root.removesuffix("/v1") + route
         try:
-            with closing(self._send(path + self._query, content, seconds)) as response:
+            with closing(self._transport.send(path, content, seconds, live)) as response:
                 status = (reply := read(response)).status
             failed = status != 200 or "error" in reply.body
             redact = self.redactor.error if failed else self.redactor.answer
@@ -132,7 +116,7 @@ class Client:
             reply = self.models()
         except NoReply as error:
             return str(error)
-        return reply.complaint if reply.status in (401, 403) or reply.status >= 500 else None
+        return reply.complaint if reply.status in (401, 403, 407) or reply.status >= 500 else None
 
     def is_busy(self) -> bool:
         """Whether one of our engines has requests. A server that does not say counts as busy."""
@@ -150,7 +134,7 @@ class Client:
         self,
         route: str,
         body: Json,
-        on_chunk: Callable[[Json], None] = lambda chunk: None,
+        on_chunk: OnChunk = None,
         *,
         stream: bool = True,
         lane: Lane | None = None,
@@ -170,6 +154,7 @@ class Client:
             request["model"] = self.endpoint.model
         place = route if lane is None or lane.copy is None else f"{route}?copy={lane.copy}"
         try:
-            return self._ask(place, json.dumps(request).encode(), SILENCE_SECONDS, read)
+            content = json.dumps(request).encode()
+            return self._ask(place, content, SILENCE_SECONDS, read, live=bool(on_chunk))
         except (ValueError, AttributeError, TypeError, RecursionError) as error:
             raise NoReply(self.redactor.error(f"the reply was malformed ({error})")) from None

@@ -1,11 +1,13 @@
 """Where a server is, and how to know that it is the right one."""
 
+import os
 import re
 import ssl
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
-import httpx
+import certifi
 
 from infer_cli.errors import BadInput
 from infer_cli.http.keys import masked
@@ -33,19 +35,28 @@ class Endpoint:
         trust.check_hostname = not self.any_name
         return trust
 
-    def trust(self) -> ssl.SSLContext:
-        """The pinned certificate, or else the usual authorities."""
-        from_environment = not is_loopback(self.base_url)
-        try:
-            return self.pinned_trust() or httpx.create_ssl_context(trust_env=from_environment)
-        except OSError as error:
-            raise BadInput(
-                f"The certificates that SSL_CERT_FILE names cannot be read: {error.strerror}.",
-                "Correct the variable, or unset it.",
-            ) from None
+
+def authorities() -> ssl.SSLContext:
+    """The certificate authorities that are trusted where no certificate is pinned.
+
+    SSL_CERT_FILE and SSL_CERT_DIR replace the system's and certifi's. The other variables add.
+    """
+    trust = ssl.create_default_context()  # it reads those two itself, and ignores their faults
+    if not (os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR")):
+        trust.load_verify_locations(certifi.where())
+    for name in ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"):
+        if place := os.environ.get(name):
+            try:
+                trust.load_verify_locations(*(None, place) if Path(place).is_dir() else (place,))
+            except OSError as error:
+                raise BadInput(
+                    f"The certificates that {name} names cannot be read: {error.strerror}.",
+                    "Correct the variable, or unset it.",
+                ) from None
+    return trust
 
 
 def is_loopback(url: str) -> bool:
     """Servers often announce themselves at 0.0.0.0, which also reaches only this machine."""
     host = urlsplit(url).hostname or ""
-    return host in ("localhost", "::1", "0.0.0.0") or bool(re.fullmatch(r"127[.0-9]+", host))
+    return bool(re.fullmatch(r"localhost\.?|::1?|0\.0\.0\.0|(::ffff:)?127\.[.0-9]+", host))

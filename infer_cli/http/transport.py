@@ -1,22 +1,40 @@
-"""What carries one request to a server, and the parts that every transport shares."""
+"""Carry requests to one server, on urllib3. Redirects are never followed."""
 
+import http.client
+import logging
 import socket
+import ssl
 import sys
 import threading
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from typing import NamedTuple, Protocol
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, suppress
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
+
+from urllib3 import BaseHTTPResponse, HTTPConnectionPool
+from urllib3.exceptions import HTTPError, ProxyError
+from urllib3.util import parse_url
+
+from infer_cli.http.endpoint import Endpoint
+from infer_cli.http.proxies import way_to
+
+if TYPE_CHECKING:
+    from urllib3.connection import HTTPConnection as _Base
+else:
+    _Base = object
 
 CONNECT_SECONDS, SILENCE_SECONDS = 10, 3600
 CLOSED = "the client has been closed"
+_HANG_UPS = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+_log = logging.getLogger(__name__)
 
 
 class NoReply(Exception):
     """The connection failed, or the reply broke off."""
 
 
-class StaleConnection(NoReply):
+class _Stale(NoReply):
     """The server had hung up on a connection that was kept from an earlier request."""
 
 
@@ -28,20 +46,17 @@ class Response(NamedTuple):
     close: Callable[[], None] = lambda: None
 
 
-class Transport(Protocol):
-    """It is safe to share between threads, and it never sends a request twice."""
-
-    def send(self, path: str, content: bytes | None, seconds: float, reuse: bool) -> Response:
-        """POST the content, or GET if there is none. Raises NoReply.
-
-        `seconds` limits each wait for the server. Without `reuse`, the connection is a new one.
-        """
-
-    def close(self) -> None:
-        """Close every connection. The requests in flight fail."""
+def keep_alive(connection: socket.socket) -> socket.socket:
+    """Notice within minutes that a host has vanished, however slow a living one is."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    idle = "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE"
+    for name, value in {idle: 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}.items():
+        with suppress(AttributeError, OSError):  # not every system has each
+            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
+    return connection
 
 
-class OpenSockets:
+class _OpenSockets:
     """Lets one thread end the requests that others are waiting for."""
 
     def __init__(self) -> None:
@@ -63,11 +78,151 @@ class OpenSockets:
                     socket.socket.shutdown(connection, socket.SHUT_RDWR)
 
 
-def keep_alive(connection: socket.socket) -> socket.socket:
-    """Notice within minutes that a host has vanished, however slow a living one is."""
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    idle = "TCP_KEEPALIVE" if sys.platform == "darwin" else "TCP_KEEPIDLE"
-    for name, value in {idle: 60, "TCP_KEEPINTVL": 15, "TCP_KEEPCNT": 8}.items():
-        with suppress(AttributeError, OSError):  # not every system has each
-            connection.setsockopt(socket.IPPROTO_TCP, getattr(socket, name), value)
-    return connection
+class _FinalResponse(http.client.HTTPResponse):
+    """Skips every interim reply.
+
+    urllib3 reads with http.client, which skips only 100. It takes 102 or 103 for the reply, and
+    the real one then answers the next request on that connection.
+    """
+
+    def _read_status(self) -> tuple[str, int, str]:
+        while True:
+            version, status, reason = super()._read_status()  # type: ignore[misc]
+            if status >= 200 or status == http.client.SWITCHING_PROTOCOLS:
+                return version, status, reason
+            http.client.parse_headers(self.fp)
+
+    def begin(self) -> None:
+        super().begin()
+        # After any other reply, such as a gateway's 202 or 504, the real one may still follow.
+        if self.status not in (200, 429) or self.length == 0:
+            self.will_close = True
+
+
+class _Connection(_Base):
+    """What is added to each kind of urllib3's connections."""
+
+    response_class = _FinalResponse
+
+    def __init__(self, *words: Any, sockets: _OpenSockets, query: str, **named: Any) -> None:
+        super().__init__(*words, **named)
+        self._sockets, self._query, self._is_kept = sockets, query, False
+
+    def connect(self) -> None:
+        """Only connecting has the short limit. urllib3 would hold a slow upload to it too."""
+        seconds, self._is_kept = self.timeout, False
+        self.timeout = min(seconds or CONNECT_SECONDS, CONNECT_SECONDS)
+        super().connect()
+        self.timeout = seconds
+        self.sock.settimeout(seconds)
+        # TLS through an https:// proxy has the real socket inside it.
+        self._sockets.add(keep_alive(getattr(self.sock, "socket", self.sock)))
+
+    @property
+    def is_connected(self) -> bool:
+        """A connection with bytes that nobody asked for is dropped, also if TLS holds them."""
+        has_surplus = isinstance(self.sock, ssl.SSLSocket) and self.sock.pending()
+        return not has_surplus and super().is_connected
+
+    def putrequest(self, method: str, url: str, *words: Any, **named: Any) -> None:
+        """The query may hold a key, so it is added after the URL that urllib3 logs."""
+        if self._query:
+            url += ("&" if "?" in url else "?") + self._query
+        super().putrequest(method, url, *words, **named)
+
+    def request(self, *words: Any, **named: Any) -> None:
+        # A server may refuse a large request and hang up before it is all sent.
+        with suppress(*_HANG_UPS):
+            super().request(*words, **named)
+
+    def getresponse(self) -> Any:
+        was_kept, self._is_kept = self._is_kept, True
+        try:
+            return super().getresponse()
+        except _HANG_UPS as error:
+            raise (_Stale if was_kept else NoReply)(_reason(error)) from None
+
+
+@cache
+def _with_our_parts(kind: type) -> Any:
+    return type(kind.__name__, (_Connection, kind), {})
+
+
+def _reason(error: BaseException) -> str:
+    """The system's own words, which urllib3 wraps in several errors."""
+    if isinstance(error, HTTPError):
+        causes = (error.__cause__, *error.args)
+        if inner := next((x for x in causes if isinstance(x, BaseException)), None):
+            return ("the proxy failed: " if isinstance(error, ProxyError) else "") + _reason(inner)
+    return str(error) or type(error).__name__
+
+
+def _blocks(response: BaseHTTPResponse, live: bool) -> Iterator[bytes]:
+    try:
+        yield from iter(partial(response.read1, 1 << 16), b"") if live else [response.read()]
+    except HTTPError as error:
+        raise NoReply(_reason(error)) from None
+
+
+class Transport:
+    """It is safe to share between threads. The query of the endpoint's URL goes on each request."""
+
+    def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
+        self._url, self._sockets = parse_url(endpoint.base_url), _OpenSockets()
+        self._headers = {**headers, "User-Agent": "infer-cli"}
+        self._new_manager = way_to(endpoint)
+        self._pool = self._new_pool()
+        # Without TLS there is no tunnel, and a proxy is asked for the whole URL.
+        is_forwarded = self._pool.proxy and self._url.scheme == "http"
+        self._origin = f"http://{self._url.netloc}" if is_forwarded else ""
+
+    def _new_pool(self) -> HTTPConnectionPool:
+        url = self._url
+        pool = self._new_manager().connection_from_host(url.host, url.port, url.scheme)
+        pool.ConnectionCls = _with_our_parts(pool.ConnectionCls)
+        pool.conn_kw |= {"sockets": self._sockets, "query": url.query or ""}
+        return pool
+
+    def _open(
+        self, pool: HTTPConnectionPool, path: str, content: bytes | None, seconds: float
+    ) -> BaseHTTPResponse:
+        if self._sockets.closed:
+            raise NoReply(CLOSED)
+        try:
+            return pool.urlopen(
+                "GET" if content is None else "POST",
+                self._origin + path,
+                content,
+                self._headers,
+                retries=False,
+                redirect=False,
+                assert_same_host=False,
+                timeout=seconds,
+                preload_content=False,
+            )
+        except HTTPError as error:
+            raise NoReply(_reason(error)) from None
+
+    def send(
+        self, path: str, content: bytes | None, seconds: float, live: bool = False
+    ) -> Response:
+        """POST the content, or GET if there is none. Raises NoReply.
+
+        `seconds` limits each wait for the server. With `live`, the reply's blocks come as they
+        arrive, which costs more CPU.
+        """
+        with ExitStack() as held:
+            try:
+                found = self._open(self._pool, path, content, seconds)
+            except _Stale:  # llama.cpp hangs up after each stream, just as the next request goes
+                _log.debug("A kept connection was dead. Sending the request on a new one.")
+                found = self._open(held.enter_context(self._new_pool()), path, content, seconds)
+            # A connection returns to its pool only once its reply has been read to the end.
+            held.callback(found.close)
+            close = held.pop_all().close
+            return Response(found.status, found.headers.get, _blocks(found, live), close)
+
+    def close(self) -> None:
+        """Close every connection. The requests in flight fail."""
+        self._sockets.shut_down()
+        self._pool.close()

@@ -13,8 +13,7 @@ from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
 from pathlib import Path, PurePosixPath
 
-_PACKAGES = """infer_cli boto3 botocore s3transfer jmespath dateutil six urllib3 httpx httpcore h11
-idna certifi"""
+_PACKAGES = """infer_cli boto3 botocore s3transfer jmespath dateutil six urllib3 idna certifi"""
 _TO_CHECK = """chardet defusedxml fqdn isoduration jinja2 jsonpointer jsonschema platformdirs regex
 rfc3339-validator rfc3986-validator uri-template"""
 _TO_WRITE = {".parquet": ("pyarrow",), ".xlsx": ("openpyxl",)}

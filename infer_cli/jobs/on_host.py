@@ -11,8 +11,7 @@ from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.runner import in_flight_for
 from infer_cli.errors import InferError
-from infer_cli.http.client import Endpoint
-from infer_cli.http.direct import client_for
+from infer_cli.http.client import Client, Endpoint
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.lease import Queue
 from infer_cli.jobs.worker import Pace, Worker
@@ -49,7 +48,7 @@ def main() -> None:
                 folder,
                 manifest,
                 Queue(account, config["queue"], LEASE_SECONDS),
-                client_for(engine),
+                Client(engine),
                 concurrency=in_flight_for(config["parallel"]),
                 must_go=notice.exists,
                 reporter=_Printer(),

@@ -16,7 +16,6 @@ from infer_cli.batch.pool import Pool
 from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Client, Endpoint
-from infer_cli.http.direct import client_for
 from infer_cli.reporting import Reporter
 from tests.rig.llm import Llm, stream
 from tests.rig.serving import until
@@ -28,7 +27,7 @@ def pooled(endpoint):
     return Pool(endpoint, lambda: ([endpoint], 1))
 
 
-def answers(llm, texts, kind=client_for, check=lambda done: None):
+def answers(llm, texts, kind=Client, check=lambda done: None):
     spec = BatchSpec(input=[{"text": text} for text in texts], prompt="{{ text }}")
     with prepared(spec, Reporter()) as work:
         work.unfinished_for("m")
@@ -67,7 +66,7 @@ def test_it_runs_inside_an_event_loop_and_off_the_main_thread(llm):
         assert threads.submit(answers, llm, "def").result() == list("def")
 
 
-@pytest.mark.parametrize("kind", [Client, client_for, pooled])
+@pytest.mark.parametrize("kind", [Client, pooled])
 def test_a_finished_run_leaves_no_thread_or_connection(llm, kind, no_collector):
     llm.reply, before = stream_and_keep_open, set(our_threads())
     assert answers(llm, "abcdef", kind) == list("abcdef")
@@ -75,7 +74,7 @@ def test_a_finished_run_leaves_no_thread_or_connection(llm, kind, no_collector):
     assert connections_to(llm) == []
 
 
-@pytest.mark.parametrize("kind", [Client, client_for, pooled])
+@pytest.mark.parametrize("kind", [Client, pooled])
 def test_an_interrupted_run_does_not_wait_for_slow_replies(llm, kind, no_collector):
     def interrupt(done):
         until(lambda: len(llm.bodies) == 3)

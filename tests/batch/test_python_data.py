@@ -19,8 +19,7 @@ from infer_cli import paths
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.sender import Sender
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.http.client import Endpoint
-from infer_cli.http.direct import client_for
+from infer_cli.http.client import Client, Endpoint
 from infer_cli.reporting import Reporter
 from tests.batch.conftest import prompts_of, refusal, rows_of
 from tests.batch.test_input import request, values
@@ -32,7 +31,7 @@ def run(llm, source, prompt="{{ text }}", **more):
     """Its records, its failures and its destination."""
     with prepared(BatchSpec(input=source, prompt=prompt, **more), Reporter()) as work:
         if work.unfinished_for("m"):
-            with closing(client_for(Endpoint(f"{llm.url}/v1", "", "m"))) as client:
+            with closing(Client(Endpoint(f"{llm.url}/v1", "", "m"))) as client:
                 work.run(Sender(client), lambda: 2, lambda _: False, None, lambda _: None)
         return list(work.records()), work.write(), work.destination
 

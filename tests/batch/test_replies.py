@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli import BadInput
 from infer_cli.batch import runner, schema
 from infer_cli.batch.outcome import answer_of, judge
-from infer_cli.http.client import CHAT, Client, Endpoint, Reply
+from infer_cli.http.client import CHAT, Reply
 from infer_cli.http.replies import assemble, events
 from tests.batch.test_cases import CASES, case
 from tests.rig.llm import stream
@@ -190,21 +189,6 @@ def test_any_base_url_runs(batch, llm, given_path, used):
     batch.write("a")
     batch.run()
     assert batch.column("answer") == [used]
-
-
-@pytest.mark.parametrize(
-    ("name", "value"),
-    [
-        ("ALL_PROXY", "socks5://127.0.0.1:9"),
-        ("NO_PROXY", "fd00::/8"),
-        ("SSL_CERT_FILE", "absent.pem"),
-    ],
-)
-def test_a_setting_that_cannot_work_is_named(monkeypatch, name, value):
-    monkeypatch.delenv(name.lower(), raising=False)
-    monkeypatch.setenv(name, value)
-    with pytest.raises(BadInput, match=name):
-        Client(Endpoint("https://llm.invalid/v1", "", "m"))  # making one connects to nothing
 
 
 def test_another_format_of_the_same_output_sends_nothing(batch, llm):

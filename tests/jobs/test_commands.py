@@ -170,7 +170,7 @@ def test_the_bundle_needs_nothing_but_python():
     program = (
         "from infer_cli.jobs.on_host import *; account = Account('us-east-1', None);"
         "[account.endpoint_of(name) for name in ('s3', 'sqs')];"
-        "assert client_for(Endpoint('http://127.0.0.1:9/v1', '', 'm')).problem()"
+        "assert Client(Endpoint('http://127.0.0.1:9/v1', '', 'm')).problem()"
     )
     bare = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
     assert (
