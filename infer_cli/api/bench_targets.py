@@ -5,7 +5,7 @@ from contextlib import closing, contextmanager, suppress
 from typing import Any, NamedTuple
 
 from infer_cli.api.account import AccountContext
-from infer_cli.api.capabilities import engine_at
+from infer_cli.api.capabilities import server_at
 from infer_cli.api.context import Context
 from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.registry import Registry
@@ -42,7 +42,7 @@ def at_url(url: str, model: str | None, reporter: Reporter) -> BenchTarget:
             raise BadInput("--endpoint needs --model, to name the model that the server has.", has)
         model = listed[0]
     named = Endpoint(endpoint.base_url, endpoint.key, model)
-    engine = engine_at(endpoint)
+    engine, _ = server_at(endpoint)
     return BenchTarget(
         BenchSubject(endpoint.address, model, engine.name if engine else None), [named]
     )

@@ -1,5 +1,6 @@
 """Check that an engine can do what a batch needs, before anything bills."""
 
+import re
 from collections.abc import Sequence
 from contextlib import closing, suppress
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from infer_cli.catalog.models import Weights, models
 from infer_cli.engines import ENGINES, Engine, engine_named, titles
 from infer_cli.engines.base import NO_PENALTY
 from infer_cli.errors import BadInput
+from infer_cli.http import ollama
 from infer_cli.http.client import Client, Endpoint, NoReply
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.runtime.features import REASONING_BUDGET, TOOLS
@@ -97,9 +99,39 @@ def check(
         )
 
 
-def engine_at(endpoint: Endpoint) -> Engine | None:
-    """Each engine names itself in its list of models."""
-    with closing(Client(endpoint)) as client, suppress(NoReply, LookupError, TypeError):
-        owner = client.models().body["data"][0]["owned_by"]
-        return next((engine for engine in ENGINES.values() if owner in engine.owners), None)
+def _ollama_version(client: Client) -> str | None:
+    with suppress(NoReply):
+        if (reply := client.look_up("/api/version")).status == 200 and "version" in reply.body:
+            return str(reply.body["version"])
     return None
+
+
+def server_at(endpoint: Endpoint) -> tuple[Engine | None, bool]:
+    """The engine that its list of models names, and whether that is Ollama without our adapter."""
+    with closing(Client(endpoint)) as client, suppress(NoReply, LookupError, TypeError):
+        listing = client.models().body
+        owners = [model["owned_by"] for model in listing["data"]]
+        if ollama.LIBRARY in owners or (ollama.is_listing(listing) and _ollama_version(client)):
+            return engine_named("ollama"), True
+        return next(
+            (engine for engine in ENGINES.values() if owners[0] in engine.owners), None
+        ), False
+    return None, False
+
+
+def check_plain_ollama(endpoint: Endpoint) -> None:
+    """Refuse an Ollama that would cut long prompts and still answer."""
+    with closing(Client(endpoint)) as client:
+        version = _ollama_version(client)
+    if version is None:
+        raise BadInput(
+            f"{endpoint.address} is Ollama, and its own routes under /api do not answer. "
+            "Its OpenAI routes cut long prompts silently, and change values that a reply copies.",
+            "Give Ollama's own address, or let its proxy pass /api as well as /v1.",
+        )
+    # A build from source calls itself 0.0.0.
+    if (0, 0, 0) < tuple(map(int, re.findall(r"\d+", version)[:3])) < ollama.OLDEST:
+        raise BadInput(
+            f"Ollama {version} cuts long prompts silently.",
+            f"Upgrade it to {'.'.join(map(str, ollama.OLDEST))} or later.",
+        )

@@ -30,6 +30,7 @@ from infer_cli.deployment.base import LIVE, Deployment, Status, problem_reaching
 from infer_cli.engines import engine_named
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import Client, Endpoint, NoReply, is_loopback
+from infer_cli.http.endpoint import Kind
 from infer_cli.http.keys import masked, other_owner
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter, moment
@@ -96,7 +97,8 @@ class UrlTarget(Target):
         self._key_withheld = bool(owner)
         if parts.scheme == "http" and not is_loopback(url):
             reporter.note(f"{masked(url)} is plain HTTP: the rows and the key travel unencrypted.")
-        self.endpoint, self.reporter, self.needs = Endpoint(url, key, model), reporter, Needs()
+        self.endpoint, self.reporter = Endpoint(url, key, model), reporter
+        self.needs: Needs | None = None
 
     def identify(self, needs: Needs) -> ServedModel:
         self.needs, model = needs, self.endpoint.model
@@ -119,21 +121,21 @@ class UrlTarget(Target):
                 + " The key that it holds now is sent only if OPENAI_BASE_URL is this address."
                 * self._key_withheld,
             )
-        engine = capabilities.engine_at(self.endpoint)
-        if self.needs.embeddings and not (engine and engine.embeds):
-            self.reporter.note(
-                "Some servers, such as Ollama, cut a text that is too long and do not say so. "
-                "Check that this one refuses it."
-            )
+        needs = self.needs or Needs()
+        engine, is_plain_ollama = capabilities.server_at(self.endpoint)
         if engine:
-            capabilities.check_obeyed(self.needs, engine)
-        elif REASONING_BUDGET in self.needs.features:
+            capabilities.check_obeyed(needs, engine)
+        elif REASONING_BUDGET in needs.features:
             self.reporter.note(
                 "Not every server takes --reasoning-budget. This one does not say which "
                 "engine it is, so it may ignore or refuse it."
             )
+        # `bench` only times replies, and has no needs.
+        if is_plain_ollama and self.needs:
+            capabilities.check_plain_ollama(self.endpoint)
+        kind: Kind = "ollama" if is_plain_ollama else None if engine else "unknown"
         return Connection(
-            self.endpoint,
+            replace(self.endpoint, kind=kind),
             0,
             lambda s: s < URL_PATIENCE_SECONDS,
             label_field=engine.label_field if engine else None,

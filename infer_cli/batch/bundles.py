@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
+from infer_cli.batch import vectors
 from infer_cli.batch.outcome import Outcome, tokens_of
 from infer_cli.batch.request import Task, is_one_text
 from infer_cli.http.client import Reply
@@ -33,14 +34,14 @@ def split(tasks: list[Task], outcome: Outcome) -> list[tuple[int, Outcome]] | No
     """None unless the reply says which vector is whose. Tokens are shared out by length."""
     if outcome.code or not (reply := outcome.reply):
         return None
-    items = {str(item.get("index")): item for item in reply.body["data"] if isinstance(item, dict)}
-    if items.keys() != set(map(str, range(len(tasks)))):
+    items = vectors.items_of(reply) or []
+    if not all("index" in item for item in items[1:]):
         return None
     ends = list(accumulate(len(task.request.body["input"]) for task in tasks))
     marks = [0, *(tokens_of(reply)[0] * end // ends[-1] for end in ends)]
     found = []
     for at, (task, (start, end)) in enumerate(zip(tasks, pairwise(marks), strict=True)):
         usage = dict.fromkeys(("prompt_tokens", "total_tokens"), end - start)
-        own = reply.body | {"data": [items[str(at)] | {"index": 0}], "usage": usage}
+        own = reply.body | {"data": [items[at] | {"index": 0}], "usage": usage}
         found.append((task.number, Outcome(Reply(200, own))))
     return found

@@ -2,18 +2,17 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from infer_cli.batch import strict_json
+from infer_cli.batch import reasoning, tool_calls, vectors
 from infer_cli.batch.request import Row, is_one_text, labels_of
+from infer_cli.batch.tool_calls import Check
 from infer_cli.http.client import Json, Reply
 from infer_cli.http.replies import with_plain_content
-from infer_cli.runtime.features import FORCED_TOOL, features_of
 
 Next = Literal["record", "retry", "queue", "doubt", "stop"]
-Check = Callable[[Json, str], str | None]
-"""Takes a request's body and its answer, and says how that breaks the request's schema."""
 # Some servers give no reason at all.
 _NORMAL_ENDS = (
     "",
@@ -29,8 +28,6 @@ _LIMITS = ("length", "max_tokens", "model_length")
 _OVER_A_BATCH = "too large to process"  # llama.cpp says this with the status 500
 _TOO_LONG = re.compile(rf"(?i){_OVER_A_BATCH}|context (size|length)|too long|maximum input")
 _LOOPING_SPACES = 40
-# A reply that only mentions the tag has a space or a quote before it, and goes on in that line.
-_CLOSING_TAG = re.compile(r"(?<![ `'\"])</think>|</think>(?=\s*\n)")
 
 
 class Outcome(NamedTuple):
@@ -62,7 +59,7 @@ def next_step(reply: Reply) -> Next:
         return "retry" if _strange_ending(reply) else "record"
     if reply.status == 429:
         return "stop" if "insufficient_quota" in str(reply.body) else "queue"
-    if reply.status == 401 or 300 <= reply.status < 400:
+    if reply.status in (401, 407) or 300 <= reply.status < 400:
         return "stop"
     if reply.status == 500 and _OVER_A_BATCH in reply.complaint:
         return "record"
@@ -73,6 +70,11 @@ def next_step(reply: Reply) -> Next:
 
 def _endings(reply: Reply) -> list[str]:
     return [str(c.get("finish_reason") or "").lower() for c in _objects(reply.body.get("choices"))]
+
+
+def gives_reason(reply: Reply) -> bool:
+    """Whether each choice says why it ended."""
+    return all(_endings(reply))
 
 
 def _strange_ending(reply: Reply) -> str | None:
@@ -93,62 +95,51 @@ def _message(choice: Json) -> Json:
     return with_plain_content(message) if isinstance(message, dict) else {}
 
 
-def _is_json(text: str) -> bool:
-    try:
-        strict_json.loads(text)
-    except ValueError:
-        return False
-    return True
+def _text(choice: Json) -> str:
+    """Some servers give a JSON answer already parsed."""
+    given = _message(choice).get("content")
+    given = choice.get("text") if given in (None, "") else given
+    if given is None or isinstance(given, str):
+        return given or ""
+    return json.dumps(given, ensure_ascii=False)
 
 
 def reasoning_and_answer(choice: Json) -> tuple[str, str]:
-    """Reasoning comes in a field, or between tags of which the prompt may hold the first."""
+    """Reasoning comes in a field, or in the text."""
     message = _message(choice)
     apart = str(message.get("reasoning_content") or message.get("reasoning") or "")
-    text = str(message.get("content") or choice.get("text") or "")
-    thought, closed, answer = text.partition("</think>")
-    opened = thought.lstrip().startswith("<think>")
-    if opened:
-        return apart + thought.replace("<think>", "", 1).strip(), answer.strip()
-    tag = _CLOSING_TAG.search(text) if closed else None
-    if tag and not (apart or "<think>" in thought or _is_json(text)):
-        return text[: tag.start()].strip(), text[tag.end() :].strip()
-    return apart, text
+    thought, answer = reasoning.split(_text(choice), has_reasoning=bool(apart))
+    return apart + thought, answer
 
 
 def with_reasoning_apart(body: Json) -> Json:
     """Whatever the engine did, reasoning ends up in `reasoning_content` and not in the answer."""
 
     def tidy(choice: Json) -> Json:
-        reasoning, answer = reasoning_and_answer(choice)
-        message = _message(choice)
-        given = message.get("content") or choice.get("text") or ""
-        if not reasoning and answer == str(given):
+        thought, answer = reasoning_and_answer(choice)
+        message, given = _message(choice), _text(choice)
+        if not thought and answer == given:
             return choice
         if message:
             content = answer if given else message.get("content")
             return choice | {
-                "message": message | {"content": content, "reasoning_content": reasoning}
+                "message": message | {"content": content, "reasoning_content": thought}
             }
-        return choice | {"text": answer, "reasoning_content": reasoning}
+        return choice | {"text": answer, "reasoning_content": thought}
 
     choices = _objects(body.get("choices"))
     return body | {"choices": [tidy(choice) for choice in choices]} if choices else body
 
 
-def _vectors(reply: Reply) -> list[object]:
-    return [item["embedding"] for item in _objects(reply.body.get("data")) if item.get("embedding")]
-
-
 def embedding_of(reply: Reply) -> object:
-    """The reply's vector, a list of them if it has several, or None."""
-    vectors = _vectors(reply)
-    return vectors if len(vectors) > 1 else next(iter(vectors), None)
+    """The reply's vector, a list of them in the order of the texts if it has several, or None."""
+    found = [item["embedding"] for item in vectors.items_of(reply) or () if item.get("embedding")]
+    return found if len(found) > 1 else next(iter(found), None)
 
 
 def _calls(choice: Json) -> list[Json]:
     message = _message(choice)
-    calls = [call.get("function") for call in _objects(message.get("tool_calls"))]
+    calls = [call.get("function") or {} for call in _objects(message.get("tool_calls"))]
     return _objects(calls or [message.get("function_call")])
 
 
@@ -172,33 +163,28 @@ def tokens_of(reply: Reply | None) -> tuple[int, int]:
     return read if isinstance(read, int) else 0, written if isinstance(written, int) else 0
 
 
-def _why_cut_short(reasoning: str, answer: str) -> str:
+def _why_cut_short(thought: str, answer: str) -> str:
     if len(answer) - len(answer.rstrip()) >= _LOOPING_SPACES:
         return "the model kept writing whitespace; try another --temperature or a simpler schema"
-    if reasoning and not answer.strip():
+    if thought and not answer.strip():
         return "reasoning used up the reply; cap it with --reasoning-budget"
     return "the reply ran out of tokens; raise --max-tokens"
 
 
 def _fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | None:
-    (reasoning, answer), calls = reasoning_and_answer(choice), _calls(choice)
+    (thought, answer), calls = reasoning_and_answer(choice), _calls(choice)
     ending = str(choice.get("finish_reason") or "").lower()
     one_token = (body.get("max_completion_tokens") or body.get("max_tokens")) == 1
     if refusal := _message(choice).get("refusal"):
         return "refused", f"the model refused: {refusal}"
     if ending in _LIMITS and not (one_token and answer):
-        return "cut_short", _why_cut_short(reasoning, answer)
+        return "cut_short", _why_cut_short(thought, answer)
     if ending == "content_filter":
         return "cut_short", "the server's content filter stopped the reply"
-    for arguments in (call.get("arguments") for call in calls):
-        if arguments and isinstance(arguments, str) and not _is_json(arguments):
-            return "schema", "the arguments of a tool call are not JSON"
-        if arguments and isinstance(arguments, str) and not arguments.lstrip().startswith("{"):
-            return "schema", "the arguments of a tool call are not a JSON object"
+    if why := tool_calls.fault(calls, answer, ending, body, check):
+        return "schema", why
     if calls:
         return None
-    if FORCED_TOOL in features_of(body):
-        return "schema", "the request requires a tool call, and the reply has none"
     if not answer.strip():
         return "empty", "the reply has no answer"
     if (allowed := labels_of(body)) and answer not in allowed:
@@ -207,17 +193,61 @@ def _fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | N
     return ("schema", violation) if violation else None
 
 
+def _too_few(choices: list[Json], body: Json) -> str | None:
+    """A request may have several prompts, and ask for several answers to each."""
+    prompts, each = body.get("prompt"), body.get("n")
+    are_several = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
+    asked = (len(body["prompt"]) if are_several else 1) * (each if isinstance(each, int) else 1)
+    if 0 < len(choices) < asked:
+        return f"the reply has {len(choices)} of the {asked} answers that were asked for"
+    return None
+
+
 def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
     """`body` is the request's. Every one of the reply's choices must be good."""
     if reply.status != 200:
         too_long = is_one_text(body) and _TOO_LONG.search(reply.complaint)
         return Outcome(reply, "too_long" if too_long else f"http_{reply.status}", reply.complaint)
-    if vectors := _vectors(reply):
-        texts = body.get("input")
-        asked = len(texts) if isinstance(texts, list) and not isinstance(texts[0], int) else 1
-        short = f"the reply has {len(vectors)} embeddings for {asked} texts"
-        return Outcome(reply) if len(vectors) == asked else Outcome(reply, "cut_short", short)
+    if vectors.is_asked(body):
+        why = vectors.fault(reply, body)
+        code = "cut_short" if vectors.shortfall(reply, body) else vectors.CODE
+        return Outcome(vectors.without_vectors(reply), code, why) if why else Outcome(reply)
     if ending := _strange_ending(reply):
         return Outcome(reply, "cut_short", f"the server ended the reply with {ending[:80]!r}")
-    faults = (_fault(choice, body, check) for choice in _objects(reply.body.get("choices")) or [{}])
+    choices = _objects(reply.body.get("choices"))
+    if why := _too_few(choices, body):
+        return Outcome(reply, "cut_short", why)
+    limit = body.get("max_completion_tokens") or body.get("max_tokens")
+    written = tokens_of(reply)[1] / max(len(choices), 1)
+    if not gives_reason(reply) and isinstance(limit, int) and 1 < limit <= written:
+        return Outcome(reply, "cut_short", _why_cut_short(*reasoning_and_answer(choices[0])))
+    faults = (_fault(choice, body, check) for choice in choices or [{}])
     return Outcome(reply, *next(filter(None, faults), (None, "")))
+
+
+def odd_vectors(results: Callable[[], Iterable[Result]]) -> list[tuple[int, Outcome]]:
+    """The rows that passed and must fail, now that all can be compared: those whose vectors differ
+    in length from most, and those that an earlier release passed unchecked."""
+    lengths: defaultdict[str, Counter[int]] = defaultdict(Counter)
+
+    def passed() -> Iterator[tuple[int, Reply, Counter[int], int, str | None]]:
+        for number, row, (reply, code, _) in results():
+            if not vectors.is_asked(body := row.request.body):
+                return  # a batch never mixes embeddings with completions
+            if reply and not code:
+                why = vectors.fault(reply, body)
+                alike = lengths[f"{body.get('model')} {body.get('dimensions')}"]
+                yield number, reply, alike, 0 if why else vectors.length_of(reply, body), why
+
+    has_fault = False
+    for _, _, alike, length, why in passed():
+        alike[length] += not why
+        has_fault |= bool(why)
+    if not has_fault and all(len(alike) == 1 for alike in lengths.values()):
+        return []
+    odd = []
+    for number, reply, alike, length, why in passed():
+        if why or length != (usual := alike.most_common(1)[0][0]):
+            why = why or f"the vector has {length} numbers, and most rows have {usual}"
+            odd.append((number, Outcome(vectors.without_vectors(reply), vectors.CODE, why)))
+    return odd

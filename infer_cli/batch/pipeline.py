@@ -21,7 +21,7 @@ from infer_cli.batch.intake import Intake
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.lanes import Lanes
-from infer_cli.batch.outcome import Result
+from infer_cli.batch.outcome import Result, odd_vectors
 from infer_cli.batch.problems import Problems
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
@@ -230,6 +230,7 @@ class Batch:
 
     def write(self, only_count: bool = False) -> Counter[str]:
         """Write the output, if there is one, and count the failures by kind."""
+        self.journal.record(odd_vectors(self.journal.results))
         failures, self.score = Counter[str](), Score(self.truth)
 
         def counted() -> Iterator[Result]:

@@ -11,9 +11,10 @@ from itertools import count
 
 from infer_cli.batch import bundles
 from infer_cli.batch.many_threads import calmed
-from infer_cli.batch.outcome import Check, Outcome, judge, next_step
+from infer_cli.batch.outcome import Outcome, gives_reason, judge, next_step
 from infer_cli.batch.request import Request, Task
 from infer_cli.batch.sender import Sender
+from infer_cli.batch.tool_calls import Check
 from infer_cli.batch.turns import Turns
 from infer_cli.errors import InferError
 from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json, NoReply, Reply
@@ -80,6 +81,7 @@ class Runner:
         self._checking = threading.Lock()
         self._given_up, self._wanted, self._allowed = 0, 0, 0
         self._told_of_queue = False
+        self._gives_reasons: bool | None = None
         self._turns = Turns() if isolate else None
 
     def _pause(self, seconds: float) -> None:
@@ -139,10 +141,32 @@ class Runner:
             f"Check the URL, the key, the model's name and the account. {RESUME}",
         )
 
+    def _whole(self, reply: Reply, request: Request) -> Reply:
+        """A reply that does not say why it ended was cut off, unless this server never says.
+
+        A gateway may close a broken stream in good form, and Ollama so ends a reply that loops.
+        """
+        if reply.status != 200 or not reply.body.get("choices") or request.route == EMBEDDINGS:
+            return reply
+        if gives_reason(reply):
+            self._gives_reasons = True
+            return reply
+        with self._checking:
+            if self._gives_reasons is None:
+                named = {"model": request.body["model"]} if "model" in request.body else {}
+                hello = Request(None, request.route, _EASIEST[request.route] | named)
+                easy = self._sender.send(Task(0, hello), True)
+                if easy.status == 200:
+                    self._gives_reasons = self._gives_reasons or gives_reason(easy)
+        if self._gives_reasons is not False:
+            raise NoReply("the reply broke off, with no finish_reason")
+        return reply
+
     def _try(self, task: Task, failures: int, attempt: int) -> Outcome:
         began = time.monotonic()
         try:
-            outcome = judge(self._ask(task, failures), task.request.body, self._check)
+            reply = self._whole(self._ask(task, failures), task.request)
+            outcome = judge(reply, task.request.body, self._check)
         except NoReply as error:
             outcome = Outcome(None, "no_reply", str(error))
         if _log.isEnabledFor(logging.DEBUG):

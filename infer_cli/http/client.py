@@ -12,7 +12,8 @@ from typing import NamedTuple
 
 from urllib3.util import parse_url
 
-from infer_cli.http import probe
+from infer_cli.http import ollama, probe
+from infer_cli.http.cut_texts import CutTexts
 from infer_cli.http.endpoint import Endpoint, is_loopback
 from infer_cli.http.keys import Redactor
 from infer_cli.http.replies import (
@@ -70,6 +71,7 @@ class Client:
         if endpoint.key:
             headers["Authorization"] = f"Bearer {endpoint.key}"
         self._transport = Transport(endpoint, headers)
+        self._cut_texts, self._ollama_sees = CutTexts(), set[str]()
 
     def close(self) -> None:
         self._transport.close()
@@ -107,8 +109,13 @@ class Client:
         """The base URL of each host that a `Lane` can choose."""
         return [self.endpoint.base_url]
 
+    def look_up(self, route: str, body: Json | None = None) -> Reply:
+        """Ask for something that takes the server no work."""
+        content = None if body is None else json.dumps(body).encode()
+        return self._ask(route, content, 5, lambda found: plain_reply(found, self.redactor))
+
     def models(self) -> Reply:
-        return self._ask("/v1/models", None, 5, lambda found: plain_reply(found, self.redactor))
+        return self.look_up("/v1/models")
 
     def problem(self) -> str | None:
         """Why the server does not accept us, or None if it does."""
@@ -129,6 +136,27 @@ class Client:
         except NoReply:
             return True
         return reply.status != 200 or probe.activity(reply.body["text"])[0]
+
+    def _ask_ollama(self, route: str, body: Json) -> Reply:
+        def read(found: Response) -> Reply:
+            if found.status != 200:
+                return plain_reply(found, self.redactor)
+            return ollama.reply_from(found.blocks, route, body)
+
+        try:
+            request = ollama.request_for(route, body)
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            return Reply(400, {"error": f"Ollama cannot take this request: {error}"})
+        # It would drop an image that the model cannot see, and answer.
+        if ollama.has_images(request) and (model := request["model"]) not in self._ollama_sees:
+            if (shown := self.look_up("/api/show", {"model": model})).status != 200:
+                return shown
+            if not {"vision", "audio"} & set(shown.body.get("capabilities") or ()):
+                return Reply(
+                    400, {"error": "This model reads only text, and the row has an image."}
+                )
+            self._ollama_sees.add(model)
+        return self._ask(ollama.ROUTES[route], json.dumps(request).encode(), SILENCE_SECONDS, read)
 
     def complete(
         self,
@@ -153,8 +181,18 @@ class Client:
         if self.endpoint.model:
             request["model"] = self.endpoint.model
         place = route if lane is None or lane.copy is None else f"{route}?copy={lane.copy}"
+
+        def post(sent: Json) -> Reply:
+            return self._ask(
+                place, json.dumps(sent).encode(), SILENCE_SECONDS, read, bool(on_chunk)
+            )
+
         try:
-            content = json.dumps(request).encode()
-            return self._ask(place, content, SILENCE_SECONDS, read, live=bool(on_chunk))
-        except (ValueError, AttributeError, TypeError, RecursionError) as error:
+            if self.endpoint.kind == "ollama":
+                return self._ask_ollama(route, request)
+            reply = post(request)
+            if self.endpoint.kind == "unknown" and route == EMBEDDINGS and reply.status == 200:
+                return self._cut_texts.refusal(request, post) or reply
+            return reply
+        except (ValueError, LookupError, AttributeError, TypeError, RecursionError) as error:
             raise NoReply(self.redactor.error(f"the reply was malformed ({error})")) from None

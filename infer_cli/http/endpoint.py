@@ -5,12 +5,15 @@ import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 from urllib.parse import urlsplit
 
 import certifi
 
 from infer_cli.errors import BadInput
 from infer_cli.http.keys import masked
+
+Kind = Literal["ollama", "unknown"] | None
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,9 @@ class Endpoint:
     """When given, the only certificate that is trusted."""
     any_name: bool = False
     """That certificate is proof enough, whichever host it names."""
+    kind: Kind = None
+    """Of a server that may cut a long text silently: Ollama without our adapter, or one that does
+    not name its engine."""
 
     @property
     def address(self) -> str:

@@ -3,6 +3,7 @@
 import json
 import re
 import time
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -80,6 +81,8 @@ def _merge(whole: Json, part: Json) -> None:
                 if (target := _continued(held, item)) is None:
                     held.append(target := {"index": len(held)})
                 _merge(target, item)
+        elif name == "finish_reason" and held and value == "stop":
+            pass  # a gateway's closing chunk must not hide that the reply ran out of tokens
         elif held and type(held) is type(value) and (name in _APPENDED or isinstance(held, list)):
             whole[name] = held + value
         elif value not in (None, "") or (held is None and (value is not None or name not in whole)):
@@ -88,7 +91,9 @@ def _merge(whole: Json, part: Json) -> None:
 
 def error_in(body: Json) -> Reply | None:
     """An error that came with the status 200."""
-    error = body.get("error") or (body.get("object") == "error" and body)
+    error = body.get("error") or ("error" in (body.get("object"), body.get("type")) and body)
+    if not error and isinstance(choices := body.get("choices"), list):
+        error = next((c["error"] for c in choices if isinstance(c, dict) and c.get("error")), None)
     if not error:
         return None
     code = error.get("code") if isinstance(error, dict) else None
@@ -115,14 +120,47 @@ def assemble(chunks: Iterable[Json], route: str) -> Reply:
     return Reply(200, whole)
 
 
-def events(blocks: Iterable[bytes]) -> Iterator[Json]:
-    """Server-sent events. Only a line feed ends a line: answers may hold U+2028 and its kin."""
+def lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """Only a line feed ends a line: answers may hold U+2028 and its kin."""
     pending = b""
-    for block in chain(blocks, [b"\n"]):
-        *lines, pending = (pending + block).split(b"\n")
-        for line in lines:
-            if line.startswith(b"data:") and (data := line[5:].strip()):
-                yield DONE if data == b"[DONE]" else json.loads(data.decode(errors="replace"))
+    for block in blocks:
+        *whole, pending = (pending + block).split(b"\n")
+        yield from whole
+    yield pending
+
+
+def _failure(data: bytes) -> Json:
+    text = data.decode(errors="replace").strip() or "the stream ended with an error"
+    with suppress(ValueError):
+        if isinstance(parsed := json.loads(text), dict) and parsed:
+            return {"error": parsed.get("error") or parsed}
+    return {"error": text}
+
+
+def events(blocks: Iterable[bytes]) -> Iterator[Json]:
+    """Server-sent events. Raises ValueError if one is not JSON in UTF-8."""
+    kind, data = b"", b""
+    for line in chain(lines(blocks), [b""]):
+        name, _, value = line.removeprefix(BOM_UTF8).strip().partition(b":")
+        if name == b"data" and kind == b"error":
+            data += value
+        elif name == b"data" and (data := (data + value).strip()):
+            # An event may have several lines, and some servers put no blank line between events.
+            with suppress(json.JSONDecodeError):
+                event, data = DONE if data == b"[DONE]" else json.loads(data.decode()), b""
+                yield event
+        elif name == b"event":
+            kind = value.strip()
+        elif name == b"error":  # as llama.cpp wrote it until 2025
+            yield _failure(value)
+        elif name.startswith(b"{"):  # an error that a server wrote without the stream's form
+            yield _failure(line)
+        elif not line.strip():
+            if kind == b"error":
+                yield _failure(data)
+            elif data:
+                raise ValueError("an event is not JSON")
+            kind, data = b"", b""
 
 
 def seconds_asked(retry_after: str, now: float) -> float | None:
@@ -136,7 +174,10 @@ def seconds_asked(retry_after: str, now: float) -> float | None:
 
 
 def plain_reply(response: Response, redactor: Redactor) -> Reply:
-    text = b"".join(response.blocks).decode(errors="replace")
+    raw = b"".join(response.blocks)
+    text = raw.decode("utf-8-sig", errors="replace")
+    if response.status == 200 and text.count("\ufffd") != raw.count("\ufffd".encode()):
+        return Reply(200, {"error": {"message": "the reply is not UTF-8"}})
     try:
         body = json.loads(text)
     except (ValueError, RecursionError):

@@ -153,7 +153,7 @@ def _shards(
         judged = []
         for number, row, known in entries:
             if (outcome := found.get(number, known)) and outcome.code != DUPLICATE.code:
-                if outcome.reply:
+                if outcome.reply and not outcome.code:
                     outcome = judge(outcome.reply, row.request.body, schema.violation)
                 judged.append((number, outcome))
         yield entries, judged
