@@ -1,0 +1,161 @@
+"""Run inputs that could exhaust memory, time or disk, each at one size and at ten times that.
+
+usage: python benchmarks/growth.py [--cap MB] [--shrink N] [CASE...]
+
+Each run is the whole `infer-cli batch` command against an instant server. It is killed if it and
+its children pass the cap on memory. Linux only. TMPDIR chooses the disk.
+"""
+
+import argparse
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import batch_server
+import psutil
+from targets import Target, verdict
+
+# Rows that ask the same are sent once, so the time goes to reading and writing.
+_FEW_REQUESTS = ("--prompt", "Name the topic: {{ text }}", "--temperature", "0")
+
+
+class Case(NamedTuple):
+    write: Callable[[Path, int], None]
+    """Writes the input of a given size. Other files may go beside it."""
+    sizes: tuple[int, ...]
+    """Each is ten times the one before."""
+    unit: str
+    source: str = "in.parquet"
+    output: str = "out.parquet"
+    flags: tuple[str, ...] = _FEW_REQUESTS
+    exits: tuple[int, ...] = (0,)
+
+
+class Usage(NamedTuple):
+    cpu_seconds: float
+    memory_mb: float
+    temporary_mb: float
+    exit: int
+
+
+def _strings(path: Path, rows: int, categorical: bool = False) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    ids = pa.array([f"customer {n:09} of the northern region" for n in range(rows)])
+    table = pa.table(
+        {"text": ["late"] * rows, "id": ids.dictionary_encode() if categorical else ids}
+    )
+    pq.write_table(table, path)
+
+
+def _categorical(path: Path, rows: int) -> None:
+    _strings(path, rows, categorical=True)
+
+
+def _columns(path: Path, count: int) -> None:
+    header = ",".join(["text", *(f"c{n}" for n in range(1, count))])
+    row = ",".join(["late"] * count)
+    path.write_text(f"{header}\n{row}\n{row}\n")
+
+
+def _shared_text(path: Path, rows: int) -> None:
+    """The file holds the text once, and does not say that the column is categorical."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    terms = pa.DictionaryArray.from_arrays([0] * rows, ["Terms of sale apply. " * 10_000])
+    pq.write_table(pa.table({"text": ["late"] * rows, "terms": terms}), path, store_schema=False)
+
+
+CASES = {
+    "strings": Case(_strings, (100_000, 1_000_000), "rows"),
+    "categorical": Case(_categorical, (100_000, 1_000_000), "rows"),
+    # The last size is over the limit on columns, and is refused.
+    "columns": Case(_columns, (800, 8_000, 80_000), "columns", "in.csv", exits=(0, 2)),
+    "shared-text": Case(_shared_text, (4_096, 40_960), "rows"),
+}
+
+
+def _temporary_bytes(family: list[psutil.Process], folder: Path) -> int:
+    """SQLite deletes its temporary files as it opens them, so open files are counted too."""
+    sizes = {}
+    open_files = (link for one in family for link in Path(f"/proc/{one.pid}/fd").glob("*"))
+    with suppress(OSError):
+        for path in (*folder.rglob("*"), *open_files):
+            with suppress(OSError):
+                if path.resolve().is_relative_to(folder):
+                    sizes[path.stat().st_ino] = path.stat().st_size
+    return sum(sizes.values())
+
+
+def measure(case: Case, size: int, url: str, cap_mb: int) -> Usage:
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name).resolve()
+        (temporary := folder / "tmp").mkdir()
+        # In a child: a process that this one starts inherits its peak of memory.
+        writer = multiprocessing.Process(target=case.write, args=(folder / case.source, size))
+        writer.start()
+        writer.join()
+        if writer.exitcode:
+            sys.exit("The input could not be written.")
+        command = [sys.executable, "-m", "infer_cli.cli", "batch", case.source, "-o", case.output]
+        command += [*case.flags, "--endpoint", url, "--model", "m"]
+        settings = {"TMPDIR": str(temporary), "INFER_CLI_HOME": str(folder / "home")}
+        quiet, memory, disk = subprocess.DEVNULL, 0, 0
+        with psutil.Popen(
+            command, cwd=folder, env=os.environ | settings, stdout=quiet, stderr=quiet
+        ) as batch:
+            while not (ended := os.wait4(batch.pid, os.WNOHANG))[0]:
+                with suppress(psutil.Error):
+                    family = [batch, *batch.children(recursive=True)]
+                    memory = max(memory, sum(one.memory_info().rss for one in family))
+                    disk = max(disk, _temporary_bytes(family, temporary))
+                    if memory > cap_mb * 1e6:
+                        for one in family:
+                            one.kill()
+                time.sleep(0.2)
+    _, status, used = ended
+    peak = max(memory, used.ru_maxrss * 1024)
+    seconds = used.ru_utime + used.ru_stime
+    return Usage(seconds, peak / 1e6, disk / 1e6, os.waitstatus_to_exitcode(status))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    parser.add_argument("--cap", type=int, default=1500, metavar="MB")
+    parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide sizes by N")
+    asked = parser.parse_args()
+    if unknown := set(asked.cases) - set(CASES):
+        parser.error(f"there is no case {unknown.pop()}")
+    targets, failed = [], False
+    with batch_server.running() as (url,):
+        for name in asked.cases or CASES:
+            case, last = CASES[name], None
+            for size in (size // asked.shrink for size in case.sizes):
+                used, title = measure(case, size, url, asked.cap), f"{name}, {size:,} {case.unit}"
+                print(
+                    f"{title}: {used.cpu_seconds:.1f} s of CPU, {used.memory_mb:.0f} MB of memory, "
+                    f"{used.temporary_mb:.0f} MB of temporary disk, exit {used.exit}",
+                    flush=True,
+                )
+                failed |= used.exit not in case.exits
+                if last:
+                    targets += [
+                        Target(f"{title}, CPU", [used.cpu_seconds], [last.cpu_seconds], 12, True),
+                        Target(f"{title}, memory", [used.memory_mb], [last.memory_mb], 2, True),
+                    ]
+                last = used
+    return verdict(targets) or int(failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
