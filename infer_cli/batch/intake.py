@@ -1,11 +1,10 @@
 """Turn every record of a source into a row, and collect what is wrong with them."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
-from infer_cli.batch import pictures, schema, verbatim
+from infer_cli.batch import content, pictures, schema, verbatim
 from infer_cli.batch.prompt import (
     Index,
     Prompt,
@@ -25,15 +24,7 @@ from infer_cli.batch.workload import count_images
 from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT
 
-_CONTROL_TOKEN = re.compile(
-    r"<\|(im_start|im_end|endoftext|eot_id|\w+_of_text|\w+_header_id|start|end|message|channel"
-    r"|return|user|assistant|system)\|>|<\uff5c[^\uff5c]{1,30}\uff5c>|<(start|end)_of_turn>|\[/?INST\]"
-)
-_CONTROL = (
-    "hold a chat control token such as <|im_end|>. A model that has that token takes it as a "
-    "command and not as text, so check their answers."
-)
-_UNREADABLE = "cannot be read. They are not sent, and the output gives the reason for each."
+_UNREADABLE = "cannot be used. They are not sent, and the output gives the reason for each."
 _RESPONSES = "are for /v1/responses. They are sent as chat completions, and answered in that form."
 
 
@@ -63,7 +54,6 @@ class Intake:
         self._shape = lru_cache(64)(self._work_out_shape)
         self._lacking: Counter[str] = Counter()
         self._first_lacking: dict[str, str] = {}
-        self._left_out: set[str] = set()
         self.has_images = False
 
     @property
@@ -98,9 +88,9 @@ class Intake:
                 self._places(["recordId" if "modelInput" in given else "custom_id"])
             try:
                 if "modelInput" in given:
-                    request = bedrock_batch.parse_request(given, self._left_out)
+                    request = bedrock_batch.parse_request(given)
                 else:
-                    request = openai_batch.parse_request(given, self._left_out)
+                    request = openai_batch.parse_request(given)
                 schema.of_request(request.body)
             except ValueError as error:
                 problems.add(line, str(error))
@@ -110,7 +100,19 @@ class Intake:
                 name = request.custom_id or ""
                 if openai_batch.is_for_responses(given):
                     self._context.notice(_RESPONSES, line)
-                yield line, Row(request, [name], values=None if name else [None])
+                yield line, Row(self._checked(request, line), [name], (), None if name else [None])
+
+    def _failed(self, request: Request, line: int, error: Unreadable) -> Request:
+        self._context.notice(_UNREADABLE, line)
+        return request._replace(body=with_ours(request.body, unreadable=str(error)))
+
+    def _checked(self, request: Request, line: int) -> Request:
+        try:
+            if request.route == CHAT:
+                content.check_chat(request.body["messages"])
+        except Unreadable as error:
+            return self._failed(request, line, error)
+        return request
 
     def _check_whole(self, prompt: Prompt, record: Record) -> None:
         """The one place that fails a row for what its reader could not read."""
@@ -135,16 +137,18 @@ class Intake:
         embeds, custom_id = self._context.spec.embed is not None, record.custom_id
         try:
             self._check_whole(prompt, record)
-            shown, text = self._pictures(prompt, record), prompt.render(index, record)
-            if not embeds:
-                return chat_request(custom_id, text, shown)
-            if shown or not text.strip():
-                raise Unreadable("it has no text to embed")
-            return embedding_request(custom_id, text)
+            shown, rendered = self._pictures(prompt, record), prompt.render(index, record)
+            if embeds:
+                if shown or rendered.is_blank:
+                    raise Unreadable("it has no text to embed")
+                return embedding_request(custom_id, rendered.text)
+            if rendered.is_blank and not shown:
+                raise Unreadable("the text that the prompt needs is blank or missing")
+            content.check_no_control_token(rendered.inserted)
+            return chat_request(custom_id, rendered.text, shown)
         except Unreadable as error:
-            self._context.notice(_UNREADABLE, record.line)
             empty = (embedding_request if embeds else chat_request)(custom_id, "")
-            return empty._replace(body=with_ours(empty.body, unreadable=str(error)))
+            return self._failed(empty, record.line, error)
 
     def _row(self, prompt: Prompt, record: Record) -> Row:
         """Raises ValueError with the reason."""
@@ -164,12 +168,6 @@ class Intake:
                 yield record.line, self._row(prompt, record)
             except ValueError as error:
                 self._problems.add(record.line, str(error))
-
-    def _inspect(self, line: int, request: Request) -> None:
-        messages = request.body["messages"] if request.route == CHAT else ()
-        self.has_images |= bool(count_images(request))
-        if any(_CONTROL_TOKEN.search(str(message.get("content"))) for message in messages):
-            self._context.notice(_CONTROL, line)
 
     def has_truth(self, row: Row) -> bool:
         """Every row does if no truth is asked for."""
@@ -191,7 +189,7 @@ class Intake:
         prompt, reporter = self._prompt, self._context.reporter
         found = self._from_records(prompt, source) if prompt else self._from_requests(source)
         for line, row in found:
-            self._inspect(line, row.request)
+            self.has_images |= bool(count_images(row.request))
             yield line, row
         if (
             (image := self._context.spec.image)
@@ -213,8 +211,5 @@ class Intake:
         for name, count in self._lacking.items():
             reporter.note(
                 f"{name!r} is missing from {count:,} of the records, first at "
-                f"{self._first_lacking[name]}. It is empty in their prompts."
+                f"{self._first_lacking[name]}. It counts as empty there."
             )
-        if self._left_out:
-            names = ", ".join(sorted(self._left_out)[:20])
-            reporter.note(f"These settings have no equivalent, and are left out: {names}.")

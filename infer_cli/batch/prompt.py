@@ -4,19 +4,21 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import meta, nodes
 from jinja2.sandbox import SandboxedEnvironment
 
 from infer_cli.batch import verbatim
+from infer_cli.batch.content import is_blank
 from infer_cli.batch.record import BLANK, MAX_ROW_CHARACTERS, Record
 from infer_cli.errors import BadInput
 from infer_cli.reporting import suggestion
 
 _EXAMPLE = 'Name columns as in {{ text }} or {{ row["Customer name"] }}.'
 _MAX_CHARACTERS = 2 * MAX_ROW_CHARACTERS
+_IDENTIFIER = re.compile(r"(?i:(.*[\s_-])?(id|uuid|key)|file|index)|.*[a-z]I[dD]")
 Index = dict[str, int | None]
 """Where each name's cell is. None is for a column that these records lack."""
 
@@ -96,14 +98,21 @@ class _Cells(Mapping[str, object]):
         return BLANK if value is None else value  # no filter may turn it into the word "None"
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._record.header)
+        hidden = self._record.hidden
+        return (name for at, name in enumerate(self._record.header) if at not in hidden)
 
     def __len__(self) -> int:
-        return len(self._record.header)
+        return sum(1 for _ in self)
 
     def __str__(self) -> str:
         show = _printed if self._record.native else str
-        return "\n".join(f"{name}: {show(self[name])}" for name in self)
+        # By place, since two columns may have one name.
+        cells = enumerate(zip(self._record.header, self._record.values, strict=True))
+        return "\n".join(
+            f"{name}: {show(BLANK if value is None else value)}"
+            for at, (name, value) in cells
+            if at not in self._record.hidden
+        )
 
 
 def _printed(value: object) -> object:
@@ -113,9 +122,24 @@ def _printed(value: object) -> object:
     return value if isinstance(value, _Cells | jinja2.Undefined) else verbatim.from_python(value)
 
 
+def _is_empty(value: object) -> bool:
+    """pandas gives NaN for a missing text."""
+    return is_blank(text := str(value)) or (text in ("NaN", "nan") and type(value) is not str)
+
+
+class Rendered(NamedTuple):
+    text: str
+    inserted: list[str]
+    """What each `{{ … }}` printed, as opposed to the template's own words."""
+    is_blank: bool
+    """Whether the record gave the template nothing to print but, at most, its id."""
+
+
 class Prompt:
     def __init__(self, source: str) -> None:
         self._source, environment = source, _environment()
+        self._inserted: list[object] = []
+        environment.finalize = self._insert
         try:
             tree = environment.parse(source)
             self._variables = meta.find_undeclared_variables(tree)
@@ -156,18 +180,35 @@ class Prompt:
     @cached_property
     def _native_template(self) -> jinja2.Template:
         environment = _environment()
-        environment.finalize = _printed
+        environment.finalize = lambda value: self._insert(_printed(value))
         environment.tests["none"] = lambda value: value is None or value is BLANK
         return environment.from_string(self._source)
 
-    def render(self, index: Index, record: Record) -> str:
+    def _insert(self, value: object) -> object:
+        self._inserted.append(value)
+        return value
+
+    def _inserted_nothing(self, row: _Cells) -> bool:
+        values: list[object] = []
+        for value in self._inserted:
+            values += [row[name] for name in row] if value is row else [value]
+        filled = [str(value) for value in values if not _is_empty(value)]
+        if len(filled) == len(values):
+            return False
+        ids = {str(row[name]) for name in row if _IDENTIFIER.fullmatch(name)}
+        return ids.issuperset(filled)
+
+    def render(self, index: Index, record: Record) -> Rendered:
         """Raises ValueError with the reason. A record's text is never read as a template."""
         row = _Cells(index, record)
         values = {name: row if name == "row" else row[name] for name in self._variables}
+        template = self._native_template if record.native else self._template
+        self._inserted.clear()
         try:
-            text = (self._native_template if record.native else self._template).render(values)
+            text = template.render(values)
         except Exception as error:  # a template can raise whatever Python can
             raise ValueError(f"--prompt fails here: {error}") from None
         if len(text) > _MAX_CHARACTERS:
             raise ValueError(f"its prompt is over the limit of {_MAX_CHARACTERS:,} characters")
-        return text
+        blank = is_blank(text) or self._inserted_nothing(row)
+        return Rendered(text, list(map(str, self._inserted)), blank)

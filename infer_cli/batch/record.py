@@ -1,6 +1,6 @@
 """A record: one item of the input, as every reader gives it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 MAX_ROW_CHARACTERS = 8 << 20
@@ -39,6 +39,8 @@ class Record(NamedTuple):
     pictures: Sequence[Picture] | None = None
     """Given by a reader whose files hold images themselves."""
     missing: Sequence[Missing] = ()
+    hidden: Collection[int] = ()
+    """The places of the columns that a prompt gets only by naming them."""
 
     def lacking(self, reason: str, column: str | None = None) -> "Record":
         return self._replace(missing=(*self.missing, Missing(reason, column)))

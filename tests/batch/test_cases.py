@@ -34,25 +34,16 @@ def test_a_comma_in_a_lone_column_does_not_make_a_header():
     assert len(prompts_of("in.csv", "{{ row }}")) == 3
 
 
-@pytest.mark.parametrize(
-    ("text", "said"),
-    [
-        ((CASES / "broken-line.csv").read_text(), "2 of the rows, first at line 2, have fewer"),
-        ('id,text\n1,"Great\n2,fine\n3,it is 15"\n4,ok\n', "first at line 2, have a quoted cell"),
-        ("id,text\n1,a\n,\n2,b\n", "1 of the rows, first at line 3, have only empty cells"),
-    ],
-)
-def test_a_guess_is_said_with_its_line(text, said):
-    Path("in.csv").write_text(text)
-    rows_of("in.csv", notes=(notes := Notes()))
-    assert said in notes.said
+def test_a_line_of_separators_is_no_row():
+    Path("in.csv").write_text("id,text\n1,a\n,\n2,b\n")
+    assert prompts_of("in.csv", notes=(notes := Notes())) == ["a", "b"]
+    assert "1 of the rows, first at line 3, have only empty cells" in notes.said
 
 
 @pytest.mark.parametrize(
     ("name", "prompt", "expected"),
     [
         ("stray-quote.tsv", "{{ text }}", ['"Great product', "fine", 'the screen is 15"', "ok"]),
-        ("empty-record.jsonl", "-{{ text }}", ["-a", "-", "-", "-c"]),
         ("from-in-body.mbox", "{{ subject }}", ["one", "two"]),
         ("crlf-in-cell.csv", "{{ text }}", ["one\ntwo"]),
         ("flat-package.xlsx", "{{ text }}", ["hello"]),
@@ -86,11 +77,6 @@ def test_requests_for_other_routes_become_chats():
             json.dumps({"custom_id": "a", "url": url, "body": row.request.body})
         )
         assert rows_of("in.jsonl", None)[0].request.route == "/v1/chat/completions"
-
-
-def test_a_control_token_in_a_row_is_said():
-    rows_of(case("special-token.requests.jsonl"), None, notes := Notes())
-    assert "1 of the rows, first at line 2, hold a chat control token" in notes.said
 
 
 def test_images_are_refused_for_a_text_model_before_anything_starts(cli):

@@ -9,7 +9,7 @@ from openai.types import CreateEmbeddingResponse
 from infer_cli.batch import strict_json, verbatim
 from infer_cli.batch.readers import json_scanner
 from infer_cli.batch.readers.json_scanner import Scanner
-from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
+from tests.batch.conftest import prompts_of, refusal, rows_of
 from tests.batch.test_input import request, values
 
 RECORDS = [{"id": "007", "text": "Café"}, {"id": "2", "text": "two\nlines"}]
@@ -55,13 +55,13 @@ def test_values_are_unchanged_and_keys_may_differ(batch, llm):
         '{"text": 1.10, "big": 12345678901234567890123, "ok": true}\n'
         '{"more": {"a": [1e3, null]}, "Text": "b", "ok": null}\n{"ok": false}\n'
     )
-    told = batch.run(source="in.jsonl", prompt="<{{ text }}>").err
+    told = batch.run(source="in.jsonl", prompt="<{{ text }}{{ ok }}>").err
     assert "'text' is missing from 1 of the records, first at line 3" in told
     assert batch.rows() == [
         ["text", "big", "ok", "more", "Text", "answer", "error"],
-        ["1.10", "12345678901234567890123", "true", "", "", "<1.10>", ""],
+        ["1.10", "12345678901234567890123", "true", "", "", "<1.10true>", ""],
         ["", "", "", '{"a": [1e3, null]}', "b", "<b>", ""],
-        ["", "", "false", "", "", "<>", ""],
+        ["", "", "false", "", "", "<false>", ""],
     ]
 
 
@@ -137,18 +137,72 @@ def test_bedrock_bodies_become_one_chat_request(body):
     ]
 
 
-def test_what_bedrock_bodies_cannot_carry_over_is_said():
+def test_what_bedrock_bodies_cannot_carry_over_is_refused():
     def write(*changes):
         records = ({"modelInput": BEDROCK["converse"] | change} for change in changes)
         Path("in.jsonl").write_text("\n".join(map(json.dumps, records)))
 
-    write({"guardrailConfig": {}})
-    rows_of("in.jsonl", None, notes := Notes())
-    assert "left out: guardrailConfig" in notes.said
+    write({"guardrailConfig": {"guardrailIdentifier": "g"}}, {"inferenceConfig": {"other": 1}})
+    told = refusal("in.jsonl", None)
+    assert 'line 1: "guardrailConfig" in "modelInput" cannot be applied' in told
+    assert 'line 2: "other" in "inferenceConfig" cannot be applied' in told
     write({"messages": [{"role": "user", "content": [{"image": {}}]}]}, {"toolConfig": {"a": 1}})
     told = refusal("in.jsonl", None)
     assert "line 1: it has a block of the kind 'image'" in told
     assert "line 2: it uses tools" in told
+
+
+SHAPE = {"type": "object", "required": ["a"]}
+HELD_TO_SHAPE = {
+    "response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": SHAPE}}
+}
+TEXT_FORMAT = {"type": "json_schema", "structure": {"jsonSchema": {"schema": json.dumps(SHAPE)}}}
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "sent"),
+    [
+        ("converse", {"requestMetadata": {"a": "b"}, "guardrailConfig": None}, {}),
+        ("converse", {"outputConfig": {"textFormat": TEXT_FORMAT}}, HELD_TO_SHAPE),
+        (
+            "converse",
+            {"additionalModelRequestFields": {"inferenceConfig": {"topK": 5}}},
+            {"top_k": 5},
+        ),
+        ("anthropic", {"output_config": {"effort": "low"}}, {"reasoning_effort": "low"}),
+        (
+            "anthropic",
+            {"output_config": {"format": {"type": "json_schema", "schema": SHAPE}}},
+            HELD_TO_SHAPE,
+        ),
+        (
+            "anthropic",
+            {"thinking": {"type": "enabled", "budget_tokens": 4}},
+            {"chat_template_kwargs": {"enable_thinking": True}}
+            | {"thinking_budget_tokens": 4, "thinking_token_budget": 4},
+        ),
+    ],
+)
+def test_bedrocks_settings_are_carried_over(kind, given, sent):
+    Path("in.jsonl").write_text(json.dumps({"modelInput": BEDROCK[kind] | given}))
+    assert rows_of("in.jsonl", None)[0].request.body == CHAT | sent
+
+
+def test_a_responses_settings_are_carried_over_or_refused():
+    def write(**more):
+        Path("in.jsonl").write_text(request(url="/v1/responses", body={"input": "u", **more}))
+
+    write(reasoning={"effort": "low"}, text={"verbosity": "low"}, top_logprobs=2, store=False)
+    assert rows_of("in.jsonl", None)[0].request.body == {
+        "messages": [{"role": "user", "content": "u"}],
+        "reasoning_effort": "low",
+        "verbosity": "low",
+        "top_logprobs": 2,
+        "logprobs": True,
+    }
+    for name in ("conversation", "previous_response_id", "tools", "tool_choice"):
+        write(**{name: "required"})
+        assert f'line 1: "{name}" in "body" cannot be applied' in refusal("in.jsonl", None)
 
 
 def embedding(custom_id, given):

@@ -55,10 +55,10 @@ def test_values_come_back_with_their_types_and_an_output_shows_them(llm):
         "tags": {"b", "a"},
         "count": np.int64(3),
     }
-    rows = [first, MappingProxyType({"size": Size.SMALL, "text": "b"}), {}]
+    rows = [first, MappingProxyType({"size": Size.SMALL, "text": "b"}), {"text": "c"}]
     records, *_ = run(llm, iter(rows), "<{{ text }}>", output="out.csv")
     blank = dict.fromkeys([*first, "size", "answer", "error"])
-    answers = [{"answer": answer} for answer in ("<a>", "<b>", "<>")]
+    answers = [{"answer": answer} for answer in ("<a>", "<b>", "<c>")]
     wanted = [{**blank, **r, **a} for r, a in zip(rows, answers, strict=True)]
     tags = records[0]["tags"]
     assert (type(tags), tags) == (set, first["tags"])

@@ -12,14 +12,16 @@ from openpyxl.utils.escape import unescape
 from infer_cli.batch.readers import cell_format
 from infer_cli.batch.writers import registry
 from infer_cli.batch.writers import workbook as workbook_out
-from tests.batch.conftest import prompts_of, refusal
+from tests.batch.conftest import prompts_of, refusal, rows_of
+from tests.batch.test_cases import case
+from tests.batch.test_whole_rows import failures_of
 
 NOON = datetime.fromisoformat("2024-03-05 14:07:09")
 SHOWN = [
     ("007", "General", "007"),
     (7, "000", "007"),
     (1.1, "0.00", "1.10"),
-    (2.675, "0.00", "2.68"),
+    (2.675, "0.00", "2.675"),
     (0.1 + 0.2, "General", "0.3"),
     (0.00001, "General", "0.00001"),
     (123456789012345, "General", "123456789012345"),
@@ -28,17 +30,26 @@ SHOWN = [
     (-5, '"$"0.00', "-$5.00"),
     (5, "0.00\\ [$€-407]", "5.00 €"),
     (0, '_(* #,##0_);_(* (#,##0);_(* "-"??_);_(@_)', "-"),
-    (1234567, '0.0,,"M"', "1.2M"),
+    (1234567, '0.0,,"M"', "1.234567M"),
     (0.256, "0.0%", "25.6%"),
-    (12345, "0.00E+00", "1.23E+04"),
+    (12345, "0.00E+00", "1.2345E+04"),
+    (12000, "0.00E+00", "1.20E+04"),
+    (0.0449, "0%", "4.49%"),
+    (-1234.567, "#,##0;(#,##0)", "(1,234.567)"),
+    (1 / 3, "0.0", "0.3333333333333333"),
     (12345678, "000-00-0000", "012-34-5678"),
     (5551234, "[<=9999999]###-####;(###) ###-####", "555-1234"),
     (2125551234, "[<=9999999]###-####;(###) ###-####", "(212) 555-1234"),
     (True, "General", "TRUE"),
     (date(2024, 3, 5), "mm-dd-yy", "2024-03-05"),
-    (NOON, "dd/mm/yyyy", "05/03/2024"),
+    (NOON.date(), "dd/mm/yyyy", "05/03/2024"),
+    (NOON, "dd/mm/yyyy", "2024-03-05 14:07:09"),
+    (date(2024, 3, 1), "mmm-yy", "Mar-24"),
+    (date(2024, 3, 6), "mmm-yy", "2024-03-06"),
+    (date(2024, 3, 7), "d-mmm", "2024-03-07"),
+    (timedelta(hours=30, minutes=6), "h:mm", "30:06:00"),
     (NOON, "dd.mm.yyyy hh:mm:ss", "05.03.2024 14:07:09"),
-    (NOON, "[$-409]ddd, mmmm d, yy h:mm AM/PM;@", "Tue, March 5, 24 2:07 PM"),
+    (NOON.replace(second=0), "[$-409]ddd, mmmm d, yy h:mm AM/PM;@", "Tue, March 5, 24 2:07 PM"),
     (time(9, 5), "h:mm", "9:05"),
     (timedelta(hours=30, minutes=5), "[h]:mm:ss", "30:05:00"),
     ("a_x000D_\nb", "General", "a\nb"),
@@ -82,9 +93,22 @@ def test_the_sheet_is_the_one_with_the_columns_or_the_one_named():
     assert "Its sheets are 'May', 'June'" in refusal("in.xlsx", sheet="July")
 
 
-def test_a_formula_that_was_never_calculated_is_not_a_blank():
-    save(Data=[["text"], ["a"], ["=A2"]])
-    assert "row 3: the formula in A3 has no saved value" in refusal("in.xlsx")
+def test_a_cell_with_no_true_value_fails_only_a_row_that_needs_it():
+    save(Data=[["text", "more"], ["a", "#N/A"], ["=A2", "b"], ["c", "=1+1"]])
+    first, second, third = failures_of("in.xlsx")
+    assert (first, third) == (None, None)
+    assert "the formula in A3 has no saved value" in second
+    assert failures_of("in.xlsx", "{{ row }}")[0] == "the cell B2 holds the error #N/A"
+    assert rows_of("in.xlsx")[2].cells == ["c", "=1+1"]
+
+
+def test_what_is_hidden_is_not_sent_unasked_and_no_digit_is_lost(batch, llm):
+    batch.run(source=case("hidden-and-rounded.xlsx"), prompt="{{ row }}", code=3)
+    assert llm.prompts == ["id: 1\ntext: visible\nrate: 0.0449"]
+    assert batch.column("rate") == ["0.0449", "1234.567"]
+    assert "row 3 is hidden or filtered out" in batch.column("error")[1]
+    assert prompts_of(case("hidden-and-rounded.xlsx"), "{{ salary }}")[0] == "91000"
+    assert "91000" not in prompts_of(case("hidden-and-rounded.xlsx"), "{{ row.values()|list }}")[0]
 
 
 def test_a_bomb_or_another_archive_is_refused():

@@ -1,5 +1,7 @@
 """A release's batches resume with nothing sent again, and end in the same output."""
 
+import csv
+import io
 import shutil
 from pathlib import Path
 
@@ -7,6 +9,9 @@ import pytest
 
 from tests.release.engine import REFUSED
 from tests.release.stored import cases, contents, each_case, each_release, unpack
+
+# The releases answered the last row of these, whose text is blank. That row now fails.
+ENDS_BLANK = ("tsv-gzip", "xlsx", "xlsx-row")
 
 
 @pytest.fixture
@@ -23,7 +28,28 @@ def restore(release, name, case, state):
     unpack(release, "journals", "inputs")
     unpack(release, "journals", f"{name}/{state}")
     unpack(release, "journals", f"{name}/whole", to="finished")
-    return contents(Path("finished", case["output"]))
+    # A setting that the releases ignored is now refused, so the user takes it out.
+    if (bedrock := Path("bedrock.jsonl")).exists():
+        bedrock.write_bytes(bedrock.read_bytes().replace(b', "other": 1', b""))
+    return answered(name, Path("finished", case["output"]))
+
+
+def answered(name, output):
+    found = contents(output)
+    if name not in ENDS_BLANK:
+        return found
+    if isinstance(found, dict):
+        return found["Results"][:-1]
+    if Path(output).suffix == ".csv":
+        return list(csv.reader(io.StringIO(found)))[:-1]
+    return found.splitlines()[:-1]
+
+
+def as_of_today(name, case):
+    if name not in ENDS_BLANK:
+        return case
+    failures = case["failures"] | {"unreadable": 1}
+    return case | {"failures": failures, "requests": case["requests"][:-1]}
 
 
 def set_aside():
@@ -32,13 +58,13 @@ def set_aside():
 
 @each_case("journals")
 def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
-    expected = restore(release, name, case, "whole")
+    expected = restore(release, name, case := as_of_today(name, case), "whole")
     resume(case)
     assert engine.requests == []
     assert set_aside() == []
     (shutil.rmtree if Path(case["output"]).is_dir() else Path.unlink)(Path(case["output"]))
     summary = resume(case)
-    assert contents(case["output"]) == expected
+    assert answered(name, case["output"]) == expected
     assert (summary["sent"], summary["rows"]) == (0, case["rows"])
     assert summary["failures"] == case["failures"]
 
@@ -46,7 +72,7 @@ def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
 @each_case("journals", having="half")
 def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case):
     """Ctrl-C stopped some of these and left a partial output. SIGKILL stopped the others."""
-    expected = restore(release, name, case, "half")
+    expected = restore(release, name, case := as_of_today(name, case), "half")
     resume(case)
     rest = case["requests"][case["answered_at_half"] :]
     if "--temperature 0 " in " ".join(
@@ -58,7 +84,7 @@ def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case
             if case["requests"].index(request) >= case["answered_at_half"]
         ]
     assert engine.requests == rest
-    assert contents(case["output"]) == expected
+    assert answered(name, case["output"]) == expected
     assert set_aside() == []
 
 

@@ -1,7 +1,10 @@
 """Bedrock batch records. Their Anthropic, Converse and OpenAI chat bodies become chat requests."""
 
-from infer_cli.batch.readers.openai_batch import check_messages
+from infer_cli.batch import strict_json
+from infer_cli.batch.readers.openai_batch import check_messages, settings_in
 from infer_cli.batch.request import Request
+from infer_cli.batch.spec import BUDGET_FIELDS
+from infer_cli.batch.wire import SCHEMA_NAME
 from infer_cli.http.client import CHAT, Json
 
 _SETTINGS = {
@@ -9,11 +12,21 @@ _SETTINGS = {
     **dict.fromkeys(("stop", "stop_sequences", "stopSequences"), "stop"),
     **dict.fromkeys(("top_p", "topP"), "top_p"),
     **dict.fromkeys(("top_k", "topK"), "top_k"),
-    "temperature": "temperature",
+    **{name: name for name in ("temperature", "seed", "reasoning_effort")},
+    **{name: name for name in ("presence_penalty", "frequency_penalty", "response_format")},
 }
 _GROUPS = ("inferenceConfig", "additionalModelRequestFields")
-_NOT_OPENAI = {*_GROUPS, "anthropic_version", "schemaVersion", "system", "stop_sequences"}
-_NOT_SETTINGS = {*_GROUPS, "anthropic_version", "schemaVersion", "system", "messages"}
+_THINKING = ("thinking", "reasoning_config", "reasoningConfig")
+_OUTPUT = ("output_config", "outputConfig")
+# These concern billing, routing, caching or the reply's envelope, and change no answer.
+_NO_EFFECT = """additionalModelResponseFieldPaths anthropic_beta anthropic_version cache_control
+inference_geo metadata model modelId performanceConfig projectIdentifier requestMetadata
+schemaVersion service_tier serviceTier speed stream"""
+_KNOWN = {*_SETTINGS, *_GROUPS, *_THINKING, *_OUTPUT, *_NO_EFFECT.split(), "output_format"}
+_NOT_OPENAI = {
+    *(*_GROUPS, *_THINKING, *_OUTPUT, "anthropic_version", "schemaVersion", "system"),
+    *("stop_sequences", "guardrailConfig", "promptVariables", "toolConfig"),
+}
 
 
 def _text(content: object) -> str:
@@ -32,10 +45,59 @@ def _text(content: object) -> str:
 def _is_openai(given: Json) -> bool:
     lists = (m["content"] for m in given["messages"] if isinstance(m.get("content"), list))
     typed = all(isinstance(block, dict) and "type" in block for found in lists for block in found)
-    return typed and not given.keys() & {*_NOT_OPENAI, "toolConfig"}
+    return typed and not given.keys() & _NOT_OPENAI
 
 
-def _translated(given: Json, left_out: set[str]) -> Json:
+def _thinking(given: object, where: str) -> Json:
+    found = settings_in(given, where, ("type", "budget_tokens", "display", "maxReasoningEffort"))
+    thinks = found.get("type") != "disabled"
+    body: Json = {"chat_template_kwargs": {"enable_thinking": thinks}}
+    if thinks and "budget_tokens" in found:
+        body |= dict.fromkeys(BUDGET_FIELDS, found["budget_tokens"])
+    if thinks and "maxReasoningEffort" in found:
+        body["reasoning_effort"] = found["maxReasoningEffort"]
+    return body
+
+
+def _response_format(given: object, where: str) -> Json:
+    """Anthropic's form holds the schema. Converse holds its text, two levels further down."""
+    found = settings_in(given, where, ("type", "schema", "structure"))
+    if "structure" in found:
+        inner = settings_in(found["structure"], "structure", ("jsonSchema",)).get("jsonSchema")
+        found = settings_in(inner, "jsonSchema", ("schema", "name", "description"))
+    if isinstance(schema := found.get("schema"), str):
+        schema = strict_json.loads(schema)
+    if not isinstance(schema, dict):
+        raise ValueError(f'"{where}" has no schema')
+    # Under this name the model is shown the schema, as it would be on Bedrock.
+    described = {"name": SCHEMA_NAME, "schema": schema}
+    return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def _settings(group: object, where: str) -> Json:
+    """Raises ValueError for a setting that has no equivalent."""
+    body: Json = {}
+    found = settings_in(group, where, _KNOWN)
+    for key, value in group.items() if isinstance(group, dict) else ():
+        if key in _SETTINGS:
+            body[_SETTINGS[key]] = value
+        elif key not in found:
+            continue
+        elif key in _THINKING:
+            body |= _thinking(value, key)
+        elif key == "output_format":
+            body |= _response_format(value, key)
+        elif key in _OUTPUT:
+            for name, part in settings_in(value, key, ("effort", "format", "textFormat")).items():
+                is_effort = name == "effort"
+                body |= {"reasoning_effort": part} if is_effort else _response_format(part, name)
+    for name in _GROUPS:
+        if name in found:
+            body |= _settings(found[name], name)
+    return body
+
+
+def _translated(given: Json) -> Json:
     if given.get("tools") or given.get("toolConfig"):
         raise ValueError("it uses tools, which are taken only in an OpenAI-style body")
     system = [{"role": "system", "content": given["system"]}] if given.get("system") else []
@@ -43,22 +105,18 @@ def _translated(given: Json, left_out: set[str]) -> Json:
     body: Json = {
         "messages": [{"role": m["role"], "content": _text(m.get("content"))} for m in turns]
     }
-    for group in (given, *(given.get(name) or {} for name in _GROUPS)):
-        if not isinstance(group, dict):
-            raise ValueError(f"{' and '.join(_GROUPS)} must be objects")
-        body |= {_SETTINGS[key]: value for key, value in group.items() if key in _SETTINGS}
-        left_out.update(group.keys() - _SETTINGS.keys() - _NOT_SETTINGS)
-    return body
+    rest = {key: value for key, value in given.items() if key not in ("system", "messages")}
+    return body | _settings(rest, "modelInput")
 
 
-def parse_request(record: Json, left_out: set[str]) -> Request:
-    """Raises ValueError with the reason. Settings with no equivalent are added to `left_out`."""
+def parse_request(record: Json) -> Request:
+    """Raises ValueError with the reason."""
     name, given = record.get("recordId"), record["modelInput"]
     if not isinstance(name, str | int | None):
         raise ValueError('"recordId" must be a string')
     if not isinstance(given, dict) or "messages" not in given:
         raise ValueError('its "modelInput" has no "messages", and only chat bodies can be sent')
     check_messages(given["messages"])
-    body = given if _is_openai(given) else _translated(given, left_out)
+    body = given if _is_openai(given) else _translated(given)
     custom_id = "" if name is None else str(name)
     return Request(custom_id or None, CHAT, body)

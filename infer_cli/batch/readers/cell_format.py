@@ -1,7 +1,10 @@
-"""Show a workbook's value as Excel does in English. openpyxl reads formats and applies none."""
+"""Show a workbook's value as Excel does in English, but with every digit that it would round away.
+
+openpyxl reads formats and applies none.
+"""
 
 import re
-from datetime import datetime, timedelta
+from datetime import datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import lru_cache
 
@@ -34,10 +37,12 @@ def _literal(token: str) -> str:
 
 
 def general(value: float) -> str:
-    """Every digit that Excel keeps, where a narrow column would round."""
+    """Every digit but the noise of binary arithmetic, as in 0.1 + 0.2."""
     if isinstance(value, int):
         return str(value)
     kept = Decimal(f"{value:.15g}")
+    if len(kept.normalize().as_tuple().digits) > 12 or abs(value) >= 1e15:
+        kept = Decimal(repr(value)).normalize()
     return f"{kept:f}" if abs(kept.adjusted()) < 21 else f"{kept:E}"
 
 
@@ -60,17 +65,24 @@ def _decimal(value: Decimal, tokens: list[str]) -> str:
     whole, rest = tokens[:point], tokens[point + 1 :]
     pattern = "".join(token if token in (*_DIGITS, ",") else " " for token in tokens)
     thousands = len(re.findall(r",(?=,*(?: |$))", re.sub(r"(?<![0#?,]),+", "", pattern)))
-    places = [token for token in rest if token in _DIGITS]
     value = value.scaleb(2 * tokens.count("%") - 3 * thousands, _EXACT)
-    units, _, decimals = f"{_EXACT.quantize(value, Decimal(10) ** -len(places)):f}".partition(".")
+    units, _, decimals = f"{value:f}".partition(".")
+    decimals, pointed = decimals.rstrip("0"), "." in tokens
+    places = [at for at, token in enumerate(rest) if token in _DIGITS]
+    if (more := len(decimals) - len(places)) > 0:
+        if not pointed:
+            end = max(at for at, token in enumerate(whole) if token in _DIGITS) + 1
+            whole, rest, pointed = whole[:end], whole[end:], True
+        end = places[-1] + 1 if places else 0
+        rest = [*rest[:end], *"0" * more, *rest[end:]]
     units = units.lstrip("0")
     if units and re.search(r"[0#?],[0#?]", pattern):
         units = f"{int(units):,}"
-    left = iter(decimals.rstrip("0"))
+    left = iter(decimals)
     after = (
         next(left, "0" * (t == "0")) if t in _DIGITS else _literal(t) for t in rest if t != ","
     )
-    return _fill(whole, units) + "." * ("." in tokens) + "".join(after)
+    return _fill(whole, units) + "." * pointed + "".join(after)
 
 
 def number(value: float, number_format: str) -> str:
@@ -89,7 +101,9 @@ def number(value: float, number_format: str) -> str:
     size = Decimal(general(abs(value)))
     if marks := [at for at, token in enumerate(tokens) if token.lower() in ("e+", "e-")]:
         places = sum(token in _DIGITS for token in tokens[: marks[0]]) - 1
-        return sign + f"{abs(value):.{max(places, 0)}E}"
+        places = max(places, len(size.normalize(_EXACT).as_tuple().digits) - 1)
+        mantissa, _, power = f"{size:.{places}E}".partition("E")
+        return f"{sign}{mantissa}E{int(power) if size else 0:+03}"
     return sign + _decimal(size, tokens).strip()
 
 
@@ -101,14 +115,34 @@ def _holds(section: list[str], value: float) -> bool:
     return True
 
 
+def _full_format(when: datetime, elapsed: timedelta) -> str:
+    clock = ":mm:ss.000" if when.microsecond else ":mm:ss"
+    if elapsed.days < 366:  # Excel's first year is used only for times and durations
+        return f"[h]{clock}"
+    return f"yyyy-mm-dd hh{clock}" if when.time() != time() else "yyyy-mm-dd"
+
+
+def _hides_part(when: datetime, elapsed: timedelta, tokens: list[str]) -> bool:
+    shown = "".join(t[:2].lower() for t in tokens if re.fullmatch(r"(?i)\[?[ymdhs]+\]?|0", t))
+    counts_up, is_date = "[" in shown, elapsed.days >= 366
+    held = {
+        "y": is_date and not counts_up,
+        "d": (when.day > 1 if is_date else elapsed.days) and not counts_up,
+        "h": when.hour and not counts_up,
+        "m": when.minute and "[s" not in shown,
+        "s": when.second,
+        "0": when.microsecond,
+    }
+    return any(value and unit not in shown for unit, value in held.items())
+
+
 def moment(when: datetime, elapsed: timedelta, number_format: str) -> str:
     """`elapsed` is the same value as a duration, for formats such as [h]:mm."""
     tokens = _sections(number_format)[0]
-    if any(
-        re.search("[geb]", token.lower()) for token in tokens if token.isalpha() and token.isascii()
-    ):
-        # An era, or a year of another calendar.
-        tokens = _sections("yyyy-mm-dd hh:mm" if when.hour or when.minute else "yyyy-mm-dd")[0]
+    letters = "".join(token for token in tokens if token.isalpha() and token.isascii())
+    # These letters stand for an era, or a year of another calendar.
+    if re.search("(?i)[geb]", letters) or _hides_part(when, elapsed, tokens):
+        tokens = _sections(_full_format(when, elapsed))[0]
     lower = [token.lower() for token in tokens]
     step = 10 ** (6 - min(lower.count("0"), 3))
     half = timedelta(microseconds=step // 2)

@@ -8,7 +8,26 @@ from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json
 
 _PARTS = ("input_text", "output_text", "input_image")
-_RENAMED = {"max_output_tokens": "max_tokens"} | {n: n for n in ("model", "temperature", "top_p")}
+_SAME = "model temperature top_p top_k seed stop presence_penalty frequency_penalty top_logprobs"
+_RENAMED = {"max_output_tokens": "max_tokens"} | {name: name for name in _SAME.split()}
+# These concern billing, storage, caching or tools, and change no answer.
+_NO_EFFECT = """background max_tool_calls metadata parallel_tool_calls prompt_cache_key
+prompt_cache_options prompt_cache_retention safety_identifier service_tier storage_routing store
+stream stream_options truncation user"""
+_LOGPROBS = "message.output_text.logprobs"
+
+
+def settings_in(group: object, where: str, known: Collection[str]) -> Json:
+    """The settings that have a value. Raises ValueError if one of them would be ignored."""
+    if not isinstance(group, dict | None):
+        raise ValueError(f'"{where}" must be an object')
+    given = {key: value for key, value in (group or {}).items() if value not in (None, [], {})}
+    if unknown := [f'"{key}"' for key in given if key not in known]:
+        raise ValueError(
+            f'{", ".join(unknown)} in "{where}" cannot be applied here, and may change the '
+            "answer; remove it to run without it"
+        )
+    return given
 
 
 def is_request(keys: Collection[str]) -> bool:
@@ -42,14 +61,31 @@ def _part(part: Any) -> Json:
     if not isinstance(part, dict) or part.get("type") not in _PARTS:
         raise ValueError("of a response's input, only text and images can be sent")
     if part["type"] == "input_image":
-        return {"type": "image_url", "image_url": {"url": part.get("image_url")}}
+        if not part.get("image_url"):
+            raise ValueError('an image needs an "image_url"; a "file_id" cannot be sent')
+        detail = {} if part.get("detail") in (None, "auto") else {"detail": part["detail"]}
+        return {"type": "image_url", "image_url": {"url": part["image_url"], **detail}}
     return {"type": "text", "text": part.get("text")}
 
 
-def _as_chat(body: Json, left_out: set[str]) -> Json:
+def _as_chat(body: Json) -> Json:
     """A request to /v1/responses, which few servers have."""
-    if refused := [name for name in ("tools", "previous_response_id", "prompt") if body.get(name)]:
-        raise ValueError(f'a request to /v1/responses cannot have "{refused[0]}"')
+    known = [
+        *_RENAMED,
+        *_NO_EFFECT.split(),
+        "input",
+        "instructions",
+        "text",
+        "reasoning",
+        "include",
+    ]
+    if body.get("tool_choice") in ("auto", "none"):
+        known.append("tool_choice")
+    settings_in(body, "body", known)
+    text = settings_in(body.get("text"), "text", ("format", "verbosity"))
+    reasoning = settings_in(
+        body.get("reasoning"), "reasoning", ("effort", "summary", "generate_summary", "context")
+    )
     given = body.get("input")
     items = [{"role": "user", "content": given}] if isinstance(given, str) else given
     check_messages(items)
@@ -61,13 +97,20 @@ def _as_chat(body: Json, left_out: set[str]) -> Json:
         parts = list(map(_part, content)) if isinstance(content, list) else content
         messages.append({"role": "system" if role == "developer" else role, "content": parts})
     chat = {"messages": messages} | {new: body[old] for old, new in _RENAMED.items() if old in body}
-    if isinstance(text := body.get("text"), dict) and isinstance(shape := text.get("format"), dict):
+    if isinstance(shape := text.get("format"), dict):
         described = {key: value for key, value in shape.items() if key != "type"}
         chat["response_format"] = {
             "type": shape.get("type"),
             **({"json_schema": described} if described else {}),
         }
-    left_out |= body.keys() - {*_RENAMED, "input", "instructions", "text"}
+    if "effort" in reasoning:
+        chat["reasoning_effort"] = reasoning["effort"]
+    if text.get("verbosity", "medium") != "medium":
+        chat["verbosity"] = text["verbosity"]
+    if chat.get("top_logprobs") or _LOGPROBS in str(body.get("include")):
+        chat["logprobs"] = True
+    else:
+        chat.pop("top_logprobs", None)
     return chat
 
 
@@ -80,7 +123,7 @@ def _route(given: Json) -> str:
     raise ValueError(f'"url" must be {CHAT}, {COMPLETIONS}, {EMBEDDINGS} or /v1/responses')
 
 
-def parse_request(given: Json, left_out: set[str]) -> Request:
+def parse_request(given: Json) -> Request:
     """Raises ValueError with the reason."""
     custom_id, body = given.get("custom_id"), given.get("body")
     if not isinstance(body, dict):
@@ -89,9 +132,7 @@ def parse_request(given: Json, left_out: set[str]) -> Request:
         raise ValueError('"custom_id" must be a string')
     if str(given.get("method", "POST")).upper() != "POST":
         raise ValueError('"method" must be POST')
-    route, body = (
-        (CHAT, _as_chat(body, left_out)) if is_for_responses(given) else (_route(given), body)
-    )
+    route, body = (CHAT, _as_chat(body)) if is_for_responses(given) else (_route(given), body)
     if route == CHAT:
         check_messages(body.get("messages"))
     elif not body.get(needed := "prompt" if route == COMPLETIONS else "input"):

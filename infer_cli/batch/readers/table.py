@@ -3,23 +3,36 @@
 import contextlib
 import csv
 import re
-from collections import defaultdict
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import chain, dropwhile, islice
 
 from infer_cli.batch.problems import Problems
+from infer_cli.batch.prompt import positions
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.header import SAMPLE_LINES, choose_header, filled, possible_headers
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.record import MAX_ROW_CHARACTERS, Record
 
 _SEPARATORS = ",;\t|"
-_SHORT = (
-    "have fewer cells than the header, and the rest are taken as empty. If a line break has cut "
-    "a row in two, put double quotes around that cell."
+_SPLIT = (
+    "it looks like the rest of the row on line {}, cut off by a line break; put double quotes "
+    "around that cell, or if it is a row of its own, end it with a {!r} for each missing cell"
 )
-_JOINED = "have a quoted cell that spans lines which look like rows. Check for a stray quote."
+_JOINED = (
+    "a quoted cell on line {} runs over lines that look like rows; correct the stray quote, or if "
+    "the cell is right, save the table as xlsx or JSONL"
+)
 _EMPTY = "have only empty cells, and are left out."
+_CODE, _NAME, _PROSE = range(3)
+
+
+def _kind(cell: str) -> int:
+    """A number, a date or an id is a code. Up to three words are a name."""
+    words = cell.split(maxsplit=3)
+    if re.search(r"\d", cell) and (len(words) == 1 or not re.search(r"[^\W\d]", cell)):
+        return _CODE
+    return _NAME if 1 <= len(words) <= 3 else _PROSE
 
 
 def _sample_rows(sample: list[str], separator: str) -> list[list[str]]:
@@ -60,21 +73,43 @@ class CsvRows:
         ]
         self.header, self.quoted = choose_header(found, wanted), True
         self._lines, self._problems = chain(sample, rest), problems
-        self.doubts: defaultdict[str, list[int]] = defaultdict(lambda: [0, 0])
-        """For each kind, how many rows have it, and the first one's line."""
+        first = self.header.names[:1]
+        self._text_first = not wanted or any(positions(first, name) for name in wanted)
+        self._recent: deque[list[str]] = deque(maxlen=50)
+        self.empty: list[int] = []
+        """The lines that hold only separators."""
 
-    def _doubt(self, kind: str, line: int) -> None:
-        count, first = self.doubts[kind]
-        self.doubts[kind] = [count + 1, first or line]
+    def _fits_first_column(self, cell: str, rows: Iterable[list[str]]) -> bool:
+        """Whether it is no wordier than that column is in one of these rows."""
+        kind = min(_kind(cell), _NAME if self._text_first else _PROSE)
+        return any(kind <= _kind(row[0]) for row in rows)
 
-    def _look_over(self, cells: list[str], line: int, last_line: int) -> None:
-        width, mark = len(self.header.names), self.header.separator
-        if len(cells) < width:
-            self._doubt(_SHORT, line)
-        elif last_line > line and width > 1:
-            pieces = mark.join(cells).split("\n")
-            if all(piece.count(mark) == width - 1 for piece in pieces):
-                self._doubt(_JOINED, line)
+    def _is_rest_of_row(self, cells: list[str]) -> bool:
+        """A short row may only lack optional cells. It is the rest of the row above if the two
+        fit in one, and its cells do not belong under the columns where they stand."""
+        width, recent = len(self.header.names), self._recent
+        if not recent or len(cells) >= width or len(recent[-1]) + len(cells) - 1 > width:
+            return False
+        if not self._fits_first_column(cells[0], recent):
+            return True
+        last = len(cells) - 1
+        if not last or _kind(cells[last]) != _CODE or len(recent[-1]) + last != width:
+            return False
+        above = [row[last] for row in recent if last < len(row)]
+        return bool(above) and all(_kind(cell) == _PROSE and cell for cell in above)
+
+    def swallows_rows(self, cells: list[str]) -> bool:
+        """Whether a stray quote has made several rows into this one."""
+        mark, width = self.header.separator, len(cells)
+        if width < 2 or "\n" not in (joined := mark.join(cells)):
+            return False
+        lines = [line.split(mark) for line in joined.split("\n") if line.strip()]
+        if len(lines) < 2 or any(len(line) != width for line in lines):
+            return False
+        # In prose, a space follows a comma.
+        if not self.header.spaced and any(c[:1] == " " for line in lines for c in line[1:]):
+            return False
+        return all(self._fits_first_column(line[0], lines[:1]) for line in lines[1:])
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with the line on which it begins."""
@@ -86,22 +121,26 @@ class CsvRows:
             quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
             strict=True,
         )
-        line = 1
+        line = previous = 1
         try:
             for number, cells in enumerate(reader):
                 fence = width > 1 and cells == ["```"]  # pasted from a chat or a README
-                if number > header.skipped and filled(cells) and not fence:
-                    if filled(cells[width:]):
-                        self._problems.add(
-                            line,
-                            f"{len(cells)} cells under {width} columns; "
-                            f"text that holds {header.separator!r} needs double quotes around it",
-                        )
-                    else:
-                        self._look_over(cells, line, reader.line_num)
-                        yield line, cells[:width] + [""] * (width - len(cells))
-                elif number > header.skipped and cells and not fence:
-                    self._doubt(_EMPTY, line)
+                if number <= header.skipped or fence or not cells:
+                    pass
+                elif width > 1 and not filled(cells):
+                    self.empty.append(line)
+                elif filled(cells[width:]):
+                    self._problems.add(
+                        line,
+                        f"{len(cells)} cells under {width} columns; "
+                        f"text that holds {header.separator!r} needs double quotes around it",
+                    )
+                elif self._is_rest_of_row(cells):
+                    self._problems.add(line, _SPLIT.format(previous, header.separator))
+                else:
+                    self._recent.append(cells[:width])
+                    previous = line
+                    yield line, cells[:width] + [""] * (width - len(cells))
                 line = reader.line_num + 1
         except csv.Error as error:
             self._problems.add(
@@ -117,11 +156,11 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
         rows.quoted = False
     if header.skipped:
         context.reporter.note(f"The header is row {header.skipped + 1}; those above are left out.")
-    yield from (Record(line, names, cells) for line, cells in rows)
-    for kind, (count, line) in rows.doubts.items():
-        context.reporter.note(
-            f"{count:,} of the rows, first at {context.problems.place(line)}, {kind}"
-        )
+    for line, cells in rows:
+        record = Record(line, names, cells)
+        yield record.lacking(_JOINED.format(line)) if rows.swallows_rows(cells) else record
+    for line in rows.empty:
+        context.notice(_EMPTY, line)
 
 
 FORMAT = InputFormat(lambda file, start: Evidence.DEFAULT, _records, row_suffixes=(".csv", ".tsv"))

@@ -19,8 +19,8 @@ from infer_cli.batch.readers.header import (
     possible_headers,
 )
 from infer_cli.batch.readers.input_file import InputFile, check_expansion
-from infer_cli.batch.readers.merged_cells import MergedCells
-from infer_cli.batch.record import BLANK, Record, cell
+from infer_cli.batch.readers.sheet_layout import SheetLayout
+from infer_cli.batch.record import BLANK, Missing, Record, cell
 from infer_cli.errors import BadInput, InferError
 
 MAX_ROWS = 1_048_576
@@ -29,6 +29,8 @@ MAX_HELD_BYTES = 512 << 20
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
 _SHEET = re.compile(r"worksheets/|(^|/)sheet[^/]*\.xml$")
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
+_UNCALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
+_HIDDEN = "row {} is hidden or filtered out in the sheet; show it to have it sent"
 
 
 def _has_formulas(file: InputFile) -> bool:
@@ -57,6 +59,30 @@ def _has_formulas(file: InputFile) -> bool:
                     if _FORMULA.search(block := block[-16:] + more):
                         return True
     return False
+
+
+def _is_uncalculated(file: InputFile) -> bool:
+    """Libraries such as XlsxWriter store 0 for each formula, and ask Excel to work them out."""
+    with zipfile.ZipFile(file.path) as archive:
+        books = (name for name in archive.namelist() if name.endswith("workbook.xml"))
+        return any(_UNCALCULATED.search(archive.read(name)) for name in books)
+
+
+def _flaws(row: Any, sources: Any, uncalculated: bool) -> Iterator[tuple[int, str, str]]:
+    """The place, text and reason of each cell that has no true value."""
+    for at, stored in enumerate(row):
+        if stored.data_type == "e":
+            yield at, stored.value, f"the cell {stored.coordinate} holds the error {stored.value}"
+    for at, (stored, source) in enumerate(zip(row, sources, strict=False)):
+        if source.data_type != "f" or stored.data_type not in "nd":
+            continue
+        if stored.value is None or (uncalculated and stored.value in (0, time())):
+            yield (
+                at,
+                str(getattr(source.value, "text", source.value)),
+                f"the formula in {source.coordinate} has no saved value; open the workbook in a "
+                "spreadsheet and save it",
+            )
 
 
 def _shown(stored: Any) -> str:
@@ -138,24 +164,32 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
             reporter.note(f"Reading the sheet {sheet.title!r}; --sheet names another.")
         if layout.skipped:
             reporter.note(f"The header is row {layout.skipped + 1}; those above are left out.")
-        header, merged, empty, gap = tuple(layout.names), MergedCells(sheet), 0, 0
+        header, marks, empty, gap = tuple(layout.names), SheetLayout(sheet), 0, 0
+        uncalculated = formulas and _is_uncalculated(file)
         written = _rows(load(values=False)[sheet.title]) if formulas else repeat(())
         for line, (row, sources) in enumerate(zip(_rows(sheet), written, strict=False), 1):
             if line > MAX_ROWS:
                 problems.add(line, f"a sheet has at most {MAX_ROWS:,} rows")
             if line <= layout.skipped + 1:
                 continue
-            for stored, source in zip(row, sources, strict=False):
-                if source.data_type == "f" and stored.value is None and stored.data_type == "n":
-                    why = "has no saved value; open the workbook in a spreadsheet and save it"
-                    problems.add(line, f"the formula in {source.coordinate} {why}")
-            if not filled(cells := merged.filled_in(line, _cells(row))):
+            cells, flaws = _cells(row), list(_flaws(row, sources, uncalculated))
+            for at, text, _ in flaws:
+                cells += [BLANK] * (at + 1 - len(cells))
+                cells[at] = text or BLANK
+            if not filled(cells := marks.filled_in(line, cells)):
                 gap += 1
-            else:
-                empty, gap = empty + gap, 0
-                # Cells to the right of the header are kept, under their columns' letters.
-                header += tuple(get_column_letter(n + 1) for n in range(len(header), len(cells)))
-                yield Record(line, header, cells + [BLANK] * (len(header) - len(cells)))
+                continue
+            empty, gap = empty + gap, 0
+            # Cells to the right of the header are kept, under their columns' letters.
+            header += tuple(get_column_letter(n + 1) for n in range(len(header), len(cells)))
+            missing = [Missing(_HIDDEN.format(line))] if line in marks.hidden_rows else []
+            missing += [
+                Missing(why, header[at])
+                for at, _, why in flaws
+                if at not in marks.hidden_columns or context.names(header[at])
+            ]
+            cells += [BLANK] * (len(header) - len(cells))
+            yield Record(line, header, cells, missing=missing, hidden=marks.hidden_columns)
         if empty:
             reporter.note(f"{empty:,} empty rows between the others are left out.")
 
@@ -178,4 +212,6 @@ def _evidence(file: InputFile, start: bytes) -> Evidence:
     return Evidence.SIGNATURE if start.startswith(b"PK\x03\x04") else Evidence.NONE
 
 
-FORMAT = InputFormat(_evidence, _records, row_suffixes=(".xlsx",), unit="row", has_sheets=True)
+FORMAT = InputFormat(
+    _evidence, _records, row_suffixes=(".xlsx", ".xlsm"), unit="row", has_sheets=True
+)
