@@ -34,16 +34,24 @@ def possible_headers(
         # A title has fewer cells than the header. Anything else above it would be lost data.
         if widest_title < max(filled(cells), 2):
             spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])
-            widths = [len(records[later]) for later in used if later > at]
+            below = [records[later] for later in used if later > at]
+            widths = list(map(len, below))
             # Rows may be short, but they do not then show that what is above this one is a title.
             is_strict = bool(separator) and at != used[0]
             misfits = sum(n > len(cells) or (is_strict and n < len(cells)) for n in widths)
+            if at != used[0] and not separator:  # it may be a lone column's row with a side note
+                misfits += sum(filled(row) < 2 for row in below)
             names = [cell.strip().strip('"') if spaced else cell.strip() for cell in cells]
             yield (
                 TableHeader(separator, spaced, at, names),
                 misfits / len(widths) if widths else at != used[0],
             )
         widest_title = max(widest_title, filled(cells))
+
+
+def _may_be_title(names: list[str]) -> bool:
+    """pandas leaves its index's name empty, so one column's header is an empty cell and a name."""
+    return filled(names) < 2 and not (len(names) == 2 and not names[0])
 
 
 def choose_header(found: list[tuple[TableHeader, float]], wanted: Collection[str]) -> TableHeader:
@@ -53,7 +61,7 @@ def choose_header(found: list[tuple[TableHeader, float]], wanted: Collection[str
     fitting = [pair for pair in found if all(positions(pair[0].names, name) for name in wanted)]
     if wanted and fitting:
         return min(fitting, key=lambda p: (p[0].skipped, -filled(p[0].names), p[1]))[0]
-    best = min(found, key=lambda p: (p[1] > 0.5, filled(p[0].names) < 2, p[0].skipped, p[1]))[0]
+    best = min(found, key=lambda p: (p[1] > 0.5, _may_be_title(p[0].names), p[0].skipped, p[1]))[0]
     if lacking := sorted(name for name in wanted if not positions(best.names, name)):
         raise unknown_columns(lacking, best.names)
     return best
