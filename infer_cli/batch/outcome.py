@@ -209,9 +209,11 @@ def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
         too_long = is_one_text(body) and _TOO_LONG.search(reply.complaint)
         return Outcome(reply, "too_long" if too_long else f"http_{reply.status}", reply.complaint)
     if vectors.is_asked(body):
-        why = vectors.fault(reply, body)
-        code = "cut_short" if vectors.shortfall(reply, body) else vectors.CODE
-        return Outcome(vectors.without_vectors(reply), code, why) if why else Outcome(reply)
+        short = vectors.shortfall(reply, body)
+        if why := short or vectors.fault(reply, body):
+            code = "cut_short" if short else vectors.CODE
+            return Outcome(vectors.without_vectors(reply), code, why)
+        return Outcome(reply)
     if ending := _strange_ending(reply):
         return Outcome(reply, "cut_short", f"the server ended the reply with {ending[:80]!r}")
     choices = _objects(reply.body.get("choices"))

@@ -34,6 +34,8 @@ _AROUND_ANSWER = re.compile(
     r"(?s)<\|(?:START_RESPONSE|START_TEXT|begin_of_solution)\|>(.*?)"
     r"(?:<\|(?:END_RESPONSE|END_TEXT|end_of_solution)\|>)?"
 )
+_SIGNS = ("<", "THINK]", "◁", "assistantfinal", "my thought process:")
+"""Every form holds one of these. Most answers hold none, and so cost no search."""
 _ANY_CLOSING = re.compile("|".join(map(re.escape, _TAGS.values())))
 # What follows a tag when a sentence is about it.
 _ABOUT_IT = re.compile(
@@ -53,7 +55,7 @@ def _of_harmony(text: str) -> tuple[str, str] | None:
     """gpt-oss writes messages to channels, and only the channel `final` is the answer."""
     if bare := _BARE_HARMONY.fullmatch(text):
         return bare[1] or "", bare[2]
-    first = _HARMONY_HEADER.search(text)
+    first = _HARMONY_HEADER.search(text) if "<|channel|>" in text else None
     if not first or _ABOUT_IT.match(text, first.end()):
         return None
     # The prompt may hold the first header. The text before the second is then reasoning.
@@ -111,6 +113,8 @@ def _before_closing_tag(text: str) -> tuple[str, str] | None:
 
 def split(text: str, has_reasoning: bool = False) -> tuple[str, str]:
     """The reasoning and the answer. `has_reasoning` says that the server gave some in a field."""
+    if not any(sign in text for sign in _SIGNS):
+        return "", text
     rest, thoughts = text.strip(), []
     while found := _between_tags(rest):
         thoughts.append(found[0].strip())

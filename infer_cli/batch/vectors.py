@@ -51,8 +51,6 @@ def shortfall(reply: Reply, body: Json) -> str | None:
 
 
 def fault(reply: Reply, body: Json) -> str | None:
-    if why := shortfall(reply, body):
-        return why
     if not (items := items_of(reply)):
         return "the indexes in the reply do not say which vector is whose"
     lengths = set()

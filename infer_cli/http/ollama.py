@@ -51,15 +51,17 @@ def _messages(given: list[Json]) -> Iterator[Json]:
     called: dict[object, str] = {}
     for message in given:
         content, texts, images = message.get("content") or "", [], []
-        for part in content if isinstance(content, list) else [{"type": "text", "text": content}]:
-            if part["type"] == "image_url":
+        parts: list[Json] = content if isinstance(content, list) else [{"text": content}]
+        for part in parts:
+            kind = part.get("type", "text")
+            if kind == "image_url":
                 images.append(_image(part))
-            elif part["type"] == "input_audio":
+            elif kind == "input_audio":
                 images.append(part["input_audio"]["data"])
-            elif part["type"] == "text":
+            elif kind == "text":
                 texts.append(part["text"])
             else:
-                raise ValueError(f"a part of the type {part['type']!r}")
+                raise ValueError(f"a part of the type {kind!r}")
         calls = []
         for call in message.get("tool_calls") or ():
             name = called[call.get("id")] = call["function"]["name"]
