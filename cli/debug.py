@@ -19,7 +19,7 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def showing_log() -> Iterator[None]:
-    """Only our own. The logs of boto3 and httpx hold secrets and rows."""
+    """Only our own. The logs of boto3 and urllib3 hold secrets and rows."""
     log, handler = logging.getLogger("infer_cli"), _Handler()
     log.addHandler(handler)
     log.setLevel(logging.DEBUG)

@@ -14,7 +14,7 @@ from weakref import WeakSet
 
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool
 from urllib3.exceptions import HTTPError, ProxyError
-from urllib3.util import parse_url
+from urllib3.util import Retry, parse_url
 
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.proxies import way_to
@@ -27,6 +27,7 @@ else:
 CONNECT_SECONDS, SILENCE_SECONDS = 10, 3600
 CLOSED = "the client has been closed"
 _HANG_UPS = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
+_NO_RETRIES = Retry(False)
 _log = logging.getLogger(__name__)
 
 
@@ -194,7 +195,7 @@ class Transport:
                 self._origin + path,
                 content,
                 self._headers,
-                retries=False,
+                retries=_NO_RETRIES,
                 redirect=False,
                 assert_same_host=False,
                 timeout=seconds,
