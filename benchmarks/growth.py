@@ -13,6 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -75,7 +76,23 @@ def _shared_text(path: Path, rows: int) -> None:
     pq.write_table(pa.table({"text": ["late"] * rows, "terms": terms}), path, store_schema=False)
 
 
+def _shapes(path: Path, count: int) -> None:
+    """One page, which packs into 25 KB for each million shapes."""
+    packer, thousand = zlib.compressobj(), b"0 0 1 1 re f\n" * 1000
+    drawn = b"".join(packer.compress(thousand) for _ in range(count // 1000)) + packer.flush()
+    objects = (
+        b"<< /Type /Catalog /Pages 2 0 R >>",
+        b"<< /Type /Pages /Kids [3 0 R] /Count 1 >>",
+        b"<< /Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] /Contents 4 0 R >>",
+        b"<< /Filter /FlateDecode /Length %d >>\nstream\n%s\nendstream" % (len(drawn), drawn),
+    )
+    body = b"".join(b"%d 0 obj\n%s\nendobj\n" % each for each in enumerate(objects, 1))
+    path.write_bytes(b"%PDF-1.4\n" + body + b"trailer\n<< /Root 1 0 R >>\n%%EOF")
+
+
 CASES = {
+    # Exit 3 is the one failed row.
+    "pdf": Case(_shapes, (6_000_000, 60_000_000), "shapes", "in.pdf", "out.csv", exits=(3,)),
     "strings": Case(_strings, (100_000, 1_000_000), "rows"),
     "categorical": Case(_categorical, (100_000, 1_000_000), "rows"),
     # The last size is over the limit on columns, and is refused.

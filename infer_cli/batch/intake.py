@@ -1,8 +1,8 @@
 """Turn every record of a source into a row, and collect what is wrong with them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
 
 from infer_cli.batch import content, pictures, schema, verbatim
 from infer_cli.batch.prompt import (
@@ -18,7 +18,14 @@ from infer_cli.batch.readers import bedrock_batch, openai_batch
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.image_column import ImageColumn
 from infer_cli.batch.record import MAX_COLUMNS, Cell, Picture, Record, Unreadable
-from infer_cli.batch.request import Request, Row, chat_request, embedding_request, with_ours
+from infer_cli.batch.request import (
+    Request,
+    Row,
+    chat_request,
+    embedding_request,
+    failure_of,
+    with_ours,
+)
 from infer_cli.batch.scoring import Truth
 from infer_cli.batch.workload import count_images
 from infer_cli.errors import BadInput
@@ -46,6 +53,16 @@ def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], lis
     return cells, None if all_text else values
 
 
+class _Unopened(Row):
+    """A row whose documents or images are not read yet. It is known by its other cells."""
+
+    open: Callable[[], Row]
+
+
+def _failed(request: Request, reason: object) -> Request:
+    return request._replace(body=with_ours(request.body, unreadable=str(reason)))
+
+
 class Intake:
     def __init__(self, context: ReadContext, images: ImageColumn) -> None:
         self._context, self._problems, self._images = context, context.problems, images
@@ -54,12 +71,17 @@ class Intake:
         self._shape = lru_cache(64)(self._work_out_shape)
         self._lacking: Counter[str] = Counter()
         self._first_lacking: dict[str, str] = {}
+        self._noticed: dict[str, tuple[int, str]] = {}
         self.has_images = False
 
     @property
     def header(self) -> list[str]:
         """Every record's columns, in the order in which they were met."""
         return [name for name, _ in self._columns]
+
+    def _notice(self, what: str, place: str) -> None:
+        count, first = self._noticed.get(what, (0, place))
+        self._noticed[what] = count + 1, first
 
     def _places(self, header: Iterable[str]) -> list[int]:
         seen: Counter[str] = Counter()
@@ -99,19 +121,15 @@ class Intake:
             else:
                 name = request.custom_id or ""
                 if openai_batch.is_for_responses(given):
-                    self._context.notice(_RESPONSES, line)
-                yield line, Row(self._checked(request, line), [name], (), None if name else [None])
+                    self._notice(_RESPONSES, problems.place(line))
+                yield line, Row(self._checked(request), [name], (), None if name else [None])
 
-    def _failed(self, request: Request, line: int, error: Unreadable) -> Request:
-        self._context.notice(_UNREADABLE, line)
-        return request._replace(body=with_ours(request.body, unreadable=str(error)))
-
-    def _checked(self, request: Request, line: int) -> Request:
+    def _checked(self, request: Request) -> Request:
         try:
             if request.route == CHAT:
                 content.check_chat(request.body["messages"])
         except Unreadable as error:
-            return self._failed(request, line, error)
+            return _failed(request, error)
         return request
 
     def _check_whole(self, prompt: Prompt, record: Record) -> None:
@@ -129,7 +147,9 @@ class Intake:
             prompt.check_varies()
         at = positions(record.header, column) if column else []
         if column and found is None:
-            found = self._images.pictures_in(record.values[at[0]] if at else None)
+            found = self._images.pictures_in(
+                record.values[at[0]] if at else None, self._context.worker
+            )
         pictures.check_together(found or ())
         return found or ()
 
@@ -147,19 +167,44 @@ class Intake:
             content.check_no_control_token(rendered.inserted)
             return chat_request(custom_id, rendered.text, shown)
         except Unreadable as error:
-            empty = (embedding_request if embeds else chat_request)(custom_id, "")
-            return self._failed(empty, record.line, error)
+            return self._unsent(record, error)
+
+    def _unsent(self, record: Record, reason: object) -> Request:
+        make = chat_request if self._context.spec.embed is None else embedding_request
+        return _failed(make(record.custom_id, ""), reason)
+
+    def _opened(self, prompt: Prompt, record: Record, file: str | None, unit: str) -> Row:
+        try:
+            record = record.rest() if record.rest else record
+        except Unreadable as error:
+            record = record.lacking(str(error))
+        try:
+            return self._made(prompt, record, self._request)
+        except ValueError as error:
+            self._problems.file, self._problems.unit = file, unit  # a sample is opened last
+            self._problems.add(record.line, str(error))
+            return Row(self._unsent(record, error), [])
 
     def _row(self, prompt: Prompt, record: Record) -> Row:
         """Raises ValueError with the reason."""
-        index, places = self._shape(prompt, record.header)
+        index, _ = self._shape(prompt, record.header)
         for name in prompt.columns:
             if index[name] is None:
                 self._lacking[name] += 1
                 self._first_lacking.setdefault(name, self._problems.place(record.line))
+        if not (record.rest or self._context.spec.image):
+            return self._made(prompt, record, self._request)
+        row = _Unopened(*self._made(prompt, record, lambda *_: self._unsent(record, "not opened")))
+        row.open = partial(self._opened, prompt, record, self._problems.file, self._problems.unit)
+        return row
+
+    def _made(
+        self, prompt: Prompt, record: Record, ask: Callable[[Prompt, Index, Record], Request]
+    ) -> Row:
+        index, places = self._shape(prompt, record.header)
         cells, values = _cells_and_values(record, places)
         numbers = [(at, *c.excel) for at, c in enumerate(cells) if isinstance(c, Cell) and c.excel]
-        return Row(self._request(prompt, index, record), cells, numbers, values)
+        return Row(ask(prompt, index, record), cells, numbers, values)
 
     def _from_records(self, prompt: Prompt, source: Source) -> Iterator[tuple[int, Row]]:
         self._context.wanted, self._context.fixed_prompt = prompt.columns, prompt.is_fixed
@@ -168,6 +213,18 @@ class Intake:
                 yield record.line, self._row(prompt, record)
             except ValueError as error:
                 self._problems.add(record.line, str(error))
+
+    def take(self, row: Row, place: str) -> Row:
+        """Finish a row that the run takes. The documents of the others are never opened."""
+        row = row.open() if isinstance(row, _Unopened) else row
+        self.has_images |= bool(count_images(row.request))
+        if failure_of(row.request.body):
+            self._notice(_UNREADABLE, place)
+        return row
+
+    def report(self) -> None:
+        for what, (count, first) in self._noticed.items():
+            self._context.reporter.note(f"{count:,} of the rows, first at {first}, {what}")
 
     def has_truth(self, row: Row) -> bool:
         """Every row does if no truth is asked for."""
@@ -188,9 +245,12 @@ class Intake:
         """Each row with the line on which it begins."""
         prompt, reporter = self._prompt, self._context.reporter
         found = self._from_records(prompt, source) if prompt else self._from_requests(source)
-        for line, row in found:
-            self.has_images |= bool(count_images(row.request))
-            yield line, row
+        try:
+            for line, row in found:
+                yield line, self.take(row, self._problems.place(line))
+        finally:
+            self._context.worker.close()
+        self.report()
         if (
             (image := self._context.spec.image)
             and self.header
@@ -200,8 +260,6 @@ class Intake:
                 f"The input has no column {image!r} for --image.",
                 f"Its columns are {listed(self.header)}.",
             )
-        for what, (count, first) in self._context.noticed.items():
-            reporter.note(f"{count:,} of the rows, first at {first}, {what}")
         if unknown := sorted(name for name in self._lacking if not positions(self.header, name)):
             error = unknown_columns(unknown, self.header)
             if not self._problems.found:

@@ -7,7 +7,6 @@ import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from infer_cli import extras
 from infer_cli.batch.record import Picture, Unreadable
 
 if TYPE_CHECKING:
@@ -28,7 +27,9 @@ def _carried(kind: str, data: bytes, image: "Image") -> Picture:
 
 def check_count(count: int) -> None:
     if count > MAX_PICTURES:
-        raise Unreadable(f"it has {count:,} images or pages to show; the limit is {MAX_PICTURES}")
+        raise Unreadable(
+            f"it has {count:,} images, pages or frames to show; the limit is {MAX_PICTURES}"
+        )
 
 
 def check_together(pictures: Sequence[Picture]) -> None:
@@ -37,18 +38,51 @@ def check_together(pictures: Sequence[Picture]) -> None:
         raise Unreadable(f"its images are over the limit of {MAX_SENT_BYTES >> 20} MiB in all")
 
 
+def _in_eight_bits(image: "Image") -> "Image":
+    """Cameras and scanners put 10, 12 or 14 bits in a file of 16, so the values set the scale."""
+    import numpy as np
+    from PIL import Image
+
+    values = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
+    low, high = min(float(values.min()), 0), float(values.max())
+    white = 1 if image.mode == "F" and high <= 1 else 2 ** int(max(high, 1)).bit_length() - 1
+    if low < 0:
+        white = max(high, 0)
+    return Image.fromarray(((values - low) * (255 / (white - low)) + 0.5).astype(np.uint8))
+
+
+def _backdrop(image: "Image") -> str:
+    """White, unless what borders on the transparent parts would vanish against white."""
+    from PIL import ImageChops, ImageFilter
+
+    alpha = image.getchannel("A")
+    half = max(level for level, count in enumerate(alpha.histogram()) if count) // 2
+    solid = alpha.point(lambda value: 255 * (value > half))
+    border = ImageChops.subtract(solid, solid.filter(ImageFilter.MinFilter(3)))
+    shades = image.convert("L").histogram(border if border.getbbox() else solid)
+    if sum(shades[225:]) <= sum(shades) / 20:
+        return "white"
+    return "gray" if sum(shades[:90]) > sum(shades) / 20 else "black"
+
+
 def encoded(image: "Image") -> Picture:
-    """What is transparent becomes white."""
     from PIL import Image, ImageOps
 
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16 bits, which converting would clip to white
-        image = image.convert("I").point(lambda value: value / 256).convert("L")
-    image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    if image.getexif().get(_ORIENTATION, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    deep = image.mode.startswith(("I", "F"))
+    mode = "F" if deep else "RGBA" if image.has_transparency_data else "RGB"
+    if image.mode != mode:
+        image = image.convert(mode)
     if (scale := math.sqrt(SENT_PIXELS / (image.width * image.height))) < 1:
-        image = image.resize((max(int(image.width * scale), 1), max(int(image.height * scale), 1)))
+        size = max(int(image.width * scale), 1), max(int(image.height * scale), 1)
+        # The usual filter overshoots at edges, which would change the scale of deep values.
+        image = image.resize(size, Image.Resampling.BOX if deep else None)
+    if deep:
+        image = _in_eight_bits(image).convert("RGB")
     if image.mode == "RGBA":
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")
+        backdrop = Image.new("RGBA", image.size, _backdrop(image))
+        image = Image.alpha_composite(backdrop, image).convert("RGB")
     image.save(held := io.BytesIO(), "JPEG", quality=90)
     return _carried("JPEG", held.getvalue(), image)
 
@@ -64,17 +98,17 @@ def _page(image: "Image", number: int) -> "Image":
 
 
 def of_image(data: bytes) -> list[Picture]:
-    """One for each page of a TIFF file, and otherwise one."""
-    extras.need("documents", "Reading images")
+    """One for each page of a TIFF file or frame of an animation. It runs in a `Worker`."""
     from PIL import Image, UnidentifiedImageError
 
     try:
         with warnings.catch_warnings(action="ignore"):
             image = Image.open(io.BytesIO(data), formats=_FORMATS)
-        check_count(pages := getattr(image, "n_frames", 1) if image.format == "TIFF" else 1)
+        # A phone's MPO file is one photograph, with previews or depth maps after it.
+        check_count(pages := getattr(image, "n_frames", 1) if image.format != "MPO" else 1)
         kind, first = str(image.format), _page(image, 0)
         small = len(data) <= _KEPT_BYTES and first.width * first.height <= SENT_PIXELS
-        plain = first.mode in ("RGB", "L") and not first.has_transparency_data
+        plain = pages == 1 and first.mode in ("RGB", "L") and not first.has_transparency_data
         if kind in _FORMATS[:2] and small and plain and first.getexif().get(_ORIENTATION, 1) == 1:
             return [_carried(kind, data, first)]
         return [encoded(_page(image, number)) for number in range(pages)]
@@ -84,3 +118,9 @@ def of_image(data: bytes) -> list[Picture]:
         raise Unreadable(f"it is not an image in {', '.join(_FORMATS)}") from None
     except (OSError, ValueError, SyntaxError, EOFError, TypeError) as error:
         raise Unreadable(f"the image is damaged: {error}") from None
+
+
+def size_of(data: bytes) -> tuple[int, int]:
+    from PIL import Image
+
+    return Image.open(io.BytesIO(data), formats=_FORMATS).size

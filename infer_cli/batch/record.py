@@ -1,6 +1,6 @@
 """A record: one item of the input, as every reader gives it."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 MAX_ROW_CHARACTERS = 8 << 20
@@ -41,6 +41,8 @@ class Record(NamedTuple):
     missing: Sequence[Missing] = ()
     hidden: Collection[int] = ()
     """The places of the columns that a prompt gets only by naming them."""
+    rest: Callable[[], "Record"] | None = None
+    """Opens its documents, and gives it with their content. It is called if the run takes it."""
 
     def lacking(self, reason: str, column: str | None = None) -> "Record":
         return self._replace(missing=(*self.missing, Missing(reason, column)))

@@ -1,41 +1,42 @@
 import base64
 import io
+import os
 import re
+import subprocess
+import sys
+from contextlib import closing
 from email.message import EmailMessage
 from pathlib import Path
 
+import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from infer_cli.batch import pdf, pictures
+from infer_cli.batch import pdf, pictures, worker
 from infer_cli.batch.record import Unreadable
-from tests.batch.conftest import Notes, prompts_of, refusal
+from infer_cli.batch.request import failure_of
+from tests.batch.conftest import prompts_of, refusal, rows_of
+from tests.batch.test_cases import CASES
+from tests.rig.command import ROOT
 from tests.rig.llm import stream
+from tests.rig.pdfs import Pdf, shapes, text
 
-SCAN = "q 200 0 0 200 0 0 cm BI /W 1 /H 1 /BPC 8 /CS /G ID 0 EI Q"
 # The standard security handler, with a user password that is not the empty one.
 LOCK = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'11' * 32}> /U <{'22' * 32}> >>"
 
 
 def pdf_of(*pages, trailer=""):
     """A page is its text, or None for a scan."""
-    font = "<< /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
-    kids = " ".join(f"{3 + 2 * n} 0 R" for n in range(len(pages)))
-    objects = [
-        "<< /Type /Catalog /Pages 2 0 R >>",
-        f"<< /Type /Pages /Kids [{kids}] /Count {len(pages)} >>",
-    ]
-    for n, text in enumerate(pages):
-        drawn = SCAN if text is None else f"BT /F 12 Tf 9 99 Td ({text}) Tj ET" * bool(text)
-        about = f"/Parent 2 0 R /MediaBox [0 0 200 200] /Resources {font}"
-        objects.append(f"<< /Type /Page {about} /Contents {4 + 2 * n} 0 R >>")
-        objects.append(f"<< /Length {len(drawn)} >>\nstream\n{drawn}\nendstream")
-    body = "".join(f"{n} 0 obj\n{text}\nendobj\n" for n, text in enumerate(objects, 1))
-    return f"%PDF-1.4\n{body}trailer\n<< /Root 1 0 R {trailer} >>\n%%EOF".encode()
+    made, scan = Pdf(), Image.new("RGB", (400, 400), "white")
+    ImageDraw.Draw(scan).text((50, 90), "Invoice 77\nTotal due: 418.20", "black", font_size=14)
+    for words in pages:
+        drawn, image = text(words, 9, 99) if words else "", scan if words is None else None
+        made.page(drawn, image, "200 0 0 200 0 0", size="200 200")
+    return made.saved(trailer=trailer)
 
 
 def image_of(size=(40, 20), mode="RGB", colour="red", kind="PNG", **more):
@@ -58,31 +59,38 @@ def seeing(llm):
     """It answers with the text and the size of each image."""
 
     def describe(request, content):
-        text, *images = [{"text": content}] if isinstance(content, str) else content
+        words, *images = [{"text": content}] if isinstance(content, str) else content
         sizes = [opened(part["image_url"]["url"]).size for part in images]
-        return stream(request, f"{text['text']} {sizes}")
+        return stream(request, f"{words['text']} {sizes}")
 
     llm.reply = describe
 
 
-def test_a_pdf_that_cannot_be_read_fails_its_row_and_is_never_sent(batch, llm, monkeypatch):
-    monkeypatch.setattr(pdf, "MAX_PAGES", 3)
+def test_a_pdf_that_cannot_be_read_fails_its_row_and_is_never_sent(batch, llm):
     folder_of(
         a_pdf=pdf_of("One", "", "Two"),
         b_pdf=pdf_of(None),
         c_pdf=pdf_of("Secret", trailer=LOCK),
         d_pdf=b"<html>Not found",
-        e_pdf=pdf_of(*"abcd"),
+        e_pdf=Pdf().page().saved().replace(b"/Count 1", b"/Count 2001"),
         f_pdf=pdf_of("Cover", None),
         g_txt=b"Plain",
     )
     for more in ((), ("--retry-failed",)):
         done = batch.run("--json", *more, source="in", code=3)
-        assert done.json["failures"] == {"unreadable": 4}
-    assert sorted(llm.prompts) == ["Cover", "One\n\nTwo", "Plain"]
-    reasons = ["", "a scan with no text", "encrypted", "damaged", "the limit is 3", "", ""]
+        assert done.json["failures"] == {"unreadable": 5}
+    assert sorted(llm.prompts) == ["One\n\nTwo", "Plain"]
+    reasons = [
+        "",
+        "a scan with no text",
+        "encrypted",
+        "damaged",
+        "the limit is 2,000",
+        "page 2",
+        "",
+    ]
     assert all(map(str.__contains__, batch.column("error"), reasons))
-    assert "first at f.pdf, have scanned pages" in done.err
+    assert "5 of the rows, first at b.pdf" in done.err
 
 
 def test_a_folder_of_tables_is_not_taken_over_by_a_pdf_or_a_logo():
@@ -98,28 +106,88 @@ def test_only_the_pages_that_the_prompt_lacks_are_shown(batch, seeing):
     assert batch.column("answer") == ["Read [(556, 556), (556, 556)]"]
 
 
-def test_a_folder_of_images_goes_upright_and_within_the_limits(batch, seeing, monkeypatch):
-    monkeypatch.setattr(pictures, "MAX_PIXELS", 9_000_000)
+def test_a_folder_of_images_goes_upright_and_within_the_limits(batch, seeing):
     (turned := Image.Exif())[0x0112] = 6
     two = {"save_all": True, "append_images": [Image.new("RGB", (3, 3))]}
     folder_of(
         a_jpg=image_of(kind="JPEG", exif=turned),
         b_png=image_of((4000, 2000)),
         c_tif=image_of(kind="TIFF", **two),
-        d_png=image_of((4000, 4000), "1", 1),
+        d_png=image_of((9000, 9000), "1", 1),
         e_png=image_of((400, 400))[:200],
         README_md=b"About",
     )
     batch.run(source="in", prompt="See", code=3)
     sizes = ["[(20, 40)]", "[(2000, 1000)]", "[(40, 20), (3, 3)]"]
     assert batch.column("answer") == [*(f"See {size}" for size in sizes), "", ""]
-    assert re.search("the limit is 9,000,000.*damaged", str(batch.column("error")))
+    assert re.search("the limit is 64,000,000.*damaged", str(batch.column("error")))
 
 
 @pytest.mark.parametrize(("mode", "colour", "seen"), [("RGBA", 0, 255), ("I;16", 32768, 128)])
 def test_transparent_and_deep_images_keep_their_look(mode, colour, seen):
     (found,) = pictures.of_image(image_of(mode=mode, colour=colour))
     assert opened(found.url).getpixel((0, 0)) == (seen,) * 3
+
+
+@pytest.mark.parametrize("name", ["twelve-bit.png", "white-on-clear.png"])
+def test_a_picture_with_something_on_it_is_never_sent_blank(name):
+    (found,) = pictures.of_image((CASES / name).read_bytes())
+    darkest, lightest = opened(found.url).convert("L").getextrema()
+    assert lightest - darkest > 128
+
+
+@pytest.mark.parametrize(
+    ("mode", "ground", "ink", "kind"),
+    [
+        ("RGBA", (0, 0, 0, 0), "black", "PNG"),
+        ("RGBA", (255, 255, 255, 0), (255, 255, 255, 160), "WEBP"),
+        ("LA", (255, 0), (255, 255), "PNG"),
+        ("I;16", 1000, 20, "TIFF"),
+        ("I", -2000, 900, "TIFF"),
+        ("F", 0.9, 0.1, "TIFF"),
+        ("CMYK", (0, 0, 0, 0), (0, 0, 0, 255), "JPEG"),
+    ],
+)
+def test_ink_stands_out_in_every_kind_of_image(mode, ground, ink, kind):
+    (image := Image.new(mode, (64, 64), ground)).paste(Image.new(mode, (32, 32), ink), (16, 16))
+    image.save(held := io.BytesIO(), kind)
+    seen = opened(pictures.of_image(held.getvalue())[0].url).convert("L")
+    assert abs(seen.getpixel((2, 2)) - seen.getpixel((32, 32))) > 128
+
+
+def test_every_frame_of_an_animation_is_shown():
+    more = {"save_all": True, "append_images": [Image.new("RGB", (40, 20), "blue")]}
+    for kind in ("GIF", "PNG"):
+        assert len(pictures.of_image(image_of(kind=kind, **more))) == 2
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "reason"),
+    [("MAX_MEMORY_BYTES", 200 << 20, "200 MiB of memory"), ("MAX_SECONDS", 0.01, "0.01 seconds")],
+)
+def test_a_file_over_a_limit_is_one_failed_row(monkeypatch, limit, value, reason):
+    monkeypatch.setattr(worker, limit, value)
+    before = psutil.Process().children()
+    folder_of(a_pdf=shapes(3_000_000), b_txt=b"Plain")
+    assert [reason in str(failure_of(row.request.body)) for row in rows_of("in")] == [True, False]
+    assert set(psutil.Process().children()) <= set(before)
+
+
+def test_one_worker_reads_every_file_and_is_replaced_after_a_crash():
+    with closing(worker.Worker()) as reader:
+        assert reader.run(os.getpid) == reader.run(os.getpid) != os.getpid()
+        with pytest.raises(Unreadable, match="crashed"):
+            reader.run(os._exit, 139)
+        assert reader.run(pdf.read, pdf_of("One"), "none").text == "One"
+
+
+def test_a_script_needs_no_main_guard_and_runs_once():
+    Path("in.pdf").write_bytes(pdf_of("One"))
+    Path("psutil.py").write_text("raise SystemExit('a file in the current folder was imported')")
+    (script := Path("bin/job.py")).parent.mkdir()
+    script.write_text("from tests.batch.conftest import prompts_of\nprint(prompts_of('in.pdf'))")
+    settings = os.environ | {"PYTHONPATH": str(ROOT)}
+    assert subprocess.check_output([sys.executable, script], env=settings) == b"['One']\n"
 
 
 def test_a_column_holds_paths_beside_the_input_or_the_images_themselves(batch, seeing):
@@ -141,11 +209,10 @@ def test_attachments_are_read_only_when_asked_for(batch, seeing):
         message.add_attachment(image_of(), "image", "png", filename="photo.png")
         Path(name).write_bytes(bytes(message))
     assert "Total" not in prompts_of("in.eml", "{{ row }}")[0]
-    found = prompts_of("in.eml", "{{ attachment_text }}", notes := Notes())
-    assert found == ["bill.pdf:\nTotal 9\n\nnote.txt:\né"]
-    assert "a kind that is not read" in notes.said
+    batch.run("--image", "attachments", source="in.eml", prompt="{{ attachment_text }}")
+    assert batch.column("answer") == ["bill.pdf:\nTotal 9\n\nnote.txt:\né [(40, 20)]"]
     batch.run(source="scan.eml", prompt="{{ attachment_text }}", code=3)
-    assert "in bill.pdf, the PDF is a scan" in batch.column("error")[0]
+    assert "in bill.pdf, page 1 of the PDF is a scan" in batch.column("error")[0]
     batch.run("--image", "attachments", source="scan.eml")
     assert batch.column("answer") == ["Hello [(556, 556), (40, 20)]"]
 

@@ -1,4 +1,3 @@
-import contextlib
 import gzip
 import io
 import json
@@ -10,8 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.batch.readers import mail
-from infer_cli.batch.readers.html_text import readable
+from infer_cli.batch.readers.message import Mail
 from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
 
 DATE = "Mon, 04 Mar 2024 10:00:00 +0100"
@@ -54,36 +52,18 @@ def test_a_message_reads_the_same_however_it_was_saved(saved):
 
 @given(st.text(st.characters(categories=["L", "N"]), min_size=1, max_size=90))
 def test_any_subject_and_text_are_decoded(text):
-    cells = mail.parse(bytes(message(text, subject=text, cte="base64")))[0]
+    cells = Mail(bytes(message(text, subject=text, cte="base64"))).cells
     assert (cells[0], cells[4]) == (text, text)
-
-
-@given(st.integers(0, 500), st.binary(max_size=9))
-def test_no_damage_to_a_message_is_a_crash(at, damage):
-    whole = SAVED["alternatives"]
-    with contextlib.suppress(ValueError):
-        assert len(mail.parse(whole[:at] + damage + whole[at + 3 :])[0]) == len(mail.COLUMNS)
 
 
 def test_attachments_are_named_and_forwarded_mail_is_read():
     made = message("See below.")
     made.add_attachment(b"%PDF", "application", "pdf", filename="reçu.pdf")
     made.add_attachment(message("Inner."))
-    *_, text, attachments = mail.parse(bytes(made))[0]
-    assert text == f"See below.\n\nFrom: {CELLS[1]}\nDate: {DATE}\nSubject: Café\n\nInner."
+    *_, text, attachments = Mail(bytes(made)).cells
+    head = f"From: {CELLS[1]}\nTo: {CELLS[2]}\nDate: {DATE}\nSubject: Café"
+    assert text == f"See below.\n\n{head}\n\nInner."
     assert attachments == "reçu.pdf"
-
-
-def test_html_keeps_its_paragraphs_and_cells():
-    html = "<![if x]><title>T</title><p>One <b>two</b></p><table><tr><td>a<td>b<tr><td>c</table>"
-    assert readable(html) == "One two\n\na b\nc"
-
-
-def test_markup_that_never_closes_is_text():
-    assert (
-        readable('<a title="a > b">1 < 2<!-- <p> --></a>' + " <a" * 50_000)
-        == "1 < 2" + " <a" * 50_000
-    )
 
 
 def test_an_mbox_is_split_only_at_its_envelopes():

@@ -1,58 +1,94 @@
 """Read a mail's attachments, if the prompt or --image asks for them."""
 
-from collections.abc import Callable
-from email.message import Message
-from typing import NamedTuple
+import re
 
 from infer_cli.batch import pdf, pictures
 from infer_cli.batch.readers.base import ReadContext
+from infer_cli.batch.readers.html_text import readable
 from infer_cli.batch.readers.image_file import SUFFIXES
 from infer_cli.batch.readers.input_file import suffix_of
-from infer_cli.batch.readers.pdf_file import PARTLY_SCANNED
+from infer_cli.batch.readers.message import Attachment, Mail, content_of, decoded
 from infer_cli.batch.record import Picture, Record, Unreadable
 
 COLUMN = "attachment_text"
-_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json", ".xml", ".log")
-_UNREAD = f"have an attachment of a kind that is not read, and that {COLUMN} leaves out."
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json", ".xml", ".log", ".ics", ".vcf")
+_TEXT_TYPES = ("json", "xml", "ics", "pgp-keys")
+_LOGO_SIDE, _BANNER_HEIGHT = 320, 160  # pixels
 
 
-class Attachment(NamedTuple):
-    name: str
-    part: Message
-    decode: Callable[[Message], str]
+def _is_logo(found: Attachment, data: bytes, mail: Mail, context: ReadContext) -> bool:
+    """Whether it is a small image that is set in the message's text, as in a signature."""
+    content_id = str(found.part.get("Content-ID", "")).strip("<> ")
+    in_text = content_id in mail.images
+    if in_text or found.part.get_content_disposition() != "attachment":
+        if re.search(r"logo|signature|icon|banner", found.name, re.I):
+            return True
+        in_text |= bool(content_id and re.fullmatch(r"image\d{3}\.\w+", found.name))  # Outlook's
+    if not in_text:
+        return False
+    try:
+        width, height = context.worker.run(pictures.size_of, data)
+    except Unreadable:
+        return False
+    shown = mail.images.get(content_id) or width
+    height = height * shown // width
+    return height <= (_LOGO_SIDE if shown <= _LOGO_SIDE else _BANNER_HEIGHT)
 
 
-def _read(found: Attachment, line: int, context: ReadContext) -> tuple[str, list[Picture]]:
+def _read(found: Attachment, mail: Mail, context: ReadContext) -> tuple[str, list[Picture]]:
     """Mail programs often label a file as mere bytes, so its name counts too."""
-    data, suffix = found.part.get_payload(decode=True), suffix_of(found.name)
-    data, kind = data if isinstance(data, bytes) else b"", found.part.get_content_maintype()
-    if data.startswith(pdf.MARK) or suffix == ".pdf":
-        document = pdf.read(data, context.pages_drawn("attachments", COLUMN))
-        if document.unread_pages:
-            context.notice(PARTLY_SCANNED, line)
-        return document.text, document.pictures
-    if kind == "text" or suffix in _TEXT_SUFFIXES:
-        return found.decode(found.part), []
-    if suffix in SUFFIXES and context.shows("attachments"):
-        return "", pictures.of_image(data)
-    context.notice(_UNREAD, line)
-    return "", []
+    if found.cut_short:
+        raise Unreadable("the message is cut short")
+    data, suffix = content_of(found.part), suffix_of(found.name)
+    kind, _, subtype = found.part.get_content_type().partition("/")
+    if not data:
+        return "", []
+    if data.startswith(pdf.MARK) or "pdf" in (suffix[1:], subtype):
+        drawn = context.pages_drawn("attachments", COLUMN)
+        text, shown, missing = context.worker.run(pdf.read, data, drawn)
+        if missing:
+            raise Unreadable(missing)
+        return text, shown
+    if kind == "image" or suffix in SUFFIXES or data.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+        if context.shows("attachments"):
+            try:
+                return "", context.worker.run(pictures.of_image, data)
+            except Unreadable:
+                if not _is_logo(found, data, mail, context):
+                    raise
+        elif not _is_logo(found, data, mail, context):
+            raise Unreadable("the file is an image; --image attachments shows it to a vision model")
+        return "", []
+    is_html = subtype == "html" or suffix in (".html", ".htm")
+    if is_html or kind == "text" or suffix in _TEXT_SUFFIXES or subtype in _TEXT_TYPES:
+        if not context.names(COLUMN):
+            return "", []
+        text = decoded(data, found.part.get_content_charset())
+        return readable(text).text if is_html else text.strip(), []
+    raise Unreadable("the file is of a kind that is not read; only PDFs, text and images are")
 
 
-def with_attachments(record: Record, attached: list[Attachment], context: ReadContext) -> Record:
+def with_attachments(record: Record, mail: Mail, context: ReadContext) -> Record:
     """The column is there only if the prompt names it."""
-    if not (context.names(COLUMN) or context.shows("attachments")):
+    named = context.names(COLUMN)
+    if not (named or context.shows("attachments")):
         return record
-    texts, shown = [], []
-    for found in attached:
-        try:
-            text, more = _read(found, record.line, context)
-        except Unreadable as error:
-            record = record.lacking(f"in {found.name}, {error}")
-            break
-        texts += [f"{found.name}:\n{text}"] * bool(text)
-        shown += more
-    if context.names(COLUMN):
-        values = [*record.values, "\n\n".join(texts)]
-        record = record._replace(header=(*record.header, COLUMN), values=values)
-    return record._replace(pictures=shown)
+    if named:
+        record = record._replace(header=(*record.header, COLUMN), values=[*record.values, ""])
+
+    def read() -> Record:
+        whole, texts, shown = record, [], []
+        for found in mail.attachments:
+            try:
+                text, more = _read(found, mail, context)
+            except Unreadable as error:
+                whole = whole.lacking(
+                    f"in {found.name}, {error}", COLUMN if named else "attachments"
+                )
+                continue
+            texts += [f"{found.name}:\n{text}"] * bool(text)
+            shown += more
+        values = [*record.values[:-1], "\n\n".join(texts)] if named else record.values
+        return whole._replace(values=values, pictures=shown)
+
+    return record._replace(rest=read)

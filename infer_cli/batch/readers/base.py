@@ -1,18 +1,25 @@
 """What an input format declares, and what its reader is given."""
 
+import shutil
+import uuid
+import weakref
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from enum import IntEnum
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from infer_cli.batch.pdf import Drawn
 from infer_cli.batch.problems import Problems
 from infer_cli.batch.prompt import positions
+from infer_cli.batch.readers.image_column import contents
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.readers.text import TextFile
 from infer_cli.batch.record import Record
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.table_parts import TableParts
+from infer_cli.batch.worker import Worker
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
 
@@ -24,18 +31,25 @@ class ReadContext:
     reporter: Reporter
     originals: TableParts
     """A reader of Arrow data adds it here, so that a Parquet output can have it unchanged."""
+    worker: Worker = field(default_factory=Worker)
+    scratch: Path | None = None
     wanted: Collection[str] = ()
     """The columns that the prompt names."""
     fixed_prompt: bool = False
     """Whether it names none, so that only images can tell its rows apart."""
     from_excel: bool = False
     """Whether any of the input was saved as Excel and Windows save it."""
-    noticed: dict[str, tuple[int, str]] = field(default_factory=dict)
-    """What to tell the user of some rows, with how many they are and the first one's place."""
 
-    def notice(self, what: str, line: int) -> None:
-        count, first = self.noticed.get(what, (0, self.problems.place(line)))
-        self.noticed[what] = count + 1, first
+    def keep(self, file: InputFile) -> Callable[[], bytes]:
+        """A way to get the file's bytes for as long as `Record.rest` may be called.
+
+        A sample is drawn once all files are seen, and the next file overwrites a fetched one.
+        """
+        if not (self.spec.sample and self.scratch and file.path.is_relative_to(self.scratch)):
+            return partial(contents, file.path)
+        copy = Path(shutil.copyfile(file.path, self.scratch / uuid.uuid4().hex))
+        weakref.finalize(read := partial(contents, copy), copy.unlink, missing_ok=True)
+        return read
 
     def names(self, column: str) -> bool:
         return bool(positions(list(self.wanted), column))

@@ -1,63 +1,43 @@
-"""The text that a reader of an HTML message would see."""
+"""The text that a reader of an HTML message would see, as inscriptis lays it out."""
 
 import re
-from html.parser import HTMLParser
+from typing import NamedTuple
+from urllib.parse import unquote
 
-_UNSEEN = {"script", "style", "title", "template", "xml"}
-_PARAGRAPHS = {"p", "blockquote", "pre", "table", "ul", "ol", "hr", *(f"h{n}" for n in range(1, 7))}
-_LINES = {"div", "tr", "li", "dt", "dd", "section", "article", "header", "footer"}
-_MARKUP = re.compile(
-    r"<!--.*?(?:-->|\Z)|<[!?][^<>]*+>"
-    r"""|<(?P<tag>/?[a-zA-Z][\w:-]*+)(?:=\s*+"[^"<]*+"|=\s*+'[^'<]*+'|[^<>])*+>|(?P<stray><)""",
-    re.S,
-)
+from infer_cli.batch.record import Unreadable
+
+# Mail goes on after these, as when a list adds its footer, and the parser would stop there.
+_ENDS = re.compile(r"</(body|html)\s*>", re.I)
+_UNSEEN = "//title | //template | //xml | //*[@hidden]"
 
 
-def _bare(found: re.Match[str]) -> str:
-    return f"<{found['tag']}>" if found["tag"] else "&lt;" if found["stray"] else ""
+class Html(NamedTuple):
+    text: str
+    images: dict[str, int | None]
+    """The Content-ID of each image that it shows, with the width that it gives the image."""
 
 
-class _TextExtractor(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.pieces: list[str] = []
-        self._unseen: str | None = None
-        self._verbatim, self._breaks = False, 0
+def readable(html: str) -> Html:
+    import lxml.html
+    from inscriptis.css_profiles import CSS_PROFILES
+    from inscriptis.html_engine import Inscriptis
+    from inscriptis.model.config import ParserConfig
 
-    def _edge(self, tag: str) -> None:
-        self._breaks = max(self._breaks, 2 if tag in _PARAGRAPHS else int(tag in _LINES))
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._edge(tag)
-        if tag in _UNSEEN:
-            self._unseen = self._unseen or tag
-        elif tag == "body":
-            self._unseen = None
-        elif tag == "br":
-            self._breaks += 1
-        elif tag in ("td", "th"):
-            self.handle_data(" ")
-        self._verbatim |= tag == "pre"
-
-    def handle_endtag(self, tag: str) -> None:
-        self._edge(tag)
-        if tag == self._unseen:
-            self._unseen = None
-        self._verbatim &= tag != "pre"
-
-    def handle_data(self, data: str) -> None:
-        if not self._verbatim:
-            data = re.sub(r"\s+", " ", data)
-            if self._breaks or (self.pieces and self.pieces[-1].endswith(" ")):
-                data = data.lstrip()
-        if data and not self._unseen:
-            self.pieces.append("\n" * min(self._breaks, 2) + data)
-            self._breaks = 0
-
-
-def readable(html: str) -> str:
-    reader = _TextExtractor()
-    # The parser takes minutes over tags that never close, so it gets only their names.
-    reader.feed(_MARKUP.sub(_bare, html))
-    reader.close()
-    return "\n".join(line.rstrip() for line in "".join(reader.pieces).strip().split("\n"))
+    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
+    tree = lxml.html.document_fromstring(f"<html>{_ENDS.sub('', html)}".encode(), parser)
+    if stopped := parser.error_log.filter_from_fatals():
+        raise Unreadable(f"its HTML cannot be read to the end: {stopped[0].message.strip()}")
+    for element in tree.xpath(_UNSEEN):
+        if element is not tree:
+            element.drop_tree()
+    images = {}
+    for image in tree.xpath("//img[starts-with(@src, 'cid:')]"):
+        width = re.fullmatch(r"([0-9]{1,5})(px)?", image.get("width", ""))
+        images[unquote(image.get("src")[4:])] = int(width[1]) if width else None
+    try:
+        text = Inscriptis(tree, ParserConfig(css=CSS_PROFILES["strict"])).get_text()
+    except RecursionError:
+        raise Unreadable("its HTML is nested too deep") from None
+    lines = "\n".join(line.rstrip() for line in text.split("\n"))
+    lines = re.sub(" {80,}", " " * 80, lines)  # a table that sets paragraphs side by side
+    return Html(re.sub(r"\n{3,}", "\n\n", lines).strip("\n"), images)

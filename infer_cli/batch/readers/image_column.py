@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 from infer_cli.batch import pdf, pictures
 from infer_cli.batch.record import Picture, Unreadable
 from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.worker import Worker
 
 
 def contents(path: Path) -> bytes:
@@ -16,8 +17,12 @@ def contents(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _pictures(data: bytes) -> list[Picture]:
-    return pdf.read(data, "all").pictures if data.startswith(pdf.MARK) else pictures.of_image(data)
+def _pictures(data: bytes, worker: Worker) -> list[Picture]:
+    if not data.startswith(pdf.MARK):
+        return worker.run(pictures.of_image, data)
+    if (found := worker.run(pdf.read, data, "all")).missing:
+        raise Unreadable(found.missing)
+    return found.pictures
 
 
 class ImageColumn:
@@ -46,14 +51,14 @@ class ImageColumn:
             raise Unreadable(f"{name[:200]} cannot be read: {str(error)[:100]}") from None
         raise Unreadable(f"there is no file {name[:200]}")
 
-    def pictures_in(self, value: object) -> list[Picture]:
+    def pictures_in(self, value: object, worker: Worker) -> list[Picture]:
         if isinstance(value, Mapping):  # as Hugging Face's data sets store an image
-            return self.pictures_in(value.get("bytes") or value.get("path"))
+            return self.pictures_in(value.get("bytes") or value.get("path"), worker)
         if isinstance(value, list | tuple) and value:
             pictures.check_count(len(value))
-            return [picture for item in value for picture in self.pictures_in(item)]
+            return [picture for item in value for picture in self.pictures_in(item, worker)]
         if isinstance(value, bytes | bytearray):
-            return _pictures(bytes(value))
+            return _pictures(bytes(value), worker)
         if isinstance(value, str | PurePath) and (name := str(value).strip()):
-            return _pictures(self._named(name))
+            return _pictures(self._named(name), worker)
         raise Unreadable("it has no image")

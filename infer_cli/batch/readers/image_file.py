@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 from infer_cli.batch import pictures
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
-from infer_cli.batch.readers.image_column import contents
 from infer_cli.batch.readers.input_file import InputFile
-from infer_cli.batch.record import Record, Unreadable
+from infer_cli.batch.record import Record
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 
@@ -19,10 +18,12 @@ def _evidence(file: InputFile, start: bytes) -> Evidence:
 
 def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     record = Record(0, ("file",), [file.name], custom_id=file.name, pictures=())
-    try:
-        yield record._replace(pictures=pictures.of_image(contents(file.path)))
-    except Unreadable as error:
-        yield record.lacking(str(error))
+    contents = context.keep(file)
+
+    def read() -> Record:
+        return record._replace(pictures=context.worker.run(pictures.of_image, contents()))
+
+    yield record._replace(rest=read)
 
 
 FORMAT = InputFormat(_evidence, _records, media_suffixes=SUFFIXES)

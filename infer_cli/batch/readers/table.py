@@ -159,8 +159,9 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     for line, cells in rows:
         record = Record(line, names, cells)
         yield record.lacking(_JOINED.format(line)) if rows.swallows_rows(cells) else record
-    for line in rows.empty:
-        context.notice(_EMPTY, line)
+    if rows.empty:
+        first = context.problems.place(rows.empty[0])
+        context.reporter.note(f"{len(rows.empty):,} of the rows, first at {first}, {_EMPTY}")
 
 
 FORMAT = InputFormat(lambda file, start: Evidence.DEFAULT, _records, row_suffixes=(".csv", ".tsv"))
