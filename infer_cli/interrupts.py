@@ -98,9 +98,11 @@ class _Watch:
                     told = True
                     with suppress(Exception):
                         tell()
-                if self.owed and sys.platform == "win32":
+                if not self.owed:
+                    continue
+                if sys.platform == "win32":
                     _thread.interrupt_main(_WAKE)
-                elif self.owed:
+                else:
                     signal.pthread_kill(main, _WAKE)
             stopped.release()
 

@@ -12,6 +12,7 @@ from infer_cli.errors import BadInput
 from infer_cli.http import ollama
 from infer_cli.http.client import Client, Endpoint, NoReply
 from infer_cli.planning.plan import Plan, Serving
+from infer_cli.reporting import Reporter
 from infer_cli.runtime.features import REASONING_BUDGET, TOOLS
 
 
@@ -21,6 +22,7 @@ class Needs(NamedTuple):
     """See runtime/features.py."""
     thinking: str | None = None
     images: bool = False
+    labels: bool = False
 
 
 def embedding_engines() -> list[Engine]:
@@ -47,6 +49,16 @@ def check_obeyed(needs: Needs, engine: Engine) -> None:
         raise BadInput(
             f"{engine.title} would ignore {asked}.",
             f"Leave it out, or run the model on {titles(others)}.",
+        )
+
+
+def note_confidence(needs: Needs, engine: Engine | None, reporter: Reporter) -> None:
+    """`engine` is None for a server that we do not know."""
+    if needs.labels and not (engine and engine.gives_every_confidence):
+        others = [other for other in ENGINES.values() if other.gives_every_confidence]
+        reporter.note(
+            f"`confidence` will be empty where {engine.title if engine else 'this server'} lists "
+            f"too few tokens' probabilities. For one in every row, run on {titles(others)}."
         )
 
 

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 
-from infer_cli.batch.confidence import confidence
+from infer_cli.batch.confidence import Likeliest, confidence
 from infer_cli.batch.outcome import reasoning_and_answer
 from infer_cli.http.client import Json, Reply
 
@@ -54,7 +54,9 @@ def _label_in(text: str, labels: Sequence[str]) -> str | None:
     return text if text in labels else alike[0] if len(alike) == 1 else None
 
 
-def read(reply: Reply, labels: Sequence[str], field: str | None) -> Reply:
+def read(
+    reply: Reply, labels: Sequence[str], field: str | None, likeliest: Likeliest | None
+) -> Reply:
     """The reply with the bare label as its content, and `confidence` in place of its logprobs."""
 
     def is_constrained(step: Json) -> bool:
@@ -68,7 +70,7 @@ def read(reply: Reply, labels: Sequence[str], field: str | None) -> Reply:
         if (label := _label_in(answer or reasoning, labels)) is None:
             return reply
         steps = (choice.get("logprobs") or {}).get("content")
-        sure = confidence(steps, label, labels, is_constrained) if steps else None
+        sure = confidence(steps, label, labels, is_constrained, likeliest) if steps else None
     except (LookupError, TypeError, ValueError, AttributeError):
         return reply
     message = {"role": "assistant", "content": label}

@@ -3,12 +3,13 @@
 import re
 import time
 
-from infer_cli.batch import labels, wire
+from infer_cli.batch import labels, wire, wordpiece
+from infer_cli.batch.next_tokens import NextTokens
 from infer_cli.batch.outcome import tokens_of
 from infer_cli.batch.request import Task, labels_of
 from infer_cli.batch.silence import Silence
 from infer_cli.batch.throttle import Throttle
-from infer_cli.http.client import Client, Json, Reply
+from infer_cli.http.client import EMBEDDINGS, Client, Json, Reply
 from infer_cli.http.transport import SILENCE_SECONDS
 from infer_cli.runtime.features import REASONING_BUDGET
 
@@ -47,14 +48,26 @@ class Sender:
     ) -> None:
         self.client, self._silence, self._throttle = client, Silence(silent_seconds), throttle
         self._label_field, self._refused, self._second_form = label_field, set[str](), False
+        self._drops_accents: bool | None = None
 
     def _complete(self, task: Task, stream: bool) -> Reply:
         request, field, second_form = task.request, self._label_field, self._second_form
-        reply = self._post(task, wire.body_of(request, field, second_form), stream)
+        body = wire.body_of(request, field, second_form)
+        if (request.route, field) == (EMBEDDINGS, labels.LLAMACPP):
+            return self._embed(task, body)
+        reply = self._post(task, body, stream)
         if not second_form and wire.needs_second_form(request, field, reply):
             reply = self._post(task, wire.body_of(request, field, second_form=True), stream)
             self._second_form |= reply.status == 200
         return reply
+
+    def _embed(self, task: Task, body: Json) -> Reply:
+        """llama.cpp is asked once what kind of tokenizer it has, when a text depends on that."""
+        if (prepared := wordpiece.prepared(body)) != body and self._drops_accents is None:
+            if (reply := self._post(task, body | wordpiece.PROBE, False)).status != 200:
+                return reply
+            self._drops_accents = wordpiece.drops_accents(reply)
+        return self._post(task, prepared if self._drops_accents else body, False)
 
     def _post(self, task: Task, body: Json, stream: bool) -> Reply:
         """A field that the server refuses is changed, and stays so once that has helped."""
@@ -87,8 +100,11 @@ class Sender:
             read, written = tokens_of(reply)
             work = 1 + written + read / _READ_PER_WRITTEN
             throttle.answered(began_in, time.monotonic() - began, work)
-        return (
-            labels.read(reply, wanted, self._label_field)
-            if wanted and reply.status == 200
-            else reply
-        )
+        return self._labelled(task, reply, wanted) if wanted and reply.status == 200 else reply
+
+    def _labelled(self, task: Task, reply: Reply, wanted: list[str]) -> Reply:
+        likeliest, field = None, self._label_field
+        if field == labels.LLAMACPP:
+            body = wire.body_of(task.request, field, self._second_form)
+            likeliest = NextTokens(self.client, body, task.lane)
+        return labels.read(reply, wanted, field, likeliest)

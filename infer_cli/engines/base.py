@@ -136,6 +136,8 @@ class Engine(ABC):
     """The kind of LoRA adapter that it loads: gguf or peft."""
     loads_projector = False
     """Whether it sees through a file of its own beside a GGUF model."""
+    gives_every_confidence = False
+    """Whether a label's probability can be had, however unlikely the label is."""
     label_field = "enum"
     """The field of a request that holds a reply to a list of texts. See batch/labels.py."""
     embeds = False

@@ -143,6 +143,9 @@ def answers_id(options: Options, engine: str, choice: Choice) -> str:
     suffix = "" if usual else f":{fingerprint(unusual)}"
     # Journals hold answers that a repeat penalty has changed, under the id without this mark.
     changed = ENGINES[engine].penalises_by_default or choice.weights.asks_for_penalty
+    # They also hold vectors from llama.cpp's own WordPiece, which is wrong for many scripts.
+    if (choice.weights.form, choice.weights.architecture) == ("gguf", "bert"):
+        suffix += ":wordpiece"
     return choice.weights_id + suffix + NO_PENALTY * changed
 
 

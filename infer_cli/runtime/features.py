@@ -20,3 +20,10 @@ def features_of(body: dict[str, Any]) -> set[str]:
         REASONING_BUDGET: body.get(REASONING_BUDGET) is not None,
     }
     return {name for name, wanted in asked.items() if wanted}
+
+
+def has_images(body: dict[str, Any]) -> bool:
+    contents = (message.get("content") for message in body.get("messages", ()))
+    return any(
+        "image_url" in part for parts in contents if isinstance(parts, list) for part in parts
+    )

@@ -1,7 +1,9 @@
 """A label's confidence from a server's probabilities. tests/engines has the real engines'."""
 
 import math
+from random import Random
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -36,9 +38,7 @@ def test_reasoning_and_quotes_do_not_count():
 
 
 def test_it_is_empty_where_the_server_left_out_part_of_a_character():
-    last_byte = step("退", 1, 退=0.999) | {
-        "top_logprobs": [{"token": "", "logprob": -0.001}]
-    }
+    last_byte = step("退", 1, 退=0.999) | {"top_logprobs": [{"token": "", "logprob": -0.001}]}
     assert before_the_constraint([last_byte], "退", "配") is None
 
 
@@ -48,3 +48,22 @@ def test_it_is_right_or_empty_however_few_tokens_are_listed(weights, listed):
     truth = shares["a"] / (shares["a"] + shares["b"] + shares["c"])
     found = before_the_constraint([step("a", listed, **shares)], "a", "b", "c")
     assert abs(found - truth) <= TOLERANCE + 1e-4 if found is not None else listed < 6
+
+
+@pytest.mark.parametrize("label", ["退款", "退", "配送", "ok", "okay"])
+def test_asking_again_finds_it_however_rare_the_labels_tokens_are(label):
+    """The model writes bytes. Each is less likely than 600 tokens that no label has."""
+    random = Random(label)
+    labels = [text.encode() for text in ("退款", "退", "配送", "ok", "okay")]
+    weights = {bytes([n]): random.uniform(1e-6, 1e-4) for n in range(256)} | {b"": 1e-5}
+    weights |= {f" word{n}".encode(): 1e-3 for n in range(600)}
+    ranked = sorted(weights, key=weights.get, reverse=True)
+    listing = [{"id": 0, "bytes": list(x), "logprob": math.log(weights[x])} for x in ranked]
+    truth, goal = 1, label.encode()
+    for at in range(len(goal) + 1):
+        allowed = {other[at : at + 1] for other in labels if other.startswith(goal[:at])}
+        truth *= weights[goal[at : at + 1]] / sum(weights[token] for token in allowed)
+    steps = [{"id": 0, "token": token, "logprob": -9} for token in (*label, "")]
+    texts = [text.decode() for text in labels]
+    found = confidence(steps, label, texts, lambda _: False, lambda _, count: listing[:count])
+    assert abs(found - truth) <= TOLERANCE

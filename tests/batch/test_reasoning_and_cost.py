@@ -1,5 +1,6 @@
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from openai.types.chat import ChatCompletion
@@ -115,6 +116,7 @@ def test_a_run_says_what_is_too_long_what_was_replaced_and_what_it_cost(cli, llm
 def test_boot_is_part_of_the_cost_of_a_host_that_the_batch_started(llm, monkeypatch):
     class Starter:
         context = Context(None, Reporter(), Consent(True, None))
+        resolver = SimpleNamespace(keeps=False)
 
         def wait(self, deployment):
             return deployment

@@ -1,20 +1,22 @@
 """What a batch does with real small models, on every engine, behind the hosts' nginx."""
 
+import functools
 import json
 from pathlib import Path
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from tests.batch.test_cases import case
-from tests.batch.test_embeddings import reference
+from tests.batch.test_cases import CASES, case
 from tests.engines.conftest import on
 from tests.engines.schemas import USUAL
 from tests.rig.engines import CONTEXT, Model
-from tests.rig.parts import EMBEDDER, VISION
+from tests.rig.parts import EMBEDDER, VISION, Parts
 
 pytestmark = pytest.mark.slow
+makers_vectors = functools.cache(Parts.makers_vectors)
 ANNA = "Anna is 30 and a new customer in Paris. Her order is 1234."
 
 
@@ -60,20 +62,27 @@ class TestAChatModel:
         assert "http_" in Path("out.csv").read_text()
 
 
-@on("llama.cpp", "vllm")
+@on("llama.cpp", "prebuilt", "vllm")
 class TestAnEmbeddingModel:
     @staticmethod
     def model(parts):
         return Model(EMBEDDER, parts.embedder, None, context=256)
 
     def test_it_gives_its_makers_vectors_and_cuts_no_text(self, user, parts):
-        texts = ["My card is lost", "where is the money ?"]
+        lines = (CASES / "scripts-to-embed.jsonl").read_text("utf-8").split("\n")
+        every = (json.loads(line)["text"] for line in lines if line)
+        texts = tuple(text for text in every if text.strip() and len(text) < 400)
         records = [{"text": text} for text in (*texts, "word " * 300)]
         user.batch(records, "--embed", "{{ text }}", code=3, output="out.parquet")
         *good, long = pq.read_table("out.parquet").to_pylist()
-        for text, row in zip(texts, good, strict=True):
-            assert reference(parts.embedder, text) @ row["embedding"] > 0.999
+        pairs = zip(good, makers_vectors(parts, texts), strict=True)
+        assert [r["text"] for r, vector in pairs if np.dot(r["embedding"], vector) < 0.999] == []
         assert (long["embedding"], long["error"][:9]) == (None, "too_long:")
+        if user.engine != "prebuilt":  # only a batch can make up for that one's tokenizer
+            hard = [n for n, row in enumerate(good) if row["text"][0] in "\uc18c\u092a"]
+            reply = user.client.embeddings.create(model=user.model, input=[texts[n] for n in hard])
+            for n, item in zip(hard, reply.data, strict=True):
+                assert np.dot(item.embedding, good[n]["embedding"]) > 0.999
 
 
 @on("llama.cpp", "vllm")

@@ -25,6 +25,7 @@ WEATHER, CLOCK = (
 STRICT_CLOCK = CLOCK | {"function": CLOCK["function"] | {"strict": True}}
 THE_CLOCK = {"type": "function", "function": {"name": "clock"}}
 ANALYSIS = "35644"  # the token that names gpt-oss's channel for reasoning
+MANY = ["positive", "negative", *"ABCDEFGHIJKLMNOPQRSUVWXYZ"]
 LABELS = ("--labels", "negative,positive")
 
 
@@ -37,18 +38,34 @@ def call_in(message):
     return call["function"]["name"], json.loads(call["function"]["arguments"])
 
 
-class EveryModel:
-    @pytest.mark.parametrize("name", USUAL | AWKWARD)
-    def test_a_batch_holds_the_reply_to_a_schema(self, user, name):
-        schema = (USUAL | AWKWARD)[name]
-        (message,) = user.requests({}, flags=("--schema", json.dumps(schema), "--max-tokens", 200))
-        jsonschema.validate(json.loads(message["content"]), schema)
-
+class Labeller:
     def test_a_label_comes_without_reasoning_and_with_its_probability(self, user):
         (message,) = user.requests({}, flags=LABELS)
         assert message == {"role": "assistant", "content": "positive"}
         (row,) = user.rows(["Hi"], *LABELS)
         assert float(row["confidence"]) == pytest.approx(0.3 / (0.3 + 0.1), abs=0.02)
+
+    @pytest.mark.parametrize(
+        ("labels", "share"),
+        [
+            (MANY, 0.3 / (0.3 + 0.1 + 25 * 0.004)),
+            (["\u0416", "\u0402", "\u0462"], 0.03 / (0.03 + 0.01) * 0.6 / (0.6 + 0.2)),
+        ],
+        ids=["many", "two tokens a letter"],
+    )
+    def test_a_confidence_is_true_or_on_ollama_empty(self, user, labels, share):
+        (row,) = user.rows(["Hi"], "--labels", ",".join(labels))
+        assert row["label"] == labels[0]
+        if row["confidence"] or user.engine != "ollama":
+            assert float(row["confidence"]) == pytest.approx(share, abs=0.01)
+
+
+class EveryModel(Labeller):
+    @pytest.mark.parametrize("name", USUAL | AWKWARD)
+    def test_a_batch_holds_the_reply_to_a_schema(self, user, name):
+        schema = (USUAL | AWKWARD)[name]
+        (message,) = user.requests({}, flags=("--schema", json.dumps(schema), "--max-tokens", 200))
+        jsonschema.validate(json.loads(message["content"]), schema)
 
 
 class Reasoner(EveryModel):
@@ -97,6 +114,22 @@ class TestQwen3(Reasoner, Caller):
             (message,) = user.requests({"tools": [WEATHER]}, flags=("--thinking", thinking))
             assert call_in(message) == ("weather", {"city": "Paris"})
             assert message.get("reasoning_content", "").strip() == thought
+
+
+@on("prebuilt")
+class TestLlamaCppWithoutOurChanges(Labeller):
+    model = staticmethod(TestQwen3.model)
+
+    @pytest.fixture
+    def user(self, user, served, monkeypatch):
+        """No proxy stands before it, as with --local."""
+        user.url = f"http://127.0.0.1:{served.port}/v1"
+        monkeypatch.setenv("OPENAI_API_KEY", served.engine_key)
+        return user
+
+    def test_a_confidence_after_reasoning_is_true(self, user):
+        (row,) = user.rows(["Hi"], "--labels", ",".join(MANY), "--thinking", "on")
+        assert float(row["confidence"]) == pytest.approx(0.3 / (0.4 + 25 * 0.004), abs=0.01)
 
 
 @on("vllm")

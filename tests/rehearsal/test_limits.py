@@ -53,7 +53,9 @@ def test_a_long_reply_is_activity_and_probes_and_refusals_are_not(cloud, hosts):
     assert "it was idle" in infer("logs", NAME).out
 
 
-def test_a_batch_keeps_to_the_limits_of_its_host_which_stops_itself_when_the_guard_does_not(cloud, hosts):
+def test_a_batch_keeps_to_the_limits_of_its_host_which_stops_itself_when_the_guard_does_not(
+    cloud, hosts
+):
     status = infer("up", *SMALL, "--yes", "--json").json
     age = round(time.time() - status["started_at"])
     set_limits(cloud, lifetime=age + 300, budget=50)

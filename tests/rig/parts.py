@@ -136,6 +136,11 @@ class Parts:
     def embedder(self):
         return once(CACHE / "embedder", partial(from_the_hub, EMBEDDER))
 
+    def makers_vectors(self, texts):
+        """From Transformers, with the embedder's own tokenizer."""
+        words = [self.vllm / "bin/python3", VLLM_FOLDER / "embed.py", self.embedder]
+        return json.loads(subprocess.check_output(words, input=json.dumps(texts).encode()))
+
     @cached_property
     def safetensors(self):
         """The small model as its maker publishes it."""

@@ -119,6 +119,7 @@ class LlamaCpp(Engine):
         r"|parallel|kv-unified-per-slot|context-shift|hf-.*|tools.*|agent|.*mcp.*|path|media-path)"
     )
     runs_locally = embeds = loads_projector = is_reference = True
+    gives_every_confidence = True
     label_field = "grammar"
     builds = ("prebuilt", "native")
     tuning = LlamaCppTuning()

@@ -11,7 +11,7 @@ from infer_cli import paths
 from infer_cli.engines.base import ThisMachine
 
 BUILD_NUMBER = 12651
-RECIPE_VERSION = 3
+RECIPE_VERSION = 4
 COMPILE_CORE_MINUTES = 14
 COMMIT = "f5e6915c28f10330885fcb9243a93ae98d3115ab"
 # In the form that build-llama.sh takes. The Python package vendors the same commit.
@@ -22,7 +22,7 @@ SOURCES = (
 PREBUILT_SPEC = "llama.cpp ==9222 cpu*"
 THIS_CPU = ("-DGGML_NATIVE=ON",)
 RECIPE = Path(__file__).with_name("build-llama.sh")
-PATCHES = tuple(RECIPE.with_name(name) for name in ("share-prefix.inc", "split-step.inc"))
+PATCHES = tuple(sorted(RECIPE.parent.glob("*.inc")))
 _IDENTITY = r"^(?:model name|flags|Features|CPU implementer|CPU part)\s*:.*$"
 
 

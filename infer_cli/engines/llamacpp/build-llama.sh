@@ -37,17 +37,26 @@ for source in "${sources[@]}"; do
 done
 [ -d "$work/src" ] || { echo "No location gave the pinned llama.cpp source." >&2; exit 1; }
 
-# Our changes to the server. Each file explains itself.
+# Our changes to the source. Each file explains itself.
+# usage: include FILE TARGET LINE [PART], which puts that part of FILE before LINE of TARGET
 include() {
-  local server=$work/src/tools/server/server-context.cpp
-  [ "$(grep -cF "$2" "$server")" = 1 ] ||
+  local target=$work/src/$2
+  [ "$(grep -cF "$3" "$target")" = 1 ] ||
     { echo "This llama.cpp source lacks the line that the recipe changes." >&2; exit 1; }
-  cp "$(dirname "$0")/$1" "$work/src/tools/server"
-  awk -v file="$1" -v line="$2" 'index($0, line) {print "#include \"" file "\""} 1' "$server" >"$server.new"
-  mv "$server.new" "$server"
+  cp "$(dirname "$0")/$1" "$(dirname "$target")"
+  awk -v file="$1" -v line="$3" -v part="${4:-1}" \
+    'index($0, line) {print "#define PART " part "\n#include \"" file "\"\n#undef PART"} 1' \
+    "$target" >"$target.new"
+  mv "$target.new" "$target"
 }
-include share-prefix.inc 'if (slot.state == SLOT_STATE_STARTED) {'
-include split-step.inc 'n_tokens = std::min(n_batch, batch.size() - off);'
+server=tools/server/server-context.cpp
+include share-prefix.inc $server 'if (slot.state == SLOT_STATE_STARTED) {'
+include split-step.inc $server 'n_tokens = std::min(n_batch, batch.size() - off);'
+include label-probs.inc common/sampling.cpp 'llama_token common_sampler_sample(' 1
+include label-probs.inc $server 'struct server_slot {' 2
+include label-probs.inc $server 'common_sampler_accept(slot.smpl.get(), id, true);' 3
+include label-probs.inc $server 'const size_t n_probs_request =' 4
+include wordpiece.inc src/llama-vocab.cpp 'if (normalizer_opts.strip_accents && flags.is_accent_mark) {'
 
 # A compiler process takes up to 1.5 GiB.
 jobs=$(getconf _NPROCESSORS_ONLN)

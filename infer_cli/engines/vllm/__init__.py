@@ -102,6 +102,7 @@ class Vllm(Engine):
     form, adapter_form = "safetensors", "peft"
     default_parallel, most_parallel = 256, 8192
     pools_cache = embeds = True
+    gives_every_confidence = True
     label_field = "structured_outputs"
     tuning = VllmTuning()
     reserved = (

@@ -25,7 +25,7 @@ from urllib.error import HTTPError
 
 from infer_cli.errors import StepError
 from infer_cli.http import probe
-from infer_cli.runtime.features import IGNORED_BY_OLLAMA, features_of
+from infer_cli.runtime.features import IGNORED_BY_OLLAMA, features_of, has_images
 from infer_cli.runtime.ollama import api
 
 TEMPLATE_TOKENS = 512
@@ -48,13 +48,6 @@ def native(body: dict[str, Any]) -> dict[str, Any]:
             parts.append(json.dumps(message["tool_calls"]))
         messages += [{"role": message["role"], "content": part} for part in parts]
     return {"messages": messages, "tools": body.get("tools")}
-
-
-def has_images(body: dict[str, Any]) -> bool:
-    contents = (message.get("content") for message in body.get("messages", ()))
-    return any(
-        "image_url" in part for parts in contents if isinstance(parts, list) for part in parts
-    )
 
 
 def effort(body: dict[str, Any]) -> dict[str, str]:

@@ -21,6 +21,9 @@ WIDTH, NEVER = 64, -30.0
 LAYER = "model.layers.0"
 THOUGHT = ("Well", " now", " let", " me", " see")
 ANSWERS = {"positive": 0.3, "negative": 0.1, "The": 0.1}
+ANSWERS |= dict.fromkeys("ABCDEFGHIJKLMNOPQRSUVWXYZ", 0.004)  # more than a server lists
+ANSWERS |= {b"\xd0": 0.03, b"\xd1": 0.01}  # the first halves of Cyrillic letters
+SECOND_HALVES = {b"\xd0": {b"\x96": 0.6, b"\x82": 0.2}}
 CALL = '\n{"name": "weather", "arguments": {"city": "Paris"}}\n'
 # Inside a schema, these bring every string, number and list to an end.
 CLOSERS = {'"': 0.04, "}": 0.03, "]": 0.02, ",": 0.002, "1": 0.001}
@@ -84,7 +87,7 @@ def write_model(folder, vocabulary, script, ends, template):
     embedding[:, 0] = 1
     usual = {ends[0]: 0.9, **CLOSERS}
     in_quotes = usual | {text: probability / 100 for text, probability in ANSWERS.items()}
-    script = {None: usual, **script, '"': in_quotes, ' "': in_quotes}
+    script = {None: usual, **script, **SECOND_HALVES, '"': in_quotes, ' "': in_quotes}
     for column, (before, after) in enumerate(script.items()):
         if before:
             embedding[vocabulary[spelt(before)]] = np.eye(WIDTH)[column]
