@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import boto3
@@ -142,6 +143,19 @@ class Account:
             if error.means(absent):
                 return {}
             raise
+
+    def download(self, bucket: str, key: str, path: Path) -> None:
+        """boto3 fetches a large object in parts side by side, and retries one that breaks off."""
+        from boto3.exceptions import RetriesExceededError
+
+        with _logged(action := "s3:GetObject"):
+            try:
+                self._client(action)[0].download_file(bucket, key, str(path))
+            except RetriesExceededError as error:
+                raise Unreachable(
+                    f"The download of s3://{bucket}/{key} broke off: {error.last_exception}",
+                    "Try again.",
+                ) from None
 
     def items(self, action: str, path: str, absent: str | None = None, **request: Any) -> list[Any]:
         """What the JMESPath `path` finds on all pages."""

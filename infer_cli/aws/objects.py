@@ -1,13 +1,10 @@
 """Objects in S3, named by s3:// addresses."""
 
-import shutil
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from botocore.exceptions import BotoCoreError
-
-from infer_cli.aws.account import Account, AwsError, Unreachable, configured_region
+from infer_cli.aws.account import Account, AwsError, configured_region
 from infer_cli.errors import BadInput, InferError
 
 PART_BYTES = 8 << 20
@@ -56,12 +53,7 @@ class Objects:
         return [key.removeprefix(prefix) for key in keys if not key.endswith("/")]
 
     def fetch(self, url: str, path: Path) -> None:
-        body = self._account.call("s3:GetObject", **_named(url))["Body"]
-        try:
-            with closing(body), path.open("wb") as sink:
-                shutil.copyfileobj(body, sink)
-        except BotoCoreError as error:
-            raise Unreachable(f"The download of {url} broke off: {error}", "Try again.") from None
+        self._account.download(*_named(url).values(), path)
 
     def delete(self, url: str) -> None:
         self._account.call("s3:DeleteObject", **_named(url))
