@@ -150,6 +150,8 @@ def run(
     served = target.identify(needs)
     replaced = sorted(map(str, work.models_named - {None, served.model})) if served.model else []
     with ExitStack() as ending, always(target.release, reporter):
+        served = served._replace(model_id=target.whose_answers(work, served))
+        work.check_repeats(served.model_id)
         unfinished = work.unfinished_for(served.model_id)
         log.debug("%d of %d rows need an answer from %s.", unfinished, work.rows, served.model_id)
         if unfinished:

@@ -102,7 +102,10 @@ def _on_running_server(
         if "endpoint" in given and "model" not in given and None in work.models_named:
             raise BadInput("--endpoint needs --model, to name the model that the server has.")
         if "dry_run" in given:
-            return forecast.workload(work, target.identify(needs_of(work)).model_id)
+            model_id = target.whose_answers(work, target.identify(needs_of(work)))
+            work.check_repeats(model_id)
+            return forecast.workload(work, model_id)
+        work.claim(beside_others=True)
         return attached.run(context, work, target, needs_of(work), given.get("concurrency"))
 
 
@@ -145,6 +148,8 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
             with work.peeking(plan.serving.weights_id):
                 fitted = resolver.settled.plan.serving
                 attached.warn_of_long_rows(work, fitted.context, context.reporter)
+                if dry_run:
+                    work.check_repeats(fitted.weights_id)
         if dry_run and options.local:
             return forecast.workload(work, plan.serving.weights_id)
         if dry_run and detach:
@@ -157,6 +162,7 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
             from infer_cli.api.detach import submit
 
             return submit(context, resolver, work, given)
+        work.claim(beside_others=True)
         place = spec.output or str(work.destination.journal)
         target = ModelTarget(Provisioner(context, resolver), place, given)
         return attached.run(context, work, target, needs, given.get("concurrency"))

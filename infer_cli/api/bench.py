@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from pathlib import Path
 from typing import Any
 
 from infer_cli.api import bench_targets
 from infer_cli.api.bench_targets import BenchTarget, check_fits, shape_from
 from infer_cli.api.context import Context
 from infer_cli.api.results import CommandResult, carrying
+from infer_cli.batch.writers.report import Report
 from infer_cli.bench import report, suites, tables
 from infer_cli.bench.load import Load
 from infer_cli.bench.prompts import RequestShape
@@ -33,16 +33,6 @@ def _levels(given: Iterable[str | int]) -> list[int]:
                 f"--concurrency takes numbers from 1 to {MOST_CALLERS}, not {part[:20]!r}."
             )
     return sorted(set(map(int, parts)))
-
-
-def _check_writable(path: Path) -> None:
-    existed = path.exists()
-    try:
-        path.open("ab").close()
-    except OSError as error:
-        raise BadInput(f"{path} cannot be written: {error.strerror}.", "Check --report.") from None
-    if not existed:
-        path.unlink()
 
 
 def _targets(context: Context, given: Mapping[str, Any]) -> list[BenchTarget]:
@@ -114,7 +104,7 @@ def _cases(context: Context, given: Mapping[str, Any]) -> list[tuple[BenchTarget
     shapes = suites.shapes(suite) if suite else [(None, shape_from(given))]
     levels = _levels(given.get("concurrency", ())) or ([1] if suite else [])
     if "report" in given:
-        _check_writable(Path(given["report"]))
+        Report(given["report"], "--report")
     targets = _targets(context, given)
     planned = [(t, cases_for(t.served, shapes, levels, given.get("requests"))) for t in targets]
     for target, cases in planned:
@@ -132,7 +122,7 @@ def _result(runs: list[Run], given: Mapping[str, Any], reporter: Reporter) -> Co
     found = tables.tables(runs, compared)
     with carrying(result := CommandResult(tables.data(runs, compared), tables.text(found))):
         if page := given.get("report"):
-            Path(page).write_text(report.page(runs, found), encoding="utf-8")
+            Report(page, "--report").write(report.page(runs, found))
             reporter.note(f"Wrote {page}.")
     return result
 

@@ -18,13 +18,15 @@ from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import cap_text, plan_text
 from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.resolving import Draft, Resolver, ignores_budget, options_from
-from infer_cli.api.results import CommandResult
+from infer_cli.api.results import CommandResult, carrying
 from infer_cli.api.targets import Connection, ModelTarget, ServedModel, Target, UrlTarget
 from infer_cli.batch import frames
 from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.spec import BatchSpec, Rows
+from infer_cli.batch.writers.destination import is_same_file
+from infer_cli.batch.writers.report import Report
 from infer_cli.compare import report, summary
 from infer_cli.compare.trial import Trial, WholeFile, mean_tokens, trial_of
 from infer_cli.errors import BadInput, InferError
@@ -48,6 +50,9 @@ class _Kept(Target):
     def identify(self, needs: Needs) -> ServedModel:
         self._served = self._served or self.target.identify(needs)
         return self._served
+
+    def whose_answers(self, work: Batch, served: ServedModel) -> str:
+        return self.target.whose_answers(work, served)
 
     def connect(self) -> Connection:
         self.connection = self.connection or self.target.connect()
@@ -214,14 +219,6 @@ class _Comparison:
             self.spent += max(timed, metered)
 
 
-def _write_report(page: Path, text: str, permissions: Permissions) -> None:
-    """It quotes rows and answers, so it is no more widely readable than the input."""
-    with scratch_folder(page.parent) as scratch:
-        (draft := scratch / "draft").write_text(text, encoding="utf-8", errors="replace")
-        permissions.give(draft, page)
-        draft.replace(page)
-
-
 def run(context: Context, rows: Rows, given: Given) -> CommandResult:
     if "model" not in given:
         raise BadInput("Say what to compare: repeat --model, --prompt or both.")
@@ -231,6 +228,9 @@ def run(context: Context, rows: Rows, given: Given) -> CommandResult:
         raise BadInput(
             f"{page} cannot be the report.", "Give a .html file in a folder that exists."
         )
+    output = page and Report(page, "--report")
+    if page and isinstance(rows, str) and is_same_file(page, rows):
+        raise BadInput(f"{page} is the input.", "Choose another --report.")
     with _readable_again(rows) as again:
         comparison = _Comparison(context, again, given)
         comparison.agree(comparison.check())
@@ -239,6 +239,7 @@ def run(context: Context, rows: Rows, given: Given) -> CommandResult:
         "usd": round(comparison.spent, 4),
         "report": page and str(page),
     }
-    if page:
-        _write_report(page.resolve(), report.page(trials), comparison.permissions)
-    return CommandResult(fields, summary.text(trials))
+    with carrying(result := CommandResult(fields, summary.text(trials))):
+        if output:
+            output.write(report.page(trials), comparison.permissions)
+    return result

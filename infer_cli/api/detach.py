@@ -125,7 +125,9 @@ def _disk_gib(work: Batch) -> int:
     return (2 * work.journal.size_bytes() + 3 * (own + reply * work.rows)) // 2**30
 
 
-def for_job(resolver: Resolver, work: Batch, name: str, given: Mapping[str, Any]) -> Resolver:
+def for_job(
+    resolver: Resolver, work: Batch, name: str, given: Mapping[str, Any], is_new: bool = True
+) -> Resolver:
     """Hosts write an output in S3, unless its name would mean more than itself in a policy."""
     resolver, output = resolver.changed(job_name=name, notify=given.get("notify")), work.spec.output
     if output is None or not is_remote(output):
@@ -134,6 +136,12 @@ def for_job(resolver: Resolver, work: Batch, name: str, given: Mapping[str, Any]
         work.reporter.note(
             f"Hosts write only names of letters, digits and {JOB_OUTPUT_MARKS}, so this output "
             "is written by `infer-cli results`."
+        )
+        return resolver
+    if is_new and work.keeps_rows(resolver.settled.plan.serving.weights_id):
+        work.reporter.note(
+            f"{output} holds other rows, and only this machine's journal says which. So it is "
+            "written by `infer-cli results`, here."
         )
         return resolver
     return resolver.changed(job_output=output, job_disk_gib=_disk_gib(work))
@@ -161,10 +169,13 @@ def submit(
     context: Context, resolver: Resolver, work: Batch, given: Mapping[str, Any]
 ) -> CommandResult:
     name = given.get("job_name") or _default_name(work, resolver.asked.plan.serving.weights_id)
-    resolver = for_job(resolver, work, name, given)
-    provisioner, submitted = Provisioner(context, resolver), False
-    folder = find_job(provisioner.aws, name)
-    if folder.manifest() is None:
+    folder, submitted = find_job(Provisioner(context, resolver).aws, name), False
+    is_new = folder.manifest() is None
+    resolver = for_job(resolver, work, name, given, is_new)
+    provisioner = Provisioner(context, resolver)
+    if is_new:
+        work.claim()
+        work.check_repeats(resolver.settled.plan.serving.weights_id)
         with contextlib.suppress(_SubmittedMeanwhile):
             folder = _submit_new(provisioner, folder, work)
             submitted = True

@@ -1,6 +1,5 @@
 """`live-check`: try a whole deployment in the user's account, and write a report."""
 
-import os
 import secrets
 import time
 from collections.abc import Iterator, Mapping
@@ -24,6 +23,7 @@ from infer_cli.api.results import CommandResult, carrying, plan_json, status_res
 from infer_cli.api.targets import NamedTarget
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
+from infer_cli.batch.writers.report import Report
 from infer_cli.config.options import Options
 from infer_cli.deployment.base import Deployment, SomethingLeft, problem_reaching
 from infer_cli.errors import BadInput, InferError, NoConsent
@@ -185,8 +185,7 @@ def live_check(context: Context, given: Mapping[str, Any]) -> CommandResult:
         raise BadInput("live-check tries an AWS account.", "Leave --local out.")
     name = LIVE_CHECK_PREFIX + secrets.token_hex(3)
     path = Path(given.get("output") or f"{name}.json")
-    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise BadInput(f"The report cannot be written to {path}.", "Choose another --output.")
+    Report(path, "--output", is_page=False)
     report = LiveReport(context.registry.profile)
     reporter = _Transcribing(context.reporter, report.transcript)
     context = replace(

@@ -13,6 +13,7 @@ from typing import Any
 
 from infer_cli import paths
 from infer_cli.api.redaction import redact, secrets_in
+from infer_cli.batch.writers.report import Report
 from infer_cli.errors import InferError
 from infer_cli.reporting import moment
 
@@ -80,4 +81,4 @@ class LiveReport:
         return shown | {key: shown[key].splitlines() for key in _LINES}
 
     def write(self, path: Path) -> None:
-        path.write_text(json.dumps(self.data(), indent=2) + "\n", encoding="utf-8")
+        Report(path, "--output", is_page=False).write(json.dumps(self.data(), indent=2) + "\n")

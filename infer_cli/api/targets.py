@@ -9,12 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from urllib3.util import Url, parse_url
 
-from infer_cli.api import capabilities, typed_limits
+from infer_cli.api import capabilities, same_model, typed_limits
 from infer_cli.api.capabilities import Needs
 from infer_cli.api.context import Context
 from infer_cli.api.descriptions import cap_text
@@ -22,14 +23,17 @@ from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.provisioning import BATCH_PREFIX, Provisioner
 from infer_cli.api.typed_limits import RunLimits
 from infer_cli.api.waking import start_if_paused
+from infer_cli.batch.pipeline import Batch
+from infer_cli.batch.request import Task
 from infer_cli.batch.runner import Patience, in_flight_for
+from infer_cli.batch.sender import Sender
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.tally import Price
 from infer_cli.config.option import flags
 from infer_cli.deployment.base import LIVE, Deployment, Status, problem_reaching
 from infer_cli.engines import engine_named
 from infer_cli.errors import BadInput, InferError
-from infer_cli.http.client import Client, Endpoint, NoReply, is_loopback
+from infer_cli.http.client import Client, Endpoint, NoReply, Reply, is_loopback
 from infer_cli.http.endpoint import Kind
 from infer_cli.http.keys import masked, other_owner
 from infer_cli.planning.plan import Serving
@@ -67,6 +71,10 @@ class Target(ABC):
     def identify(self, needs: Needs) -> ServedModel:
         """Say what will answer, or refuse if it cannot. Starts nothing."""
 
+    def whose_answers(self, work: Batch, served: ServedModel) -> str:
+        """The id under which the batch's journal files this target's answers."""
+        return served.model_id
+
     @abstractmethod
     def connect(self) -> Connection: ...
 
@@ -102,8 +110,43 @@ class UrlTarget(Target):
 
     def identify(self, needs: Needs) -> ServedModel:
         self.needs, model = needs, self.endpoint.model
-        # A named model may move to another address. Without a name, the address is all we know.
         return ServedModel(f"served:{model or self.endpoint.address}", model)
+
+    def _listing(self) -> str | None:
+        with closing(Client(self.endpoint)) as client, suppress(NoReply):
+            if (models := client.models()).status in (200, 404, 405):
+                return same_model.listing_of(models, self.endpoint.model)
+        return None
+
+    def whose_answers(self, work: Batch, served: ServedModel) -> str:
+        """A batch that has not claimed its journal is a dry run, which contacts no server."""
+        is_dry, journal = not work.journal.is_open, work.journal
+
+        def is_needed(model_id: str) -> bool:
+            with suppress(BadInput):
+                return work.keeps_rows(model_id)
+            return False
+
+        connect = cache(self.connect)
+
+        def ask(task: Task) -> Reply:
+            with closing(Client(connect().endpoint)) as client:
+                return Sender(client, label_field=connect().label_field).send(task, False)
+
+        given = self.endpoint.address
+        if not is_dry:
+            self._find_root()
+        listing = None if is_dry else self._listing()
+        # A bare address and its /v1 are one server.
+        server = same_model.Place(served.model, self.endpoint.address.removesuffix("/v1"), given)
+        try:
+            with work.peeking(""):
+                return same_model.model_id(journal, server, listing, ask, self.reporter, is_needed)
+        except NoReply as error:
+            raise InferError(
+                f"{self.endpoint.address} cannot be used: {error}",
+                "Check the server, and run the same command again.",
+            ) from None
 
     def _find_root(self) -> None:
         """A bare address may mean itself or its /v1, which is the usual place."""

@@ -147,13 +147,16 @@ class Account:
     def download(self, bucket: str, key: str, path: Path) -> None:
         """boto3 fetches a large object in parts side by side, and retries one that breaks off."""
         from boto3.exceptions import RetriesExceededError
+        from boto3.s3.transfer import TransferConfig
 
+        # The other client, in C, has settings and errors of its own.
+        config = TransferConfig(preferred_transfer_client="classic")
         with _logged(action := "s3:GetObject"):
             try:
-                self._client(action)[0].download_file(bucket, key, str(path))
+                self._client(action)[0].download_file(bucket, key, str(path), Config=config)
             except RetriesExceededError as error:
                 raise Unreachable(
-                    f"The download of s3://{bucket}/{key} broke off: {error.last_exception}",
+                    f"The download of s3://{bucket}/{key} broke off: {error.__context__}",
                     "Try again.",
                 ) from None
 

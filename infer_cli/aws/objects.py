@@ -53,7 +53,8 @@ class Objects:
         return [key.removeprefix(prefix) for key in keys if not key.endswith("/")]
 
     def fetch(self, url: str, path: Path) -> None:
-        self._account.download(*_named(url).values(), path)
+        bucket, key = _named(url).values()
+        self._account.download(bucket, key, path)
 
     def delete(self, url: str) -> None:
         self._account.call("s3:DeleteObject", **_named(url))

@@ -19,6 +19,7 @@ from infer_cli.batch import frames, label_list, schema
 from infer_cli.batch.early_stop import EarlyStop
 from infer_cli.batch.intake import Intake
 from infer_cli.batch.journal import file as journal_file
+from infer_cli.batch.journal import repeats
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.lanes import Lanes
 from infer_cli.batch.outcome import Result, odd_vectors
@@ -31,6 +32,7 @@ from infer_cli.batch.readers.python_source import PythonSource
 from infer_cli.batch.request import Row
 from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
 from infer_cli.batch.sampling import sample
+from infer_cli.batch.scope import Scope, hashed, root_and_part
 from infer_cli.batch.scoring import Score, Truth
 from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.sender import Sender
@@ -42,8 +44,9 @@ from infer_cli.batch.workload import Workload, correction, workload_of
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.choice import destination
-from infer_cli.batch.writers.destination import Destination, NoOutput, Output
+from infer_cli.batch.writers.destination import Destination, NoOutput, Output, is_same_file
 from infer_cli.batch.writers.registry import check_room
+from infer_cli.batch.writers.update import LeftAlone, Update
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import EMBEDDINGS, Json, Lane, NoReply
 from infer_cli.reporting import Reporter
@@ -93,6 +96,7 @@ class Batch:
                 problems.add(line, "embeddings and completions need a batch each")
             else:
                 self.rows_in_input += 1
+                self.journal.ledger.see(self.rows_in_input, problems.file or "", row.cells)
                 if self.spec.limit is None or self.rows_in_input <= self.spec.limit:
                     yield place, row
 
@@ -104,10 +108,10 @@ class Batch:
         drawn = None
         if spec.sample:
             drawn = sample(rows, spec.sample, lambda entry: intake.has_truth(entry[1][1]))
-        for _, (place, row) in drawn or rows:
+        for at, (place, row) in drawn or rows:
             body = row.request.body
             request = with_settings(row.request, spec, wanted, self.labels)
-            self.journal.add(Row(request, *row[1:]), place)
+            self.journal.add(Row(request, *row[1:]), place, at + 1)
             self.rows += 1
             self.features |= features_of(request.body)
             if len(self.models_named) < 10:
@@ -144,7 +148,28 @@ class Batch:
                     message = error.message.replace(str(copy), str(self.destination.journal))
                     raise BadInput(message, error.fix) from None
                 held.callback(self.journal.detach)
+            if model_id:
+                repeats.refile_unshown(self.journal)
             yield
+
+    def update(self) -> Update | None:
+        """What writing would do to the output. Raises if that would lose or mix answers."""
+        if not isinstance(self.destination, Output):
+            return None
+        return Update(self.destination, self.journal, self.layout)
+
+    def keeps_rows(self, model_id: str) -> bool:
+        """Whether the output holds rows of this model that are not this run's. It raises as
+        `update` does."""
+        with self.peeking(model_id):
+            return bool((update := self.update()) and update.keeps_rows)
+
+    def check_repeats(self, model_id: str) -> None:
+        """Before anything bills: refuse to harm the output, and say what is paid for again."""
+        with self.peeking(model_id):
+            self.update()
+            for notice in repeats.notices(self.journal):
+                self.reporter.note(notice)
 
     def workload(self, model_id: str) -> Workload:
         """What is left to do for this model."""
@@ -152,15 +177,23 @@ class Batch:
             left = self.journal.count_unfinished(self.spec.retry_failed)
             return workload_of(*left, self.journal.samples())
 
-    def claim(self) -> None:
-        """Take the journal and the output, which no other batch may then use."""
-        if not self.journal.is_open:
+    def claim(self, beside_others: bool = False) -> None:
+        """Take the journal and the output, which no other batch may then use.
+
+        With `beside_others`, a batch with no output runs even while another has the same rows.
+        """
+        if self.journal.is_open:
+            return
+        if beside_others and isinstance(self.destination, NoOutput):
+            self.destination.claim_beside_others(self.journal, self.reporter)
+        else:
             self.destination.claim(self.journal, self.reporter)
 
     def unfinished_for(self, model_id: str) -> int:
         """Choose whose answers count, and say how many rows still need one."""
         self.claim()
         self.journal.model = model_id
+        repeats.refile_unshown(self.journal)
         self._unfinished = self.journal.count_unfinished(self.spec.retry_failed)[0]
         _log.debug("%d of %d rows need an answer from %s.", self._unfinished, self.rows, model_id)
         return self._unfinished
@@ -249,9 +282,10 @@ class Batch:
 
     def _write_to(self, place: Output, results: Iterable[Result]) -> None:
         try:
-            with place.replacing(self.journal, self.reporter) as draft:
-                place.write(draft, results, self.layout, self.reporter)
+            Update(place, self.journal, self.layout).write(results, self.reporter)
             return
+        except LeftAlone:
+            raise
         except PermissionError as error:
             cause, fix = f"{error.strerror}.", "Close it wherever it is open, and check its rights."
         except OSError as error:
@@ -279,22 +313,45 @@ def _folder_of(place: str) -> str:
     return place if Path(place).is_dir() else str(Path(place).parent)
 
 
+def _scope_of(spec: BatchSpec, place: Destination, store: Store | None) -> Scope:
+    path = spec.input
+    if not (isinstance(path, str) and isinstance(place, Output)) or path == "-":
+        return Scope(trial=spec.trial)
+    if is_remote(path):
+        is_folder = path.endswith("/") or not (store and store.look(path))
+    else:
+        is_folder = Path(path).is_dir()
+    known = place.roots_now(journal_file.last_roots(place.journal))
+    return Scope(*root_and_part(path, is_folder, place.name, known), spec.trial)
+
+
+def _check_is_no_input(spec: BatchSpec) -> None:
+    for given in (spec.schema, spec.labels):
+        if spec.output and isinstance(given, str) and is_same_file(Path(spec.output), given):
+            raise BadInput(f"{spec.output} is also an input.", "Choose another output.")
+
+
 @contextmanager
 def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
     """`store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
     place = destination(spec.output, path, store)
+    _check_is_no_input(spec)
     with _journal_for(place) as journal, scratch_folder() as kept:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = label_list.load(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
+        options = hashed(spec.deciding(wanted.document if wanted else None, batch.labels))
+        scope = journal.scope = _scope_of(spec, place, store)._replace(options=options)
         with scratch_folder() as scratch:
             source: Source
             if path is None:
                 source = (FrameSource if frames.is_frame(spec.input) else PythonSource)(spec.input)
             else:
-                source = FileSource(path, store, place.is_ours, scratch)
-            images = ImageColumn(_folder_of(path or "-"), store, scratch)
+                source = FileSource(path, store, place.is_ours, scratch, scope.part)
+            images = ImageColumn(
+                scope.root if scope.part else _folder_of(path or "-"), store, scratch
+            )
             try:
                 batch.read(source, images, TableParts(kept / "originals"))
             except BadInput as error:

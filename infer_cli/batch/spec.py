@@ -31,6 +31,25 @@ class BatchSpec(RowOptions):
         """None if the input holds ready-made requests."""
         return self.prompt if self.embed is None else self.embed
 
+    @property
+    def trial(self) -> str:
+        """The option that takes only some of the rows, if there is one."""
+        given = (name for name in ("limit", "sample") if getattr(self, name))
+        return " ".join(f"{flag(name)} {getattr(self, name)}" for name in given)
+
+    def deciding(self, wanted: Json | None, labels: Mapping[str, str]) -> dict[str, object]:
+        """The options that decide the answers and their columns. None is for one that is unset."""
+        names = "prompt embed image system max_tokens reasoning_budget thinking"
+        greedy = 0.0 if wanted is not None or labels else None
+        return {name: getattr(self, name) for name in names.split()} | {
+            "temperature": greedy if self.temperature is None else self.temperature,
+            "schema": wanted,
+            "labels": dict(labels) or None,
+            "hide_schema": self.hide_schema or None,
+            "flatten": self.flatten or None,
+            "extra_body": self.extra_fields or None,
+        }
+
     @cached_property
     def extra_fields(self) -> Json:
         given = self.extra_body or {}
@@ -80,6 +99,8 @@ def with_settings(
         body["max_tokens"] = spec.max_tokens
     if spec.temperature is not None:
         body["temperature"] = spec.temperature
+    elif wanted is not None and not labels:  # extraction leaves nothing to sampling
+        body.setdefault("temperature", 0.0)
     if wanted is not None:
         described = {"name": SCHEMA_NAME, "schema": wanted}
         body["response_format"] = {"type": "json_schema", "json_schema": described}
@@ -100,5 +121,7 @@ def with_settings(
     elif spec.hide_schema and wanted is not None:
         body = with_ours(body, hide_schema=True)
     body |= spec.extra_fields
+    if spec.extra_fields.get("temperature", 0) is None:  # the model's own
+        del body["temperature"]
     _check(spec, request.route, body)
     return Request(request.custom_id, request.route, body)

@@ -64,7 +64,8 @@ class RowOptions:
     )
     temperature: float | None = declare(
         None,
-        "The sampling temperature. 0 picks the likeliest words. Default: the model's own.",
+        "The sampling temperature. 0 picks the likeliest words. Default: 0 for a batch with "
+        "--schema or --labels, and otherwise the model's own.",
         "T",
         kind=float,
         bounds=(0, 2),

@@ -27,7 +27,7 @@ from infer_cli.errors import InferError
 from infer_cli.jobs import shards
 from infer_cli.naming import JOB_DELIVERY, JOBS_PREFIX
 
-FORMAT = 2
+FORMAT = 3
 Json = dict[str, Any]
 
 
@@ -52,6 +52,10 @@ class Manifest:
     """Whether the hosts write the output. They mark each object with `upload`."""
     replaces: list[str] = field(default_factory=list)
     """The marks of the objects that were at the output, and that the job may replace."""
+    scope: Json = field(default_factory=dict)
+    """The fields of a `Scope`. Version 3 added it, and an earlier job counts as a whole run."""
+    place_parts: int = 0
+    """The objects that say where each row of the input lies."""
 
     @property
     def sizes(self) -> list[int]:
@@ -100,7 +104,7 @@ class JobFolder:
             return None
         try:
             fields = json.loads(data)
-            if fields.pop("version") not in (1, FORMAT):
+            if fields.pop("version") not in (1, 2, FORMAT):
                 raise InferError(f"{self.name} is from a newer infer-cli.", "Upgrade to manage it.")
             return Manifest(**fields)
         except (ValueError, KeyError, TypeError, AttributeError):

@@ -1,5 +1,6 @@
 """Move a checked batch into a job's folder, and its outcomes back into an output."""
 
+import gzip
 import hashlib
 import json
 import os
@@ -18,6 +19,7 @@ from infer_cli.batch.files import sha256_of
 from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.request import is_one_text, labels_of
+from infer_cli.batch.scope import Scope
 from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.store import Store, is_remote
 from infer_cli.batch.table_parts import TableParts
@@ -53,15 +55,36 @@ def fingerprint(work: Batch) -> str:
     return digest.hexdigest()
 
 
-def _upload_originals(originals: TableParts | None, folder: JobFolder, upload_id: str) -> int:
-    if originals is None:
-        return 0
-    with originals.path.open("rb") as file:
+def _upload_file(path: Path, folder: JobFolder, kind: str) -> int:
+    """Says in how many parts."""
+    with path.open("rb") as file:
         parts = 0
         while block := file.read(shards.MOST_BYTES):
-            folder.bucket.put(folder.key(f"rows/{upload_id}/arrow", parts), block)
+            folder.bucket.put(folder.key(f"rows/{kind}", parts), block)
             parts += 1
     return parts
+
+
+def _fetch_file(path: Path, folder: JobFolder, kind: str, parts: int) -> None:
+    with path.open("wb") as file:
+        for part in range(parts):
+            file.write(folder.uploaded(kind, part))
+
+
+def _upload_places(work: Batch, folder: JobFolder, upload_id: str) -> int:
+    with scratch_folder() as scratch:
+        with gzip.open(path := scratch / "places", "wt", compresslevel=1) as file:
+            file.writelines(work.journal.ledger.exported())
+        return _upload_file(path, folder, f"{upload_id}/places")
+
+
+def _restore_places(folder: JobFolder, manifest: Manifest, work: Batch) -> None:
+    with scratch_folder() as scratch:
+        _fetch_file(
+            path := scratch / "places", folder, f"{manifest.upload}/places", manifest.place_parts
+        )
+        with gzip.open(path, "rt") as lines:
+            work.journal.ledger.restore(lines)
 
 
 def upload(
@@ -93,8 +116,9 @@ def upload(
             sizes.append(rows)
             advance(sent := sent + rows, work.rows, f"{sent:,} rows in {len(sizes):,} shards")
     place = work.destination if options.get("job_output") else None
-    if isinstance(place, S3Output):  # a later batch from this machine may then replace it
-        work.journal.remember_output(upload_id)
+    if place and (update := work.update()):  # a later batch from this machine builds on it
+        update.expect(upload_id)
+    originals = work.layout.originals
     manifest = Manifest(
         upload=upload_id,
         fingerprint=fingerprint(work),
@@ -108,9 +132,11 @@ def upload(
         row_seconds=sizing.row_seconds,
         options=options,
         flatten=work.layout.flatten,
-        arrow_parts=_upload_originals(work.layout.originals, folder, upload_id),
+        arrow_parts=_upload_file(originals.path, folder, f"{upload_id}/arrow") if originals else 0,
         delivers=place is not None,
         replaces=place.marks() if isinstance(place, S3Output) else [],
+        scope=work.journal.scope._asdict(),
+        place_parts=_upload_places(work, folder, upload_id),
     )
     # A write that was retried can be refused for its own sake.
     if folder.create(manifest) or folder.manifest() == manifest:
@@ -135,6 +161,7 @@ def collecting(
         )
         rows = sum(manifest.sizes)
         with pipeline.collecting(place, layout, manifest.schema, rows, reporter) as work:
+            work.journal.scope = Scope(**manifest.scope)
             yield work
 
 
@@ -163,10 +190,13 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
     """Through the output's own journal, so that an attached batch can carry on from here."""
     work.claim()
     work.journal.model, sizes = manifest.model_id, manifest.sizes
+    _restore_places(folder, manifest, work)
     with reporter.progress("Collecting") as advance:
         for entries, judged in _shards(folder, manifest):
             for number, row, _ in entries:
                 work.journal.add(row, f"row {number}", number)
+                if not manifest.place_parts:
+                    work.journal.ledger.see(number, "", row.cells)
                 if labels_of(row.request.body):
                     work.layout = work.layout._replace(labelled=True)
                 if is_one_text(row.request.body):
@@ -177,9 +207,7 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
             work.rows += len(entries)
             advance(work.rows, sum(sizes), f"{work.rows:,} rows")
     if originals := work.layout.originals:
-        with originals.path.open("wb") as file:
-            for part in range(manifest.arrow_parts):
-                file.write(folder.uploaded(f"{manifest.upload}/arrow", part))
+        _fetch_file(originals.path, folder, f"{manifest.upload}/arrow", manifest.arrow_parts)
 
 
 def mark_of(work: Batch) -> str | None:

@@ -129,7 +129,7 @@ def test_a_foreign_or_newer_journal_is_left_alone(batch):
     journal.unlink()
     batch.run()
     with closing(sqlite3.connect(journal)) as database:
-        database.execute("PRAGMA user_version = 2")
+        database.execute("PRAGMA user_version = 3")
     assert "newer infer-cli" in batch.run(code=2).err
 
 

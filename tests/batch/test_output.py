@@ -63,18 +63,6 @@ def test_text_never_becomes_a_formula_and_numbers_stay_numbers(batch):
     assert batch.column("answer") == batch.column("text") == expected
 
 
-def test_a_file_that_the_batch_did_not_write_is_kept(batch):
-    batch.write("a")
-    Path("out.csv").write_text("mine")
-    batch.run()
-    batch.run()
-    assert [path.read_text() for path in Path().glob("*.bak*")] == ["mine"]
-    Path("out.csv").write_text("edited")
-    batch.run()
-    assert Path("out.csv.bak2").read_text() == "edited"
-    assert batch.column("answer") == ["a"]
-
-
 def test_system_message_and_temperature_reach_the_server(batch, llm):
     batch.write("a")
     batch.run("--system", "Be {{ brief }}", "--temperature", "0")

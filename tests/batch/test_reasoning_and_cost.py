@@ -1,4 +1,6 @@
 import json
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -152,7 +154,9 @@ def test_a_workload_uses_the_trial_and_changes_no_file(batch):
     batch.write("x" * 4, "x" * 40, "x" * 400)
     assert workload("served:m") == Workload(3, 42, None, 0, 105)
     batch.run("--limit", "1")
-    assert workload("served:m") == Workload(2, 57, 2, 1, 102)
+    with closing(sqlite3.connect("out.csv.journal")) as db:
+        (served,) = db.execute("SELECT model FROM results").fetchone()
+    assert workload(served) == Workload(2, 57, 2, 1, 102)
     assert workload("m:Q4_0") == Workload(3, 39, 2, 1, 102)
     assert workload("m2:Q4_0") == Workload(3, 42, None, 0, 105)
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import shutil
 from pathlib import Path
 
@@ -21,6 +22,15 @@ def resume(cli, engine):
         return cli(*case["words"], *target, *more, "--json", code=3 if case["failures"] else 0).json
 
     return run
+
+
+def sampled(case):
+    """Releases left --schema to sampling, and their answers are reused only with these words."""
+    words = case["words"]
+    if "--schema" not in words or "--temperature" in words:
+        return []
+    given = json.loads(words[words.index("--extra-body") + 1]) if "--extra-body" in words else {}
+    return ["--extra-body", json.dumps(given | {"temperature": None})]
 
 
 def restore(release, name, case, state):
@@ -59,11 +69,11 @@ def set_aside():
 @each_case("journals")
 def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
     expected = restore(release, name, case := as_of_today(name, case), "whole")
-    resume(case)
+    resume(case, *sampled(case))
     assert engine.requests == []
     assert set_aside() == []
     (shutil.rmtree if Path(case["output"]).is_dir() else Path.unlink)(Path(case["output"]))
-    summary = resume(case)
+    summary = resume(case, *sampled(case))
     assert answered(name, case["output"]) == expected
     assert (summary["sent"], summary["rows"]) == (0, case["rows"])
     assert summary["failures"] == case["failures"]
@@ -73,7 +83,7 @@ def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
 def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case):
     """Ctrl-C stopped some of these and left a partial output. SIGKILL stopped the others."""
     expected = restore(release, name, case := as_of_today(name, case), "half")
-    resume(case)
+    resume(case, *sampled(case))
     rest = case["requests"][case["answered_at_half"] :]
     if "--temperature 0 " in " ".join(
         case["words"]
@@ -86,6 +96,27 @@ def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case
     assert engine.requests == rest
     assert answered(name, case["output"]) == expected
     assert set_aside() == []
+
+
+@each_case("journals", "schema", "parquet")
+def test_sampled_answers_are_counted_before_they_are_replaced(cli, engine, release, name, case):
+    restore(release, name, case, "whole")
+    told = cli(*case["words"], "--endpoint", f"{engine.url}/v1", "--dry-run").err
+    answered = case["rows"] - sum(case["failures"].values())
+    assert (
+        int(told.partition(" answered rows will be sent again: their answers were")[0]) <= answered
+    )
+    assert sampled(case)[1] in told
+
+
+@each_case("journals", "csv", "xlsx", "openai", "partitions")
+def test_a_narrower_run_leaves_a_releases_output_whole(cli, engine, release, name, case):
+    restore(release, name, case, "whole")
+    expected = contents(case["output"])
+    words = (*case["words"], "--endpoint", f"{engine.url}/v1", "--limit", "1")
+    assert "another --output" in cli(*words, "--max-tokens", "3", code=2).err
+    cli(*words)
+    assert (contents(case["output"]), engine.requests) == (expected, [])
 
 
 @each_release

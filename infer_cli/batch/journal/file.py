@@ -16,7 +16,7 @@ from infer_cli.errors import BadInput, InferError
 from infer_cli.http.keys import masked
 from infer_cli.reporting import Reporter
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION = 0x494E4652
 _CREATE = f"""
 BEGIN;
@@ -27,7 +27,30 @@ CREATE TABLE kept.results (
 );
 CREATE TABLE kept.outputs (sha256 TEXT PRIMARY KEY);
 PRAGMA kept.application_id = {_APPLICATION};
-PRAGMA kept.user_version = {FORMAT};
+PRAGMA kept.user_version = 1;
+COMMIT;
+"""
+# Version 2 says which row and recipe each answer was for, what each version of the output holds,
+# and which server a model's name stood for. A new journal is made as version 1 and then upgraded.
+_UPGRADE = """
+BEGIN;
+ALTER TABLE kept.results ADD COLUMN recipe INTEGER;
+ALTER TABLE kept.results ADD COLUMN file BLOB;
+ALTER TABLE kept.results ADD COLUMN ordinal INTEGER;
+ALTER TABLE kept.results ADD COLUMN cells BLOB;
+CREATE TABLE kept.recipes (id INTEGER PRIMARY KEY, recipe TEXT);
+CREATE TABLE kept.versions (
+    id INTEGER PRIMARY KEY, partition BLOB, mark TEXT, making TEXT, UNIQUE (partition, mark)
+);
+CREATE TABLE kept.lines (
+    version INTEGER, position INTEGER, file BLOB, ordinal INTEGER, cells BLOB, answered INTEGER,
+    PRIMARY KEY (version, position)
+) WITHOUT ROWID;
+CREATE TABLE kept.servers (
+    name TEXT, address TEXT, listing TEXT, model TEXT, is_same INTEGER,
+    PRIMARY KEY (name, address, listing, model)
+);
+PRAGMA kept.user_version = 2;
 COMMIT;
 """
 _SETTINGS = """
@@ -38,6 +61,10 @@ PRAGMA kept.cache_size = -32000;
 _MAGIC = b"SQLite format 3\0"
 _DAMAGE = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
 _WIDEST_GAP = 10_000
+
+
+class InUse(InferError):
+    """Another run has the journal."""
 
 
 def _log_of(path: Path) -> Path:
@@ -51,6 +78,34 @@ def copy(path: Path, to: Path) -> None:
             target.touch(mode=0o600)
             with suppress(FileNotFoundError):  # a live batch has just merged its log
                 shutil.copyfile(source, target)
+
+
+def _unlocked(path: Path) -> closing[sqlite3.Connection]:
+    """It takes no lock and changes no file, so it does not see what is only in the log."""
+    return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True))
+
+
+def last_roots(path: Path) -> list[str]:
+    """The input of the latest output."""
+    query = "SELECT making FROM versions ORDER BY id DESC LIMIT 1"
+    with suppress(sqlite3.Error, ValueError), _unlocked(path) as db:
+        for (making,) in db.execute(query):
+            return list(json.loads(making)[0])
+    return []
+
+
+def absorb(db: sqlite3.Connection, path: Path) -> None:
+    """Move the answers of another journal into the attached one, unless a run is using it."""
+    with suppress(sqlite3.Error):
+        db.execute("ATTACH ? AS other", (bytes(path.absolute()),))
+        try:
+            with db:
+                db.execute("BEGIN EXCLUSIVE")
+                for table in ("results", "recipes", "servers"):
+                    db.execute(f"INSERT OR IGNORE INTO kept.{table} SELECT * FROM other.{table}")
+                    db.execute(f"DELETE FROM other.{table}")
+        finally:
+            db.execute("DETACH other")
 
 
 def _foreign(path: Path) -> BadInput:
@@ -81,16 +136,18 @@ def _attach(db: sqlite3.Connection, path: Path) -> bool:
             db.executescript(_CREATE)
         if one("PRAGMA kept.application_id") != _APPLICATION:
             raise _foreign(path)
-        if one("PRAGMA kept.user_version") != FORMAT:
+        if one("PRAGMA kept.user_version") > FORMAT:
             raise BadInput(f"{path} is from a newer infer-cli.", "Upgrade to resume it.")
         whole_pages = path.stat().st_size % one("PRAGMA kept.page_size") == 0
         if whole_pages and one("PRAGMA kept.quick_check(1)") == "ok":
+            if one("PRAGMA kept.user_version") < FORMAT:
+                db.executescript(_UPGRADE)
             db.executescript(_SETTINGS)
             _mask_keys(db)
             return True
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
-            raise InferError(
+            raise InUse(
                 f"Another batch is using {path}.", "Wait for it to end, or choose another --output."
             ) from None
         if error.sqlite_errorname not in _DAMAGE:
@@ -119,19 +176,26 @@ def _salvage(damaged: Path, db: sqlite3.Connection) -> int:
         for result in _readable(old, "results"):
             with suppress(ValueError, TypeError):
                 _, _ = json.loads(result[4] or "null"), json.loads(result[6])
-                db.execute("INSERT OR IGNORE INTO results VALUES (?, ?, ?, ?, ?, ?, ?)", result)
+                whole = [*result, *[None] * 4][:11]
+                db.execute(f"INSERT OR IGNORE INTO results VALUES ({', '.join('?' * 11)})", whole)
+        db.executemany("INSERT OR IGNORE INTO recipes VALUES (?, ?)", _readable(old, "recipes"))
+        servers = _readable(old, "servers")
+        db.executemany("INSERT OR IGNORE INTO servers VALUES (?, ?, ?, ?, ?)", servers)
         db.executemany("INSERT OR IGNORE INTO outputs VALUES (?)", _readable(old, "outputs"))
     return int(db.execute("SELECT count(*) FROM results").fetchone()[0])
 
 
-def attach(db: sqlite3.Connection, path: Path, reporter: Reporter) -> None:
-    """As the database `kept`, which no other command can use until `db` closes."""
+def attach(db: sqlite3.Connection, path: Path, reporter: Reporter) -> bool:
+    """As the database `kept`, which no other command can use until `db` closes.
+
+    Says whether it was whole.
+    """
     db.execute("PRAGMA locking_mode = EXCLUSIVE")
     if not path.exists():
         path.touch(mode=0o600)
     # SQLite would take a file of one byte for an empty database.
     if path.stat().st_size != 1 and _attach(db, path):
-        return
+        return True
     with path.open("rb") as stream:
         start = stream.read(72)
     mark = _APPLICATION.to_bytes(4)
@@ -143,3 +207,4 @@ def attach(db: sqlite3.Connection, path: Path, reporter: Reporter) -> None:
     attach(db, path, reporter)
     saved = _salvage(damaged, db)
     reporter.note(f"{path} was damaged, and is now {damaged}. {saved:,} results were saved.")
+    return False

@@ -8,17 +8,21 @@ that is not sent, because an earlier one must get the same answer.
 import hashlib
 import json
 import pickle
+import re
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing, suppress
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from infer_cli.batch import order
 from infer_cli.batch.journal import file
+from infer_cli.batch.journal.ledger import Ledger
 from infer_cli.batch.outcome import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
 from infer_cli.batch.request import Request, Row, Task, failure_of
+from infer_cli.batch.scope import Recipe, Scope
 from infer_cli.batch.workload import BYTES_A_TOKEN, Sample, estimate
 from infer_cli.http.client import Reply
 from infer_cli.reporting import Reporter
@@ -30,32 +34,37 @@ PRAGMA temp.cache_size = -32000;
 CREATE TEMP TABLE rows (
     number INTEGER PRIMARY KEY, digest BLOB, occurrence INTEGER,
     tokens INTEGER, longest INTEGER, twin BLOB, original INTEGER, size INTEGER, prefix BLOB,
-    unreadable INTEGER, place TEXT, row TEXT, typed BLOB
+    unreadable INTEGER, place TEXT, id TEXT, head INTEGER, own TEXT, tail INTEGER,
+    cells_and_numbers TEXT, typed BLOB
 );
 CREATE INDEX temp.equals ON rows (digest, occurrence);
 CREATE INDEX temp.twins ON rows (twin) WHERE twin IS NOT NULL;
 CREATE TEMP TABLE ids (id TEXT PRIMARY KEY, place TEXT);
-CREATE TEMP TABLE schedule (turn INTEGER PRIMARY KEY, number INTEGER, head INTEGER);
+CREATE TEMP TABLE schedule (turn INTEGER PRIMARY KEY, number INTEGER, leader INTEGER);
 """
 _ADD = """INSERT INTO rows VALUES (
     :number, :digest, (SELECT coalesce(max(occurrence), 0) + 1 FROM rows WHERE digest = :digest),
     :tokens, :longest, :twin, (SELECT min(number) FROM rows WHERE twin = :twin), :size, :prefix,
-    :unreadable, :place, :row, :typed
+    :unreadable, :place, :id, :head, :own, :tail, :cells_and_numbers, :typed
 )"""
 _JOINED = """rows LEFT JOIN results ON model = :model
     AND results.digest = rows.digest AND results.occurrence = rows.occurrence"""
 _UNFINISHED = """original IS NULL AND NOT unreadable
     AND (model IS NULL OR :retry AND code IS NOT NULL)"""
-# A group is the rows that share a block beyond what all rows share. Its head is its first row.
-_SCHEDULE = """INSERT INTO schedule SELECT NULL, number, head FROM (
-    SELECT number, prefix, min(number) OVER kin AS head, max(size) OVER kin AS largest
+# A group is the rows that share a block beyond what all rows share. Its leader is its first row.
+_SCHEDULE = """INSERT INTO schedule SELECT NULL, number, leader FROM (
+    SELECT number, prefix, min(number) OVER kin AS leader, max(size) OVER kin AS largest
     FROM {rows} WHERE {condition}
     WINDOW kin AS (
         PARTITION BY CASE WHEN length(prefix) >= :marks THEN substr(prefix, 1, :marks)
         ELSE number END
     )
-) ORDER BY largest DESC, head, prefix, number"""
+) ORDER BY largest DESC, leader, prefix, number"""
 _OUTCOME = "status, body, code, reason"
+_REQUEST = "rows.id, head, own, tail"
+_RECORD = """INTO results
+    SELECT ?, digest, occurrence, ?, ?, ?, ?, ?, file, ordinal, cells
+    FROM rows LEFT JOIN seen USING (number) WHERE number = ?"""
 Key = tuple[str, int]
 """What an answer is filed under: its request's digest in hex, and which of equal requests it is."""
 
@@ -63,6 +72,42 @@ Key = tuple[str, int]
 def digest_of(request: Request) -> bytes:
     # Keys keep their order: that of a schema's properties changes the answer.
     return hashlib.sha256(json.dumps(request).encode()).digest()
+
+
+class Server(NamedTuple):
+    """What is known of a server at --endpoint."""
+
+    name: str
+    """The model's."""
+    address: str
+    listing: str
+    """A hash of what it says of the model."""
+    model: str
+    """The id under which some answers are filed."""
+    is_same: bool = True
+    """Whether those are its own, or were found to be another model's."""
+
+
+class _Shared:
+    """Requests begin and end alike, with the instructions, labels and schema. The first is kept
+    whole, and each other as the part in which it differs."""
+
+    def __init__(self) -> None:
+        self._first = ""
+
+    @staticmethod
+    def _longest(most: int, holds: Callable[[int], bool]) -> int:
+        return bisect_left(range(1, most + 1), True, key=lambda count: not holds(count))
+
+    def cut(self, text: str, is_typical: bool) -> tuple[int, str, int]:
+        first = self._first = self._first or text * is_typical
+        most = min(len(first), len(text))
+        head = self._longest(most, lambda count: text.startswith(first[:count]))
+        tail = self._longest(most - head, lambda count: text.endswith(first[-count:]))
+        return head, text[head : len(text) - tail], tail
+
+    def whole(self, head: int, own: str, tail: int) -> str:
+        return self._first[:head] + own + self._first[len(self._first) - tail :]
 
 
 def _pickled(values: list[object]) -> bytes | None:
@@ -80,12 +125,14 @@ class Journal:
     """
 
     def __init__(self) -> None:
-        self.model = ""
+        self.model, self.scope, self.was_damaged = "", Scope(), False
         self._path: Path | None = None
         self._db = sqlite3.connect("", timeout=0, check_same_thread=False)
         self._unpicklable: dict[int | None, list[object] | None] = {}
         self._shared: bytes | None = None
+        self._texts = _Shared()
         self._db.executescript(_SPOOL)
+        self.ledger = Ledger(self._db)
 
     def _one(self, query: str, values: dict[str, object] | tuple[object, ...] = ()) -> int:
         return int(self._db.execute(query, values).fetchone()[0])
@@ -97,8 +144,25 @@ class Journal:
     def open(self, path: Path, reporter: Reporter) -> None:
         """Lock the file, so that no other batch can use it."""
         self._db.commit()
-        file.attach(self._db, path, reporter)
+        self.was_damaged = not file.attach(self._db, path, reporter)
         self._path = path
+
+    def let_go(self) -> None:
+        """After a failed `open`."""
+        with suppress(sqlite3.OperationalError):
+            self.detach()
+
+    def absorb(self, path: Path) -> None:
+        file.absorb(self._db, path)
+
+    def commit(self) -> None:
+        self._db.commit()
+
+    def select(self, query: str, **values: object) -> Iterator[Any]:
+        """`{unfinished}` stands for the rows that have no result from this model."""
+        unfinished = f"(SELECT rows.* FROM {_JOINED} WHERE {_UNFINISHED})"
+        given = {"model": self.model, "retry": False, **values}
+        return self._db.execute(query.format(unfinished=unfinished), given)
 
     def detach(self) -> None:
         self._path = None
@@ -129,9 +193,12 @@ class Journal:
         request, typed = row.request, row.values and _pickled(row.values)
         (tokens, longest), prefix = estimate(request), order.prefix_key(request)
         self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
+        # These are the pieces of json.dumps(request), so that each is worked out only once.
+        name, text = json.dumps(request.custom_id), json.dumps(request[1:])[1:-1]
+        head, own, tail = self._texts.cut(text, is_typical=not failure_of(request.body))
         values = {
             "number": number,
-            "digest": digest_of(request),
+            "digest": hashlib.sha256(f"[{name}, {text}]".encode()).digest(),
             "tokens": tokens,
             "longest": longest,
             "twin": order.twin_key(request),
@@ -139,12 +206,24 @@ class Journal:
             "prefix": prefix,
             "unreadable": bool(failure_of(request.body)),
             "place": json.dumps(place),
-            "row": json.dumps(row.stored()),
+            "id": name,
+            "head": head,
+            "own": own,
+            "tail": tail,
+            "cells_and_numbers": json.dumps(row.stored()[len(request) :])[1:-1],
             "typed": typed or None,
         }
         added = self._db.execute(_ADD, values)
         if row.values and not typed:
             self._unpicklable[added.lastrowid] = row.values
+
+    def _json(self, name: str, head: int, own: str, tail: int, *rest: str) -> str:
+        """A request, or with the rest a row's stored form."""
+        return f"[{', '.join([name, self._texts.whole(head, own, tail), *rest])}]"
+
+    def request(self, number: int) -> Request:
+        found = self._db.execute(f"SELECT {_REQUEST} FROM rows WHERE number = ?", (number,))
+        return Request(*json.loads(self._json(*found.fetchone())))
 
     @property
     def shared_tokens(self) -> int:
@@ -179,9 +258,10 @@ class Journal:
 
         Another quantisation or engine of the same model counts too, and another model never.
         """
-        name = self.model.removeprefix("served:").partition(":")[0]
-        same_model = "(substr(model, 1, length(:start)) = :start OR model = :served)"
-        values = {"model": self.model, "start": f"{name}:", "served": f"served:{name}"}
+        name = re.split("[: ]", self.model.removeprefix("served:"))[0]
+        same_model = """(substr(model, 1, length(:start)) = :start
+            OR substr(model || ' ', 1, length(:served)) = :served)"""
+        values = {"model": self.model, "start": f"{name}:", "served": f"served:{name} "}
         for whose in ("model = :model", same_model):
             for join in ("CROSS JOIN", "LEFT JOIN"):
                 found = self._db.execute(
@@ -202,12 +282,14 @@ class Journal:
             self._db.execute(_SCHEDULE.format(rows=_JOINED, condition=condition), values)
 
     def _page(self, after: int) -> list[tuple[int, int, int, str]]:
-        query = "SELECT turn, head, number, row FROM schedule CROSS JOIN rows USING (number)"
+        query = (
+            f"SELECT turn, leader, number, {_REQUEST} FROM schedule CROSS JOIN rows USING (number)"
+        )
         page, held = [], 0
         with closing(self._db.execute(f"{query} WHERE turn > ? ORDER BY turn", (after,))) as found:
-            for entry in islice(found, _PAGE_ROWS):
-                page.append(entry)
-                if (held := held + len(entry[-1])) > _PAGE_CHARACTERS:
+            for turn, leader, number, *request in islice(found, _PAGE_ROWS):
+                page.append((turn, leader, number, text := self._json(*request)))
+                if (held := held + len(text)) > _PAGE_CHARACTERS:
                     break
         return page
 
@@ -216,13 +298,13 @@ class Journal:
         after = 0
         while page := self._page(after):
             for _, group in groupby(page, lambda entry: entry[1]):
-                yield [Task(number, Request(*json.loads(row)[:3])) for *_, number, row in group]
+                yield [Task(number, Request(*json.loads(row))) for *_, number, row in group]
             after = page[-1][0]
 
     def unfinished(self, retry_failed: bool) -> tuple[Iterator[list[Task]], bool]:
         """Groups of rows that share a prefix, long ones first, and whether any has several."""
         self._schedule(_UNFINISHED, retry_failed)
-        grouped = self._one("SELECT EXISTS (SELECT 1 FROM schedule WHERE head != number)")
+        grouped = self._one("SELECT EXISTS (SELECT 1 FROM schedule WHERE leader != number)")
         return self._groups(), bool(grouped)
 
     def has_answer(self) -> bool:
@@ -230,11 +312,61 @@ class Journal:
         return bool(self._one(query, {"model": self.model}))
 
     def shortest(self, retry_failed: bool) -> Task:
-        query = f"SELECT number, row FROM {_JOINED} WHERE {_UNFINISHED} ORDER BY tokens LIMIT 1"
-        number, row = self._db.execute(
-            query, {"model": self.model, "retry": retry_failed}
-        ).fetchone()
-        return Task(number, Request(*json.loads(row)[:3]))
+        query = f"SELECT number FROM {_JOINED} WHERE {_UNFINISHED} ORDER BY tokens LIMIT 1"
+        number = self._one(query, {"model": self.model, "retry": retry_failed})
+        return Task(number, self.request(number))
+
+    def answers(self, most: int) -> list[tuple[Task, Reply]]:
+        """This model's oldest answers to the run's rows."""
+        query = f"""SELECT number, body FROM {_JOINED} WHERE status = 200 AND code IS NULL
+            ORDER BY results.rowid LIMIT :most"""
+        return [(Task(n, self.request(n)), reply) for n, reply in self.replies(query, most=most)]
+
+    def replies(self, query: str, **values: object) -> Iterator[tuple[int, Reply]]:
+        """The query selects rows' numbers and the bodies of their answers."""
+        return ((n, Reply(200, json.loads(body))) for n, body in self.select(query, **values))
+
+    def count_answers(self, model: str) -> int:
+        """To the run's rows."""
+        query = f"SELECT count(model) FROM {_JOINED} WHERE code IS NULL"
+        return self._one(query, {"model": model})
+
+    def count_other_answers(self) -> int:
+        """Those to other requests than this run's, or from other models."""
+        every = self._one("SELECT count(*) FROM results WHERE code IS NULL")
+        return every - self.count_answers(self.model)
+
+    def has_one_answer_a_row(self) -> bool:
+        """At most, for the rows that were read. A second prompt or model would make more."""
+        return bool(self._one("SELECT count(*) <= (SELECT count(*) FROM seen) FROM results"))
+
+    def refile(self, number: int, request: Request) -> None:
+        """This row's answer was really to that request."""
+        with self._db:
+            self._db.execute(
+                "UPDATE OR IGNORE results SET digest = ? WHERE (model, digest, occurrence) = "
+                "(SELECT ?, digest, occurrence FROM rows WHERE number = ?)",
+                (digest_of(request), self.model, number),
+            )
+
+    def servers(self, name: str) -> list[Server]:
+        """The latest comes first."""
+        found = self._db.execute("SELECT * FROM servers WHERE name = ? ORDER BY rowid DESC", [name])
+        return list(map(Server._make, found))
+
+    def remember_server(self, server: Server) -> None:
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO servers VALUES (?, ?, ?, ?, ?)", server)
+
+    def has_model(self, model: str) -> bool:
+        return bool(self._one("SELECT EXISTS (SELECT 1 FROM results WHERE model = ?)", (model,)))
+
+    def _recipe_id(self, recipe: Recipe) -> int:
+        """It depends only on the recipe, so that two journals can be joined."""
+        text = json.dumps(recipe, sort_keys=True)
+        key = int.from_bytes(hashlib.sha256(text.encode()).digest()[:6])
+        self._db.execute("INSERT OR IGNORE INTO recipes VALUES (?, ?)", (key, text))
+        return key
 
     def cells(self) -> Iterator[list[str]]:
         return (Row.from_stored(json.loads(row)).cells for row in self.rows())
@@ -242,12 +374,13 @@ class Journal:
     def record(self, finished: Iterable[tuple[int, Outcome]], replace: bool = True) -> None:
         """On disk when this returns."""
         with self._db:
+            recipe = None
             for number, (reply, code, reason) in finished:
+                recipe = recipe or self._recipe_id(self.scope.recipe(self.model))
                 status, body = (reply.status, json.dumps(reply.body)) if reply else (None, None)
                 self._db.execute(
-                    f"INSERT OR {'REPLACE' if replace else 'IGNORE'} INTO results "
-                    "SELECT ?, digest, occurrence, ?, ?, ?, ? FROM rows WHERE number = ?",
-                    (self.model, status, body, code, json.dumps(reason), number),
+                    f"INSERT OR {'REPLACE' if replace else 'IGNORE'} {_RECORD}",
+                    (self.model, status, body, code, json.dumps(reason), recipe, number),
                 )
 
     def key_of(self, number: int) -> Key:
@@ -262,7 +395,7 @@ class Journal:
                 status, body = (reply.status, json.dumps(reply.body)) if reply else (None, None)
                 self._db.execute(
                     f"INSERT OR {'IGNORE' if code else 'REPLACE'} INTO results "
-                    "VALUES (?, ?, ?, ?, ?, ?, ?)",
+                    "VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, NULL)",
                     (
                         self.model,
                         bytes.fromhex(digest),
@@ -276,7 +409,8 @@ class Journal:
 
     def rows(self) -> Iterator[str]:
         """Each row's stored form, as JSON."""
-        return (row for (row,) in self._db.execute("SELECT row FROM rows ORDER BY number"))
+        query = f"SELECT {_REQUEST}, cells_and_numbers FROM rows ORDER BY number"
+        return (self._json(*found) for found in self._db.execute(query))
 
     def _outcome(self, original: int | None, found: Sequence[Any]) -> Outcome:
         """A duplicate may have an answer of its own, from a release that sent every row."""
@@ -289,10 +423,11 @@ class Journal:
         return Outcome(reply, code, json.loads(why)) if why else NOT_RUN
 
     def _results(self, source: str, ordering: str) -> Iterator[tuple[Result, bool]]:
-        query = f"SELECT rows.number, original, row, typed, {_OUTCOME} FROM {source} {ordering}"
-        for number, original, row, typed, *found in self._db.execute(query, {"model": self.model}):
+        fields = f"rows.number, original, typed, {_REQUEST}, cells_and_numbers, {_OUTCOME}"
+        query = f"SELECT {fields} FROM {source} {ordering}"
+        for number, original, typed, *rest in self._db.execute(query, {"model": self.model}):
             values = pickle.loads(typed) if typed else self._unpicklable.get(number)
-            stored = Row.from_stored(json.loads(row), values)
+            stored, found = Row.from_stored(json.loads(self._json(*rest[:5])), values), rest[5:]
             why = failure_of(stored.request.body)
             outcome = Outcome(None, UNREADABLE, why) if why else self._outcome(original, found)
             yield Result(number, stored, outcome), bool(original)
@@ -307,12 +442,9 @@ class Journal:
         ordering = "WHERE rows.number = schedule.number ORDER BY turn"
         return self._results(f"schedule CROSS JOIN {_JOINED}", ordering)
 
-    def has_outputs(self) -> bool:
-        return bool(self._one("SELECT count(*) FROM outputs"))
-
     def wrote(self, sha256: str) -> bool:
         return bool(self._one("SELECT count(*) FROM outputs WHERE sha256 = ?", (sha256,)))
 
-    def remember_output(self, sha256: str) -> None:
+    def remember_output(self, *marks: str) -> None:
         with self._db:
-            self._db.execute("INSERT OR IGNORE INTO outputs VALUES (?)", (sha256,))
+            self._db.executemany("INSERT OR IGNORE INTO outputs VALUES (?)", zip(marks))

@@ -83,11 +83,20 @@ def _begin(file: InputFile, kind: InputFormat, problems: Problems) -> None:
 
 
 class FileSource:
-    """`is_ours` takes a folder and a name in it, and says whether the batch wrote that file."""
+    """`is_ours` takes a folder and a name in it, and says whether the batch wrote that file.
+
+    `part` is where the input lies within a wider one, whose names its files then have.
+    """
 
     def __init__(
-        self, place: str, store: Store | None, is_ours: Callable[[str, str], bool], scratch: Path
+        self,
+        place: str,
+        store: Store | None,
+        is_ours: Callable[[str, str], bool],
+        scratch: Path,
+        part: str = "",
     ) -> None:
+        self._part = part
         self.name = "stdin" if place == "-" else place
         self._place, self._store, self._is_ours, self._scratch = place, store, is_ours, scratch
         self.permissions = Permissions() if place == "-" else Permissions.of(Path(place))
@@ -104,7 +113,9 @@ class FileSource:
             self._note_permissions(chosen := _choose(self._place, names, context))
             return chosen
 
-        for file in local_files(self._place, self._store, choose, self._scratch):
+        for found in local_files(self._place, self._store, choose, self._scratch):
+            name = self._part + found.name if found.in_folder else self._part
+            file = found._replace(name=name, in_folder=True) if self._part else found
             _begin(file, kind := format_of(file), context.problems)
             yield file, kind
 

@@ -6,9 +6,11 @@ import json
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path, PurePath
+from typing import NamedTuple
 
 from infer_cli import paths
 from infer_cli.batch.files import remove, set_aside, sha256_of
@@ -16,6 +18,7 @@ from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.request import Row
+from infer_cli.batch.scope import address_of
 from infer_cli.batch.scratch import scratch_folder, sweep
 from infer_cli.batch.store import Store, is_remote
 from infer_cli.batch.writers.base import Sink
@@ -26,11 +29,27 @@ from infer_cli.reporting import Reporter
 _ANOTHER = "Choose another output."
 
 
-def _is_same(output: Path, source: str) -> bool:
+class Held(NamedTuple):
+    """What is at the output now, or in one of its partitions."""
+
+    mark: str
+    """It identifies the content."""
+    files: dict[str, str]
+    """Each one's address in the order of its rows, with its version if it is in S3."""
+
+
+def not_ours(name: str) -> BadInput:
+    return BadInput(
+        f"{name} exists, and this batch did not write it, or it was edited since.",
+        "Move or delete it, and run the same command again. Or choose another output.",
+    )
+
+
+def is_same_file(output: Path, source: str) -> bool:
     try:
         given = os.fstat(0) if source == "-" else Path(source).stat()
         return os.path.samestat(output.stat(), given)
-    except OSError:
+    except (OSError, ValueError):
         return False
 
 
@@ -51,7 +70,7 @@ class NoOutput:
     name, suffix, permissions = None, "", Permissions()
 
     def __init__(self, source: str | None) -> None:
-        self._mark = hashlib.sha256()
+        self._mark, self._turn = hashlib.sha256(), ""
         self._by_rows = source is None or source == "-" or Path(source).is_fifo()
         if source and not self._by_rows:
             self._mark.update(os.fsencode(source if is_remote(source) else Path(source).resolve()))
@@ -63,13 +82,26 @@ class NoOutput:
 
     @property
     def journal(self) -> Path:
-        return paths.home() / "batches" / f"{self._mark.hexdigest()[:32]}.journal"
+        return paths.home() / "batches" / f"{self._mark.hexdigest()[:32]}{self._turn}.journal"
 
     def is_ours(self, folder: str, name: str) -> bool:
         return False
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         _open_privately(journal, self.journal, reporter)
+        first = self._mark.hexdigest()[:32]
+        for other in self.journal.parent.glob(f"{first}-*.journal"):
+            if other != self.journal:
+                journal.absorb(other)
+
+    def claim_beside_others(self, journal: Journal, reporter: Reporter) -> None:
+        """While another run has these rows' journal, take a spare one. The next run joins them."""
+        for turn in count(2):
+            with suppress(journal_file.InUse):
+                return self.claim(journal, reporter)
+            journal.let_go()
+            self._turn = f"-{turn}"
+        return None
 
 
 class Output(ABC):
@@ -77,6 +109,9 @@ class Output(ABC):
     journal: Path
     permissions = Permissions()
     """The input's. They stay private where the input is not a file on this machine."""
+    is_folder = False
+    vouched: Collection[str] = ()
+    """The marks of what a job may replace, although this machine did not write it."""
     _drafts_in: Path
 
     @property
@@ -100,15 +135,41 @@ class Output(ABC):
         """Open the journal, and make sure that the output can be written."""
 
     @abstractmethod
-    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None: ...
+    def held(self, journal: Journal) -> dict[str, Held]:
+        """By partition. A single file is the partition "". Raises if anything is not ours."""
+
+    def fetch(self, held: Held, scratch: Path) -> list[Path]:
+        return list(map(Path, held.files))
 
     @contextmanager
-    def replacing(self, journal: Journal, reporter: Reporter) -> Iterator[Path]:
-        """What is written to the path becomes the output, in one step."""
+    def drafting(self) -> Iterator[Path]:
         with scratch_folder(self._drafts_in) as scratch:
-            yield (draft := scratch / "draft")
-            journal.remember_output(sha256 := sha256_of(draft))
-            self._publish(draft, sha256, journal, reporter)
+            yield scratch / "draft"
+
+    def partitions_in(self, draft: Path) -> dict[str, list[Path]]:
+        return {"": [draft]}
+
+    def first_file(self, draft: Path, partition: str) -> Path:
+        return draft
+
+    def mark_of(self, files: Iterable[Path]) -> str:
+        (file,) = files
+        return sha256_of(file)
+
+    @abstractmethod
+    def publish(
+        self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
+    ) -> None:
+        """Put the draft in the place of what is held, except for the `untouched` partitions."""
+
+    def roots_to_store(self, root: str) -> list[str]:
+        with suppress(ValueError):  # Windows has no path from one drive to another
+            if root and not (is_remote(root) or is_remote(self.name)):
+                return [root, os.path.relpath(root, self.journal.parent.resolve())]
+        return [root]
+
+    def roots_now(self, stored: list[str]) -> list[str]:
+        return [*stored[:1], *(address_of(str(self.journal.parent / p)) for p in stored[1:])]
 
 
 class FileOutput(Output):
@@ -129,7 +190,7 @@ class FileOutput(Output):
         if self._path.is_symlink():
             raise BadInput(f"{output} is a loop of links.", _ANOTHER)
         self._check_kind()
-        if source is not None and _is_same(output, source):
+        if source is not None and is_same_file(output, source):
             raise BadInput(f"{output} is the input.", _ANOTHER)
         for folder in (output.parent, self._path.parent):
             if not os.access(folder, os.W_OK):
@@ -137,9 +198,11 @@ class FileOutput(Output):
 
     def is_ours(self, folder: str, name: str) -> bool:
         last = PurePath(name).name
-        if not re.fullmatch(rf"{re.escape(self._given.name)}(\.journal.*|\.bak\d*)?", last):
-            return False
-        beside = Path(folder, name).parent.resolve() == self._given.parent.resolve()
+        named = re.fullmatch(rf"{re.escape(self._given.name)}(\.journal.*|\.bak\d*)?", last)
+        file = Path(folder, name)
+        beside = bool(named) and file.parent.resolve() == self._given.parent.resolve()
+        if not beside and file.is_symlink() and file.resolve() == self._path:
+            raise BadInput(f"{self.name} is an input, through the link {name}.", _ANOTHER)
         # Without a journal, a file of that name is the user's own.
         if beside and last == self._given.name and not self.journal.exists():
             raise BadInput(f"{self.name} is already in the input's folder.", _ANOTHER)
@@ -162,17 +225,35 @@ class FileOutput(Output):
         for draft in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.tmp"):
             if draft.suffixes[-2][1:].isdecimal():
                 remove(draft)
+        try:
+            self.held(journal)
+        except BadInput:
+            if not journal.was_damaged:
+                raise
+            spare = set_aside(self._path, "bak")
+            reporter.note(f"The journal no longer tells who wrote {self.name}. It is now {spare}.")
 
-    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
-        self.permissions.give(draft, path := self._path)
+    def held(self, journal: Journal) -> dict[str, Held]:
+        if not (self._path.exists() and self._path.stat().st_size):
+            return {}
+        try:
+            mark = sha256_of(self._path)
+        except OSError as error:
+            raise InferError(
+                f"{self.name} cannot be read: {error.strerror}.",
+                "Close it wherever it is open, and check its rights.",
+            ) from None
+        if not journal.wrote(mark):
+            raise not_ours(self.name)
+        return {"": Held(mark, {str(self._path): ""})}
+
+    def publish(
+        self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
+    ) -> None:
+        self.permissions.give(draft, self._path)
         with draft.open("rb+") as written:  # Windows flushes only what is open for writing
             os.fsync(written.fileno())
-        if path.exists() and path.stat().st_size and not journal.wrote(sha256_of(path)):
-            spare = set_aside(path, "bak")
-            reporter.note(
-                f"{path.name} held something that this batch did not write. It is now {spare}."
-            )
-        draft.replace(path)
+        draft.replace(self._path)
 
 
 class S3Output(Output):
@@ -183,8 +264,6 @@ class S3Output(Output):
         mark = hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
         self.journal = paths.home() / "journals" / f"{mark}.journal"
         self._drafts_in = self.journal.parent
-        self.vouched: Collection[str] = ()
-        """The marks of objects that may be replaced, although this machine did not write them."""
 
     def check(self, source: str | None) -> None:
         if source == self.name:
@@ -195,38 +274,49 @@ class S3Output(Output):
     def is_ours(self, folder: str, name: str) -> bool:
         return f"{folder.rstrip('/')}/{name}" == self.name
 
-    def _version(self, url: str, journal: Journal) -> str | None:
-        version, sha256 = self._store.look(url) or (None, None)
-        if version and not (sha256 and journal.wrote(sha256)):
-            raise BadInput(
-                f"{url} exists, and this batch did not write it from this machine.",
-                "Move it away, and run the same command again. Or choose another output.",
-            )
-        return version
+    def _objects(self) -> dict[str, list[str]]:
+        """The addresses that may exist, by partition."""
+        return {"": [self.name]}
 
-    def _objects(self) -> list[str]:
-        return [self.name]
+    def held(self, journal: Journal) -> dict[str, Held]:
+        held = {}
+        for partition, urls in self._objects().items():
+            found = {url: about for url in urls if (about := self._store.look(url))}
+            for url, (_, mark) in found.items():
+                if not (mark and journal.wrote(mark)):
+                    raise BadInput(
+                        f"{url} exists, and this batch did not write it from this machine.",
+                        "Move it away, and run the same command again. Or choose another output.",
+                    )
+            if found:
+                marks = " ".join(sorted({str(mark) for _, mark in found.values()}))
+                held[partition] = Held(marks, {url: about[0] for url, about in found.items()})
+        return held
 
-    def replaced(self, journal: Journal) -> dict[str, str]:
-        """The version of each object that is there now. Raises if one is not this batch's."""
-        return {url: found for url in self._objects() if (found := self._version(url, journal))}
+    def fetch(self, held: Held, scratch: Path) -> list[Path]:
+        copies = {url: scratch / str(number) for number, url in enumerate(held.files)}
+        for url, copy in copies.items():
+            self._store.fetch(url, copy)
+        return list(copies.values())
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         _open_privately(journal, self.journal, reporter)
         sweep(self._drafts_in)
         remove(self.journal.with_suffix(".tmp"))  # the draft of an earlier release
         self._store.check_writable(self.name)
-        for mark in self.vouched:
-            journal.remember_output(mark)
-        self.replaced(journal)
+        journal.remember_output(*self.vouched)
+        self.held(journal)
 
     def marks(self) -> list[str]:
         """What was noted on the objects that are there now."""
-        found = filter(None, map(self._store.look, self._objects()))
+        urls = (url for urls in self._objects().values() for url in urls)
+        found = filter(None, map(self._store.look, urls))
         return sorted({mark or "" for _, mark in found})
 
-    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
-        self._store.put(self.name, draft, sha256, self._version(self.name, journal))
+    def publish(
+        self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
+    ) -> None:
+        self._store.put(self.name, draft, marks[""], held[""].files[self.name] if held else None)
 
 
 Destination = Output | NoOutput

@@ -1,20 +1,40 @@
 """An output that is a folder of Parquet files, here or in S3."""
 
-from collections.abc import Iterator
+import hashlib
+import os
+import shutil
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from infer_cli.batch.files import files_under, set_aside, sha256_of
+from infer_cli.batch.files import files_under, sha256_of
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.writers import parquet
 from infer_cli.batch.writers.base import Sink
-from infer_cli.batch.writers.destination import FileOutput, Output, S3Output
+from infer_cli.batch.writers.destination import FileOutput, Held, Output, S3Output, is_same_file
 from infer_cli.errors import BadInput
-from infer_cli.reporting import Reporter
+
+_ANOTHER = "Choose another output."
+
+
+def _by_partition(names: Iterable[str]) -> dict[str, list[str]]:
+    """In the order of their rows. Files such as .DS_Store and _SUCCESS are no part of the table."""
+    found: dict[str, list[str]] = {}
+    for name in sorted(names, key=lambda name: (len(name), name)):
+        if not (last := name.rpartition("/")[2]).startswith((".", "_")):
+            found.setdefault(name.removesuffix(last), []).append(name)
+    return found
+
+
+def _mark(files: dict[str, Path]) -> str:
+    listed = (f"{name}\0{sha256_of(file)}" for name, file in files.items())
+    return hashlib.sha256(os.fsencode("\n".join(listed))).hexdigest()
 
 
 class _Parquets(Output):
+    is_folder = True
+
     @property
     def suffix(self) -> str:
         return parquet.FORMAT.suffix
@@ -24,10 +44,21 @@ class _Parquets(Output):
         return parquet.write_folder
 
     @contextmanager
-    def replacing(self, journal: Journal, reporter: Reporter) -> Iterator[Path]:
-        with super().replacing(journal, reporter) as draft:
+    def drafting(self) -> Iterator[Path]:
+        with super().drafting() as draft:
             draft.mkdir()
             yield draft
+
+    def partitions_in(self, draft: Path) -> dict[str, list[Path]]:
+        found = _by_partition(files_under(draft))
+        return {partition: [draft / name for name in names] for partition, names in found.items()}
+
+    def first_file(self, draft: Path, partition: str) -> Path:
+        (draft / partition).mkdir(parents=True, exist_ok=True)
+        return draft / partition / "part-0.parquet"
+
+    def mark_of(self, files: Iterable[Path]) -> str:
+        return _mark({file.name: file for file in files})
 
 
 class FolderOutput(_Parquets, FileOutput):
@@ -39,49 +70,84 @@ class FolderOutput(_Parquets, FileOutput):
 
     def _check_kind(self) -> None:
         if self._given.exists() and not self._given.is_dir():
-            raise BadInput(f"{self._given} is not a folder.", "Choose another output.")
+            raise BadInput(f"{self._given} is not a folder.", _ANOTHER)
+
+    def check(self, source: str | None) -> None:
+        super().check(source)
+        if source is None or is_remote(source):
+            return
+        piped = source == "-" and any(is_same_file(f, "-") for f in self._path.rglob("*"))
+        if piped or self._path in Path(os.path.realpath(source)).parents:
+            raise BadInput(f"{self.name} holds the input.", _ANOTHER)
 
     def is_ours(self, folder: str, name: str) -> bool:
         inside = not is_remote(folder) and self._path in Path(folder, name).resolve().parents
         return inside or super().is_ours(folder, name)
 
-    def _is_foreign(self, journal: Journal) -> bool:
-        filled = self._path.exists() and any(self._path.iterdir())
-        return filled and not (journal.has_outputs() and journal.wrote(sha256_of(self._path)))
+    def held(self, journal: Journal) -> dict[str, Held]:
+        found = self.partitions_in(self._path)
+        marks = {partition: self.mark_of(files) for partition, files in found.items()}
+        if strange := [found[p][-1] for p, mark in marks.items() if not journal.wrote(mark)]:
+            # Earlier releases marked the folder as a whole.
+            paths = sorted(path for files in found.values() for path in files)
+            if not journal.wrote(_mark({p.relative_to(self._path).as_posix(): p for p in paths})):
+                raise BadInput(
+                    f"{self.name} holds files that this batch did not write, or that were edited "
+                    f"since, in {strange[0].parent}.",
+                    "Move them away, or name a new folder.",
+                )
+            journal.remember_output(*marks.values())
+        return {p: Held(mark, dict.fromkeys(map(str, found[p]), "")) for p, mark in marks.items()}
 
-    def claim(self, journal: Journal, reporter: Reporter) -> None:
-        super().claim(journal, reporter)
-        if self._is_foreign(journal):
-            raise BadInput(
-                f"{self.name} holds files that this batch did not write.",
-                "Move them away, or name a new folder.",
-            )
-
-    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
+    def publish(
+        self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
+    ) -> None:
+        """The folder is swapped as a whole, so the draft first gets every file that stays."""
+        going = {file for p, old in held.items() if p not in untouched for file in old.files}
         self.permissions.give(draft, self._path)
-        if self._is_foreign(journal):
-            old = set_aside(self._path, "bak")
-            reporter.note(f"{self.name} was changed meanwhile. What it held is now in {old}.")
-        elif self._path.exists():
-            self._path.rename(draft.with_name("replaced"))  # it goes with the draft's folder
-        draft.rename(self._path)
+        for name, path in files_under(self._path).items():
+            if str(path) not in going:
+                (draft / name).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    os.link(path, draft / name)
+                except OSError:  # some disks have no links
+                    shutil.copy2(path, draft / name)
+        self.permissions.narrow(draft)
+        replaced = draft.with_name("replaced")  # it goes with the draft's folder
+        if self._path.exists():
+            self._path.rename(replaced)
+        try:
+            draft.rename(self._path)
+        except BaseException:
+            if replaced.exists() and not self._path.exists():
+                replaced.rename(self._path)
+            raise
 
 
 class S3FolderOutput(_Parquets, S3Output):
     def check(self, source: str | None) -> None:
         super().check(source and source.rstrip("/") + "/")
+        if source and source.startswith(self.name):
+            raise BadInput(f"{self.name} holds the input.", _ANOTHER)
         if self.name.count("/") < 4:
             raise BadInput(f"{self.name} names only a bucket.", "Write it as s3://BUCKET/FOLDER/.")
 
     def is_ours(self, folder: str, name: str) -> bool:
         return f"{folder.rstrip('/')}/{name}".startswith(self.name)
 
-    def _objects(self) -> list[str]:
-        return [self.name + name for name in self._store.under(self.name)]
+    def _objects(self) -> dict[str, list[str]]:
+        found = _by_partition(self._store.under(self.name))
+        return {p: [self.name + name for name in names] for p, names in found.items()}
 
-    def _publish(self, draft: Path, sha256: str, journal: Journal, reporter: Reporter) -> None:
-        old = self.replaced(journal)
-        for name, path in files_under(draft).items():
-            self._store.put(self.name + name, path, sha256, old.pop(self.name + name, None))
+    def publish(
+        self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
+    ) -> None:
+        """New objects come before old ones go, and those that would not change are left."""
+        same = untouched | {p for p, old in held.items() if old.mark == marks.get(p)}
+        old = {url: v for p in held.keys() - same for url, v in held[p].files.items()}
+        for partition, files in self.partitions_in(draft).items():
+            for path in () if partition in same else files:
+                url = self.name + partition + path.name
+                self._store.put(url, path, marks[partition], old.pop(url, None))
         for url in old:
             self._store.delete(url)

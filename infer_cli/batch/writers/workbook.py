@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli.batch.outcome import Result
-from infer_cli.batch.record import Cell
+from infer_cli.batch.record import Cell, cell
 from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
 from infer_cli.batch.writers.columns import column_names, text_rows
@@ -18,6 +18,7 @@ OVERFLOW = "Overflow"
 CONTINUED = f" [continued on the sheet {OVERFLOW}]"
 # XML cannot hold these. Excel writes and reads them as _x001B_, so that form needs escaping too.
 _ESCAPED = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+_UNESCAPED = re.compile(r"_x([0-9A-F]{4})_")
 
 
 def _stored(text: str) -> str:
@@ -65,28 +66,55 @@ def _new_sheet(book: Any, title: str, scratch: Path, freeze_panes: str | None = 
 
 
 def _write(path: Path, results: Iterable[Result], layout: OutputLayout, reporter: Reporter) -> None:
-    with scratch_folder() as scratch:
-        long = _save(path, results, layout, scratch)
-    if long:
+    if long := save(path, column_names(layout), text_rows(results, layout)):
         reporter.note(
             f"In {long:,} of the cells, text past Excel's {CELL_CHARACTERS:,} characters is on the "
             f"sheet {OVERFLOW}. A .csv or .jsonl output holds it whole."
         )
 
 
-def _save(path: Path, results: Iterable[Result], layout: OutputLayout, scratch: Path) -> int:
+def _text_in(stored: Any) -> str:
+    if isinstance(value := stored.value, str):
+        return _UNESCAPED.sub(lambda found: chr(int(found[1], 16)), value)
+    return "" if value is None else cell(str(value), value, (value, stored.number_format))
+
+
+def rows_in(path: Path) -> Iterator[list[str]]:
+    """What `save` was given, with the names first."""
+    import openpyxl
+
+    with path.open("rb") as stream:
+        book: Any = openpyxl.load_workbook(stream, read_only=True)
+        book._date_formats = book._timedelta_formats = set()  # dates stay the numbers they are
+        overflow = book[OVERFLOW].iter_rows(min_row=2) if OVERFLOW in book else iter(())
+        rest = next(overflow, None)
+        for number, row in enumerate(book.worksheets[0].iter_rows(), 1):
+            cells = list(map(_text_in, row))
+            for at, text in enumerate(cells):
+                if rest and rest[0].value == number and text.endswith(CONTINUED):
+                    cells[at] = text.removesuffix(CONTINUED) + "".join(map(_text_in, rest[2:]))
+                    rest = next(overflow, None)
+            yield cells
+
+
+def save(path: Path, names: list[str], rows: Iterable[list[str]]) -> int:
     """Says how many cells were too long."""
+    with scratch_folder() as scratch:
+        return _save(path, names, rows, scratch)
+
+
+def _save(path: Path, names: list[str], rows: Iterable[list[str]], scratch: Path) -> int:
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
     def append(sheet: Any, texts: Iterable[str], *before: int) -> None:
         sheet.append([*before, *(_filled(WriteOnlyCell(sheet), t) if t else None for t in texts)])
 
-    book, names = openpyxl.Workbook(write_only=True), column_names(layout)
+    book = openpyxl.Workbook(write_only=True)
     sheet, overflow, long = _new_sheet(book, "Results", scratch, freeze_panes="A2"), None, 0
     try:
         append(sheet, names)
-        for number, cells in enumerate(text_rows(results, layout), 2):
+        for number, cells in enumerate(rows, 2):
             for at, text in enumerate(cells):
                 if len(text) * 7 > CELL_CHARACTERS and _length(text) > CELL_CHARACTERS:
                     if overflow is None:

@@ -1,0 +1,244 @@
+"""What each version of an output holds, and which of its rows a run must leave in place.
+
+For every row of the output, the journal keeps the input file that it came from, its place in that
+file, and a hash of its cells. It keeps none of the cells. An output is one file, or one folder of
+files for each partition. Each is recorded under its own mark, which is a hash of its bytes.
+"""
+
+import hashlib
+import heapq
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import repeat
+from typing import NamedTuple
+
+from infer_cli.batch.scope import Recipe, Scope, partition_of
+
+_TEMPORARY = """
+CREATE TEMP TABLE seen (
+    number INTEGER PRIMARY KEY, partition BLOB, file BLOB, ordinal INTEGER, cells BLOB
+);
+CREATE TEMP TABLE old (
+    partition BLOB, file BLOB, ordinal INTEGER, cells BLOB, answered INTEGER,
+    number INTEGER, stays INTEGER
+);
+CREATE TEMP TABLE answered (number INTEGER PRIMARY KEY);
+CREATE INDEX temp.old_partitions ON old (partition);
+"""
+# An old row is the input's row with the same cells: the one in its place, or else the next free
+# one. Failing that, the row in its place is an edit of it, unless that is another old row.
+_FREE = "number NOT IN (SELECT number FROM old WHERE number IS NOT NULL)"
+_MATCH = (
+    "CREATE INDEX IF NOT EXISTS temp.seen_places ON seen (file, ordinal)",
+    """UPDATE old SET number = (SELECT number FROM seen
+        WHERE (file, ordinal, cells) = (old.file, old.ordinal, old.cells))""",
+    """UPDATE old SET number = NULL WHERE number IS NOT NULL
+        AND rowid NOT IN (SELECT min(rowid) FROM old GROUP BY number)""",
+    f"""CREATE TEMP TABLE moved AS SELECT was.id, number FROM (
+        SELECT rowid AS id, file, cells, row_number() OVER (PARTITION BY file, cells) AS nth
+        FROM old WHERE number IS NULL
+    ) AS was JOIN (
+        SELECT number, file, cells, row_number() OVER (PARTITION BY file, cells) AS nth
+        FROM seen WHERE {_FREE}
+    ) USING (file, cells, nth)""",
+    "CREATE INDEX temp.moved_ids ON moved (id)",
+    "UPDATE old SET number = (SELECT number FROM moved WHERE id = old.rowid) WHERE number IS NULL",
+    "DROP TABLE moved",
+    f"""CREATE TEMP TABLE edited AS SELECT min(old.rowid) AS id, seen.number
+        FROM old JOIN seen USING (file, ordinal)
+        WHERE old.number IS NULL AND seen.{_FREE} GROUP BY seen.number""",
+    "CREATE INDEX temp.edited_ids ON edited (id)",
+    "UPDATE old SET number = (SELECT number FROM edited WHERE id = old.rowid) WHERE number IS NULL",
+    "DROP TABLE edited",
+    "UPDATE old SET stays = FALSE WHERE number IN (SELECT number FROM rows)",
+    """UPDATE old SET ordinal = (SELECT ordinal FROM seen WHERE number = old.number)
+        WHERE number IS NOT NULL""",
+)
+_FRESH = """SELECT file, ordinal, cells, number IN (SELECT number FROM answered)
+    FROM seen WHERE number IN (SELECT number FROM rows)"""
+
+
+class Making(NamedTuple):
+    """How a version of the output was made. This is a stored format."""
+
+    roots: list[str]
+    """The input's address, and its path from the journal, which holds if both are moved."""
+    recipe: Recipe
+    trial: str | None
+    """The trial that wrote it, if it holds no other rows."""
+
+
+class Line(NamedTuple):
+    """A row of the output."""
+
+    file: bytes
+    ordinal: int
+    cells: bytes
+    answered: bool
+    is_old: bool
+
+
+def _bytes(name: str) -> bytes:
+    """A file's name need not be valid Unicode. These bytes sort as the names do."""
+    return name.encode(errors="surrogatepass")
+
+
+def _name(stored: bytes) -> str:
+    return stored.decode(errors="surrogatepass")
+
+
+class Ledger:
+    """It shares the journal's connection. `seen` is the input's rows, and `old` the output's."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+        self._file: str | None = None
+        self._names, self._ordinal = (b"", b""), 0
+        db.executescript(_TEMPORARY)
+
+    def _one(self, query: str, *values: object) -> int:
+        return int(self._db.execute(query, values).fetchone()[0])
+
+    def see(self, number: int, file: str, cells: Sequence[str]) -> None:
+        """Note a row of the input, whether or not this run takes it."""
+        digest = hashlib.blake2b(json.dumps(cells).encode(), digest_size=8).digest()
+        self._see(number, file, digest)
+
+    def _see(self, number: int, file: str, digest: bytes) -> None:
+        if file != self._file:
+            self._file, self._ordinal = file, 0
+            self._names = _bytes(partition_of(file)), _bytes(file)
+        self._ordinal += 1
+        self._db.execute(
+            "INSERT INTO seen VALUES (?, ?, ?, ?, ?)", (number, *self._names, self._ordinal, digest)
+        )
+
+    def exported(self) -> Iterator[str]:
+        """The input's rows as lines of JSON, which a job stores."""
+        found = self._db.execute("SELECT number, file, cells FROM seen ORDER BY number")
+        return (f"{json.dumps([n, _name(file), cells.hex()])}\n" for n, file, cells in found)
+
+    def restore(self, lines: Iterable[str]) -> None:
+        for number, file, cells in map(json.loads, lines):
+            self._see(number, file, bytes.fromhex(cells))
+
+    def unpartition(self) -> None:
+        """For an output that has all its rows in one place."""
+        self._db.execute("UPDATE seen SET partition = x'' WHERE partition != x''")
+
+    def counts(self) -> dict[str, tuple[int, int]]:
+        """For each partition, how many rows the input has, and how many this run takes."""
+        self._db.execute("CREATE INDEX IF NOT EXISTS temp.seen_partitions ON seen (partition)")
+        found = self._db.execute(
+            "SELECT partition, count(*), sum(number IN (SELECT number FROM rows)) "
+            "FROM seen GROUP BY partition"
+        )
+        return {_name(partition): (read, taken) for partition, read, taken in found}
+
+    def making(self, partition: str, mark: str) -> Making | None:
+        query = "SELECT making FROM versions WHERE partition = ? AND mark = ?"
+        found = self._db.execute(query, (_bytes(partition), mark)).fetchone()
+        return Making(*json.loads(found[0])) if found else None
+
+    def has_files(self, partition: str, mark: str) -> bool:
+        """Whether that version's input was a folder."""
+        query = """SELECT EXISTS (SELECT 1 FROM versions JOIN lines ON version = id
+            WHERE partition = ? AND mark = ? AND position = 0 AND file != x'')"""
+        return bool(self._one(query, _bytes(partition), mark))
+
+    def forget_old(self) -> None:
+        self._db.execute("DELETE FROM old")
+
+    def load(self, partition: str, mark: str, within: str = "") -> None:
+        """Take a version's rows as old ones. `within` is where its input lies in this run's."""
+        self._db.execute(
+            "INSERT INTO old SELECT partition, CAST(? || file AS BLOB), ordinal, cells, answered, "
+            "NULL, TRUE FROM versions JOIN lines ON version = id "
+            "WHERE partition = ? AND mark = ? ORDER BY position",
+            (_bytes(within), _bytes(partition), mark),
+        )
+
+    def assume_whole(self, partition: str) -> None:
+        """For an output from before the ledger that has a row for each of the input's."""
+        self._db.execute(
+            "INSERT INTO old SELECT partition, file, ordinal, cells, TRUE, NULL, TRUE FROM seen "
+            "WHERE partition = ? ORDER BY number",
+            (_bytes(partition),),
+        )
+
+    def decide(self, scope: Scope) -> None:
+        """Mark the old rows that this run replaces or removes. The others stay."""
+        if scope.trial:
+            for statement in _MATCH:
+                self._db.execute(statement)
+            return
+        self._db.create_function("covered", 1, lambda file: scope.covers(_name(file)))
+        self._db.execute("UPDATE old SET stays = FALSE WHERE covered(file)")
+
+    def replace_all(self) -> None:
+        self._db.execute("UPDATE old SET stays = FALSE")
+
+    def staying(self) -> dict[str, int]:
+        """How many old rows stay in each partition that keeps any."""
+        query = "SELECT partition, count(*) FROM old WHERE stays GROUP BY partition"
+        return {_name(partition): count for partition, count in self._db.execute(query)}
+
+    def keeps_strangers(self) -> bool:
+        """Whether a row stays whose cells the input does not have."""
+        query = "SELECT count(*) FROM old WHERE stays AND cells NOT IN (SELECT cells FROM seen)"
+        return bool(self._one(query))
+
+    def stays(self, partition: str) -> Iterator[bool]:
+        """For each old row of the partition, in order."""
+        query = "SELECT stays FROM old WHERE partition = ? ORDER BY rowid"
+        return (bool(stays) for (stays,) in self._db.execute(query, (_bytes(partition),)))
+
+    def set_answered(self, flags: Iterable[int] | None) -> None:
+        """One for each of this run's rows, in order. None takes them all as answered."""
+        self._db.execute("DELETE FROM answered")
+        numbers = self._db.execute("SELECT number FROM rows ORDER BY number")
+        paired = zip(numbers, repeat(1) if flags is None else flags, strict=False)
+        self._db.executemany("INSERT INTO answered VALUES (?)", (n for n, flag in paired if flag))
+
+    def _answers_going(self, condition: str) -> int:
+        return self._one(f"SELECT count(*) FROM old WHERE answered AND NOT stays AND {condition}")
+
+    def count_replaced(self) -> int:
+        """The output's answers to rows that this run takes."""
+        return self._answers_going("cells IN (SELECT cells FROM rows JOIN seen USING (number))")
+
+    def count_lost(self) -> int:
+        """The output's answers that would go with no new answer in their place."""
+        return self._answers_going(
+            "cells NOT IN (SELECT cells FROM answered JOIN seen USING (number))"
+        )
+
+    def lines(self, partition: str) -> Iterator[Line]:
+        """The partition's rows after this run: those that stay and the run's own, in order."""
+        values = (_bytes(partition),)
+        old = self._db.execute(
+            "SELECT file, ordinal, cells, answered, TRUE FROM old WHERE partition = ? AND stays "
+            "ORDER BY rowid",
+            values,
+        )
+        fresh = self._db.execute(f"{_FRESH} AND partition = ? ORDER BY number", values)
+        own = (Line._make((*found, False)) for found in fresh)
+        return heapq.merge(map(Line._make, old), own, key=lambda line: line[:2])
+
+    def record(self, partition: str, mark: str, making: Making) -> None:
+        """On disk once the journal commits."""
+        self.forget(partition, mark)
+        version = self._db.execute(
+            "INSERT INTO versions VALUES (NULL, ?, ?, ?)",
+            (_bytes(partition), mark, json.dumps(making)),
+        ).lastrowid
+        self._db.executemany(
+            "INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?)",
+            ((version, at, *line[:4]) for at, line in enumerate(self.lines(partition))),
+        )
+
+    def forget(self, partition: str, mark: str) -> None:
+        which, values = "FROM versions WHERE partition = ? AND mark = ?", (_bytes(partition), mark)
+        self._db.execute(f"DELETE FROM lines WHERE version IN (SELECT id {which})", values)
+        self._db.execute(f"DELETE {which}", values)

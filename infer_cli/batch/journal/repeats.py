@@ -1,0 +1,133 @@
+"""Find the rows that were answered before and are to be sent again, and say why."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+
+from infer_cli.batch import wire
+from infer_cli.batch.journal.store import Journal, digest_of
+from infer_cli.batch.outcome import tokens_of
+from infer_cli.batch.request import Request, ours, schema_of, with_ours
+from infer_cli.batch.scope import differences
+from infer_cli.batch.workload import estimate
+from infer_cli.engines.base import NO_PENALTY
+
+_ANSWERS = "SELECT rowid AS id, * FROM results WHERE code IS NULL"
+_SAME_REQUEST = f"""SELECT number, answer.model, max(answer.id)
+    FROM {{unfinished}} JOIN ({_ANSWERS}) AS answer USING (digest, occurrence) GROUP BY number"""
+_SAME_CELLS = f"""SELECT number, recipe FROM {{unfinished}} JOIN seen USING (number) JOIN (
+    SELECT cells, recipes.recipe, max(answer.id) FROM ({_ANSWERS}) AS answer
+    JOIN recipes ON recipes.id = answer.recipe GROUP BY cells
+) USING (cells) WHERE occurrence = 1 OR digest NOT IN (SELECT digest FROM results)"""
+_SAME_PLACE = f"""SELECT number FROM {{unfinished}} JOIN seen USING (number)
+    WHERE (file, ordinal) IN (
+        SELECT file, ordinal FROM ({_ANSWERS}) WHERE cells NOT IN (SELECT cells FROM seen)
+    )"""
+# Earlier releases did not record which row an answer was for.
+_UNPLACED = f"""SELECT count(*) FROM ({_ANSWERS})
+    WHERE cells IS NULL AND digest NOT IN (SELECT digest FROM rows)"""
+_IS_ANSWERED = """SELECT 1 FROM results
+    WHERE model = :model AND digest = :digest AND occurrence = :occurrence AND code IS NULL"""
+
+_TEXT = (
+    "their text has changed, in the input or in how this release reads it. The old answers hold "
+    "only for the old text: to keep them, restore it or keep the output as it is."
+)
+_UNKNOWN = (
+    "the journal has answers to other requests than today's. The prompt, a setting or the input "
+    "has changed, or this release reads their text better. To reuse the answers, give the "
+    "earlier options and input, with the earlier release if only that has changed."
+)
+_SAMPLED = (
+    "their answers were sampled, and --schema now has the temperature 0 by default. To reuse "
+    """them, add --extra-body '{"temperature": null}'."""
+)
+_UNSHOWN = "the model was not shown the schema then, and now is. To reuse them, add --hide-schema."
+_PENALISED = (
+    "a repeat penalty could change their answers, and is now off. They cannot be reused: to keep "
+    "them, keep the output as it is."
+)
+_VOTES, _TOO_FEW = 50, 0.75
+
+
+def _hidden(request: Request) -> Request:
+    return request._replace(body=with_ours(request.body, hide_schema=True))
+
+
+def _sampled(request: Request) -> Request:
+    return request._replace(body={k: v for k, v in request.body.items() if k != "temperature"})
+
+
+def _shows_schema(request: Request) -> bool:
+    body = request.body
+    return bool(schema_of(body) and not ours(body).get("labels") and wire.instruction(request))
+
+
+def refile_unshown(journal: Journal) -> None:
+    """The first release did not show the model its schema, and filed the answers under the same
+    key as later ones. Only the server's count of the prompt's tokens tells them apart."""
+    query = """SELECT number, body FROM rows JOIN results USING (digest, occurrence)
+        WHERE model = :model AND recipe IS NULL AND code IS NULL ORDER BY results.rowid"""
+
+    def shares() -> Iterator[tuple[int, Request, float]]:
+        """Each answer's count of tokens, as a share of the estimate with the schema."""
+        for number, reply in journal.replies(query):
+            if not _shows_schema(request := journal.request(number)):
+                return
+            # A count that is too low even for the bare prompt is no evidence.
+            if (read := tokens_of(reply)[0]) > max(estimate(_hidden(request))[0] / 2, 4):
+                yield number, request, read / estimate(request)[0]
+
+    oldest = [share for _, (_, _, share) in zip(range(_VOTES), shares(), strict=False)]
+    if 2 * sum(share < _TOO_FEW for share in oldest) > len(oldest):
+        for number in [number for number, _, share in shares() if share < 1]:
+            journal.refile(number, _hidden(journal.request(number)))
+
+
+def _other_model(journal: Journal, model: str) -> str:
+    if journal.model == model + NO_PENALTY:
+        return _PENALISED
+    if model.startswith("served:"):
+        name, *server = model.removeprefix("served:").split(" ")
+        where = f"{name} at {server[0]}" if len(server) > 1 else name
+        return f"{where} answered them, and this is another model. To reuse them, use that one."
+    return f"{model} answered them. To reuse them, give that --model, --quant and --engine."
+
+
+def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:
+    """A row may have several, and its first is the most exact."""
+    for number, model, _ in journal.select(_SAME_REQUEST):
+        yield number, _other_model(journal, model)
+    if next(journal.select(_UNPLACED))[0]:
+        for number, occurrence in journal.select("SELECT number, occurrence FROM {unfinished}"):
+            if not schema_of((request := journal.request(number)).body):
+                break
+            for earlier, why in ((_sampled(request), _SAMPLED), (_hidden(request), _UNSHOWN)):
+                found = journal.select(
+                    _IS_ANSWERED, digest=digest_of(earlier), occurrence=occurrence
+                )
+                if next(found, None):
+                    yield number, why
+    recipe = journal.scope.recipe(journal.model)
+    for number, made in journal.select(_SAME_CELLS):
+        changed = differences(json.loads(made), recipe)
+        again = f"they were answered with another {changed}. To reuse them, give the earlier one."
+        yield number, again if changed else _TEXT
+    for (number,) in journal.select(_SAME_PLACE):
+        yield number, _TEXT
+
+
+def notices(journal: Journal) -> list[str]:
+    """What to tell the user before these rows are paid for again."""
+    if not (journal.count_other_answers() and (unfinished := journal.count_unfinished(False)[0])):
+        return []
+    counts = Counter[str]()
+    explained = bytearray(next(journal.select("SELECT max(number) FROM rows"))[0] + 1)
+    for number, why in _reasons(journal):
+        counts[why] += not explained[number]
+        explained[number] = True
+    said = [f"{n:,} answered rows will be sent again: {why}" for why, n in counts.items() if n]
+    unplaced = next(journal.select(_UNPLACED))[0] - counts[_SAMPLED] - counts[_UNSHOWN]
+    if (rest := min(unplaced, unfinished - counts.total())) > 0:
+        said.append(f"Up to {rest:,} answered rows will be sent again: {_UNKNOWN}")
+    return said

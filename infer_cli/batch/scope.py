@@ -1,0 +1,67 @@
+"""Which rows of an output a run is about, and what it asks of them."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from infer_cli.batch.store import is_remote
+from infer_cli.hashing import fingerprint
+
+Recipe = dict[str, str]
+"""What decides the answers: the model, and a hash of each option that was set, by its name."""
+_PARTITION = re.compile(r"[^=\\]+=[^\\]*")
+
+
+class Scope(NamedTuple):
+    """A job's manifest and a journal hold these fields, so this is a stored format."""
+
+    root: str = ""
+    """The address of the whole input. It is empty for stdin and for Python data."""
+    part: str = ""
+    """The file, or the folder with its slash, that this run reads of `root`. Empty for all."""
+    trial: str = ""
+    """Such as "--limit 5", if the run takes only some of the rows that it reads."""
+    options: Recipe | None = None
+
+    def covers(self, name: str) -> bool:
+        """Whether this run reads that file or folder of `root`."""
+        return name.startswith(self.part) if self.part[-1:] in "/" else name == self.part
+
+    def recipe(self, model: str) -> Recipe:
+        return {"model": model, **(self.options or {})}
+
+
+def hashed(options: Mapping[str, object]) -> Recipe:
+    """A prompt may be private, so only its hash is stored."""
+    return {name: fingerprint(repr(value)) for name, value in options.items() if value is not None}
+
+
+def differences(one: Recipe, other: Recipe) -> str:
+    """Such as "--model and --prompt". It is empty if they are the same."""
+    names = sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))
+    return " and ".join(f"--{name.replace('_', '-')}" for name in names)
+
+
+def address_of(place: str) -> str:
+    return place.rstrip("/") if is_remote(place) else Path(os.path.realpath(place)).as_posix()
+
+
+def partition_of(file: str) -> str:
+    """Such as year=2026/, for a file's name within the input."""
+    return "".join(f"{step}/" for step in file.split("/")[:-1] if _PARTITION.fullmatch(step))
+
+
+def root_and_part(
+    source: str, is_folder: bool, output: str, known: Iterable[str]
+) -> tuple[str, str]:
+    """An input is a part of a `known` root that holds it. A partition is a part of its table."""
+    whole = address_of(source)
+    root = next((root for root in known if root and whole.startswith(f"{root}/")), None)
+    if root is None:
+        steps, taken = whole.split("/"), address_of(output).split("/")
+        while is_folder and _PARTITION.fullmatch(steps[-1]) and steps[-1] not in taken:
+            steps.pop()
+        root = "/".join(steps) or whole
+    return root, "" if root == whole else whole[len(root) + 1 :] + "/" * is_folder

@@ -1,0 +1,189 @@
+"""Make one file of an output's old rows and a run's new ones. Each row is copied as it is."""
+
+import codecs
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import groupby
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from infer_cli.batch.table_parts import Table
+from infer_cli.batch.writers import workbook
+from infer_cli.batch.writers.base import OutputLayout
+
+Weave = Callable[[Iterator[Any], Iterator[Any]], Iterator[Any]]
+"""Takes the old rows and the new, and gives those of the merged file in order."""
+_Column = tuple[str, int]
+_IDS = re.compile(rb'\{"id": "batch_req_(\d+)"(, "custom_id": "row-\1")?')
+_PARQUET_ROWS, _GROUP_BYTES = 512, 32 << 20
+
+
+def _numbered(header: Sequence[str]) -> list[_Column]:
+    """Columns may share a name."""
+    seen = Counter[str]()
+    return [seen.update([name]) or (name, seen[name]) for name in header]
+
+
+def _all_columns(old: Sequence[_Column], new: Sequence[_Column]) -> list[_Column]:
+    """Those with which both end, such as `answer` and `error`, stay last."""
+    last = 0
+    while last < min(len(old), len(new)) and old[-last - 1] == new[-last - 1]:
+        last += 1
+    return list(dict.fromkeys([*old[: len(old) - last], *new]))
+
+
+def _woven_text(
+    old: Iterator[list[str]], new: Iterator[list[str]], weave: Weave
+) -> Iterator[list[str]]:
+    """Each begins with its header."""
+    headers = _numbered(next(old)), _numbered(next(new))
+    columns = _all_columns(*headers)
+
+    def widened(header: list[_Column], rows: Iterator[list[str]]) -> Iterator[list[str]]:
+        for row in rows:
+            cells = dict(zip(header, row, strict=False))
+            yield [cells.get(column, "") for column in columns]
+
+    yield [name for name, _ in columns]
+    yield from weave(widened(headers[0], old), widened(headers[1], new))
+
+
+def _csv_rows(path: Path) -> Iterator[list[str]]:
+    """The csv module's limit on a cell is shared with the reader of inputs, so it is put back."""
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        rows = csv.reader(stream)
+        while True:
+            limit = csv.field_size_limit(2**31 - 1)
+            try:
+                row = next(rows, None)
+            finally:
+                csv.field_size_limit(limit)
+            if row is None:
+                return
+            yield row
+
+
+def _merge_csv(to: Path, old: list[Path], new: list[Path], weave: Weave, _: OutputLayout) -> None:
+    with old[0].open("rb") as one, new[0].open("rb") as other:
+        marked = codecs.BOM_UTF8 in (one.read(3), other.read(3))
+    with to.open("w", encoding="utf-8-sig" if marked else "utf-8", newline="") as stream:
+        csv.writer(stream).writerows(_woven_text(_csv_rows(old[0]), _csv_rows(new[0]), weave))
+
+
+def _merge_xlsx(to: Path, old: list[Path], new: list[Path], weave: Weave, _: OutputLayout) -> None:
+    rows = _woven_text(workbook.rows_in(old[0]), workbook.rows_in(new[0]), weave)
+    workbook.save(to, next(rows), rows)
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        yield from stream
+
+
+def _merge_lines(
+    to: Path, old: list[Path], new: list[Path], weave: Weave, layout: OutputLayout
+) -> None:
+    """A part of the input counts its rows from 1, so the ids that we made up may need raising."""
+    number, has_own_ids = 0, layout.header == ["custom_id"]
+    with to.open("wb") as stream:
+        for line in weave(_lines(old[0]), _lines(new[0])):
+            start = 0
+            if not layout.embedded and (found := _IDS.match(line)):
+                number = max(number + 1, int(found[1]))
+                ids = {"id": f"batch_req_{number}"}
+                start = found.end(1) + 1
+                if found[2] and not has_own_ids:
+                    ids["custom_id"], start = f"row-{number}", found.end()
+                stream.write(json.dumps(ids)[:-1].encode())
+            stream.write(line[start:])
+
+
+def _tables(paths: Iterable[Path]) -> Iterator[Table]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    for path in paths:
+        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
+            for batch in file.iter_batches(_PARQUET_ROWS, use_threads=False):
+                yield pa.Table.from_batches([batch])
+
+
+def _table_rows(paths: Iterable[Path]) -> Iterator[tuple[Table, int]]:
+    return ((table, at) for table in _tables(paths) for at in range(table.num_rows))
+
+
+def _shared_schema(old: list[Path], new: list[Path]) -> Any:
+    """A column gets a type that holds its values in both, or else becomes text."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from infer_cli.batch.writers.arrow_types import MISFIT, converted, shared_type
+
+    before, now = pq.read_schema(old[0]), pq.read_schema(new[0])
+    if before.equals(now):
+        return now
+    kinds, changed = {}, set()
+    for name, _ in _all_columns(_numbered(before.names), _numbered(now.names)):
+        first, *other = (one.field(name).type for one in (before, now) if name in one.names)
+        kinds[name] = shared_type(first, other[0]) if other else first
+        changed |= {name} if other and other[0] != first else set()
+    for table in _tables([*old, *new]) if changed else ():
+        for name in changed:
+            try:
+                converted(table[name], kinds[name])
+            except MISFIT:
+                kinds[name] = pa.string()
+    # pandas would turn a column back into the type that it once wrote.
+    return pa.schema(kinds, {k: v for k, v in (now.metadata or {}).items() if k != b"pandas"})
+
+
+def _merge_parquet(
+    to: Path, old: list[Path], new: list[Path], weave: Weave, _: OutputLayout
+) -> None:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    from infer_cli.batch.writers.arrow_types import converted
+
+    schema, group, size = _shared_schema(old, new), [], 0
+    rows = enumerate(weave(_table_rows(old), _table_rows(new)))
+    with to.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as sink:
+        # A run is rows that follow each other in one table.
+        for _key, run in groupby(rows, lambda row: (id(row[1][0]), row[1][1] - row[0])):
+            (_at, (table, start)), *rest = run
+            piece, names = table.slice(start, 1 + len(rest)), set(table.column_names)
+            columns = [
+                converted(piece[field.name], field.type)
+                if field.name in names
+                else pa.nulls(piece.num_rows, field.type)
+                for field in schema
+            ]
+            group.append(pa.Table.from_arrays(columns, schema=schema))
+            size += table.get_total_buffer_size() * piece.num_rows // table.num_rows
+            if size >= _GROUP_BYTES:
+                sink.write_table(pa.concat_tables(group))
+                group, size = [], 0
+        if group:
+            sink.write_table(pa.concat_tables(group))
+
+
+def _count(rows: Iterable[object]) -> int:
+    return sum(1 for _ in rows)
+
+
+class Merger(NamedTuple):
+    """Only a partition of a Parquet folder can have several files."""
+
+    merge: Callable[[Path, list[Path], list[Path], Weave, OutputLayout], None]
+    count: Callable[[Path], int]
+
+
+MERGERS = {
+    ".csv": Merger(_merge_csv, lambda path: _count(_csv_rows(path)) - 1),
+    ".xlsx": Merger(_merge_xlsx, lambda path: _count(workbook.rows_in(path)) - 1),
+    ".jsonl": Merger(_merge_lines, lambda path: _count(_lines(path))),
+    ".parquet": Merger(_merge_parquet, lambda path: _count(_table_rows([path]))),
+}

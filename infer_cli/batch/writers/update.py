@@ -1,0 +1,219 @@
+"""The one place that changes a batch's output.
+
+A whole run mirrors its input. A narrower one leaves the other rows where they are, and so must
+have the same prompt and model as they had.
+"""
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+from itertools import compress
+from pathlib import Path
+from typing import Any
+
+from infer_cli.batch.journal.ledger import Making
+from infer_cli.batch.journal.store import Journal
+from infer_cli.batch.outcome import NOT_RUN, Outcome, Result
+from infer_cli.batch.scope import differences
+from infer_cli.batch.scratch import scratch_folder
+from infer_cli.batch.writers.base import OutputLayout
+from infer_cli.batch.writers.destination import Held, Output
+from infer_cli.batch.writers.merging import MERGERS
+from infer_cli.batch.writers.registry import check_room
+from infer_cli.errors import BadInput, InferError
+from infer_cli.reporting import Reporter
+
+
+class LeftAlone(InferError):
+    """Writing the output would have lost answers that it holds."""
+
+
+class Update:
+    """Making one compares the run with what the output holds now, and refuses what would do harm.
+
+    It changes nothing until `write`.
+    """
+
+    def __init__(self, place: Output, journal: Journal, layout: OutputLayout) -> None:
+        self._place, self._journal, self._layout = place, journal, layout
+        self._scope = scope = journal.scope
+        self._ledger, self._recipe = journal.ledger, scope.recipe(journal.model)
+        if not (place.is_folder and layout.originals):
+            self._ledger.unpartition()
+        self._held, self._counts = place.held(journal), self._ledger.counts()
+        self._made: dict[str, Making] = {}
+        self._unrecorded: set[str] = set()
+        """The partitions that stay although an earlier release wrote them, with no ledger."""
+        self._replaces_unrecorded = False
+        self._ledger.forget_old()
+        for partition, held in self._held.items():
+            self._load(partition, held)
+        self._ledger.decide(scope)
+        if self._is_another_trial():
+            self._ledger.replace_all()
+        self._staying = self._ledger.staying()
+        self._check()
+
+    @property
+    def keeps_rows(self) -> bool:
+        return bool(self._staying or self._unrecorded)
+
+    @property
+    def _trial(self) -> str:
+        return f"{self._scope.part} {self._scope.trial}".strip()
+
+    def _load(self, partition: str, held: Held) -> None:
+        if held.mark in self._place.vouched:
+            return
+        if not (made := self._ledger.making(partition, held.mark)):
+            self._load_unrecorded(partition, held)
+            return
+        self._made[partition], root, within = made, self._scope.root, ""
+        for earlier in self._place.roots_now(made.roots):
+            if earlier and root.startswith(f"{earlier}/"):
+                raise BadInput(
+                    f"{self._place.name} has changed since the input was read.",
+                    "Run the same command again.",
+                )
+            if root and earlier.startswith(f"{root}/"):
+                within = earlier[len(root) + 1 :] + "/" * self._ledger.has_files(
+                    partition, held.mark
+                )
+        self._ledger.load(partition, held.mark, within)
+
+    def _load_unrecorded(self, partition: str, held: Held) -> None:
+        """Only the count of its rows, and the journal's answers, can tell what it holds."""
+        scope, journal = self._scope, self._journal
+        read, taken = self._counts.get(partition, (0, 0))
+        is_covered = scope.covers(partition)
+        if is_covered and not scope.trial:
+            self._replaces_unrecorded = True
+            return
+        if partition and not (read or is_covered) and journal.has_answer():
+            self._unrecorded.add(partition)
+            return
+        with scratch_folder() as scratch:
+            rows = sum(map(MERGERS[self._place.suffix].count, self._place.fetch(held, scratch)))
+        if rows == taken or (rows < taken and not journal.count_other_answers()):
+            self._replaces_unrecorded = True
+        elif rows == read and journal.has_answer() and journal.has_one_answer_a_row():
+            self._ledger.assume_whole(partition)
+        else:
+            raise BadInput(
+                f"{self._place.name} holds rows that this run does not cover, and its journal "
+                "does not say which they are or how they were made.",
+                "Run the whole input into it once, which sends no answered row again. "
+                "Or choose another --output.",
+            )
+
+    def _is_from_elsewhere(self, made: Making) -> bool:
+        return self._scope.root not in self._place.roots_now(made.roots)
+
+    def _is_another_trial(self) -> bool:
+        """The same trial with a new prompt, model or input replaces the one before it."""
+        return (
+            bool(self._scope.trial)
+            and all(
+                made.trial == self._trial
+                and (made.recipe != self._recipe or self._is_from_elsewhere(made))
+                for made in self._made.values()
+            )
+            and len(self._made) == len(self._held)
+        )
+
+    def _check(self) -> None:
+        name, staying = self._place.name, sum(self._staying.values())
+        others = f"{name} holds {staying:,} rows that this run does not cover"
+        for made in filter(None, map(self._made.get, self._staying)):
+            if changed := differences(made.recipe, self._recipe):
+                raise BadInput(
+                    f"{others}, and they were made with another {changed}.",
+                    "One output never mixes the two. Choose another --output, or run the whole "
+                    "input to replace them all.",
+                )
+        made_elsewhere = any(map(self._is_from_elsewhere, self._made.values()))
+        if made_elsewhere and self._ledger.keeps_strangers():
+            raise BadInput(f"{others}, from another input.", "Choose another --output.")
+        check_room(self._place.suffix, staying + sum(n for _, n in self._counts.values()))
+
+    def _making(self) -> Making:
+        trial = None if self.keeps_rows or not self._scope.trial else self._trial
+        return Making(self._place.roots_to_store(self._scope.root), self._recipe, trial)
+
+    def expect(self, mark: str) -> None:
+        """Record what a job's hosts are going to write under this mark."""
+        self._ledger.set_answered(None)
+        for partition, (_, taken) in self._counts.items():
+            if taken:
+                self._ledger.record(partition, mark, self._making())
+        self._journal.remember_output(mark)
+
+    def _check_nothing_is_lost(self, stopped: bool, failure: Outcome | None) -> None:
+        """`failure` is the first row's, if no row has an answer."""
+        name, ledger = self._place.name, self._ledger
+        if stopped:
+            changed = any(made.recipe != self._recipe for made in self._made.values())
+            unknown = self._replaces_unrecorded and self._journal.count_other_answers()
+            if unknown or ledger.count_lost() or (changed and ledger.count_replaced()):
+                raise LeftAlone(
+                    f"{name} keeps the answers of an earlier run until this one is finished.",
+                    "The new answers are in its journal, and the same command resumes.",
+                )
+        elif failure and ledger.count_replaced():
+            raise LeftAlone(
+                f"Every row failed, so {name} keeps the answers of an earlier run. "
+                f"The first failure was {failure.code}: {failure.reason}",
+                "Correct the cause, and add --retry-failed.",
+            )
+
+    def _weave(self, partition: str, old: Iterator[Any], new: Iterator[Any]) -> Iterator[Any]:
+        staying = compress(old, self._ledger.stays(partition))
+        for line in self._ledger.lines(partition):
+            if (row := next(staying if line.is_old else new, None)) is None:
+                raise InferError("It has fewer rows than its journal says.", "Move it away.")
+            yield row
+
+    def _merge(self, partition: str, new: list[Path], draft: Path) -> None:
+        """With no `new` files, this only takes out the rows that have left the input."""
+        with scratch_folder(draft.parent) as aside:
+            old = self._place.fetch(self._held[partition], aside)
+            weave, merged = partial(self._weave, partition), aside / "merged"
+            MERGERS[self._place.suffix].merge(merged, old, new or old, weave, self._layout)
+            for path in new:
+                path.unlink()
+            merged.replace(self._place.first_file(draft, partition))
+
+    def write(self, results: Iterable[Result], reporter: Reporter) -> None:
+        place, ledger, answered = self._place, self._ledger, bytearray()
+        stopped, failure = False, None
+
+        def watched() -> Iterator[Result]:
+            nonlocal stopped, failure
+            for result in results:
+                answered.append(not result.outcome.code)
+                stopped |= result.outcome is NOT_RUN
+                failure = failure or result.outcome
+                yield result
+
+        with place.drafting() as draft:
+            place.write(draft, watched(), self._layout, reporter)
+            ledger.set_answered(answered)
+            self._check_nothing_is_lost(stopped, None if any(answered) else failure)
+            untouched = set(self._unrecorded)
+            drafted = place.partitions_in(draft)
+            for partition in self._staying:
+                if partition not in drafted and all(ledger.stays(partition)):
+                    untouched.add(partition)
+                else:
+                    self._merge(partition, drafted.get(partition, []), draft)
+            marks = {p: place.mark_of(files) for p, files in place.partitions_in(draft).items()}
+            for partition, mark in marks.items():
+                if partition in self._counts or partition in self._staying:
+                    ledger.record(partition, mark, self._making())
+            self._journal.remember_output(*marks.values())
+            if place.held(self._journal) != self._held:
+                raise InferError("Something else changed it meanwhile.")
+            place.publish(draft, marks, self._held, untouched)
+        for partition, held in self._held.items():
+            if partition not in untouched and held.mark != marks.get(partition):
+                ledger.forget(partition, held.mark)
+        self._journal.commit()

@@ -1,0 +1,176 @@
+"""An output replaces nothing that is not ours, and a narrower run leaves the other rows."""
+
+import json
+import shutil
+from datetime import date
+from pathlib import Path
+
+import duckdb
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from infer_cli.batch.writers.report import Report
+from infer_cli.errors import BadInput
+from tests.batch.test_sequences import answers_in, write_input
+from tests.release.stored import contents
+
+DAYS = {1: ["a", "b"], 2: ["c"], 3: ["d", "e"]}
+
+
+def everything():
+    found = (path for path in Path().rglob("*") if path.is_file() and ".journal" not in path.name)
+    return {path: path.read_bytes() for path in found}
+
+
+def test_a_file_that_is_not_ours_is_refused_before_anything_is_sent(batch, llm):
+    batch.write("a")
+    Path("out.csv").write_text("mine")
+    assert "did not write it" in batch.run(code=2).err
+    assert (Path("out.csv").read_text(), llm.bodies) == ("mine", [])
+    Path("out.csv").write_text("")
+    batch.run()
+    batch.run()
+    Path("out.csv").write_text("edited")
+    assert "was edited since" in batch.run(code=2).err
+    assert Path("out.csv").read_text() == "edited"
+
+
+def test_no_input_is_replaced(batch):
+    write_input(DAYS)
+    batch.run(source="in", output="out/")
+    batch.run(source="in", output="out.parquet")
+    Path("links").mkdir()
+    Path("links/a.parquet").symlink_to("../out.parquet")
+    before = everything()
+    for source, output in (
+        ("out/day=1/part-0.parquet", "out/"),
+        ("out/day=1", "out/"),
+        ("links", "out.parquet"),
+    ):
+        assert "input" in batch.run(source=source, output=output, code=2).err
+    assert everything() == before
+
+
+def test_a_partition_is_written_where_a_whole_run_would_and_alone(batch, llm):
+    write_input(DAYS)
+    places = {"output": "out/", "prompt": "{{ text }}{{ day }}"}
+    batch.run(source="in/day=1", **places)
+    batch.run(source="in", **places)
+    Path("out/.DS_Store").write_text("the Finder's")
+    first = Path("out/day=1/part-0.parquet").stat()
+    write_input({3: ["f"]})
+    batch.run(source="in/day=3/rows.parquet", **places)
+    assert answers_in("out/") == ["a1", "b1", "c2", "f3"]
+    assert Path("out/day=1/part-0.parquet").stat().st_mtime_ns == first.st_mtime_ns
+    shutil.rmtree("in/day=2")
+    shutil.rmtree("out/day=1")
+    batch.run(source="in", **places)
+    assert (answers_in("out/"), len(llm.bodies)) == (["a1", "b1", "f3"], 6)
+    assert Path("out/.DS_Store").exists()
+
+
+def test_a_subfolder_is_a_part_even_after_the_project_has_moved(batch, monkeypatch):
+    for name in ("a/1.txt", "b/2.txt", "b/3.txt"):
+        Path("p/docs", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("p/docs", name).write_text(name)
+    batch.run(source="p/docs", output="p/out.csv")
+    monkeypatch.chdir(Path("p").rename("q"))
+    Path("docs/b/2.txt").unlink()
+    batch.run(source="docs/b")
+    assert batch.column("file") == batch.column("answer") == ["a/1.txt", "b/3.txt"]
+
+
+def test_a_trial_finds_rows_that_have_moved_or_were_edited(batch):
+    batch.write(*"abaca")
+    batch.run()
+    batch.write(*"nabaca")
+    batch.run("--limit", 2)
+    assert batch.column("answer") == list("nabaca")
+    batch.write(*"nXbac")
+    batch.run("--limit", 2)
+    assert sorted(batch.column("answer")) == sorted("nXbaca")
+
+
+def test_a_trial_of_another_input_asks_for_another_output(batch):
+    batch.write(*"abc")
+    batch.run()
+    Path("other.csv").write_text("text\nx\ny\n")
+    assert "another input" in batch.run("--limit", 1, source="other.csv", code=2).err
+    shutil.copy("in.csv", "copy.csv")
+    batch.run("--limit", 1, source="copy.csv")
+    assert batch.column("answer") == list("abc")
+    batch.run(source="other.csv")
+    assert batch.column("answer") == list("xy")
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.xlsx", "out.jsonl", "out.parquet", "out/"])
+def test_rows_that_stay_are_unchanged(batch, output):
+    book = openpyxl.Workbook()
+    book.active.append(["text", "on", "price", "note", "note"])
+    for note in ("", "=1+1", "a\r\nb _x000D_", "é" * 20_000 + "\t" * 9, "007"):
+        book.active.append([f"t{len(note)}", date(2024, 3, 5), 0.0449, note, None])
+        book.active.cell(book.active.max_row, 4).data_type = "s"
+    book.save("in.xlsx")
+    places = {"source": "in.xlsx", "output": output, "prompt": "{{ text }}" + "x" * 33_000}
+    batch.run(**places)
+    whole = contents(output)
+    for trial in (("--limit", 1), ("--sample", 2)):
+        batch.run(*trial, **places)
+        assert contents(output) == whole
+
+
+def test_a_part_may_have_other_columns_and_types(batch):
+    Path("in").mkdir()
+    pq.write_table(pa.table({"text": ["a"], "n": [2**60 + 1]}), "in/1.parquet")
+    for output in ("out.csv", "out.parquet"):
+        batch.run(source="in", output=output)
+    pq.write_table(pa.table({"text": ["b"], "n": [0.5], "new": [True]}), "in/2.parquet")
+    for output in ("out.csv", "out.parquet"):
+        batch.run(source="in/2.parquet", output=output)
+    assert batch.rows()[:2] == [
+        ["text", "n", "new", "answer", "error"],
+        ["a", str(2**60 + 1), "", "a", ""],
+    ]
+    assert duckdb.sql("SELECT n, new, answer FROM 'out.parquet'").fetchall() == [
+        (str(2**60 + 1), None, "a"),
+        ("0.5", True, "b"),
+    ]
+
+
+def test_a_sample_has_the_ids_of_its_rows_in_the_input(batch):
+    batch.write(*"123456")
+    batch.run("--sample", 2, output="out.jsonl")
+    ids = [json.loads(line)["custom_id"] for line in Path("out.jsonl").read_text().splitlines()]
+    assert ids == [f"row-{answer}" for answer in answers_in("out.jsonl")]
+
+
+def test_a_run_in_which_every_row_fails_leaves_the_earlier_answers(batch, llm):
+    batch.write("a", "b")
+    batch.run()
+    llm.reply = lambda web, text: web.send(400, {"error": {"message": "no such field"}})
+    assert "no such field" in batch.run("--system", "s", code=1).err
+    assert batch.column("answer") == ["a", "b"]
+
+
+@pytest.mark.parametrize("command", ["compare", "bench"])
+def test_a_report_replaces_no_page_of_the_users(batch, cli, llm, command):
+    batch.write("a")
+    Path("index.html").write_text("<!doctype html><title>Mine</title>")
+    words = ["in.csv", "--prompt", "{{ text }}"] * (command == "compare")
+    told = cli(command, *words, *batch.target, "--report", "index.html", code=2).err
+    assert ("did not write it" in told, llm.bodies) == (True, [])
+    assert "Mine" in Path("index.html").read_text()
+
+
+def test_a_report_replaces_our_own_until_it_is_edited(batch, cli):
+    batch.write("a")
+    for _ in range(2):
+        cli("compare", "in.csv", "--prompt", "{{ text }}", *batch.target, "--report", "r.html")
+    page = Path("r.html").read_text()
+    Path("r.html").write_text(page.rpartition("<!--")[0])  # as earlier releases wrote it
+    Report("r.html", "--report")
+    Path("r.html").write_text(page.replace("<style>", "<p>My notes<style>"))
+    with pytest.raises(BadInput, match="edited since"):
+        Report("r.html", "--report")
