@@ -5,7 +5,7 @@ import math
 import re
 from typing import Any, Literal, NamedTuple
 
-from infer_cli.batch import pdf_layout, pictures, worker
+from infer_cli.batch import pdf_damage, pdf_layout, pictures, worker
 from infer_cli.batch.record import MAX_ROW_CHARACTERS, Picture, Unreadable
 
 MARK = b"%PDF-"
@@ -15,6 +15,7 @@ _FINEST_SCALE = 200 / 72  # dots for each point
 _DEEPEST = 3  # PDFs within PDFs
 _SCAN, _GARBLED = "a scan with no text", "in a font that does not say which letters it draws"
 Drawn = Literal["none", "scans", "all"]
+File = tuple[str, bytes]
 
 
 class Pdf(NamedTuple):
@@ -29,6 +30,7 @@ class _Page(NamedTuple):
     unread: str | None
     """What the page is, if its text lacks some of its writing."""
     only_pictures: bool
+    pinned: list[File]
 
 
 def _opened(data: bytes) -> Any:
@@ -60,6 +62,7 @@ def _page(document: Any, number: int) -> _Page:
     own = pdf_page.printed(page := document[number])
     angle = pdf_layout.main_angle(own.glyphs, page.get_rotation())
     typed, comments = pdf_page.added(page, angle)
+    pinned = list(pdf_page.pinned(page))
     if pdf_page.print_stamps(page):
         page.close()
         own = pdf_page.printed(page := document[number])
@@ -78,7 +81,7 @@ def _page(document: Any, number: int) -> _Page:
             seen = page.render(scale=scale, draw_annots=False, may_draw_forms=False).to_pil()
             unread = _SCAN if scans.is_scan(seen.convert("RGB"), covered, letters) else None
     page.close()
-    return _Page(text, unread, bool(shapes and not text))
+    return _Page(text, unread, bool(shapes and not text), pinned)
 
 
 def _is_portfolio(document: Any) -> bool:
@@ -87,14 +90,13 @@ def _is_portfolio(document: Any) -> bool:
     return bool(re.search(rb"/Collection\s*(<<|\d+ \d+ R)", copy.getvalue()))
 
 
-def _attached(document: Any, drawn: Drawn, depth: int) -> list[Pdf]:
+def _attached(document: Any, pinned: list[File], drawn: Drawn, depth: int) -> list[Pdf]:
     """Attached PDFs are read too. Another file is named, unless the pages are only its wrapper."""
-    found = []
-    for number in range(document.count_attachments()):
-        file = document.get_attachment(number)
-        name = file.get_name()
+    found, listed = [], map(document.get_attachment, range(document.count_attachments()))
+    files = [(file.get_name(), bytes(file.get_data())) for file in listed]
+    for name, data in dict.fromkeys(files + pinned):
         try:
-            if (data := bytes(file.get_data())).startswith(MARK) and depth < _DEEPEST:
+            if data.startswith(MARK) and depth < _DEEPEST:
                 text, shown, missing = read(data, drawn, depth + 1)
                 found.append(Pdf(f"{name}:\n{text}", shown, missing and f"in {name}, {missing}"))
             elif data.startswith(MARK) or _is_portfolio(document):
@@ -113,9 +115,7 @@ def _read(data: bytes, document: Any, drawn: Drawn, depth: int) -> Pdf:
         raise Unreadable(f"the PDF has {len(document):,} pages; the limit is {MAX_PAGES:,}")
     if document.get_formtype() == pdfium.FORMTYPE_XFA_FULL:
         raise Unreadable("the PDF is an XFA form; print it to a new PDF from Adobe Reader")
-    end = max(map(data.rfind, (b"%%EOF", b"startxref", b"trailer")))
-    if data.rfind(b" obj") > end:  # PDFium would read the pages that are left
-        raise Unreadable("the PDF is damaged: it is cut short")
+    pdf_damage.check(data, pdfium.FPDF_GetSecurityHandlerRevision(document) >= 0)
     pictures.check_count(len(document) * (drawn == "all"))
     pages, length = [], 0
     for number in range(len(document)):
@@ -136,7 +136,8 @@ def _read(data: bytes, document: Any, drawn: Drawn, depth: int) -> Pdf:
             "--image shows such pages to a vision model"
         )
     text = "\n\n".join(page.text for page in pages if page.text and page.unread != _GARBLED)
-    parts = [Pdf(text, [], missing), *_attached(document, drawn, depth)]
+    pinned = [file for page in pages for file in page.pinned]
+    parts = [Pdf(text, [], missing), *_attached(document, pinned, drawn, depth)]
     if shown:
         with _opened(data) as unchanged:
             parts.insert(0, Pdf("", [_drawn(unchanged[number]) for number in shown]))

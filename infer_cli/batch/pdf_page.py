@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import pypdfium2
 import pypdfium2.raw as pdfium
 
 from infer_cli.batch import pdf_layout
@@ -24,7 +25,7 @@ _STAMPS = (pdfium.FPDF_ANNOT_STAMP, pdfium.FPDF_ANNOT_WATERMARK)
 _SILENT = (pdfium.FPDF_ANNOT_LINK, pdfium.FPDF_ANNOT_POPUP)
 _BUTTONS = (pdfium.FPDF_FORMFIELD_PUSHBUTTON, pdfium.FPDF_FORMFIELD_SIGNATURE)
 _BOXES = (pdfium.FPDF_FORMFIELD_CHECKBOX, pdfium.FPDF_FORMFIELD_RADIOBUTTON)
-_PASSWORD = 1 << 13
+_PASSWORD, _INK = 1 << 13, "[Marks made with a pen]"
 _MARGIN = 0.1  # of the page, where scanners and clerks put their stamps
 
 
@@ -87,6 +88,29 @@ def _is_garbled(letters: str, codes: list[int]) -> bool:
     return bool(in_word) or any(len(set(codes[run.start() : run.end()])) > 1 for run in runs)
 
 
+def _emoji(page: Any, seen: list[Any]) -> Iterator[Glyph]:
+    """Browsers give an emoji as the "actual text" of a picture, which PDFium's text leaves out."""
+    done = {ctypes.addressof(drawn_by.contents) for drawn_by in seen if drawn_by}
+    buffer, length = (ctypes.c_ubyte * 256)(), ctypes.c_ulong()
+    for at in range(pdfium.FPDFPage_CountObjects(page)):
+        drawn_by = pdfium.FPDFPage_GetObject(page, at)
+        count = pdfium.FPDFPageObj_CountMarks(drawn_by)
+        if count < 1 or ctypes.addressof(drawn_by.contents) in done:
+            continue
+        mark = pdfium.FPDFPageObj_GetMark(drawn_by, count - 1)
+        has = pdfium.FPDFPageObjMark_GetParamBlobValue(mark, b"ActualText", buffer, 256, length)
+        if not has or length.value > 256 or ctypes.addressof(mark.contents) in done:
+            continue
+        done.add(ctypes.addressof(mark.contents))
+        data = bytes(buffer[: length.value])
+        text = data.decode("utf-16", "replace") if data.startswith(b"\xfe\xff") else ""
+        if text[:1] > "\uffff":
+            pdfium.FPDFPageObj_GetBounds(drawn_by, *(box := [ctypes.c_float() for _ in range(4)]))
+            left, bottom, right, top = (side.value for side in box)
+            size = max(top - bottom, 1)
+            yield Glyph(text, left, right, -bottom - size / 5, size, 0, filled_in=True)
+
+
 def printed(page: Any) -> Printed:
     """What lies outside the page is not on it."""
     held = page.get_textpage()
@@ -136,6 +160,7 @@ def printed(page: Any) -> Printed:
         if x0 + inset_x < x.value < x1 - inset_x and y0 + inset_y < y.value < y1 - inset_y:
             in_body += not style.invisible
     held.close()
+    glyphs += _emoji(page, objects)
     return Printed(glyphs, _is_garbled("".join(letters), codes), in_body, invisible, objects)
 
 
@@ -214,10 +239,21 @@ def added(page: Any, angle: int) -> tuple[list[Glyph], list[str]]:
             comments += [
                 f"[Stamp: {name}]" for name in [said or _entry(annotation, b"Name")] if name
             ]
+        elif kind == pdfium.FPDF_ANNOT_INK and not said:
+            comments += [_INK] * (_INK not in comments)
         elif said and kind not in _SILENT:
             about = _marked(page, annotation)
             comments.append(f'[Comment on "{about}": {said}]' if about else f"[Comment: {said}]")
     return glyphs, comments
+
+
+def pinned(page: Any) -> Iterator[tuple[str, bytes]]:
+    """The name and content of each file that is attached to the page itself."""
+    for annotation, kind in _annotations(page):
+        is_file = kind == pdfium.FPDF_ANNOT_FILEATTACHMENT
+        if is_file and (raw := pdfium.FPDFAnnot_GetFileAttachment(annotation)):
+            file = pypdfium2.PdfAttachment(raw, page.pdf)
+            yield file.get_name(), bytes(file.get_data())
 
 
 def print_stamps(page: Any) -> bool:

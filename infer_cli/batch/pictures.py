@@ -3,6 +3,7 @@
 import base64
 import io
 import math
+import re
 import warnings
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -87,14 +88,31 @@ def encoded(image: "Image") -> Picture:
     return _carried("JPEG", held.getvalue(), image)
 
 
+def _is_opaque(image: "Image") -> bool:
+    return image.mode == "RGB" or not any(image.getchannel("A").histogram()[:255])
+
+
+def _brightened(image: "Image") -> "Image":
+    """Of 16 bits for a colour, Pillow keeps the top 8, and a 12-bit picture has little there."""
+    brightest = max(level % 256 for level, n in enumerate(image.convert("RGB").histogram()) if n)
+    if brightest >= 64:
+        return image
+    if brightest < 3:
+        raise Unreadable("the image has 16 bits for a colour and shows as black; save it with 8")
+    scale = 255 / (2 ** brightest.bit_length() - 1)
+    levels = [min(round(level * scale), 255) for level in range(256)]
+    return image.convert("RGB").point(levels * 3)
+
+
 def _page(image: "Image", number: int) -> "Image":
     image.seek(number)
     if image.width * image.height > MAX_PIXELS:
         raise Unreadable(
             f"the image has {image.width:,} x {image.height:,} pixels; the limit is {MAX_PIXELS:,}"
         )
+    deep = re.search(r"'(RGB[AX]?|LA);16", str(getattr(image, "tile", "")))
     image.load()
-    return image
+    return _brightened(image) if deep and _is_opaque(image) else image
 
 
 def of_image(data: bytes) -> list[Picture]:
@@ -108,10 +126,11 @@ def of_image(data: bytes) -> list[Picture]:
         check_count(pages := getattr(image, "n_frames", 1) if image.format != "MPO" else 1)
         kind, first = str(image.format), _page(image, 0)
         small = len(data) <= _KEPT_BYTES and first.width * first.height <= SENT_PIXELS
-        plain = pages == 1 and first.mode in ("RGB", "L") and not first.has_transparency_data
+        plain = pages == 1 and first is image and image.mode in ("RGB", "L")
+        plain &= not image.has_transparency_data
         if kind in _FORMATS[:2] and small and plain and first.getexif().get(_ORIENTATION, 1) == 1:
             return [_carried(kind, data, first)]
-        return [encoded(_page(image, number)) for number in range(pages)]
+        return [encoded(first), *(encoded(_page(image, number)) for number in range(1, pages))]
     except Image.DecompressionBombError:
         raise Unreadable(f"the image is over the limit of {MAX_PIXELS:,} pixels") from None
     except UnidentifiedImageError:

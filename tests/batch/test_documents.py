@@ -2,8 +2,10 @@ import base64
 import io
 import os
 import re
+import struct
 import subprocess
 import sys
+import zlib
 from contextlib import closing
 from email.message import EmailMessage
 from pathlib import Path
@@ -153,6 +155,24 @@ def test_ink_stands_out_in_every_kind_of_image(mode, ground, ink, kind):
     image.save(held := io.BytesIO(), kind)
     seen = opened(pictures.of_image(held.getvalue())[0].url).convert("L")
     assert abs(seen.getpixel((2, 2)) - seen.getpixel((32, 32))) > 128
+
+
+def deep_png(*levels):
+    """A row of grey pixels, with 16 bits for each colour. Pillow cannot write that."""
+    head = struct.pack(">2I5B", len(levels), 1, 16, 2, 0, 0, 0)
+    row = b"\0" + b"".join(level.to_bytes(2) * 3 for level in levels)
+    chunks = b"IHDR" + head, b"IDAT" + zlib.compress(row), b"IEND"
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        (len(chunk) - 4).to_bytes(4) + chunk + zlib.crc32(chunk).to_bytes(4) for chunk in chunks
+    )
+
+
+def test_twelve_bits_of_colour_are_not_sent_as_black():
+    for white in (4095, 65535):
+        (found,) = pictures.of_image(deep_png(*[0] * 8, *[white] * 8))
+        assert opened(found.url).convert("L").getextrema() == (0, 255)
+    with pytest.raises(Unreadable, match="shows as black"):
+        pictures.of_image(deep_png(0, 255))
 
 
 def test_every_frame_of_an_animation_is_shown():

@@ -1,4 +1,4 @@
-"""What is read from a message. mblaze's mshow and mhdr are the second reader."""
+"""What is read from a message. git's mailinfo is the second reader."""
 
 import base64
 import random
@@ -39,13 +39,17 @@ def read(raw):
     return dict(zip(COLUMNS, mail.cells, strict=True)), mail.missing
 
 
-def mblaze(*words):
-    need_programs("mshow", "mhdr")
-    return subprocess.run(words, capture_output=True, check=True).stdout
+def mailinfo(raw):
+    """The subject, and the content of every part."""
+    need_programs("git")
+    words = ["git", "mailinfo", "-k", "-u", "body", "patch"]
+    raw = raw.replace(b"\r\n", b"\n")  # git's own mailsplit does this first
+    head = subprocess.run(words, input=raw, capture_output=True, check=True).stdout.decode()
+    return head.partition("Subject: ")[2].strip(), Path("body").read_text()
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_mail_reads_as_mblaze_reads_it(seed):
+def test_mail_reads_as_git_reads_it(seed):
     chance, made = random.Random(seed), MIMEMultipart()
 
     def words():
@@ -56,20 +60,18 @@ def test_mail_reads_as_mblaze_reads_it(seed):
     for _ in range(chance.randint(1, 3)):
         if chance.random() < 0.4:
             holder.attach(holder := MIMEMultipart())
+            holder.preamble = ""  # git overlooks a boundary that directly follows the headers
         text, charset = words()
         holder.attach(MIMEText(text, "plain", charset))
-    made.attach(file := MIMEApplication(chance.randbytes(chance.randint(1, 300))))
+    made.attach(file := MIMEApplication(chance.randbytes(chance.randint(1, 300)).hex()))
     file.add_header("Content-Disposition", "attachment", filename=("utf-8", "", "reçu €.bin"))
     raw = made.as_bytes(policy=made.policy.clone(linesep=chance.choice(["\n", "\r\n"])))
-    Path("in.eml").write_bytes(raw)
-    cells, missing = read(raw)
-    assert not missing
-    assert cells["subject"] == mblaze("mhdr", "-d", "-h", "subject", "./in.eml").decode().strip()
-    shown = mblaze("mshow", "-n", "-N", "-h", "", "./in.eml").decode()
-    shown = shown.replace("no filter or default handler", "")  # what it shows of the attachment
-    assert "".join(cells["text"].split()) == "".join(shown.split())
+    (cells, missing), (subject, parts) = read(raw), mailinfo(raw)
     (found,) = Mail(raw).attachments
-    assert content_of(found.part) == mblaze("mshow", "-O", "./in.eml", cells["attachments"])
+    assert (cells["subject"], cells["attachments"], missing) == (subject, "reçu €.bin", [])
+    assert "".join(cells["text"].split()) + content_of(found.part).decode() == "".join(
+        parts.split()
+    )
 
 
 @given(st.integers(0, 620), st.binary(max_size=9))
@@ -143,6 +145,13 @@ def test_a_bad_message_fails_only_the_rows_that_need_its_bad_part():
         ("<?xml version='1.0' encoding='koi8-r'?><meta charset=koi8-r>Zoë", "Zoë"),
         ("<font>a" * 400, "a" * 400),
         ("", ""),
+        ("<dl><dt>Due<dd>5</dl><center>6</center>7<hr>8", "Due\n5\n6\n7\n8"),
+        ("<table><tr><td>A<td>Out<td>In<tr><td colspan=2>B<td>5</table>", "A  Out  In\nB       5"),
+        ("<table><tr><td rowspan=2>A<td>In<tr><td>5</table>", "A  In\n   5"),
+        ("10<sup>2</sup> 1<sup>st</sup> <s>9<b>0</b></s> 80", "10^2 1st [Struck out: 90] 80"),
+        ("<ol start=4><li>Four</ol>", " 4. Four"),
+        ("<input type=radio checked>Yes<input value=7><input type=hidden value=8>", "[x] Yes 7"),
+        ("<select><option>No<option selected>Yes</select>", "Yes"),
     ],
 )
 def test_html_reads_as_it_is_shown(html, text):
@@ -175,6 +184,24 @@ def test_an_attachment_that_is_needed_is_read_or_fails_the_row():
     assert "in a.docx" in failure("in.eml")
     assert "in a.docx" in failure("in.eml", "{{ text }}", image="attachments")
     assert failure("in.eml", "{{ row }}") is None
+
+
+def test_a_file_that_is_shown_in_the_text_is_an_attachment_too_and_is_sent_once():
+    (inner := EmailMessage()).set_content("Forwarded")
+    (message := EmailMessage()).set_content("Hello")
+    message.add_attachment("Noted", filename="a.txt", disposition="inline")
+    message.add_attachment(inner, filename="b.eml")
+    Path("in.eml").write_bytes(bytes(message))
+    assert prompts_of("in.eml", "{{ attachment_text }}") == ["a.txt:\nNoted\n\nb.eml:\nForwarded"]
+    both = prompts_of("in.eml", "{{ text }} {{ attachment_text }}")
+    assert both[0].split() == ["Hello", "Noted", "Forwarded"]
+
+
+def test_a_workbook_that_is_labelled_as_text_is_not_sent_as_text():
+    (message := EmailMessage()).set_content("Hello")
+    message.add_attachment(b"PK\3\4\x14\0", "text", "csv", filename="a.csv")
+    Path("in.eml").write_bytes(bytes(message))
+    assert "in a.csv" in failure("in.eml")
 
 
 @pytest.mark.parametrize(

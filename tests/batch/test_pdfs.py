@@ -184,6 +184,30 @@ def test_a_file_that_is_cut_short_is_not_read_in_part():
         pdf.read(whole + b"9 0 obj\n<< /Length 90 >>\nstream\nBT", "none")
 
 
+@pytest.mark.parametrize("at", [0, 5, 150])
+def test_a_damaged_page_is_not_read_as_blank_or_in_part(at):
+    drawn = "".join(text(f"Line {n * 7919}", y=700 - 14 * n) for n in range(40))
+    data = Pdf().page(text("One")).page(drawn).saved()
+    at += data.rindex(b">>\nstream\n") + 10
+    with pytest.raises(Unreadable, match="damaged"):
+        pdf.read(data[:at] + bytes(20) + data[at + 20 :], "none")
+
+
+def test_an_emoji_is_read_as_a_browser_prints_it():
+    emoji = f"/Span << /ActualText <FEFFD83DDE21> >> BDC {text('a', 105)} EMC "
+    found = read(Pdf().page(text("Late") + emoji + text("again", 125)))
+    assert lines(found.text) == [["Late", "😡", "again"]]
+
+
+def test_a_file_that_is_pinned_to_a_page_is_read_and_ink_is_mentioned():
+    made = Pdf()
+    file = f"<< /F (a.pdf) /EF << /F {made.add('', Pdf().page(text('Inner')).saved())} >> >>"
+    notes = f"<< /Subtype /FileAttachment /Rect [9 9 19 19] /FS {file} >>"
+    notes += "<< /Subtype /Ink /Rect [9 9 99 99] /InkList [[9 9 99 99]] >>"
+    found = read(made.page(text("Cover"), more=f"/Annots [{notes}]"))
+    assert found.text == "Cover\n\n[Marks made with a pen]\n\na.pdf:\nInner"
+
+
 def paper(count=30, size=15, tint="white", ink="black", turn=0):
     draw, chance = ImageDraw.Draw(page := Image.new("RGB", (850, 1100), tint)), random.Random(0)
     for line in range(count):

@@ -13,6 +13,7 @@ from infer_cli.batch.record import Picture, Record, Unreadable
 COLUMN = "attachment_text"
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json", ".xml", ".log", ".ics", ".vcf")
 _TEXT_TYPES = ("json", "xml", "ics", "pgp-keys")
+_ARCHIVES = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # Office's files are among them
 _LOGO_SIDE, _BANNER_HEIGHT = 320, 160  # pixels
 
 
@@ -39,6 +40,12 @@ def _read(found: Attachment, mail: Mail, context: ReadContext) -> tuple[str, lis
     """Mail programs often label a file as mere bytes, so its name counts too."""
     if found.cut_short:
         raise Unreadable("the message is cut short")
+    if found.in_text is not None:
+        if context.names("text") or not context.names(COLUMN):
+            return "", []
+        if lacks := [reason for reason, column in mail.missing if column == "text"]:
+            raise Unreadable(lacks[0])
+        return found.in_text, []
     data, suffix = content_of(found.part), suffix_of(found.name)
     kind, _, subtype = found.part.get_content_type().partition("/")
     if not data:
@@ -60,7 +67,8 @@ def _read(found: Attachment, mail: Mail, context: ReadContext) -> tuple[str, lis
             raise Unreadable("the file is an image; --image attachments shows it to a vision model")
         return "", []
     is_html = subtype == "html" or suffix in (".html", ".htm")
-    if is_html or kind == "text" or suffix in _TEXT_SUFFIXES or subtype in _TEXT_TYPES:
+    is_text = is_html or kind == "text" or suffix in _TEXT_SUFFIXES or subtype in _TEXT_TYPES
+    if is_text and not data.startswith(_ARCHIVES):
         if not context.names(COLUMN):
             return "", []
         text = decoded(data, found.part.get_content_charset())

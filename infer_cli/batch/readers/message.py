@@ -103,6 +103,8 @@ class Attachment(NamedTuple):
     name: str
     part: Message
     cut_short: bool
+    in_text: str | None = None
+    """Its text, if the message's own text has that too."""
 
 
 class Mail:
@@ -122,7 +124,8 @@ class Mail:
             if len(text := self._text(message, False)) > MAX_ROW_CHARACTERS:
                 self._lacks(f"its text is over the limit of {MAX_ROW_CHARACTERS:,} characters")
                 text = ""
-            self.cells = [*headers, text, ", ".join(found.name for found in self.attachments)]
+            listed = (a for a in self.attachments if a.in_text is None or a.part.get_filename())
+            self.cells = [*headers, text, ", ".join(found.name for found in listed)]
         except Unreadable as error:
             self.missing.append(Missing(str(error)))
         except RecursionError:
@@ -195,19 +198,26 @@ class Mail:
             else:
                 is_report = subtype not in ("rfc822", "global", "news")
                 texts = [self._forwarded(child, cut_short, is_report) for child in parts]
-            return "\n\n".join(filter(None, texts))
-        is_text = kind in ("text", "multipart")
+            text = "\n\n".join(filter(None, texts))
+            if kind == "message" and part.get_content_disposition() == "attachment":
+                name = part.get_filename() or part.get_content_type()
+                self.attachments.append(Attachment(name, part, cut_short, text))
+            return text
+        name = part.get_filename("")
+        is_text = kind in ("text", "multipart") and (not name or subtype in ("plain", "html"))
         if not is_text or part.get_content_disposition() == "attachment":
-            name = part.get_filename() or part.get_content_type()
-            self.attachments.append(Attachment(name, part, cut_short))
+            self.attachments.append(Attachment(name or part.get_content_type(), part, cut_short))
             return ""
         if cut_short:
             self._lacks("the message is cut short")
         try:
-            return self._body(part)
+            text = self._body(part)
         except Unreadable as error:
             self._lacks(str(error))
-            return ""
+            text = ""
+        if name:
+            self.attachments.append(Attachment(name, part, cut_short, text))
+        return text
 
 
 def _unwrapped(wrapper: Message, misread: Message) -> Message:
