@@ -26,6 +26,9 @@ LEGACY = [
     ("cp1255", "איפה ההזמנה שלי? אני מחכה כבר שבוע."),
     ("cp1256", "أين طلبي؟ أنتظر منذ أسبوع"),
     ("cp932", "注文はどこですか。一週間待っています。"),
+    ("euc_jp", "注文はどこですか。一週間待っています。"),
+    ("koi8-r", RUSSIAN),
+    ("iso8859-2", "Gdzie jest moja przesyłka? Śledzę ją już tydzień."),
     ("cp949", "제 주문은 어디에 있나요?"),
     ("gbk", "我的订单在哪里？我已经等了一个星期。"),
     ("big5", "我的訂單在哪裡？我已經等了一個星期。"),
@@ -76,8 +79,20 @@ def test_a_sample_may_end_inside_a_character(shift):
     assert prompts_of("in.csv") == [text]
 
 
+@pytest.mark.parametrize("shift", range(3))
+def test_a_sample_of_repeated_cells_may_end_inside_a_character(shift):
+    save("utf-8", f'"{(text := "a" * shift + "注文注文注文注文," * 2000)}"')
+    assert prompts_of("in.csv") == [text]
+
+
+@pytest.mark.parametrize("text", ["Niccolò è qui", "José Peña", "½ price", "25 °C"])
+def test_a_cell_that_every_row_repeats_is_read_as_it_is_alone(text):
+    save("cp1252", *[text] * 200)
+    assert set(prompts_of("in.csv")) == {text}
+
+
 def test_the_option_overrides_the_guess():
-    save("koi8-r", RUSSIAN)
-    assert prompts_of("in.csv", encoding="koi8-r") == [RUSSIAN]
+    save("cp866", RUSSIAN)
+    assert prompts_of("in.csv", encoding="cp866") == [RUSSIAN]
     assert "line 2 is not in that encoding" in refusal("in.csv", encoding="utf-8")
     assert "'rot13' is not an encoding" in refusal("in.csv", encoding="rot13")

@@ -2,19 +2,21 @@
 
 import codecs
 import io
+import re
 from functools import partial
 from pathlib import Path
 
-# What Windows and Excel save in. Every further candidate makes short files likelier to be misread.
+# What Windows, Excel and older Unix save in. Mac Roman and DOS would win over a lone £ or €.
 _CANDIDATES = (
     *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
     *("cp1250", "cp1251", "cp1252", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("cp932", "cp949", "gb18030", "big5hkscs"),
+    *("cp932", "cp949", "gb18030", "big5hkscs", "koi8-r", "euc_jp", "iso8859-2"),
 )
 _LINE_BYTES, _SAMPLE_BYTES = 512, 16_384
+_CELL_END = re.compile(rb'[,;\t\r\n"]')  # none is part of a character in any candidate
 # chardet takes no prior, and reads a lone "è" as Cyrillic. A few English words make it lean
 # towards Windows-1252 where the evidence is that thin. Many more would outweigh a Czech sentence.
-_PRIOR = b"\nPlease tell me when the order w"
+_PRIOR = b"Please tell me when the order w"
 
 
 def _sample(source: Path | bytes) -> bytes:
@@ -26,7 +28,11 @@ def _sample(source: Path | bytes) -> bytes:
                 sample += line
                 if len(sample) > _SAMPLE_BYTES:
                     break
-    return sample + _PRIOR if sample and b"\0" not in sample else sample
+    if not sample or b"\0" in sample:
+        return sample
+    # A name that every row repeats is no more evidence than it is once.
+    first, *rest = dict.fromkeys(cell for cell in _CELL_END.split(sample) if not cell.isascii())
+    return b"\n".join([first, _PRIOR, *rest])  # the last may end inside a character
 
 
 def encoding_of(source: Path | bytes) -> str:
