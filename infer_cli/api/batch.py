@@ -87,7 +87,7 @@ def spec_of(rows: Rows, given: Mapping[str, Any], reporter: Reporter) -> BatchSp
 
 def needs_of(work: Batch) -> Needs:
     features = frozenset(work.features)
-    return Needs(work.embeddings, features, work.spec.thinking, work.has_images)
+    return Needs(work.embeddings, features, work.spec.thinking, work.has_images, bool(work.labels))
 
 
 def _on_running_server(
@@ -145,6 +145,7 @@ def _on_model(context: Context, spec: BatchSpec, given: Mapping[str, Any]) -> Co
                 resolver, given = usual, {k: v for k, v in given.items() if k != "budget"}
         if dry_run or detach:
             capabilities.check_plan(needs, plan)
+            capabilities.note_confidence(needs, plan.engine, context.reporter)
             with work.peeking(plan.serving.weights_id):
                 fitted = resolver.settled.plan.serving
                 attached.warn_of_long_rows(work, fitted.context, context.reporter)

@@ -173,6 +173,7 @@ class UrlTarget(Target):
                 "Not every server takes --reasoning-budget. This one does not say which "
                 "engine it is, so it may ignore or refuse it."
             )
+        capabilities.note_confidence(needs, engine, self.reporter)
         # `bench` only times replies, and has no needs.
         if is_plain_ollama and self.needs:
             capabilities.check_plain_ollama(self.endpoint)
@@ -236,15 +237,16 @@ def _note_end(context: Context, deployment: Deployment, seen: Status | None) -> 
         )
 
 
-def _served(serving: Serving) -> ServedModel:
+def _served(serving: Serving, needs: Needs, reporter: Reporter) -> ServedModel:
+    capabilities.note_confidence(needs, engine_named(serving.engine), reporter)
     return ServedModel(serving.weights_id, serving.model, serving.context)
 
 
-def _served_by(status: Status, needs: Needs) -> ServedModel:
+def _served_by(status: Status, needs: Needs, reporter: Reporter) -> ServedModel:
     if status.serving is None:
         raise InferError(f"{status.name} is {status.state}.", status.detail or "Try again shortly.")
     capabilities.check(needs, status.serving, status.engine_command)
-    return _served(status.serving)
+    return _served(status.serving, needs, reporter)
 
 
 def _is_anothers(left_over: Deployment) -> bool:
@@ -260,7 +262,7 @@ class NamedTarget(Target):
 
     def identify(self, needs: Needs) -> ServedModel:
         self.seen = self.deployment.status()
-        return _served_by(self.seen, needs)
+        return _served_by(self.seen, needs, self.context.reporter)
 
     def connect(self) -> Connection:
         _note_end(self.context, self.deployment, self.seen)
@@ -307,10 +309,10 @@ class ModelTarget(Target):
         self.context.watched.extend(filter(None, {self.found, self.left_over}))
         if self.found:
             self.seen = self.seen or self.found.status()
-            return _served_by(self.seen, needs)
+            return _served_by(self.seen, needs, self.context.reporter)
         plan = provisioner.resolver.settled.plan
         capabilities.check_plan(needs, plan)
-        return _served(plan.serving)
+        return _served(plan.serving, needs, self.context.reporter)
 
     def _hold_to_limits(self, found: Deployment, seen: Status) -> RunLimits:
         """Its own deployment takes the typed limits. On another's, they hold for this run."""

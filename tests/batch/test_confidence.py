@@ -1,6 +1,7 @@
 """A label's confidence from a server's probabilities. tests/engines has the real engines'."""
 
 import math
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -67,3 +68,11 @@ def test_asking_again_finds_it_however_rare_the_labels_tokens_are(label):
     texts = [text.decode() for text in labels]
     found = confidence(steps, label, texts, lambda _: False, lambda _, count: listing[:count])
     assert abs(found - truth) <= TOLERANCE
+
+
+@pytest.mark.parametrize(("engine", "is_said"), [("ollama", True), ("vllm", False)])
+def test_a_dry_run_says_where_it_can_be_empty(cli, engine, is_said):
+    Path("in.csv").write_text("text\nHi\n")
+    job = ("in.csv", "-o", "out.csv", "--prompt", "{{ text }}", "--labels", "yes,no")
+    said = cli("batch", *job, "--model", "qwen3-8b", "--engine", engine, "--dry-run").err
+    assert ("`confidence` will be empty" in said) == is_said
