@@ -1,11 +1,19 @@
 """Data frames of pandas, Polars and Arrow: to an Arrow table, and back with the new columns."""
 
+from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from infer_cli import extras
+from infer_cli.batch import verbatim
+from infer_cli.batch.strict_json import MAX_DEPTH
 from infer_cli.batch.table_parts import Table
 from infer_cli.errors import BadInput
+
+Contents = tuple[Table, dict[int, list[object]]]
+"""A frame as a table, and by position the cells of those columns that hold Python objects."""
 
 
 def library_of(value: object) -> str:
@@ -18,27 +26,105 @@ def is_frame(value: object) -> bool:
     return hasattr(type(value), "columns") or hasattr(type(value), "__arrow_c_stream__")
 
 
-def _from_pandas(frame: Any) -> Table:
-    """Arrow has no column of mixed kinds, so such a one becomes text."""
+def _plain(value: Any, depth: int = 0) -> object:
+    """NumPy's arrays and numbers as Python's, which templates and Arrow both understand."""
+    if depth > MAX_DEPTH:
+        return value
+    if isinstance(value, dict):
+        return {key: _plain(item, depth + 1) for key, item in value.items()}
+    kind = value.dtype.kind if type(value).__module__ == "numpy" else ""
+    if isinstance(value, list) or (kind and value.ndim):
+        return [_plain(item, depth + 1) for item in value]
+    if kind == "f":
+        return float(str(value))
+    return value.item() if kind in ("b", "i", "u", "U") else value
+
+
+def _cell(value: object) -> object:
+    from infer_cli.batch.arrow_values import unread
+
+    try:
+        verbatim.from_python(value := _plain(value))
+    except ValueError as error:
+        return unread(f"<{type(value).__name__}>", f"cannot be shown: {error}")
+    return value
+
+
+def _array(cells: list[object]) -> Any:
+    """As a struct, a dict would gain the keys of other rows, so those that differ are text."""
+    from infer_cli.batch.arrow_values import array_of, as_text
+
+    array = array_of(cells)
+    if "struct<" in str(array.type) and as_text(array.to_pylist()) != as_text(cells):
+        return as_text(cells)
+    return array
+
+
+def _pandas_column(column: Any) -> tuple[Any, list[object] | None]:
+    """A column that Arrow takes unchanged, or else an empty one and the cells themselves."""
+    import pandas as pd
     import pyarrow as pa
 
-    frame = frame.set_axis([str(name) for name in frame.columns], axis=1)
-    if not frame.columns.is_unique:
-        twice = frame.columns[frame.columns.duplicated()][0]
-        raise BadInput(f"Several columns are called {twice!r}.", "Rename all but one.")
-    for name in frame.columns:
-        try:
-            pa.array(frame[name], from_pandas=True)
-        except (pa.ArrowException, OverflowError, TypeError):
-            frame = frame.assign(**{name: frame[name].astype(object).map(str, na_action="ignore")})
-    named = any(name is not None for name in frame.index.names)
-    try:
-        return pa.Table.from_pandas(frame, preserve_index=True if named else None)
-    except pa.ArrowException:  # an index of mixed kinds
-        return pa.Table.from_pandas(frame, preserve_index=False)
+    from infer_cli.batch.arrow_values import MISFIT
+
+    kind = column.dtype
+    if isinstance(kind, pd.SparseDtype):
+        return _pandas_column(column.sparse.to_dense())
+    inner = kind.categories.dtype if isinstance(kind, pd.CategoricalDtype) else kind
+    if inner is not kind and isinstance(inner, pd.IntervalDtype | pd.PeriodDtype):
+        return column.cat.rename_categories(str), None  # Parquet has no categories of these
+    is_text = inner is not kind and all(isinstance(name, str) for name in kind.categories)
+    if is_text or not pd.api.types.is_object_dtype(inner):
+        with suppress(*MISFIT):
+            pa.array(column, from_pandas=True)
+            return column, None
+    pairs = zip(column.astype(object), column.isna(), strict=True)
+    cells = [None if is_missing else _cell(value) for value, is_missing in pairs]
+    return pd.Series([None] * len(cells), dtype=object), cells
 
 
-def to_table(frame: Any) -> Table:
+def _from_pandas(frame: Any) -> Contents:
+    import pandas as pd
+    import pyarrow as pa
+
+    names = [str(name) for name in frame.columns]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise BadInput(f"Several columns are called {twice[0]!r}.", "Rename all but one.")
+    index, given = frame.index, [column for _, column in frame.items()]
+    has_index = index.name is not None or not isinstance(index, pd.RangeIndex)
+    if has_index:
+        given += [pd.Series(index.get_level_values(at)) for at in range(index.nlevels)]
+    found = [_pandas_column(column.reset_index(drop=True)) for column in given]
+    columns = [column for column, _ in found]
+    fit = pd.DataFrame(dict(zip(names, columns, strict=False)), copy=False)
+    if has_index:
+        fit = fit.set_index(columns[len(names) :])
+        fit.index.names = [None if name is None else str(name) for name in index.names]
+    table = pa.Table.from_pandas(fit, preserve_index=has_index, nthreads=1)
+    objects = {at: cells for at, (_, cells) in enumerate(found) if cells is not None}
+    arrays = [_array(objects[at]) if at in objects else own for at, own in enumerate(table.columns)]
+    return pa.table(arrays, table.column_names, metadata=table.schema.metadata), objects
+
+
+def _from_polars(frame: Any) -> Contents:
+    """Arrow would be given the addresses of Python objects, and has no integers of 128 bits."""
+    import polars as pl
+    import pyarrow as pa
+
+    arrays, cells = {}, {}
+    for at, column in enumerate(frame.get_columns()):
+        if column.dtype == pl.Object or "Int128" in str(column.dtype):
+            cells[at] = list(map(_cell, column.to_list()))
+            arrays[at] = _array(cells[at])
+    table = frame.drop([frame.columns[at] for at in arrays]).to_arrow()
+    if not table.num_columns:
+        return pa.table(list(arrays.values()), frame.columns), cells
+    for at, array in arrays.items():
+        table = table.add_column(at, frame.columns[at], array)
+    return table, cells
+
+
+def contents(frame: Any) -> Contents:
     kind = type(frame).__name__
     if kind in ("LazyFrame", "Series", "ChunkedArray") or not hasattr(frame, "__arrow_c_stream__"):
         method = {"LazyFrame": "collect()", "Series": "to_frame()"}.get(kind)
@@ -49,16 +135,21 @@ def to_table(frame: Any) -> Table:
 
     if library_of(frame) == "pandas":
         return _from_pandas(frame)
-    return frame.to_arrow() if library_of(frame) == "polars" else pa.table(frame)
+    return _from_polars(frame) if library_of(frame) == "polars" else (pa.table(frame), {})
+
+
+def to_table(frame: Any) -> Any:
+    """A stream of Arrow data can be read only once."""
+    return contents(frame)[0] if library_of(frame) == "pyarrow" else frame
 
 
 def pandas_of(table: Table) -> Any:
     """Whole numbers stay whole beside a missing value."""
     import pandas as pd
-    import pyarrow as pa
 
+    types = {"int64": pd.Int64Dtype(), "bool": pd.BooleanDtype()}
     return table.to_pandas(
-        types_mapper={pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}.get
+        types_mapper=lambda kind: types.get(str(kind)), integer_object_nulls=True
     )
 
 
@@ -73,5 +164,8 @@ def extended(frame: Any, rows: Sequence[int], table: Table, width: int) -> Any:
         return table
     whole = frame.iloc[list(rows)].copy()
     for name, column in pandas_of(added).items():
-        whole[name] = column.array
+        # Under a MultiIndex, a name stands for every column that begins with it.
+        taken = set(whole.columns.get_level_values(0))
+        names = (f"{name}_{n}" if n > 1 else name for n in count(1))
+        whole[next(free for free in names if free not in taken)] = column.array
     return whole

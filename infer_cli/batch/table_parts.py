@@ -9,6 +9,14 @@ Table = Any
 """pyarrow's, which is an extra and has no type hints."""
 FOLDER_KEY = b"infer-cli:folder"
 """In a table's metadata, the partition that its rows came from, such as year=2026/."""
+OWN_KEY = b"infer-cli:own"
+"""Beside it, as JSON: the names of partitions for which the file has a column of its own."""
+PART_BYTES, PART_ROWS = 8 << 20, 4096
+
+
+def part_rows(size_bytes: int, rows: int) -> int:
+    """How many of a table's rows to hold at a time."""
+    return min(max(PART_BYTES * rows // max(size_bytes, 1), 1), PART_ROWS)
 
 
 class TableParts:

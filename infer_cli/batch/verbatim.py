@@ -17,6 +17,7 @@ from infer_cli.batch.strict_json import MAX_DEPTH, TOO_DEEP
 
 # Excel's General format shows these digit for digit.
 _PLAIN_NUMBER = re.compile(r"(?=.{1,11}$)(?!-0$|-?0\.0000)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+_MOST_ZEROS = 80
 _ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
 
@@ -85,15 +86,34 @@ def text_of(value: object) -> str:
     return value[:]  # a plain str, so that "false" does not count as empty
 
 
+def _exact(written: str) -> object:
+    """A number that a float would change becomes a Decimal."""
+    try:
+        value = json.loads(written)
+    except ValueError:  # Python limits the digits of an int
+        return Decimal(written)
+    if not isinstance(value, float) or written in (repr(value), "NaN"):
+        return value
+    try:
+        exact = Decimal(written)
+    except ArithmeticError:  # an exponent of 19 digits
+        return written
+    # Some programs write every float with 17 digits.
+    return value if exact in (Decimal(repr(value)), Decimal(f"{value:.17g}")) else exact
+
+
+def _digits(number: int | Decimal) -> str:
+    """Without an exponent, unless that would take a line of zeros."""
+    exact = Decimal(number)
+    return format(exact, "f") if abs(exact.adjusted()) <= _MOST_ZEROS else str(exact)
+
+
 def to_python(value: object) -> object:
     """The ordinary value behind one that was read from a file."""
     if isinstance(value, Cell):
         return value.typed
     if isinstance(value, Literal):
-        try:
-            return json.loads(value.written)
-        except ValueError:  # Python limits the digits of an int
-            return Decimal(value.written)
+        return _exact(value.written)
     if isinstance(value, Object):
         return {key: to_python(item) for key, item in value.items()}
     return list(map(to_python, value)) if isinstance(value, Array) else value
@@ -110,7 +130,7 @@ def from_python(value: Any, depth: int = 0) -> object:
     if value is None or isinstance(value, bool):
         return _WORDS[value]
     if isinstance(value, int | float | Decimal):
-        return _literal(json.dumps(value) if isinstance(value, float) else str(Decimal(value)))
+        return _literal(json.dumps(value) if isinstance(value, float) else _digits(value))
     if isinstance(value, bytes | bytearray | memoryview):
         return base64.b64encode(value).decode()
     if isinstance(value, Mapping):

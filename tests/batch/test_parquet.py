@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from infer_cli import extras
-from infer_cli.batch.readers import arrow_rows
+from infer_cli.batch import parquet_file, table_parts
 from infer_cli.batch.writers import arrow_tables
 from tests.batch.conftest import prompts_of, refusal
 
@@ -79,7 +79,8 @@ ANSWER = {
 
 @pytest.fixture(autouse=True)
 def few_rows_at_a_time(monkeypatch):
-    monkeypatch.setattr(arrow_rows, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(table_parts, "PART_ROWS", 2)
+    monkeypatch.setattr(parquet_file, "PART_ROWS", 2)
     monkeypatch.setattr(arrow_tables, "_ROWS", 2)
 
 

@@ -1,15 +1,17 @@
 """Read Parquet a few rows at a time. In a folder, names such as year=2026/ are columns too."""
 
+import json
 import re
 from collections.abc import Iterator
+from itertools import count
 from urllib.parse import unquote
 
 from infer_cli import extras
-from infer_cli.batch.readers.arrow_rows import batch_rows, records_in
+from infer_cli.batch import verbatim
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.record import Record
-from infer_cli.batch.table_parts import FOLDER_KEY, Table
+from infer_cli.batch.table_parts import FOLDER_KEY, OWN_KEY, Table
 from infer_cli.errors import BadInput
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
@@ -17,7 +19,8 @@ _NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # as Hive writes it, and as Duc
 
 
 def _evidence(file: InputFile, start: bytes) -> Evidence:
-    if start.startswith(b"PAR1\x15"):
+    is_encrypted = start.startswith(b"PARE") and b"\0" in start[4:8]
+    if start.startswith(b"PAR1\x15") or is_encrypted:
         return Evidence.SIGNATURE
     return Evidence.NAME if file.suffix in _SUFFIXES else Evidence.NONE
 
@@ -28,46 +31,67 @@ def _partition_value(text: str) -> object:
     return None if text in _NULLS else unquote(text)
 
 
-def _with_partition(table: Table, steps: list[str]) -> Table:
-    """A column that the file holds as well keeps the file's type."""
+def _differs(file: InputFile, name: str, value: object) -> bool:
+    """Whether the file's own column ever says something else than the folder of that name."""
+    from infer_cli.batch import parquet_file
+    from infer_cli.batch.arrow_values import meaning_of, values_of
+
+    said = None if value is None else str(value)
+    return any(
+        (None if own is None else verbatim.text_of(verbatim.from_python(own))) != said
+        for table in parquet_file.tables(file.path)
+        for own in values_of(table[name], meaning_of(table.field(name)))
+    )
+
+
+def _partitions(file: InputFile, steps: list[str], own: list[str]) -> dict[str, object]:
+    """The columns that the folders add. One whose name the file uses is numbered: year_2."""
+    added: dict[str, object] = {}
+    for key, _, text in (step.partition("=") for step in steps):
+        name, value = unquote(key), _partition_value(text)
+        if name not in own or _differs(file, name, value):
+            names = (f"{name}_{n}" if n > 1 else name for n in count(1))
+            added[next(free for free in names if free not in own and free not in added)] = value
+    return added
+
+
+def _partitioned(tables: Iterator[Table], file: InputFile, steps: list[str]) -> Iterator[Table]:
     import pyarrow as pa
 
-    for key, _, text in (step.partition("=") for step in steps):
-        if (name := unquote(key)) not in table.column_names:
-            field = pa.field(name, (value := pa.scalar(_partition_value(text))).type)
-            table = table.append_column(field, pa.repeat(value, table.num_rows))
-    folder = "".join(f"{step}/" for step in steps).encode(errors="replace")
-    return table.replace_schema_metadata({**(table.schema.metadata or {}), FOLDER_KEY: folder})
+    added, folder = None, "".join(f"{step}/" for step in steps).encode(errors="replace")
+    keys = {unquote(step.partition("=")[0]) for step in steps}
+    for table in tables:
+        names = table.column_names
+        added = _partitions(file, steps, names) if added is None else added
+        for name, value in added.items():
+            table = table.append_column(name, pa.repeat(value, table.num_rows))
+        ours = {FOLDER_KEY: folder, OWN_KEY: json.dumps(sorted(keys.intersection(names)))}
+        yield table.replace_schema_metadata({**(table.schema.metadata or {}), **ours})
 
 
 def _tables(file: InputFile) -> Iterator[Table]:
     import pyarrow as pa
-    import pyarrow.parquet as pq
+
+    from infer_cli.batch import parquet_file
 
     folders = file.name.split("/")[:-1] if file.in_folder else []
     steps = [step for step in folders if re.fullmatch(r"[^=\\]+=[^\\]*", step)]
     try:
-        with (
-            file.path.open("rb") as stream,
-            pq.ParquetFile(stream, buffer_size=1 << 20, pre_buffer=False) as source,
-        ):
-            about = source.metadata
-            size = sum(about.row_group(n).total_byte_size for n in range(about.num_row_groups))
-            rows = batch_rows(size, about.num_rows)
-            # One reader for the whole file would keep what it has read.
-            for group in range(about.num_row_groups):
-                for batch in source.iter_batches(rows, [group], use_threads=False):
-                    table = pa.Table.from_batches([batch])
-                    yield _with_partition(table, steps) if steps else table
+        tables = parquet_file.tables(file.path)
+        yield from _partitioned(tables, file, steps) if steps else tables
+        return
+    except parquet_file.Unfit as error:
+        cause, fix = error.args
     except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise BadInput(
-            f"{file.name} cannot be read as Parquet: {str(error).strip().rstrip('.')}.",
-            "Copy it again, or write it again without encryption.",
-        ) from None
+        cause = str(error).strip().rstrip(".")
+        fix = "Copy it again. If it is whole, write it again with DuckDB, without encryption."
+    raise BadInput(f"{file.name} cannot be read as Parquet: {cause}.", fix)
 
 
 def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     extras.need("parquet", "Reading Parquet")
+    from infer_cli.batch.readers.arrow_rows import records_in
+
     return records_in(_tables(file), context)
 
 

@@ -1,98 +1,172 @@
 """Lay results out as Arrow tables that all have one schema."""
 
-from collections.abc import Callable, Iterable, Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 
+from infer_cli.batch.arrow_values import INTERVAL, MISFIT, VARIANT, Meaning, meaning_of
 from infer_cli.batch.outcome import Result
 from infer_cli.batch.scratch import scratch_folder
-from infer_cli.batch.table_parts import FOLDER_KEY, Table, TableParts
+from infer_cli.batch.table_parts import PART_BYTES, Table, TableParts
 from infer_cli.batch.writers import columns
-from infer_cli.batch.writers.arrow_types import MISFIT, array_of, converted, shared_type
+from infer_cli.batch.writers.arrow_types import array_of, converted, shared_type
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.reporting import Reporter
 
 _ROWS = 512
+Metadata = dict[bytes, bytes]
 
 
-def _pieces(results: Iterable[Result], layout: OutputLayout) -> Iterator[Table]:
-    """Each has the types that suit its own rows."""
-    names, width = columns.unique_names(layout), len(layout.header)
-    rows, shapes = columns.typed_rows(results, layout), columns.added_shapes(layout)
-    originals: Iterable[Table | None] = repeat(None)
-    if whole := layout.originals:
-        originals = (t.slice(at, _ROWS) for t in whole for at in range(0, t.num_rows, _ROWS))
-    for table in originals:
-        if not (some := list(islice(rows, _ROWS if table is None else table.num_rows))):
+def _some(results: Iterator[Result]) -> Iterator[Result]:
+    size = 0
+    for result in islice(results, _ROWS):
+        yield result
+        if (size := size + sum(map(len, result.row.cells))) >= PART_BYTES:
             return
-        values = list(zip(*some, strict=True))
-        if table is None:
-            table = pa.table(list(map(array_of, values[:width])), names[:width])
-        for name, column, shape in zip(names[width:], values[width:], shapes, strict=True):
-            table = table.append_column(name, array_of(column, shape))
-        yield table
 
 
-def _merged(known: dict[str, Any], schema: Any, is_first: bool) -> None:
-    for name in known.keys() - set(schema.names):
-        known[name] = known[name].with_nullable(True)
-    for field in schema:
-        old = known.get(field.name, field.with_nullable(field.nullable or not is_first))
-        kind = shared_type(old.type, field.type)
-        known[field.name] = old.with_type(kind).with_nullable(old.nullable or field.nullable)
+def _with_added(
+    table: Table, rows: Iterable[Sequence[object]], names: list[str], layout: OutputLayout
+) -> Table:
+    added = zip(names, zip(*rows, strict=True), columns.added_shapes(layout), strict=True)
+    for name, values, shape in added:
+        table = table.append_column(name, array_of(values, shape))
+    return table
 
 
-def _misfits(parts: TableParts, fields: dict[str, Any], doubted: set[str]) -> set[str]:
+def pieces_of(results: Iterable[Result], layout: OutputLayout) -> Iterator[Table]:
+    """Each has the types that suit its own rows."""
+    names, width, results = columns.unique_names(layout), len(layout.header), iter(results)
+    for whole in layout.originals or ():
+        for at in range(0, whole.num_rows, _ROWS):
+            table = whole.slice(at, _ROWS)
+            rows = columns.typed_rows(islice(results, table.num_rows), layout)
+            if added := [row[width:] for row in rows]:
+                yield _with_added(table, added, names[width:], layout)
+    while some := list(columns.typed_rows(_some(results), layout)):
+        own = zip(*(row[:width] for row in some), strict=True)
+        table = pa.table(list(map(array_of, own)), names[:width])
+        yield _with_added(table, (row[width:] for row in some), names[width:], layout)
+
+
+class _Column:
+    """What the pieces so far have held under one name."""
+
+    def __init__(self, field: Any) -> None:
+        self.field, self.rows = field, 0
+        self.types, self.meanings = set[str](), set[Meaning]()
+        self._categories: Any = None
+
+    def add(self, field: Any, column: Any) -> None:
+        known, self.rows = self.field, self.rows + len(column)
+        if not pa.types.is_null(field.type):
+            self.types.add(str(field.type))
+            self.meanings.add(meaning_of(field))
+        kind = shared_type(known.type, field.type)
+        if (
+            pa.types.is_dictionary(kind)
+            and kind.bit_width < 32
+            and self._has_new_categories(column)
+        ):
+            kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
+            self.types.add(str(kind))
+        first = field if pa.types.is_null(known.type) else known
+        self.field = first.with_type(kind).with_nullable(known.nullable or field.nullable)
+
+    def _has_new_categories(self, column: Any) -> bool:
+        """If so, narrow codes may not be enough for those of all the pieces."""
+        for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
+            if self._categories is None:
+                self._categories = chunk.dictionary
+            if not chunk.dictionary.equals(self._categories):
+                return True
+        return False
+
+    @property
+    def needs_text(self) -> bool:
+        """Months in one file and days in another are both integers, for instance."""
+        if len(self.meanings) > 1 or self.meanings & {Meaning(INTERVAL), Meaning(VARIANT)}:
+            return True
+        return len(self.types) > 1 and self.field.type == pa.string()
+
+
+def _misfits(parts: TableParts, types: dict[str, Any]) -> set[str]:
     """The columns with a value that their shared type would change, such as a large integer."""
     found = set()
-    for table in parts if doubted else ():
-        for name in doubted & set(table.column_names):
-            with suppress(*MISFIT):
-                converted(table[name], fields[name].type)
-                continue
-            found.add(name)
+    for table in parts if types else ():
+        for field, column in zip(table.schema, table.columns, strict=True):
+            if field.name in types and field.name not in found:
+                try:
+                    converted(column, field, types[field.name])
+                except MISFIT:
+                    found.add(field.name)
     return found
 
 
-def tables(
-    results: Iterable[Result],
-    layout: OutputLayout,
+def _kept(metadata: Metadata, changed: set[str], texts: set[str]) -> Metadata:
+    """What pandas and GeoParquet say of the columns, as far as it is still true."""
+    # pandas would turn a column back into the type that it once wrote.
+    kept = {b"pandas": metadata[b"pandas"]} if b"pandas" in metadata and not changed else {}
+    with suppress(*MISFIT):
+        if not texts & (geo := json.loads(metadata[b"geo"]))["columns"].keys():
+            for about in geo["columns"].values():  # these two describe the first file's rows
+                about.pop("bbox", None)
+                about["geometry_types"] = []
+            kept[b"geo"] = json.dumps(geo).encode()
+    # Readers of Parquet's own geometry type may be sent here for the coordinate system.
+    return kept | {key: value for key, value in metadata.items() if key.startswith(b"projjson")}
+
+
+def _fitted(table: Table, schema: Any) -> Table:
+    own = {
+        field.name: (column, field)
+        for field, column in zip(table.schema, table.columns, strict=True)
+    }
+    arrays = [
+        converted(*own[field.name], field.type)
+        if field.name in own
+        else pa.nulls(table.num_rows, field.type)
+        for field in schema
+    ]
+    return pa.Table.from_arrays(arrays, schema=schema)
+
+
+def unified(
+    pieces: Iterable[Table],
+    names: Sequence[str],
     reporter: Reporter,
     can_store: Callable[[Any], bool] = lambda kind: True,
-) -> Iterator[tuple[str, Table]]:
-    """Each with the partition that its rows came from. The schema needs a pass over all rows."""
+) -> Iterator[tuple[Metadata, Table]]:
+    """Each piece in the schema that suits them all, with the metadata that it came with."""
     with scratch_folder() as scratch:
-        parts, metadata = TableParts(scratch / "parts"), dict[bytes, bytes]()
-        fields, kinds = dict[str, Any](), dict[str, set[str]]()
-        for table in _pieces(results, layout):
-            _merged(fields, table.schema, is_first=not parts.rows)
-            for field in table.schema:
-                kinds.setdefault(field.name, set()).add(str(field.type))
-            metadata = metadata or table.schema.metadata or {}
+        parts, metadata, found = TableParts(scratch / "parts"), Metadata(), dict[str, _Column]()
+        for table in pieces:
+            for field, column in zip(table.schema, table.columns, strict=True):
+                found.setdefault(field.name, _Column(field)).add(field, column)
+            metadata = (table.schema.metadata or {}) | metadata
             parts.add(table)
-        doubted = {name for name, seen in kinds.items() if len(seen - {"null"}) > 1}
-        texts = {name for name in doubted if fields[name].type == pa.string()}
-        texts |= _misfits(parts, fields, doubted - texts)
-        texts |= {name for name, field in fields.items() if not can_store(field.type)}
+        fields = {
+            name: column.field.with_nullable(column.field.nullable or column.rows < parts.rows)
+            for name, column in found.items()
+        }
+        types = {str(field.type): field.type for field in fields.values()}
+        unfit = {name for name, kind in types.items() if not can_store(kind)}
+        texts = {n for n, c in found.items() if c.needs_text or str(c.field.type) in unfit}
+        doubted = {name for name, column in found.items() if len(column.types) > 1}
+        texts |= _misfits(parts, {name: fields[name].type for name in doubted - texts})
         if texts:
             reporter.note(f"No one type fits {', '.join(sorted(texts))}, which is kept as text.")
-        fields |= {name: fields[name].with_type(pa.string()) for name in texts}
-        # pandas would turn text back into the type that it once wrote.
-        kept = {k: v for k, v in metadata.items() if k == b"pandas" and not texts}
-        schema = pa.schema([fields[name] for name in columns.unique_names(layout)], kept or None)
+        fields |= {name: pa.field(name, pa.string()) for name in texts}
+        kept = _kept(metadata, texts | doubted, texts)
+        schema = pa.schema([fields[name] for name in names], kept or None)
         for table in parts:
-            arrays = [
-                converted(table[field.name], field.type)
-                if field.name in table.column_names
-                else pa.nulls(table.num_rows, field.type)
-                for field in schema
-            ]
-            folder = (table.schema.metadata or {}).get(FOLDER_KEY, b"").decode()
-            yield folder, pa.Table.from_arrays(arrays, schema=schema)
+            yield table.schema.metadata or {}, _fitted(table, schema)
 
 
 def whole_table(results: Iterable[Result], layout: OutputLayout, reporter: Reporter) -> Table:
-    return pa.concat_tables([table for _, table in tables(results, layout, reporter)])
+    found = unified(pieces_of(results, layout), columns.unique_names(layout), reporter)
+    return pa.concat_tables([table for _, table in found])

@@ -1,6 +1,5 @@
 """Give a column the best type that holds all its values. Text holds any."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime
@@ -8,8 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from infer_cli.batch import verbatim
-from infer_cli.batch.readers.arrow_rows import values_of
+from infer_cli.batch import arrow_values, verbatim
+from infer_cli.batch.arrow_values import (
+    MISFIT,
+    MOST_FIELDS,
+    as_text,
+    is_same,
+    meaning_of,
+    values_of,
+)
 from infer_cli.batch.shapes import ANY, Shape
 
 _TYPES = {
@@ -21,7 +27,6 @@ _TYPES = {
     "date": pa.date32(),
     "date-time": pa.timestamp("us", "UTC"),
 }
-MISFIT = (pa.ArrowException, ValueError, TypeError, OverflowError, KeyError, AttributeError)
 
 
 def _type(shape: Shape) -> Any:
@@ -39,7 +44,7 @@ def _fitted(value: Any, shape: Shape) -> Any:
     if isinstance(shape, list):
         return [_fitted(item, shape[0]) for item in list.__iter__(value)]
     if shape == ANY:
-        return json.dumps(value, ensure_ascii=False)
+        return str(verbatim.from_python([value]))[1:-1]
     if shape == "date-time":
         return datetime.fromisoformat(value.upper()).astimezone(UTC)
     if shape == "integer" and isinstance(value, float):
@@ -47,39 +52,39 @@ def _fitted(value: Any, shape: Shape) -> Any:
     return date.fromisoformat(value) if shape == "date" else value
 
 
-def as_text(values: Sequence[object]) -> Any:
-    """Half of a surrogate pair is no character, and Arrow would refuse it."""
-    texts = (None if v is None else verbatim.text_of(verbatim.from_python(v)) for v in values)
-    return pa.array([text and text.encode(errors="replace") for text in texts], pa.string())
-
-
-def _is_of_one_kind(values: Sequence[object]) -> bool:
-    """Arrow would make true into 1.0, and cut a time down to its date."""
-    kinds = {type(value) for value in values} - {type(None)}
-    return len(kinds) < 2 or kinds == {int, float}
-
-
 def array_of(values: Sequence[object], shape: Shape | None = None) -> Any:
     if shape:
         with suppress(*MISFIT):
             return pa.array([_fitted(value, shape) for value in values], _type(shape))
-    if _is_of_one_kind(values):
-        with suppress(*MISFIT):
-            return pa.array(values)
-    return as_text(values)
+    return arrow_values.array_of(values)
+
+
+def _width(kind: Any) -> int:
+    """How many fields it has, at all depths."""
+    return int(sum(1 + _width(kind.field(at).type) for at in range(kind.num_fields)))
 
 
 def shared_type(one: Any, other: Any) -> Any:
+    """The type that may hold the values of both. `converted` tells whether it does."""
     if one == other:
         return one
     schemas = [pa.schema({"": kind}) for kind in (one, other)]
     with suppress(*MISFIT):
-        return pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        kind = pa.unify_schemas(schemas, promote_options="permissive").types[0]
+        if _width(kind) <= max(MOST_FIELDS, _width(one), _width(other)):
+            return kind
     return pa.string()
 
 
-def converted(column: Any, kind: Any) -> Any:
-    """Raises one of MISFIT if a value would change."""
+def converted(column: Any, field: Any, kind: Any) -> Any:
+    """`field` is the column's own. Raises one of MISFIT if a value would change."""
     if column.type == kind:
         return column
-    return as_text(values_of(column)) if kind == pa.string() else column.cast(kind)
+    values = values_of(column, meaning_of(field))
+    if kind == pa.string():
+        return as_text(values)
+    # A cast would give a float32 new digits.
+    made = pa.array(values, kind) if pa.types.is_floating(column.type) else column.cast(kind)
+    if not all(map(is_same, values, values_of(made, meaning_of(field)))):
+        raise ValueError(f"{kind} does not hold every value of {field.name}")
+    return made

@@ -1,6 +1,5 @@
 """Lay results out as a table: the input's columns, the answer or its fields, and the error."""
 
-import json
 from collections.abc import Iterable, Iterator
 from itertools import count
 from typing import Any
@@ -89,7 +88,7 @@ def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list
         if layout.labelled:
             values += _label(outcome, answer)
         elif fields:
-            found = {} if error else json.loads(answer)
+            found = {} if error else verbatim.to_python(verbatim.REPLIES.decode(answer))
             values += (shapes.value_at(found, path) for path in fields)
         else:
             values.append((outcome.reply and embedding_of(outcome.reply)) or answer or None)

@@ -1,0 +1,33 @@
+"""A detached job keeps the values of a table, as an attached batch does."""
+
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from tests.batch import random_tables
+from tests.batch.test_table_values import by_column, csv_texts, each_column, xlsx_texts
+from tests.jobs.conftest import SUBMIT
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.mark.parametrize(
+    ("library", "output"),
+    [("duckdb", "out.parquet"), ("pandas", "out/"), ("polars", "out.csv"), ("arrow", "out.xlsx")],
+)
+def test_a_jobs_output_has_the_values_that_duckdb_reads(cli, crew, library, output):
+    random_tables.write(library, 3, "in.parquet")
+    prompt = each_column(names := pq.read_schema("in.parquet").names)
+    cli("batch", "in.parquet", "--prompt", prompt, *SUBMIT[4:], "--job-name", "j")
+    assert crew.worker().wait(120) == 0
+    cli("results", "j", "-o", output)
+    if read := {".csv": csv_texts, ".xlsx": xlsx_texts}.get(Path(output).suffix):
+        assert random_tables.wrong_texts("in.parquet", read(output)) == {}
+        answers = read(output)["answer"]
+    else:
+        written = output.replace("/", "/*.parquet")
+        assert random_tables.wrong_parquet("in.parquet", written) == []
+        answers = pq.read_table(output)["answer"].to_pylist()
+    echoed = by_column(names, *(answer.split("|") for answer in answers))
+    assert random_tables.wrong_texts("in.parquet", echoed) == {}
