@@ -47,7 +47,8 @@ def period(ordinal: int, frequency: str) -> str:
         start = 7 * ordinal - 10 + _WEEK_ENDS.index(anchor or "SUN")
         return f"{moment(start, 'D')}/{moment(start + 6, 'D')}"
     if unit == "B":
-        return str(np.busday_offset("1970-01-01", ordinal))
+        weeks, day = divmod(ordinal + 3, 5)  # 1970 began on a Thursday
+        return moment(7 * weeks + day - 3, "D")
     count, unit = {"h": (60 * ordinal, "m"), "min": (ordinal, "m")}.get(unit, (ordinal, unit))
     return str(np.array(count).astype(f"datetime64[{unit}]")).replace("T", " ")
 

@@ -206,7 +206,7 @@ def _values(array: Any, meaning: Meaning) -> list[Any]:
         return _each(array, lambda ordinal: arrow_text.period(ordinal, frequency))
     if meaning.name == "pandas.interval":
         brackets = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
-        start, end = brackets[json.loads(meaning.details)["closed"]]
+        start, end = tuple(brackets[json.loads(meaning.details)["closed"]])
         spans = _structs(array, Meaning())
         return [span and f"{start}{span['left']}, {span['right']}{end}" for span in spans]
     if meaning.name == VARIANT and types.is_struct(kind) and _is_variant(kind):

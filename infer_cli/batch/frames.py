@@ -167,5 +167,6 @@ def extended(frame: Any, rows: Sequence[int], table: Table, width: int) -> Any:
         # Under a MultiIndex, a name stands for every column that begins with it.
         taken = set(whole.columns.get_level_values(0))
         names = (f"{name}_{n}" if n > 1 else name for n in count(1))
-        whole[next(free for free in names if free not in taken)] = column.array
+        free, levels = next(free for free in names if free not in taken), whole.columns.nlevels
+        whole[(free, *[""] * (levels - 1)) if levels > 1 else free] = column.array
     return whole

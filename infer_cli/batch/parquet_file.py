@@ -144,7 +144,8 @@ def _counted_index(schema: Any, rows: int) -> tuple[str, range] | None:
 
 
 def _with_index(table: Table, name: str, ids: range) -> Table:
-    about = _metadata_json(table.schema, b"pandas") | {"index_columns": [name]}
+    about = _metadata_json(table.schema, b"pandas")
+    about["index_columns"] = [name]
     types = {"pandas_type": "int64", "numpy_type": "int64", "metadata": None}
     about.setdefault("columns", []).append({"name": name, "field_name": name, **types})
     metadata = table.schema.metadata | {b"pandas": json.dumps(about)}

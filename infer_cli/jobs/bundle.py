@@ -16,7 +16,7 @@ from pathlib import Path, PurePosixPath
 _PACKAGES = """infer_cli boto3 botocore s3transfer jmespath dateutil six urllib3 idna certifi"""
 _TO_CHECK = """chardet defusedxml fqdn isoduration jinja2 jsonpointer jsonschema platformdirs regex
 rfc3339-validator rfc3986-validator uri-template"""
-_TO_WRITE = {".parquet": ("pyarrow",), ".xlsx": ("openpyxl",)}
+_TO_WRITE = {".parquet": ("pyarrow", "numpy"), ".xlsx": ("openpyxl",)}
 # Every other service's description, and our own parts that a worker never loads.
 _NEEDLESS = re.compile(
     r"boto3/data/|botocore/data/(?!s3/|sqs/)[^/]+/|infer_cli/(cli|stacks|userdata|catalog)/"
