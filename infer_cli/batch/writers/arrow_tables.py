@@ -101,7 +101,7 @@ def _misfits(parts: TableParts, types: dict[str, Any]) -> set[str]:
         for field, column in zip(table.schema, table.columns, strict=True):
             if field.name in types and field.name not in found:
                 try:
-                    converted(column, field, types[field.name])
+                    converted(column, types[field.name], meaning_of(field))
                 except MISFIT:
                     found.add(field.name)
     return found
@@ -123,15 +123,10 @@ def _kept(metadata: Metadata, changed: set[str], texts: set[str]) -> Metadata:
 
 def _fitted(table: Table, schema: Any) -> Table:
     own = {
-        field.name: (column, field)
+        field.name: converted(column, schema.field(field.name).type, meaning_of(field))
         for field, column in zip(table.schema, table.columns, strict=True)
     }
-    arrays = [
-        converted(*own[field.name], field.type)
-        if field.name in own
-        else pa.nulls(table.num_rows, field.type)
-        for field in schema
-    ]
+    arrays = [own[f.name] if f.name in own else pa.nulls(len(table), f.type) for f in schema]
     return pa.Table.from_arrays(arrays, schema=schema)
 
 

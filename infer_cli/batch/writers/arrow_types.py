@@ -8,16 +8,10 @@ from typing import Any
 import pyarrow as pa
 
 from infer_cli.batch import arrow_values, verbatim
-from infer_cli.batch.arrow_values import (
-    MISFIT,
-    MOST_FIELDS,
-    as_text,
-    is_same,
-    meaning_of,
-    values_of,
-)
+from infer_cli.batch.arrow_values import MOST_FIELDS, Meaning, as_text, is_same, values_of
 from infer_cli.batch.shapes import ANY, Shape
 
+MISFIT = arrow_values.MISFIT
 _TYPES = {
     **dict.fromkeys(("string", ANY), pa.string()),
     "boolean": pa.bool_(),
@@ -76,15 +70,15 @@ def shared_type(one: Any, other: Any) -> Any:
     return pa.string()
 
 
-def converted(column: Any, field: Any, kind: Any) -> Any:
-    """`field` is the column's own. Raises one of MISFIT if a value would change."""
+def converted(column: Any, kind: Any, meaning: Meaning | None = None) -> Any:
+    """Raises one of MISFIT if a value would change."""
     if column.type == kind:
         return column
-    values = values_of(column, meaning_of(field))
+    values = values_of(column, meaning)
     if kind == pa.string():
         return as_text(values)
     # A cast would give a float32 new digits.
     made = pa.array(values, kind) if pa.types.is_floating(column.type) else column.cast(kind)
-    if not all(map(is_same, values, values_of(made, meaning_of(field)))):
-        raise ValueError(f"{kind} does not hold every value of {field.name}")
+    if not all(map(is_same, values, values_of(made, meaning))):
+        raise ValueError(f"{kind} does not hold every value")
     return made
