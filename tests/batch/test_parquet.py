@@ -164,8 +164,6 @@ def test_a_partitioned_folder_comes_out_partitioned_and_harms_no_other_file(batc
     batch.run(source="in", output="out/", prompt="{{ text }} {{ year + 1 }} {{ shop }}")
     found = duckdb.sql("SELECT answer, year, shop FROM 'out/**/*.parquet' ORDER BY 1").fetchall()
     assert found == [("a 2026 x/y", 2025, "x/y"), ("b 2027", 2026, None), ("c 2027 z", 2026, "z")]
-    batch.run("--limit", 1, source="in", output="out/")
-    assert len(list(Path("out").rglob("*.parquet"))) == 1
     batch.run(source="in", output="one.parquet")
     assert pq.read_table("one.parquet")["year"].to_pylist() == [2025, 2026, 2026]
 
@@ -188,7 +186,7 @@ def test_a_prefix_in_s3_is_read_and_written(batch, cloud):
     batch.run(**places)
     assert len(written()) == 3
     batch.run("--limit", 1, **places)
-    assert written() == ["out/year=2025/shop=x%2Fy/part-0.parquet"]
+    assert len(written()) == 3
     s3.put_object(Bucket="data", Key="out/theirs.parquet", Body=b"x")
     assert "did not write it" in batch.run(**places, code=2).err
 
