@@ -1,10 +1,12 @@
 """Objects in S3, named by s3:// addresses."""
 
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from infer_cli.aws.account import Account, AwsError, configured_region
+from botocore.exceptions import BotoCoreError
+
+from infer_cli.aws.account import Account, AwsError, Unreachable, configured_region
 from infer_cli.errors import BadInput, InferError
 
 PART_BYTES = 8 << 20
@@ -55,6 +57,19 @@ class Objects:
     def fetch(self, url: str, path: Path) -> None:
         bucket, key = _named(url).values()
         self._account.download(bucket, key, path)
+
+    def start(self, url: str, size: int) -> bytes:
+        """S3 refuses any range of an empty object."""
+        span = f"bytes=0-{size - 1}"
+        if not (
+            found := self._account.call("s3:GetObject", "InvalidRange", **_named(url), Range=span)
+        ):
+            return b""
+        try:
+            with closing(found["Body"]) as body:
+                return bytes(body.read())
+        except BotoCoreError as error:
+            raise Unreachable(f"The download of {url} broke off: {error}", "Try again.") from None
 
     def delete(self, url: str) -> None:
         self._account.call("s3:DeleteObject", **_named(url))

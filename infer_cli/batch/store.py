@@ -13,6 +13,9 @@ class Store(Protocol):
 
     def fetch(self, url: str, path: Path) -> None: ...
 
+    def start(self, url: str, size: int) -> bytes:
+        """The object's first bytes."""
+
     def check_writable(self, url: str) -> None: ...
 
     def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:

@@ -97,7 +97,7 @@ def test_a_pdf_that_cannot_be_read_fails_its_row_and_is_never_sent(batch, llm):
 
 def test_a_folder_of_tables_is_not_taken_over_by_a_pdf_or_a_logo():
     folder_of(rows_csv=b"text\na\n", about_pdf=pdf_of("About"), logo_png=image_of())
-    assert prompts_of("in") == ["a"]
+    assert "other files (about.pdf, logo.png)" in refusal("in")
 
 
 def test_only_the_pages_that_the_prompt_lacks_are_shown(batch, seeing):

@@ -91,10 +91,10 @@ def fill(**files):
 
 def test_a_folder_gives_a_row_for_each_document_and_may_hold_the_output(batch):
     fill(b_TXT="é\r\n".encode("utf-16"), a_txt_gz=gzip.compress(b"{a, b}"), m__c_eml=SAVED["html"])
-    fill(photo_png=b"\x89PNG", _DS=b"\0")
+    fill(_DS=b"\0")
     for _ in range(2):
         told = batch.run(source="in", output="in/out.jsonl").err
-        assert "Leaving out 1 of other kinds: photo.png" in told
+        assert "Leaving out 1 hidden" in told
     records = map(json.loads, Path("in/out.jsonl").read_text().splitlines())
     assert [record["custom_id"] for record in records] == ["a.txt.gz", "b.TXT", "m/c.eml"]
     assert prompts_of("in", "{{ file }}: {{ text }}")[:2] == ["a.txt.gz: {a, b}", "b.TXT: é"]

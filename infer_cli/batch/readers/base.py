@@ -97,11 +97,11 @@ class InputFormat(NamedTuple):
     """Takes the file and its first bytes."""
     records: Callable[[InputFile, ReadContext], Iterator[Record]]
     row_suffixes: tuple[str, ...] = ()
-    """The files that hold many rows each. A folder is read for them if it has no documents."""
+    """The files that hold many rows each."""
     document_suffixes: tuple[str, ...] = ()
     """The files of a folder that are one row each."""
     media_suffixes: tuple[str, ...] = ()
-    """The same, but a folder's files of rows come before them, unless --image names them."""
+    """The same, for those that a model can be shown."""
     requests: Callable[[InputFile, ReadContext], Iterator[tuple[int, Json]]] | None = None
     """Given if the format can hold ready-made requests."""
     unit: str = "line"

@@ -10,9 +10,7 @@ _SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".log")
 
 
 def _evidence(file: InputFile, start: bytes) -> Evidence:
-    if file.in_folder and file.suffix in _SUFFIXES:
-        return Evidence.NAME
-    return Evidence.CONTENT if file.in_folder and not file.suffix else Evidence.NONE
+    return Evidence.NAME if file.in_folder and file.suffix in _SUFFIXES else Evidence.NONE
 
 
 def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:

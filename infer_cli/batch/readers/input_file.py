@@ -6,10 +6,20 @@ from typing import NamedTuple
 from infer_cli.errors import BadInput
 
 MAX_EXPANSION, ALWAYS_UNPACKED = 500, 32 << 20
+START_BYTES = 4096
 
 
 def suffix_of(name: str) -> str:
     return PurePath(name.lower().removesuffix(".gz")).suffix
+
+
+class Member(NamedTuple):
+    """A file of a folder that gives rows."""
+
+    name: str
+    kind: str
+    flaw: str | None = None
+    """Why its row fails, if it does. The file is then not opened."""
 
 
 class InputFile(NamedTuple):
@@ -17,14 +27,20 @@ class InputFile(NamedTuple):
     path: Path
     in_folder: bool = False
     """Whether the input is a folder. `name` is then relative to it."""
+    kind: str = ""
+    """For a file of a folder, the suffix that its content would ordinarily have."""
 
     @property
     def suffix(self) -> str:
-        return suffix_of(self.name)
+        return self.kind or suffix_of(self.name)
+
+    def is_empty_part(self) -> bool:
+        """Spark and Hive leave an empty text file for each task that had no rows."""
+        return self.kind in (".csv", ".tsv") and not self.path.stat().st_size
 
     def start(self) -> bytes:
         with self.path.open("rb") as stream:
-            return stream.read(4096)
+            return stream.read(START_BYTES)
 
 
 def check_expansion(name: str, packed: int, unpacked: int) -> None:

@@ -1,0 +1,194 @@
+"""Decide what each file of a folder is: rows, one row, or neither."""
+
+import re
+from collections.abc import Collection, Iterable
+from pathlib import PurePosixPath
+
+from infer_cli.batch.prompt import positions
+from infer_cli.batch.readers import table, unsupported
+from infer_cli.batch.readers.base import ReadContext
+from infer_cli.batch.readers.input_file import InputFile, Member, suffix_of
+from infer_cli.batch.readers.locate import Listing
+from infer_cli.batch.readers.registry import FORMATS, format_of
+from infer_cli.batch.readers.text import preview
+from infer_cli.errors import BadInput
+
+_ROWS = {suffix for kind in FORMATS for suffix in kind.row_suffixes}
+_TEXTS = {suffix for kind in FORMATS for suffix in kind.document_suffixes}
+_MEDIA = {suffix for kind in FORMATS for suffix in kind.media_suffixes}
+_KNOWN = _ROWS | _TEXTS | _MEDIA
+_IMAGES, _MAIL = _MEDIA - {".pdf"}, {".mbox", ".eml"}
+_BINARY, _EMPTY = "binary", "empty"
+
+_LOGS = {
+    "a Delta table": r"_delta_log/",
+    "an Iceberg table": r"metadata/[^/]*\.metadata\.json(\.gz)?$",
+    "a Hudi table": r"\.hoodie(/|_partition_metadata)",
+    "a Paimon table": r"(snapshot/snapshot|schema/schema)-\d+$",
+    "a Lance table": r"_versions/\d+\.manifest$",
+    "a DuckLake table": r"ducklake-[0-9a-f-]{36}(-delete)?\.parquet$",
+    "a transactional Hive table": r"((delete_)?delta_\d{7}_\d{7}|base_\d{7})(_[^/]*)?/",
+    "the output of Spark streaming": r"_spark_metadata/",
+    "a table with a manifest": r"(_symlink_format_manifest/|manifest$)",
+}
+_SYSTEM = re.compile(
+    r"(^|/)(_SUCCESS[^/]*|_(common_)?metadata|_(started|committed)_[^/]+|_temporary/.*"
+    r"|\.[^/]*\.crc|[^/]*_\$folder\$|[^/]*\.csv\.metadata"
+    r"|[^/]*\.(csv|jsonl|parquet|xlsx)\.journal[^/]*)$"
+)
+_HIDDEN = re.compile(r"(^|/)(\.|~\$|__macosx|(thumbs\.db|desktop\.ini)$)", re.I)
+_ABOUT = re.compile(
+    r"(^|/)((read_?me|licen[cs]e)([._-][^/]*)?|licen[cs]es/.*"
+    r"|(authors|change(s|log)|citation|contributing|copying|data_?(card|sheet)|notice)(\.\w+)?"
+    r"|((md5|sha\d+)sums?|checksums?)(\.txt)?|[^/]*\.(md5|sha\d+))$",
+    re.I,
+)
+_DESCRIPTION = re.compile(r"(^|/)(dataset[_-](infos?|metadata)|datapackage|croissant)\.json$")
+# As Spark, Hive, Athena and Redshift name their parts.
+_PART = re.compile(
+    r"^(part-([mr]-)?\d{5}|\d{6}_\d+(_copy_\d+)?(\.gz)?$|\d{8}_\d{6}_\d{5}_)"
+    r"|\d{4}_part_\d\d|\.(c\d{3}|tab|psv)(\.gz)?$"
+)
+
+
+def _refuse_logged_table(folder: str, names: list[str]) -> None:
+    """Only such a table's log says which of its files hold live rows."""
+    found = (
+        what for what, mark in _LOGS.items() if any(map(re.compile(f"(^|/){mark}").search, names))
+    )
+    if what := next(found, None) or _uncommitted(names):
+        raise BadInput(
+            f"{folder} belongs to {what}, whose files may also hold old or deleted rows.",
+            "Export the table as Parquet to a new folder, or read it into a data frame.",
+        )
+
+
+def _uncommitted(names: list[str]) -> str | None:
+    """Databricks marks every plain output so. One finished write in each folder is whole."""
+    if not any(re.search(r"(^|/)_(started|committed)_\d+$", name) for name in names):
+        return None
+    writes = {found.groups() for n in names if (found := re.match(r"(.*/|)[^/]*-tid-(\d+)-", n))}
+    finished = {f"{folder}_committed_{write}" for folder, write in writes} <= set(names)
+    if finished and len(writes) == len({folder for folder, _ in writes}):
+        return None
+    return "a Databricks output of several or unfinished writes"
+
+
+def _has_header(text: str, wanted: Collection[str]) -> bool:
+    cells = [cell.strip(' "\r') for cell in re.split(r"[,;\t|]", text.partition("\n")[0])]
+    return len(cells) > 1 and bool(wanted) and all(positions(cells, name) for name in wanted)
+
+
+def _by_content(file: InputFile, wanted: Collection[str]) -> str:
+    """The suffix that a file with these first bytes would ordinarily have."""
+    kind, start, last = format_of(file), file.start(), PurePosixPath(file.name).name
+    if not start:
+        return _EMPTY
+    if kind.has_sheets:  # any zip archive
+        return ".xlsx" if b"xl/" in start else _BINARY
+    if ".eml" in kind.document_suffixes:
+        return ".mbox" if start.startswith(b"From ") else ".eml"
+    if kind is not table.FORMAT and not kind.requests:  # known by its signature
+        return (*kind.row_suffixes, *kind.media_suffixes)[0]
+    if re.search(r"[\0-\x08]", preview(start)) or kind is unsupported.FORMAT:
+        return _BINARY
+    is_part, is_bare = _PART.search(last), re.fullmatch(r"[^a-z]*|\.(dat|data|out)", file.suffix)
+    if kind.requests and (is_part or is_bare or "json" in last):
+        return ".jsonl"
+    return ".csv" if is_part or (is_bare and _has_header(preview(start), wanted)) else ".txt"
+
+
+def _kind_of(name: str, listing: Listing, wanted: Collection[str]) -> str:
+    suffix = suffix_of(name)
+    return suffix if suffix in _KNOWN else _by_content(listing.start_of(name), wanted)
+
+
+def as_in_folder(file: InputFile, name: str, context: ReadContext) -> InputFile:
+    """A file that is given alone, read as it is when its folder is."""
+    kind = "" if file.suffix in _KNOWN else _by_content(file, context.wanted)
+    return InputFile(name, file.path, True, kind if kind in _KNOWN else "")
+
+
+def _some(names: Iterable[str]) -> str:
+    found = list(names)
+    return ", ".join(found[:5]) + (f" and {len(found) - 5:,} more" if found[5:] else "")
+
+
+def _data_files(folder: str, kinds: dict[str, str], context: ReadContext) -> list[Member]:
+    """For a folder that has files of rows."""
+    named_by_cells = _MEDIA if context.spec.image and not context.shows("file") else set()
+    rows = [name for name in kinds if kinds[name] in _ROWS]
+    others = [
+        name
+        for name, kind in kinds.items()
+        if kind not in {*_ROWS, _EMPTY, *named_by_cells}
+        and not (_ABOUT.search(name) and kind not in _IMAGES)
+    ]
+    if {kinds[name] for name in (*rows, *others)} <= _MAIL:
+        rows, others = sorted(rows + others), []
+    if others:
+        raise BadInput(
+            f"{folder} holds files of rows ({_some(rows)}) and other files ({_some(others)}).",
+            "Give one file, or a folder that holds only one of the two kinds.",
+        )
+    rows = [name for name in rows if not _DESCRIPTION.search(name)] or rows
+    return [Member(name, kinds[name]) for name in rows]
+
+
+def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list[Member]:
+    """A row for each file. One that the prompt cannot use is a failed row."""
+    about = {name for name, kind in kinds.items() if _ABOUT.search(name) and kind not in _MEDIA}
+    rest = {kinds[name] for name in kinds.keys() - about}
+    if rest <= {_BINARY} and (rest or not about):
+        raise BadInput(
+            f"{folder} has no file that can be read.",
+            f"The kinds that can be read are {', '.join(sorted(_KNOWN))}.",
+        )
+    if context.spec.template is None:
+        raise BadInput(f"{folder} has no JSONL requests.", "Other files need --prompt.")
+    shows, reads = context.shows("file"), context.names("text")
+    only_looks = bool(rest & _MEDIA) and (shows or context.fixed_prompt) and not reads
+    if only_looks or (rest and rest <= _IMAGES):
+        kinds = {name: kind for name, kind in kinds.items() if name not in about}
+
+    def flaw(kind: str) -> str | None:
+        if kind == _BINARY:
+            return "files of its kind cannot be read; save it as PDF or as text"
+        if only_looks and kind not in _MEDIA:
+            return "it is not an image or a PDF, and the prompt does not use {{ text }}"
+        if kind in _IMAGES and reads and not shows and not rest <= _IMAGES:
+            return "it is an image, which has no text; --image file shows it to the model"
+        return None
+
+    return [
+        Member(name, ".txt" if kind == _EMPTY else kind, flaw(kind)) for name, kind in kinds.items()
+    ]
+
+
+def _without_outputs(folder: str, kinds: dict[str, str], names: set[str]) -> dict[str, str]:
+    """What other batches wrote is no document. Beside data files, it may or may not be meant."""
+    outputs = [name for name in kinds if f"{name}.journal" in names]
+    rest = {name: kind for name, kind in kinds.items() if f"{name}.journal" not in names}
+    if outputs and not _ROWS.isdisjoint(rest.values()):
+        raise BadInput(
+            f"{folder} holds data files and the output of another batch ({_some(outputs)}).",
+            "Move that output away, or remove its .journal to have it read as rows.",
+        )
+    return kinds if all(map(_ABOUT.search, rest)) else rest
+
+
+def members(folder: str, listing: Listing, context: ReadContext) -> list[Member]:
+    """The files to read, in order of name. Raises BadInput if the folder cannot be read whole."""
+    _refuse_logged_table(folder, [*listing.names, *listing.logs_above])
+    names = sorted(name for name in listing.names if not _SYSTEM.search(name))
+    if hidden := [name.removesuffix(".") for name in names if _HIDDEN.search(name)]:
+        context.reporter.note(f"Leaving out {len(hidden):,} hidden files, such as {hidden[0]}")
+    shown = (name for name in names if not _HIDDEN.search(name))
+    kinds = {name: _kind_of(name, listing, context.wanted) for name in shown}
+    given = _without_outputs(folder, kinds, set(listing.names))
+    has_rows = not _ROWS.isdisjoint(given.values())
+    chosen = (_data_files if has_rows else _documents)(folder, given, context)
+    rest = sorted(kinds.keys() - {member.name for member in chosen})
+    if about := [name for name in rest if kinds[name] not in {_EMPTY, *_IMAGES}]:
+        context.reporter.note(f"These files are not read as rows: {_some(about)}")
+    return chosen
