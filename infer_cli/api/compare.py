@@ -122,7 +122,8 @@ class _Comparison:
             with prepared(
                 spec, Reporter() if number else self.context.reporter, self.store
             ) as work:
-                self.permissions = work.destination.permissions
+                self.permissions, work.is_candidate = work.destination.permissions, True
+                work.reporter = self.context.reporter
                 if work.embeddings:
                     raise BadInput(
                         "`compare` scores answers, and these requests ask for embeddings."
@@ -131,6 +132,8 @@ class _Comparison:
                     self.has_images, drafts = True, [draft.for_images() for draft in drafts]
                 for draft, left in zip(drafts, jobs, strict=True):
                     capabilities.check_plan(batch.needs_of(work), draft.plan)
+                    if self.on_aws:  # before the question
+                        work.check_repeats(draft.plan.serving.weights_id)
                     job_for = forecast.job_of(work, draft, None, self.given.get("concurrency"))
                     job = job_for(draft.plan.serving.weights_id)
                     left += [job] if job and job.requests else []
@@ -206,7 +209,9 @@ class _Comparison:
                     f"Trying {model}" + f" with prompt {number}" * (len(self.specs) > 1)
                 )
                 with prepared(spec, Reporter(), self.store) as work:
-                    work.reporter = context.reporter
+                    work.reporter, work.is_candidate = context.reporter, True
+                    # Two comparisons of the same rows would share a deployment's name.
+                    work.claim(beside_others="endpoint" in self.given)
                     attached.run(
                         context, work, kept, batch.needs_of(work), self.given.get("concurrency")
                     )

@@ -70,6 +70,9 @@ def _verdict(task: Task, before: Reply, ask: Ask) -> str:
     counts = tokens_of(before)[0], tokens_of(now)[0]
     if all(counts) and counts[0] != counts[1] and not embedding_of(now):
         return "other"
+    names = before.body.get("model"), now.body.get("model")
+    if all(names) and names[0] != names[1]:
+        return "other"
     if _are_alike(now, before):
         return "same"
     return "other" if _are_alike(now, ask(task)) else "sampled"

@@ -24,7 +24,14 @@ def remove(path: Path) -> None:
     shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
 
-def set_aside(path: Path, suffix: str) -> Path:
-    """Rename it to NAME.suffix, or NAME.suffix2 and so on if that is taken."""
+def link_or_copy(path: str | Path, to: str | Path) -> None:
+    try:
+        os.link(path, to)
+    except OSError:  # some disks have no links
+        shutil.copy2(path, to)
+
+
+def spare_name(path: Path, suffix: str) -> Path:
+    """NAME.suffix, or NAME.suffix2 and so on if that is taken."""
     names = (path.with_name(f"{path.name}.{suffix}{n if n > 1 else ''}") for n in count(1))
-    return path.rename(next(name for name in names if not name.exists()))
+    return next(name for name in names if not os.path.lexists(name))

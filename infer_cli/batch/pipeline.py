@@ -77,6 +77,8 @@ class Batch:
         self.chosen: Sequence[int] = ()
         """The places of its rows in the whole input, from 0."""
         self.rows_in_input, self.has_images = 0, False
+        self.is_candidate = False
+        """Whether it is one of those that `compare` runs on the same rows."""
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
 
@@ -168,7 +170,7 @@ class Batch:
         """Before anything bills: refuse to harm the output, and say what is paid for again."""
         with self.peeking(model_id):
             self.update()
-            for notice in repeats.notices(self.journal):
+            for notice in repeats.notices(self.journal, self.is_candidate):
                 self.reporter.note(notice)
 
     def workload(self, model_id: str) -> Workload:

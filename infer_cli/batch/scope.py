@@ -56,12 +56,15 @@ def partition_of(file: str) -> str:
 def root_and_part(
     source: str, is_folder: bool, output: str, known: Iterable[str]
 ) -> tuple[str, str]:
-    """An input is a part of a `known` root that holds it. A partition is a part of its table."""
+    """An input is a part of a `known` root that holds it. A partition is a part of its table, and
+    so is a file in one if the output is a folder."""
     whole = address_of(source)
     root = next((root for root in known if root and whole.startswith(f"{root}/")), None)
     if root is None:
         steps, taken = whole.split("/"), address_of(output).split("/")
-        while is_folder and _PARTITION.fullmatch(steps[-1]) and steps[-1] not in taken:
-            steps.pop()
-        root = "/".join(steps) or whole
+        end = last = len(steps) - (not is_folder)
+        while end and _PARTITION.fullmatch(steps[end - 1]) and steps[end - 1] not in taken:
+            end -= 1
+        is_part = end < last and (is_folder or output.endswith("/"))
+        root = "/".join(steps[:end]) * is_part or whole
     return root, "" if root == whole else whole[len(root) + 1 :] + "/" * is_folder

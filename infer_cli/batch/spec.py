@@ -39,7 +39,7 @@ class BatchSpec(RowOptions):
 
     def deciding(self, wanted: Json | None, labels: Mapping[str, str]) -> dict[str, object]:
         """The options that decide the answers and their columns. None is for one that is unset."""
-        names = "prompt embed image system max_tokens reasoning_budget thinking"
+        names = "prompt embed image system max_tokens reasoning_budget thinking sheet"
         greedy = 0.0 if wanted is not None or labels else None
         return {name: getattr(self, name) for name in names.split()} | {
             "temperature": greedy if self.temperature is None else self.temperature,

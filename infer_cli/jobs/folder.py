@@ -3,6 +3,7 @@
 job.json                   what the job is; written once, after its rows
 rows/UPLOAD/SHARD          the checked input, until the output is safe
 rows/UPLOAD/arrow/PART     the input's own columns, if it was Arrow data
+rows/UPLOAD/places/PART    each input row's file and a hash of its cells, as gzipped JSON lines
 work/claims/SHARD          who has a shard now
 work/parts/SHARD/ID-COUNT  outcomes saved so far
 work/done/SHARD            all of a shard's outcomes; the first writer wins

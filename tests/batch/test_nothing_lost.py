@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from infer_cli import Session
 from infer_cli.batch.writers.report import Report
 from infer_cli.errors import BadInput
 from tests.batch.test_sequences import answers_in, write_input
@@ -37,6 +38,31 @@ def test_a_file_that_is_not_ours_is_refused_before_anything_is_sent(batch, llm):
     assert Path("out.csv").read_text() == "edited"
 
 
+@pytest.mark.parametrize("output", ["out.csv", "out.xlsx", "out.jsonl", "out.parquet"])
+def test_an_output_whose_journal_was_deleted_is_kept_as_a_copy(batch, output):
+    batch.write(*"abc")
+    Path(output).write_bytes(b"PK\xff mine")
+    assert "did not write it" in batch.run(output=output, code=2).err
+    Path(output).unlink()
+    batch.run(output=output)
+    Path(f"{output}.journal").unlink()
+    before = Path(output).read_bytes()
+    batch.write(*"xy")
+    assert "did not write it" in batch.run("--limit", 2, output=output, code=2).err
+    for _ in range(2):
+        batch.run(output=output)
+    assert [path.read_bytes() for path in Path().glob("*.bak*")] == [before]
+    assert answers_in(output) == ["x", "y"]
+
+
+def test_a_trial_that_a_spreadsheet_saved_is_kept_as_a_copy(batch):
+    batch.write(*"abc")
+    batch.run("--limit", 2)
+    Path("out.csv").write_text(edited := "text;answer;error;mine\na;a;;good\nb;b;;\n")
+    assert "out.csv.bak" in batch.run("--limit", 2, prompt="new {{ text }}").err
+    assert (Path("out.csv.bak").read_text(), answers_in("out.csv")) == (edited, ["new a", "new b"])
+
+
 def test_no_input_is_replaced(batch):
     write_input(DAYS)
     batch.run(source="in", output="out/")
@@ -56,7 +82,9 @@ def test_no_input_is_replaced(batch):
 def test_a_partition_is_written_where_a_whole_run_would_and_alone(batch, llm):
     write_input(DAYS)
     places = {"output": "out/", "prompt": "{{ text }}{{ day }}"}
+    batch.run(source="in/day=2/rows.parquet", **places)
     batch.run(source="in/day=1", **places)
+    assert answers_in("out/") == ["a1", "b1", "c2"]
     batch.run(source="in", **places)
     Path("out/.DS_Store").write_text("the Finder's")
     first = Path("out/day=1/part-0.parquet").stat()
@@ -103,6 +131,31 @@ def test_a_trial_of_another_input_asks_for_another_output(batch):
     assert batch.column("answer") == list("abc")
     batch.run(source="other.csv")
     assert batch.column("answer") == list("xy")
+
+
+def test_python_data_follows_the_same_rules(llm):
+    def run(texts, prompt="{{ text }}", **more):
+        rows, target = [{"text": text} for text in texts], {"endpoint": f"{llm.url}/v1"}
+        return Session().batch(rows, output="out.csv", prompt=prompt, model="m", **target, **more)
+
+    run("abc")
+    assert [record["answer"] for record in run("aBc", limit=2).records] == ["a", "B"]
+    with pytest.raises(BadInput, match="another input"):
+        run("xyz", limit=1)
+    with pytest.raises(BadInput, match="another prompt"):
+        run("aBc", "new {{ text }}", limit=1)
+    assert answers_in("out.csv") == list("aBc")
+
+
+def test_a_trial_of_another_sheet_asks_for_another_output(batch):
+    book = openpyxl.Workbook()
+    for name in "AB":
+        sheet = book.create_sheet(name)
+        for text in ("text", f"{name}1", f"{name}2"):
+            sheet.append([text])
+    book.save("in.xlsx")
+    batch.run("--sheet", "A", source="in.xlsx")
+    assert "another --sheet" in batch.run("--sheet", "B", "--limit=1", source="in.xlsx", code=2).err
 
 
 @pytest.mark.parametrize("output", ["out.csv", "out.xlsx", "out.jsonl", "out.parquet", "out/"])

@@ -11,6 +11,7 @@ import pytest
 
 from infer_cli import Session
 from infer_cli.batch import wire
+from infer_cli.batch.files import sha256_of
 from infer_cli.batch.outcome import Outcome
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
@@ -26,8 +27,8 @@ def on(batch, server):
     batch.target = ("--endpoint", f"{server.url}/v1", "--model", "m")
 
 
-def as_an_earlier_release_left_it():
-    with closing(sqlite3.connect("out.csv.journal")) as db, db:
+def as_an_earlier_release_left_it(output="out.csv"):
+    with closing(sqlite3.connect(f"{Path(output)}.journal")) as db, db:
         db.execute("UPDATE results SET recipe = NULL, file = NULL, ordinal = NULL, cells = NULL")
         db.execute("DELETE FROM versions")
         db.execute("DELETE FROM lines")
@@ -159,6 +160,31 @@ def test_two_threads_with_the_same_rows_both_run_and_neither_pays_twice(llm):
     with ThreadPoolExecutor(2) as pool:
         assert [found.records[0]["answer"] for found in pool.map(run, "ab")] == ["ax", "bx"]
     assert [run(prompt).sent for prompt in "ab"] == [0, 0]
+    with prepared(BatchSpec(input=[{"text": "x"}], prompt="{{ text }}"), Notes()) as other:
+        other.claim()
+        assert [run(prompt).sent for prompt in "ab"] == [0, 0]
+
+
+def test_a_comparison_speaks_only_of_rows_whose_text_has_changed(batch, cli):
+    prompts = ("--prompt", "{{ text }}", "--prompt", "new {{ text }}")
+    words = ("compare", "in.csv", *prompts, *batch.target, "--model", "n")
+    batch.write("a", "b")
+    assert "again" not in cli(*words).err
+    batch.write("a", "c")
+    assert "1 answered rows will be sent again: their text" in cli(*words).err
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out/"])
+def test_a_part_of_a_releases_input_loses_no_row(batch, output):
+    Path("in").mkdir()
+    for name in "ab":
+        Path(f"in/{name}.csv").write_text(f"text\n{name}\n")
+    batch.run(source="in", output=output)
+    as_an_earlier_release_left_it(output)
+    before = sha256_of(Path(output))
+    for _ in range(2):
+        batch.run(source="in/a.csv", output=output)
+    assert list(map(sha256_of, Path().glob("*.bak*"))) == [before]
 
 
 def test_what_rows_share_is_stored_once():

@@ -1,10 +1,12 @@
 import gzip
+import shutil
 from pathlib import Path
 
 import pytest
 
 from infer_cli.aws.objects import Objects
 from infer_cli.errors import InferError
+from tests.batch.test_sequences import answers_in, write_input
 from tests.rig.llm import stream
 
 pytestmark = pytest.mark.slow
@@ -70,3 +72,35 @@ def test_an_object_that_appears_meanwhile_is_kept_and_so_are_the_answers(batch, 
     bucket.s3.delete_object(Bucket="data", Key="out.csv")
     batch.run(output=OUT)
     assert (llm.prompts, bucket["out.csv"]) == (["a"], b"text,answer,error\r\na,a,\r\n")
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out.parquet", "out/"])
+def test_a_narrower_run_leaves_the_other_rows(batch, llm, bucket, output):
+    def upload(days):
+        write_input(days)
+        for path in Path("in").rglob("*.parquet"):
+            bucket[path.as_posix()] = path.read_bytes()
+
+    def answers():
+        shutil.rmtree("out", ignore_errors=True)
+        for found in bucket.s3.list_objects_v2(Bucket="data", Prefix=output)["Contents"]:
+            Path(found["Key"]).parent.mkdir(parents=True, exist_ok=True)
+            Path(found["Key"]).write_bytes(bucket[found["Key"]])
+        return "".join(answers_in(output))
+
+    def run(part, *more, **others):
+        return batch.run(
+            *more, source=f"s3://data/in/{part}", output=f"s3://data/{output}", **others
+        )
+
+    upload({1: ["a", "b"], 2: ["c"], 3: ["d", "e"]})
+    run("")
+    upload({1: ["A", "b"], 3: ["f"]})
+    run("day=3/")
+    assert answers() == "abcf"
+    run("", "--limit", 1)
+    assert "another --output" in run("day=2", prompt="new {{ text }}", code=2).err
+    assert (answers(), len(llm.bodies)) == ("Abcf", 7)
+    bucket.s3.delete_object(Bucket="data", Key="in/day=2/rows.parquet")
+    run("")
+    assert answers() == "Abf"

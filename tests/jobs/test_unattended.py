@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError
 
 from infer_cli.runtime.limits import BUDGET, JOB_DONE, GuardState
 from infer_cli.runtime.notice import message
-from tests.jobs.conftest import SUBMIT, Topic, write
+from tests.jobs.conftest import SUBMIT, Topic, read, write
 from tests.jobs.test_commands import SCHEMA, expire
 from tests.rig.cloudformation import Refusal
 from tests.rig.serving import until
@@ -89,6 +89,25 @@ def test_the_next_job_replaces_a_folder_and_nobody_elses_object(cli, cloud, crew
     s3.delete_object(Bucket="data", Key="late.csv")
     assert cli("results", "late", "--json").json["state"] == "done"
     assert cli("jobs", "late", "--json").json[0]["state"] == "done"
+
+
+@pytest.mark.parametrize("output", ["out.csv", "s3://data/out.csv"])
+def test_a_narrower_job_leaves_the_other_rows(cli, crew, s3, output):
+    def finish(name, *more):
+        cli(*SUBMIT, "--job-name", name, "-o", output, *more)
+        assert crew.worker(name).wait(120) == 0
+        cli("results", name)
+        if output != "out.csv":
+            s3.download_file("data", "out.csv", "out.csv")
+        return [row["answer"] for row in read()]
+
+    write("abc")
+    assert finish("whole") == list("abc")
+    write("Abc")
+    other = ("--limit", 1, "--system", "s", "--job-name", "other", "-o", output)
+    assert "another --output" in cli(*SUBMIT, *other, code=2).err
+    assert finish("trial", "--limit", 1) == list("Abc")
+    assert (crew.requests, len(cli("jobs", "--json").json)) == (4, 2)
 
 
 def test_a_fleet_that_never_gets_a_host_says_so(cli, cloud, crew):

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from infer_cli.batch.files import set_aside
+from infer_cli.batch.files import spare_name
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.keys import masked
 from infer_cli.reporting import Reporter
@@ -99,13 +99,26 @@ def absorb(db: sqlite3.Connection, path: Path) -> None:
     with suppress(sqlite3.Error):
         db.execute("ATTACH ? AS other", (bytes(path.absolute()),))
         try:
+            db.execute("PRAGMA other.secure_delete = ON")
             with db:
                 db.execute("BEGIN EXCLUSIVE")
                 for table in ("results", "recipes", "servers"):
                     db.execute(f"INSERT OR IGNORE INTO kept.{table} SELECT * FROM other.{table}")
                     db.execute(f"DELETE FROM other.{table}")
+            db.execute("PRAGMA kept.wal_checkpoint")  # so that `borrow` finds them
         finally:
             db.execute("DETACH other")
+
+
+def borrow(db: sqlite3.Connection, path: Path) -> None:
+    """Copy the answers to this run's rows from a journal that another run is using."""
+    wanted = """INSERT OR IGNORE INTO kept.results SELECT ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?
+        WHERE EXISTS (SELECT 1 FROM rows WHERE digest = ?2)"""
+    with suppress(sqlite3.Error), _unlocked(path) as other, db:
+        db.executemany(wanted, other.execute("SELECT * FROM results WHERE json_valid(body)"))
+        for table, values in (("recipes", "?, ?"), ("servers", "?, ?, ?, ?, ?")):
+            found = other.execute(f"SELECT * FROM {table}")
+            db.executemany(f"INSERT OR IGNORE INTO kept.{table} VALUES ({values})", found)
 
 
 def _foreign(path: Path) -> BadInput:
@@ -185,26 +198,22 @@ def _salvage(damaged: Path, db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT count(*) FROM results").fetchone()[0])
 
 
-def attach(db: sqlite3.Connection, path: Path, reporter: Reporter) -> bool:
-    """As the database `kept`, which no other command can use until `db` closes.
-
-    Says whether it was whole.
-    """
+def attach(db: sqlite3.Connection, path: Path, reporter: Reporter) -> None:
+    """As the database `kept`, which no other command can use until `db` closes."""
     db.execute("PRAGMA locking_mode = EXCLUSIVE")
     if not path.exists():
         path.touch(mode=0o600)
     # SQLite would take a file of one byte for an empty database.
     if path.stat().st_size != 1 and _attach(db, path):
-        return True
+        return
     with path.open("rb") as stream:
         start = stream.read(72)
     mark = _APPLICATION.to_bytes(4)
     if not (_MAGIC.startswith(start[:16]) and mark.startswith(start[68:])):
         raise _foreign(path)
-    damaged = set_aside(path, "damaged")
+    damaged = path.rename(spare_name(path, "damaged"))
     with suppress(FileNotFoundError):
         _log_of(path).rename(_log_of(damaged))
     attach(db, path, reporter)
     saved = _salvage(damaged, db)
     reporter.note(f"{path} was damaged, and is now {damaged}. {saved:,} results were saved.")
-    return False

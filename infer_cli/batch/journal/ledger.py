@@ -189,6 +189,11 @@ class Ledger:
         query = "SELECT count(*) FROM old WHERE stays AND cells NOT IN (SELECT cells FROM seen)"
         return bool(self._one(query))
 
+    def shares_a_row(self) -> bool:
+        """Whether the input has the cells of any old row."""
+        query = "SELECT EXISTS (SELECT 1 FROM old WHERE cells IN (SELECT cells FROM seen))"
+        return bool(self._one(query))
+
     def stays(self, partition: str) -> Iterator[bool]:
         """For each old row of the partition, in order."""
         query = "SELECT stays FROM old WHERE partition = ? ORDER BY rowid"

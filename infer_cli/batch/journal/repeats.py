@@ -117,8 +117,11 @@ def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:
         yield number, _TEXT
 
 
-def notices(journal: Journal) -> list[str]:
-    """What to tell the user before these rows are paid for again."""
+def notices(journal: Journal, is_candidate: bool) -> list[str]:
+    """What to tell the user before these rows are paid for again.
+
+    A candidate of `compare` is meant to have another model or prompt, so that goes unsaid.
+    """
     if not (journal.count_other_answers() and (unfinished := journal.count_unfinished(False)[0])):
         return []
     counts = Counter[str]()
@@ -126,7 +129,11 @@ def notices(journal: Journal) -> list[str]:
     for number, why in _reasons(journal):
         counts[why] += not explained[number]
         explained[number] = True
-    said = [f"{n:,} answered rows will be sent again: {why}" for why, n in counts.items() if n]
+    said = [
+        f"{count:,} answered rows will be sent again: {why}"
+        for why, count in counts.items()
+        if count and (not is_candidate or why in (_TEXT, _SAMPLED, _UNSHOWN, _PENALISED))
+    ]
     unplaced = next(journal.select(_UNPLACED))[0] - counts[_SAMPLED] - counts[_UNSHOWN]
     if (rest := min(unplaced, unfinished - counts.total())) > 0:
         said.append(f"Up to {rest:,} answered rows will be sent again: {_UNKNOWN}")

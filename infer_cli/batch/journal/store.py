@@ -125,7 +125,7 @@ class Journal:
     """
 
     def __init__(self) -> None:
-        self.model, self.scope, self.was_damaged = "", Scope(), False
+        self.model, self.scope = "", Scope()
         self._path: Path | None = None
         self._db = sqlite3.connect("", timeout=0, check_same_thread=False)
         self._unpicklable: dict[int | None, list[object] | None] = {}
@@ -144,7 +144,7 @@ class Journal:
     def open(self, path: Path, reporter: Reporter) -> None:
         """Lock the file, so that no other batch can use it."""
         self._db.commit()
-        self.was_damaged = not file.attach(self._db, path, reporter)
+        file.attach(self._db, path, reporter)
         self._path = path
 
     def let_go(self) -> None:
@@ -154,6 +154,9 @@ class Journal:
 
     def absorb(self, path: Path) -> None:
         file.absorb(self._db, path)
+
+    def borrow(self, path: Path) -> None:
+        file.borrow(self._db, path)
 
     def commit(self) -> None:
         self._db.commit()

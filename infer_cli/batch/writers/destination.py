@@ -5,6 +5,8 @@ import hashlib
 import json
 import os
 import re
+import shutil
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -13,7 +15,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from infer_cli import paths
-from infer_cli.batch.files import remove, set_aside, sha256_of
+from infer_cli.batch.files import link_or_copy, remove, sha256_of, spare_name
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.permissions import Permissions
@@ -22,11 +24,13 @@ from infer_cli.batch.scope import address_of
 from infer_cli.batch.scratch import scratch_folder, sweep
 from infer_cli.batch.store import Store, is_remote
 from infer_cli.batch.writers.base import Sink
+from infer_cli.batch.writers.merging import looks_like_an_output
 from infer_cli.batch.writers.registry import FORMATS
 from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Reporter
 
 _ANOTHER = "Choose another output."
+_CLAIMING = threading.Lock()
 
 
 class Held(NamedTuple):
@@ -36,6 +40,8 @@ class Held(NamedTuple):
     """It identifies the content."""
     files: dict[str, str]
     """Each one's address in the order of its rows, with its version if it is in S3."""
+    is_known: bool = True
+    """If not, it has an output's columns, but was edited or has lost its journal."""
 
 
 def not_ours(name: str) -> BadInput:
@@ -96,12 +102,16 @@ class NoOutput:
 
     def claim_beside_others(self, journal: Journal, reporter: Reporter) -> None:
         """While another run has these rows' journal, take a spare one. The next run joins them."""
+        busy: list[Path] = []
         for turn in count(2):
-            with suppress(journal_file.InUse):
-                return self.claim(journal, reporter)
+            with suppress(journal_file.InUse), _CLAIMING:
+                self.claim(journal, reporter)
+                for other in busy:
+                    journal.borrow(other)
+                return
             journal.let_go()
+            busy.append(self.journal)
             self._turn = f"-{turn}"
-        return None
 
 
 class Output(ABC):
@@ -140,6 +150,10 @@ class Output(ABC):
 
     def fetch(self, held: Held, scratch: Path) -> list[Path]:
         return list(map(Path, held.files))
+
+    def keep_copy(self) -> Path | None:
+        """Of what is there now, just before it is replaced. None where no copy is made."""
+        return None
 
     @contextmanager
     def drafting(self) -> Iterator[Path]:
@@ -225,13 +239,15 @@ class FileOutput(Output):
         for draft in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.tmp"):
             if draft.suffixes[-2][1:].isdecimal():
                 remove(draft)
-        try:
-            self.held(journal)
-        except BadInput:
-            if not journal.was_damaged:
-                raise
-            spare = set_aside(self._path, "bak")
-            reporter.note(f"The journal no longer tells who wrote {self.name}. It is now {spare}.")
+        self.held(journal)
+
+    def keep_copy(self) -> Path:
+        spare = spare_name(self._path, "bak")
+        if self.is_folder:
+            shutil.copytree(self._path, spare, copy_function=link_or_copy)
+        else:
+            shutil.copy2(self._path, spare)
+        return spare
 
     def held(self, journal: Journal) -> dict[str, Held]:
         if not (self._path.exists() and self._path.stat().st_size):
@@ -243,9 +259,10 @@ class FileOutput(Output):
                 f"{self.name} cannot be read: {error.strerror}.",
                 "Close it wherever it is open, and check its rights.",
             ) from None
-        if not journal.wrote(mark):
+        is_known = journal.wrote(mark)
+        if not (is_known or looks_like_an_output(self._path, self.suffix)):
             raise not_ours(self.name)
-        return {"": Held(mark, {str(self._path): ""})}
+        return {"": Held(mark, {str(self._path): ""}, is_known)}
 
     def publish(
         self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]

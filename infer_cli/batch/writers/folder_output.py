@@ -2,12 +2,11 @@
 
 import hashlib
 import os
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from infer_cli.batch.files import files_under, sha256_of
+from infer_cli.batch.files import files_under, link_or_copy, sha256_of
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.store import is_remote
 from infer_cli.batch.writers import parquet
@@ -108,10 +107,7 @@ class FolderOutput(_Parquets, FileOutput):
         for name, path in files_under(self._path).items():
             if str(path) not in going:
                 (draft / name).parent.mkdir(parents=True, exist_ok=True)
-                try:
-                    os.link(path, draft / name)
-                except OSError:  # some disks have no links
-                    shutil.copy2(path, draft / name)
+                link_or_copy(path, draft / name)
         self.permissions.narrow(draft)
         replaced = draft.with_name("replaced")  # it goes with the draft's folder
         if self._path.exists():

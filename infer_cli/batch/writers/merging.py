@@ -6,6 +6,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -174,16 +175,42 @@ def _count(rows: Iterable[object]) -> int:
     return sum(1 for _ in rows)
 
 
+def _csv_names(path: Path) -> list[str]:
+    """A spreadsheet may have saved it with another separator or encoding."""
+    with path.open(encoding="latin-1") as stream:
+        return re.split(r'[,;\t"\n]', stream.readline(1 << 20))
+
+
+def _parquet_names(path: Path) -> list[str]:
+    import pyarrow.parquet as pq
+
+    return list(pq.read_schema(path).names)
+
+
 class Merger(NamedTuple):
     """Only a partition of a Parquet folder can have several files."""
 
     merge: Callable[[Path, list[Path], list[Path], Weave, OutputLayout], None]
     count: Callable[[Path], int]
+    names: Callable[[Path], Iterable[str]]
 
 
 MERGERS = {
-    ".csv": Merger(_merge_csv, lambda path: _count(_csv_rows(path)) - 1),
-    ".xlsx": Merger(_merge_xlsx, lambda path: _count(workbook.rows_in(path)) - 1),
-    ".jsonl": Merger(_merge_lines, lambda path: _count(_lines(path))),
-    ".parquet": Merger(_merge_parquet, lambda path: _count(_table_rows([path]))),
+    ".csv": Merger(_merge_csv, lambda path: _count(_csv_rows(path)) - 1, _csv_names),
+    ".xlsx": Merger(
+        _merge_xlsx,
+        lambda path: _count(workbook.rows_in(path)) - 1,
+        lambda path: next(workbook.rows_in(path)),
+    ),
+    ".jsonl": Merger(
+        _merge_lines, lambda path: _count(_lines(path)), lambda path: json.loads(next(_lines(path)))
+    ),
+    ".parquet": Merger(_merge_parquet, lambda path: _count(_table_rows([path])), _parquet_names),
 }
+
+
+def looks_like_an_output(path: Path, suffix: str) -> bool:
+    """Every output has the column `error`, with a number if that name was taken."""
+    with suppress(Exception):  # it may be any file, and each library has errors of its own
+        return any(re.fullmatch(r"error(_\d+)?", name) for name in MERGERS[suffix].names(path))
+    return False

@@ -5,6 +5,7 @@ have the same prompt and model as they had.
 """
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -15,8 +16,9 @@ from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.outcome import NOT_RUN, Outcome, Result
 from infer_cli.batch.scope import differences
 from infer_cli.batch.scratch import scratch_folder
+from infer_cli.batch.store import is_remote
 from infer_cli.batch.writers.base import OutputLayout
-from infer_cli.batch.writers.destination import Held, Output
+from infer_cli.batch.writers.destination import Held, Output, not_ours
 from infer_cli.batch.writers.merging import MERGERS
 from infer_cli.batch.writers.registry import check_room
 from infer_cli.errors import BadInput, InferError
@@ -44,6 +46,7 @@ class Update:
         self._unrecorded: set[str] = set()
         """The partitions that stay although an earlier release wrote them, with no ledger."""
         self._replaces_unrecorded = False
+        self._why_copy = ""
         self._ledger.forget_old()
         for partition, held in self._held.items():
             self._load(partition, held)
@@ -64,6 +67,9 @@ class Update:
     def _load(self, partition: str, held: Held) -> None:
         if held.mark in self._place.vouched:
             return
+        if not held.is_known:
+            self._load_unknown(held)
+            return
         if not (made := self._ledger.making(partition, held.mark)):
             self._load_unrecorded(partition, held)
             return
@@ -72,13 +78,26 @@ class Update:
             if earlier and root.startswith(f"{earlier}/"):
                 raise BadInput(
                     f"{self._place.name} has changed since the input was read.",
-                    "Run the same command again.",
+                    "Run the same command again, or choose another --output.",
                 )
             if root and earlier.startswith(f"{root}/"):
                 within = earlier[len(root) + 1 :] + "/" * self._ledger.has_files(
                     partition, held.mark
                 )
         self._ledger.load(partition, held.mark, within)
+
+    def _count(self, held: Held) -> int:
+        with scratch_folder() as scratch:
+            return sum(map(MERGERS[self._place.suffix].count, self._place.fetch(held, scratch)))
+
+    def _load_unknown(self, held: Held) -> None:
+        """Its rows cannot be told apart, so only a run that has as many may take its place."""
+        is_wide = not self._trial
+        with suppress(Exception):  # another program saved it, and it may not be readable
+            is_wide = is_wide or self._count(held) <= self._counts[""][1]
+        if not is_wide:
+            raise not_ours(self._place.name)
+        self._why_copy = "was edited, or its journal is gone"
 
     def _load_unrecorded(self, partition: str, held: Held) -> None:
         """Only the count of its rows, and the journal's answers, can tell what it holds."""
@@ -87,12 +106,14 @@ class Update:
         is_covered = scope.covers(partition)
         if is_covered and not scope.trial:
             self._replaces_unrecorded = True
+            # This input may be a part of the one that it was made from.
+            if not (scope.part or is_remote(self._place.name)) and self._count(held) > taken:
+                self._why_copy = "had more rows, from an earlier release"
             return
         if partition and not (read or is_covered) and journal.has_answer():
             self._unrecorded.add(partition)
             return
-        with scratch_folder() as scratch:
-            rows = sum(map(MERGERS[self._place.suffix].count, self._place.fetch(held, scratch)))
+        rows = self._count(held)
         if rows == taken or (rows < taken and not journal.count_other_answers()):
             self._replaces_unrecorded = True
         elif rows == read and journal.has_answer() and journal.has_one_answer_a_row():
@@ -106,7 +127,10 @@ class Update:
             )
 
     def _is_from_elsewhere(self, made: Making) -> bool:
-        return self._scope.root not in self._place.roots_now(made.roots)
+        """Stdin and Python data have no address, so only their rows tell them apart."""
+        if self._scope.root not in self._place.roots_now(made.roots):
+            return True
+        return not (self._scope.root or self._ledger.shares_a_row())
 
     def _is_another_trial(self) -> bool:
         """The same trial with a new prompt, model or input replaces the one before it."""
@@ -212,6 +236,8 @@ class Update:
             self._journal.remember_output(*marks.values())
             if place.held(self._journal) != self._held:
                 raise InferError("Something else changed it meanwhile.")
+            if self._why_copy and (spare := place.keep_copy()):
+                reporter.note(f"{place.name} {self._why_copy}. What it held is kept as {spare}.")
             place.publish(draft, marks, self._held, untouched)
         for partition, held in self._held.items():
             if partition not in untouched and held.mark != marks.get(partition):
