@@ -37,6 +37,8 @@ class Case(NamedTuple):
     output: str = "out.parquet"
     flags: tuple[str, ...] = _FEW_REQUESTS
     exits: tuple[int, ...] = (0,)
+    program: str = ""
+    """Python that runs in place of the command. It gets the server's address and the size."""
 
 
 class Usage(NamedTuple):
@@ -90,9 +92,39 @@ def _shapes(path: Path, count: int) -> None:
     path.write_bytes(b"%PDF-1.4\n" + body + b"trailer\n<< /Root 1 0 R >>\n%%EOF")
 
 
+def _short_rows(path: Path, rows: int) -> None:
+    with path.open("w") as file:
+        file.write("id,text\n")
+        file.writelines(f"{n},Where is my order number {n % 1000}?\n" for n in range(rows))
+    # The last is what the server answers.
+    labels = [*(f"a_question_on_topic_{n}" for n in range(76)), "card card"]
+    path.with_name("labels.txt").write_text("\n".join(labels))
+
+
+def _same_rows(path: Path, _threads: int) -> None:
+    _short_rows(path, 500)
+
+
+_THREADS = """
+import csv, sys
+from concurrent.futures import ThreadPoolExecutor
+from infer_cli import Session
+
+url, threads, rows = sys.argv[1], int(sys.argv[2]), list(csv.DictReader(open("in.csv")))
+
+def run(n):
+    return Session().batch(rows, prompt=f"Question {n}: {{{{ text }}}}", endpoint=url, model="m")
+
+with ThreadPoolExecutor(threads) as pool:
+    sys.exit(any(result.succeeded != len(rows) for result in pool.map(run, range(threads))))
+"""
+_LABELS = (*_FEW_REQUESTS, "--labels", "labels.txt")
+
 CASES = {
     # Exit 3 is the one failed row.
     "pdf": Case(_shapes, (6_000_000, 60_000_000), "shapes", "in.pdf", "out.csv", exits=(3,)),
+    "labels": Case(_short_rows, (200_000, 2_000_000), "rows", "in.csv", "out.csv", _LABELS),
+    "threads": Case(_same_rows, (2, 20), "prompts", "in.csv", program=_THREADS),
     "strings": Case(_strings, (100_000, 1_000_000), "rows"),
     "categorical": Case(_categorical, (100_000, 1_000_000), "rows"),
     # The last size is over the limit on columns, and is refused.
@@ -125,6 +157,8 @@ def measure(case: Case, size: int, url: str, cap_mb: int) -> Usage:
             sys.exit("The input could not be written.")
         command = [sys.executable, "-m", "infer_cli.cli", "batch", case.source, "-o", case.output]
         command += [*case.flags, "--endpoint", url, "--model", "m"]
+        if case.program:
+            command = [sys.executable, "-c", case.program, url, str(size)]
         settings = {"TMPDIR": str(temporary), "INFER_CLI_HOME": str(folder / "home")}
         quiet, memory, disk = subprocess.DEVNULL, 0, 0
         with psutil.Popen(
@@ -157,7 +191,7 @@ def main() -> int:
     with batch_server.running() as (url,):
         for name in asked.cases or CASES:
             case, last = CASES[name], None
-            for size in (size // asked.shrink for size in case.sizes):
+            for size in (max(size // asked.shrink, 1) for size in case.sizes):
                 used, title = measure(case, size, url, asked.cap), f"{name}, {size:,} {case.unit}"
                 print(
                     f"{title}: {used.cpu_seconds:.1f} s of CPU, {used.memory_mb:.0f} MB of memory, "
