@@ -6,6 +6,8 @@ Every later release must open them. Never edit these samples: add new ones.
 import gzip
 import hashlib
 import json
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,6 +19,7 @@ from infer_cli.api.moves import Moves
 from infer_cli.aws import state
 from infer_cli.aws.account import Account
 from infer_cli.aws.discovery import find
+from infer_cli.batch.writers.report import Report
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Lease, Message
@@ -181,6 +184,84 @@ def test_job_folder_2(cli, cloud):
     store_job(cloud, stored)
     (job,) = cli("jobs", "--json").json
     assert (job["state"], job["rows_failed"], job["output"]) == ("done", 1, "s3://mail/out.csv")
+
+
+@pytest.mark.slow
+def test_job_folder_3(cli, cloud):
+    """The second job ran only the first row."""
+    scope = {"root": "s3://mail/in.csv", "part": "", "trial": "", "options": {"prompt": "6938e1b7"}}
+    places = gzip.compress(b'[1, "", "2757634b7f53cf25"]\n[2, "", "06393698343e2ba3"]\n')
+    job = JOB_1["job.json"] | {"version": 3, "scope": scope, "place_parts": 1}
+    bucket = "infer-cli-123456789012-us-east-1"
+    trial = {"runs": [[1, 1]], "scope": scope | {"trial": "--limit 1"}}
+    for changed, code in (({}, 3), (trial, 0)):
+        store_job(cloud, JOB_1 | {"job.json": job | changed})
+        if changed:
+            cloud.aws.s3.delete_object(Bucket=bucket, Key="jobs/old/work/parts/0000001/x-1")
+        cloud.aws.s3.put_object(Bucket=bucket, Key="jobs/old/rows/u/places/0000000", Body=places)
+        cli("results", "old", "-o", "out.csv", "--partial", code=code)
+        assert Path("out.csv").read_text() == "text,answer,error\na,kept,\nb,,no_reply: lost\n"
+
+
+JOURNAL_2 = """
+PRAGMA application_id = 1229866578;
+PRAGMA user_version = 2;
+CREATE TABLE results (
+    model TEXT, digest BLOB, occurrence INTEGER, status INTEGER, body TEXT, code TEXT, reason TEXT,
+    recipe INTEGER, file BLOB, ordinal INTEGER, cells BLOB, PRIMARY KEY (model, digest, occurrence)
+);
+CREATE TABLE outputs (sha256 TEXT PRIMARY KEY);
+CREATE TABLE recipes (id INTEGER PRIMARY KEY, recipe TEXT);
+CREATE TABLE versions (
+    id INTEGER PRIMARY KEY, partition BLOB, mark TEXT, making TEXT, UNIQUE (partition, mark)
+);
+CREATE TABLE lines (
+    version INTEGER, position INTEGER, file BLOB, ordinal INTEGER, cells BLOB, answered INTEGER,
+    PRIMARY KEY (version, position)
+) WITHOUT ROWID;
+CREATE TABLE servers (
+    name TEXT, address TEXT, listing TEXT, model TEXT, is_same INTEGER,
+    PRIMARY KEY (name, address, listing, model)
+);
+INSERT INTO results VALUES (
+    'served:m http://127.0.0.1:1 8d9d6965',
+    x'F7E8CD919617EDD6F3F637E15E8D63B744E46E41B1EF1558B57C88915CB8475A', 1, 200,
+    '{"choices": [{"finish_reason": "stop", "message": {"content": "a"}}]}', NULL, '""',
+    211685400016378, x'', 1, x'2757634B7F53CF25'
+);
+INSERT INTO outputs VALUES ('067b18a401380b8e0ed97cc34c90c96a6a36a77ab1c03ee6dd9cfc4d5f8c0c7f');
+INSERT INTO recipes VALUES (
+    211685400016378, '{"model": "served:m http://127.0.0.1:1 8d9d6965", "prompt": "6938e1b7"}'
+);
+INSERT INTO versions VALUES (
+    1, x'', '067b18a401380b8e0ed97cc34c90c96a6a36a77ab1c03ee6dd9cfc4d5f8c0c7f',
+    '[["/moved/in.csv", "in.csv"],
+      {"model": "served:m http://127.0.0.1:1 8d9d6965", "prompt": "6938e1b7"}, null]'
+);
+INSERT INTO lines VALUES
+    (1, 0, x'', 1, x'2757634B7F53CF25', 1), (1, 1, x'', 2, x'06393698343E2BA3', 1);
+INSERT INTO servers VALUES (
+    'm', 'http://127.0.0.1:1', '8d9d6965', 'served:m http://127.0.0.1:1 8d9d6965', 1
+);
+"""
+
+
+def test_journal_2(cli, llm):
+    with closing(sqlite3.connect("out.csv.journal")) as db:
+        db.executescript(JOURNAL_2)
+    Path("in.csv").write_text("text\na\nb\n")
+    Path("out.csv").write_bytes(whole := b"text,answer,error\r\na,a,\r\nb,b,\r\n")
+    words = ("batch", "in.csv", "-o", "out.csv", "--endpoint", f"{llm.url}/v1", "--model", "m")
+    assert cli(*words, "--prompt", "{{ text }}", "--limit", 1, "--json").json["reused"] == 1
+    assert Path("out.csv").read_bytes() == whole
+
+
+def test_stamp_of_a_report_1():
+    digest = hashlib.sha256(b"<p>Old").hexdigest()
+    stamp = f"<!-- Written by infer-cli. Its SHA-256 up to here: {digest} -->\n"
+    Path("r.html").write_bytes(f"<p>Old{stamp}".encode())
+    Report("r.html", "--report").write("<p>New")
+    assert Path("r.html").read_text().startswith("<p>New")
 
 
 def test_local_record_1(cli):
