@@ -242,15 +242,9 @@ class Intake:
         return found
 
     def rows(self, source: Source) -> Iterator[tuple[int, Row]]:
-        """Each row with the line on which it begins."""
+        """Each row with the line on which it begins. Those that are to run need `take`."""
         prompt, reporter = self._prompt, self._context.reporter
-        found = self._from_records(prompt, source) if prompt else self._from_requests(source)
-        try:
-            for line, row in found:
-                yield line, self.take(row, self._problems.place(line))
-        finally:
-            self._context.worker.close()
-        self.report()
+        yield from self._from_records(prompt, source) if prompt else self._from_requests(source)
         if (
             (image := self._context.spec.image)
             and self.header

@@ -102,22 +102,28 @@ class Batch:
                 if self.spec.limit is None or self.rows_in_input <= self.spec.limit:
                     yield place, row
 
-    def read(self, source: Source, images: ImageColumn, originals: TableParts) -> None:
+    def read(
+        self, source: Source, images: ImageColumn, originals: TableParts, scratch: Path
+    ) -> None:
         spec, problems = self.spec, Problems(source.name)
-        intake = Intake(context := ReadContext(spec, problems, self.reporter, originals), images)
+        context = ReadContext(spec, problems, self.reporter, originals, scratch=scratch)
+        intake = Intake(context, images)
         wanted = self.schema.document if self.schema else None
         rows = enumerate(self._checked(intake, source, problems))
         drawn = None
         if spec.sample:
             drawn = sample(rows, spec.sample, lambda entry: intake.has_truth(entry[1][1]))
-        for at, (place, row) in drawn or rows:
-            body = row.request.body
-            request = with_settings(row.request, spec, wanted, self.labels)
-            self.journal.add(Row(request, *row[1:]), place, at + 1)
-            self.rows += 1
-            self.features |= features_of(request.body)
-            if len(self.models_named) < 10:
-                self.models_named.add(str(body["model"]) if "model" in body else None)
+        with closing(context.worker):
+            for at, (place, row) in drawn or rows:
+                row = intake.take(row, place)
+                body = row.request.body
+                request = with_settings(row.request, spec, wanted, self.labels)
+                self.journal.add(Row(request, *row[1:]), place, at + 1)
+                self.rows += 1
+                self.features |= features_of(request.body)
+                if len(self.models_named) < 10:
+                    self.models_named.add(str(body["model"]) if "model" in body else None)
+        intake.report()
         problems.check()
         if not self.rows:
             raise BadInput(f"{problems.source} has no rows.")
@@ -355,7 +361,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
                 scope.root if scope.part else _folder_of(path or "-"), store, scratch
             )
             try:
-                batch.read(source, images, TableParts(kept / "originals"))
+                batch.read(source, images, TableParts(kept / "originals"), scratch)
             except BadInput as error:
                 if spec.embed is not None:
                     error.reword(

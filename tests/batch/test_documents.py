@@ -1,4 +1,5 @@
 import base64
+import gzip
 import io
 import os
 import re
@@ -193,6 +194,32 @@ def test_a_file_over_a_limit_is_one_failed_row(monkeypatch, limit, value, reason
     assert set(psutil.Process().children()) <= set(before)
 
 
+@pytest.mark.parametrize("trial", [{"limit": 2}, {"sample": 2}])
+@pytest.mark.parametrize("kind", ["pdf", "pdf.gz", "eml", "png", "column"])
+def test_a_trial_opens_only_its_own_documents(monkeypatch, trial, kind):
+    calls = []
+
+    def run(_, function, *args):
+        calls.append(function)
+        return function(*args)
+
+    monkeypatch.setattr(worker.Worker, "run", run)
+    Path("in").mkdir()
+    for n in range(6):
+        (message := EmailMessage()).add_attachment(data := pdf_of(f"No{n}"), "application", "pdf")
+        made = {"pdf": data, "pdf.gz": gzip.compress(data), "eml": bytes(message)}
+        Path("in", f"No{n}.{kind.replace('column', 'png')}").write_bytes(made.get(kind, image_of()))
+    if kind == "column":
+        Path("in.csv").write_text("photo\n" + "".join(f"in/No{n}.png\n" for n in range(6)))
+        rows = rows_of("in.csv", "See", image="photo", **trial)
+    else:
+        prompt = {"eml": "{{ attachment_text }}", "png": "See"}.get(kind, "{{ text }}")
+        rows = rows_of("in", prompt, **trial)
+    assert [failure_of(row.request.body) for row in rows] == [None] * len(calls) == [None] * 2
+    if kind in made:  # each has its own text, though all were unpacked in one place
+        assert all(row.cells[-1].endswith(row.cells[0][:3]) for row in rows)
+
+
 def test_one_worker_reads_every_file_and_is_replaced_after_a_crash():
     with closing(worker.Worker()) as reader:
         assert reader.run(os.getpid) == reader.run(os.getpid) != os.getpid()
@@ -231,6 +258,7 @@ def test_attachments_are_read_only_when_asked_for(batch, seeing):
     assert "Total" not in prompts_of("in.eml", "{{ row }}")[0]
     batch.run("--image", "attachments", source="in.eml", prompt="{{ attachment_text }}")
     assert batch.column("answer") == ["bill.pdf:\nTotal 9\n\nnote.txt:\né [(40, 20)]"]
+    Path("out.csv").unlink()
     batch.run(source="scan.eml", prompt="{{ attachment_text }}", code=3)
     assert "in bill.pdf, page 1 of the PDF is a scan" in batch.column("error")[0]
     batch.run("--image", "attachments", source="scan.eml")

@@ -17,7 +17,7 @@ def cases(release, part):
     return json.loads((release / f"{part}.json").read_text())
 
 
-def each_case(part, *only, having=""):
+def each_case(part, *only, having="", but=()):
     """Run a test for every case of a part, or only for those named, in every release.
 
     With `having`, a case must have that folder in the archive.
@@ -28,7 +28,7 @@ def each_case(part, *only, having=""):
             pytest.param(release, name, case, id=f"{release.name}-{name}")
             for release in RELEASES
             for name, case in cases(release, part).items()
-            if name in only or not only
+            if (name in only or not only) and name not in but
             if not having or any(n.startswith(f"{name}/{having}/") for n in _archive(release, part))
         ],
     )

@@ -66,7 +66,7 @@ def set_aside():
     return [*Path().glob("*.bak*"), *Path().glob("*damaged*")]
 
 
-@each_case("journals")
+@each_case("journals", but=["mbox"])
 def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
     expected = restore(release, name, case := as_of_today(name, case), "whole")
     resume(case, *sampled(case))
@@ -79,7 +79,7 @@ def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
     assert summary["failures"] == case["failures"]
 
 
-@each_case("journals", having="half")
+@each_case("journals", having="half", but=["mbox"])
 def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case):
     """Ctrl-C stopped some of these and left a partial output. SIGKILL stopped the others."""
     expected = restore(release, name, case := as_of_today(name, case), "half")
@@ -95,6 +95,21 @@ def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case
         ]
     assert engine.requests == rest
     assert answered(name, case["output"]) == expected
+    assert set_aside() == []
+
+
+@pytest.mark.parametrize(("state", "unanswered"), [("whole", 0), ("half", 1)])
+@each_case("journals", "mbox")
+def test_only_a_message_that_is_now_read_differently_is_sent_again(
+    cli, engine, release, name, case, state, unanswered
+):
+    """Its HTML has a list, which now keeps its bullets."""
+    restore(release, name, case, state)
+    told = cli(*case["words"], "--endpoint", f"{engine.url}/v1").err
+    assert "Up to 1 answered rows will be sent again" in told
+    changed, *rest = engine.requests
+    assert "  * One\n  * Two" in changed[1]["messages"][0]["content"]
+    assert rest == case["requests"][case["rows"] - unanswered :]
     assert set_aside() == []
 
 
