@@ -45,7 +45,14 @@ def run(request, batch):
 
 
 def test_data_files_are_known_by_content_and_what_describes_them_is_no_row(run, batch):
-    about = ["README.md", "_SUCCESS", "data/_metadata", "dataset_infos.json", ".a.crc"]
+    about = [
+        "README.md",
+        "_SUCCESS",
+        "data/_metadata",
+        "dataset_infos.json",
+        "_schema.json",
+        ".a.crc",
+    ]
     data = {
         "data/1.parquet.snappy": A,
         "data/20260101_000000_00001_abcde_0": B,
@@ -112,12 +119,27 @@ def test_one_file_of_a_folder_is_read_again_as_it_was_in_the_folder(batch):
     assert batch.column("answer") == ["c", "<b/>"]
 
 
+def test_a_write_that_never_finished_is_refused():
+    lay_out({"part-00000.parquet": A, "_temporary/0/part-00001.parquet": B})
+    assert "never finished" in refusal("in")
+    lay_out({"_SUCCESS": b""})
+    assert prompts_of("in") == ["a"]
+
+
+def test_parts_without_headers_lose_no_first_row():
+    lay_out({"part-00000.csv": b"ann,late\nbob,lost\n", "part-00001.csv": b"cy,fine\ndi,good\n"})
+    assert "part-00001.csv seems to have no header" in refusal("in", "{{ row }}")
+    assert refusal("in").startswith("In part-00000.csv: --prompt uses 'text'")
+
+
 def test_a_readme_does_not_stand_in_for_data_that_cannot_be_read():
     lay_out({"README.md": b"a", "train.jsonl.zst": b"\x28\xb5\x2f\xfd"})
     assert "has no file that can be read" in refusal("in")
 
 
-@pytest.mark.parametrize("other", ["notes.txt", "about.pdf", "logo.png", "b.orc", "b.csv.bak"])
+@pytest.mark.parametrize(
+    "other", ["notes.txt", "about.pdf", "license_7.pdf", "logo.png", "b.orc", "b.csv.bak"]
+)
 def test_any_other_mixture_is_refused(other):
     lay_out({"a.parquet": A, other: b"ORC\0" if other == "b.orc" else b"text\nb\n"})
     assert f"files of rows (a.parquet) and other files ({other})" in refusal("in")

@@ -195,7 +195,7 @@ def test_a_table_whose_files_hold_deleted_rows_is_refused():
     partitioned("in")
     Path("in/_delta_log").mkdir()
     Path("in/_delta_log/0.json").write_text("{}")
-    assert "Delta or Iceberg" in refusal("in")
+    assert "a Delta table" in refusal("in")
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=30)

@@ -95,3 +95,15 @@ def test_ready_made_requests_are_held_to_the_same():
 def test_the_whole_row_shows_both_columns_of_one_name():
     Path("in.csv").write_text("a,a\n1,2\n")
     assert prompts_of("in.csv", "{{ row }}") == ["a: 1\na: 2"]
+
+
+@pytest.mark.parametrize("first", ["1,late", "2026-01-02 10:00,late", "My parcel is late."])
+def test_a_first_row_does_not_pass_for_the_header(first):
+    Path("in.csv").write_text(f"{first}\n{first}\n")
+    assert "seems to have no header" in refusal("in.csv", "{{ row }}")
+
+
+@pytest.mark.parametrize("header", ["0,1", "name,2026", "What could we do better?", "Q1,Q2"])
+def test_a_header_may_hold_numbers_or_a_question(header):
+    Path("in.csv").write_text(f"{header}\nlate{',lost' * header.count(',')}\n")
+    assert failures_of("in.csv", "{{ row }}") == [None]

@@ -2,14 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.problems import Problems
 from infer_cli.batch.prompt import needs_prompt
+from infer_cli.batch.readers import table
 from infer_cli.batch.readers.base import InputFormat, ReadContext
 from infer_cli.batch.readers.folder import as_in_folder, members
+from infer_cli.batch.readers.header import check_alike
 from infer_cli.batch.readers.input_file import InputFile, Member
 from infer_cli.batch.readers.locate import Listing, local_files
 from infer_cli.batch.readers.registry import format_of
@@ -32,6 +34,16 @@ def _begin(file: InputFile, problems: Problems) -> InputFormat:
     _log.debug("Reading %s with %s.", file.name, kind.records.__module__)
     problems.file, problems.unit = file.name if file.in_folder else None, kind.unit
     return kind
+
+
+@contextmanager
+def _naming(file: InputFile) -> Iterator[None]:
+    try:
+        yield
+    except BadInput as error:
+        if not file.in_folder or file.name in error.message:
+            raise
+        raise BadInput(f"In {file.name}: {error.message}", error.fix) from None
 
 
 def _failed(member: Member, context: ReadContext) -> Record:
@@ -80,6 +92,7 @@ class FileSource:
                 yield as_in_folder(file, self._part, context) if self._part else file
 
     def records(self, context: ReadContext) -> Iterator[Record]:
+        earlier: Sequence[str] = ()
         for file in self._files(context):
             if isinstance(file, Member):
                 yield _failed(file, context)
@@ -87,7 +100,12 @@ class FileSource:
                 kind = _begin(file, context.problems)
                 if context.spec.sheet is not None and not (kind.has_sheets or file.in_folder):
                     raise BadInput(f"{file.name} is not a workbook.", "Leave --sheet out.")
-                yield from kind.records(file, context)
+                with _naming(file):
+                    for at, record in enumerate(kind.records(file, context)):
+                        if not (at or context.wanted) and kind is table.FORMAT:
+                            check_alike(file.name, record.header, earlier)
+                            earlier = record.header
+                        yield record
 
     def requests(self, context: ReadContext) -> Iterator[tuple[int, Json]]:
         for file in self._files(context):

@@ -33,17 +33,21 @@ _LOGS = {
 }
 _SYSTEM = re.compile(
     r"(^|/)(_SUCCESS[^/]*|_(common_)?metadata|_(started|committed)_[^/]+|_temporary/.*"
-    r"|\.[^/]*\.crc|[^/]*_\$folder\$|[^/]*\.csv\.metadata"
+    r"|\.[^/]*\.crc|[^/]*_\$folder\$|[^/]*(\.csv\.metadata|:Zone\.Identifier)"
     r"|[^/]*\.(csv|jsonl|parquet|xlsx)\.journal[^/]*)$"
 )
 _HIDDEN = re.compile(r"(^|/)(\.|~\$|__macosx|(thumbs\.db|desktop\.ini)$)", re.I)
 _ABOUT = re.compile(
-    r"(^|/)((read_?me|licen[cs]e)([._-][^/]*)?|licen[cs]es/.*"
+    r"(^|/)((data(set)?[_-])?(read_?me|licen[cs]e)([._-][^/]*(?<!\.pdf)|\.pdf)?"
+    r"|licen[cs]es/[^/]*(?<!\.pdf)"
     r"|(authors|change(s|log)|citation|contributing|copying|data_?(card|sheet)|notice)(\.\w+)?"
     r"|((md5|sha\d+)sums?|checksums?)(\.txt)?|[^/]*\.(md5|sha\d+))$",
     re.I,
 )
-_DESCRIPTION = re.compile(r"(^|/)(dataset[_-](infos?|metadata)|datapackage|croissant)\.json$")
+_DESCRIPTION = re.compile(
+    r"(^|/)((dataset[_-](dict|infos?|metadata)|datapackage|croissant|_metadata|_schema)\.json"
+    r"|(?i:read_?me)\.\w+)$"
+)
 # As Spark, Hive, Athena and Redshift name their parts.
 _PART = re.compile(
     r"^(part-([mr]-)?\d{5}|\d{6}_\d+(_copy_\d+)?(\.gz)?$|\d{8}_\d{6}_\d{5}_)"
@@ -60,6 +64,16 @@ def _refuse_logged_table(folder: str, names: list[str]) -> None:
         raise BadInput(
             f"{folder} belongs to {what}, whose files may also hold old or deleted rows.",
             "Export the table as Parquet to a new folder, or read it into a data frame.",
+        )
+
+
+def _refuse_unfinished(folder: str, names: list[str]) -> None:
+    """Spark and Hadoop move the parts out of _temporary, and then write _SUCCESS."""
+    begun = {found[1] for name in names if (found := re.match(r"(|.*?/)_temporary/", name))}
+    if {f"{place}_SUCCESS" for place in begun} - set(names):
+        raise BadInput(
+            f"{folder} has files in _temporary and no _SUCCESS, so its writing never finished.",
+            "Wait for that job, or run it again. If the parts are whole, remove _temporary.",
         )
 
 
@@ -180,6 +194,7 @@ def _without_outputs(folder: str, kinds: dict[str, str], names: set[str]) -> dic
 def members(folder: str, listing: Listing, context: ReadContext) -> list[Member]:
     """The files to read, in order of name. Raises BadInput if the folder cannot be read whole."""
     _refuse_logged_table(folder, [*listing.names, *listing.logs_above])
+    _refuse_unfinished(folder, listing.names)
     names = sorted(name for name in listing.names if not _SYSTEM.search(name))
     if hidden := [name.removesuffix(".") for name in names if _HIDDEN.search(name)]:
         context.reporter.note(f"Leaving out {len(hidden):,} hidden files, such as {hidden[0]}")

@@ -1,6 +1,7 @@
 """Find the header of a table or a sheet, which may have a title above it."""
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from infer_cli.batch.prompt import positions, unknown_columns
@@ -8,6 +9,7 @@ from infer_cli.errors import BadInput
 
 SAMPLE_LINES = 200
 _HEADER_WITHIN = 10
+_NUMBER = re.compile(r"-?\d[\d.:/ T-]*")
 
 
 class TableHeader(NamedTuple):
@@ -65,3 +67,24 @@ def choose_header(found: list[tuple[TableHeader, float]], wanted: Collection[str
     if lacking := sorted(name for name in wanted if not positions(best.names, name)):
         raise unknown_columns(lacking, best.names)
     return best
+
+
+def _no_header(file: str, names: Sequence[str]) -> BadInput:
+    return BadInput(
+        f"{file} seems to have no header: it begins with {', '.join(names)[:80]!r}.",
+        "Add a first row of column names. If that is one, name a column in the prompt.",
+    )
+
+
+def check_is_header(file: str, names: Sequence[str]) -> None:
+    """For a prompt that names no column, since a first row would then pass for the header."""
+    # Columns may be numbered, or be years or dates, but the first is not the only such one.
+    numbered = _NUMBER.fullmatch(names[0]) and not all(map(_NUMBER.fullmatch, names))
+    if numbered or (len(names) == 1 and len(names[0].split()) > 3 and names[0][-1] not in "?:"):
+        raise _no_header(file, names)
+
+
+def check_alike(file: str, names: Sequence[str], earlier: Sequence[str]) -> None:
+    """Spark writes its parts without headers, so each seems to have other columns."""
+    if len(names) == len(earlier) and set(names).isdisjoint(earlier):
+        raise _no_header(file, names)

@@ -10,7 +10,13 @@ from itertools import chain, dropwhile, islice
 from infer_cli.batch.problems import Problems
 from infer_cli.batch.prompt import positions
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
-from infer_cli.batch.readers.header import SAMPLE_LINES, choose_header, filled, possible_headers
+from infer_cli.batch.readers.header import (
+    SAMPLE_LINES,
+    check_is_header,
+    choose_header,
+    filled,
+    possible_headers,
+)
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.record import MAX_ROW_CHARACTERS, Record
 
@@ -152,6 +158,8 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     text = context.text(file)
     rows = CsvRows(text.lines(), context.wanted, context.problems)
     header, names = rows.header, tuple(rows.header.names)
+    if not context.wanted:
+        check_is_header(file.name, names)
     if header.separator == "\t" and _quotes_are_text(text.lines, len(names)):
         rows.quoted = False
     if header.skipped:

@@ -14,6 +14,7 @@ from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.header import (
     SAMPLE_LINES,
     TableHeader,
+    check_is_header,
     choose_header,
     filled,
     possible_headers,
@@ -160,6 +161,8 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
 
         formulas, book = _has_formulas(file), load(values=True)
         sheet, layout = _choose(book, asked, context.wanted)
+        if not context.wanted:
+            check_is_header(file.name, layout.names)
         if len(book.worksheets) > 1 and asked is None:
             reporter.note(f"Reading the sheet {sheet.title!r}; --sheet names another.")
         if layout.skipped:
