@@ -14,7 +14,9 @@ import numpy as np
 import pyarrow as pa
 
 from infer_cli.batch import arrow_text, verbatim
+from infer_cli.batch.arrow_slices import used_categories
 from infer_cli.batch.parquet_variant import Variant
+from infer_cli.batch.table_parts import unused
 
 MISFIT = (pa.ArrowException, ValueError, TypeError, OverflowError, KeyError, AttributeError)
 MOST_FIELDS = 1000
@@ -128,8 +130,9 @@ def _inner(field: Any, outer: Meaning) -> Meaning:
 
 
 def _structs(array: Any, meaning: Meaning) -> list[Any]:
-    fields = zip(array.type, array.flatten(), strict=True)
-    columns = {field.name: _values(child, _inner(field, meaning)) for field, child in fields}
+    columns: dict[str, list[Any]] = {}
+    for field, child in zip(array.type, array.flatten(), strict=True):
+        columns[unused(field.name, columns)] = _values(child, _inner(field, meaning))
     return [
         {name: values[at] for name, values in columns.items()} if is_valid else None
         for at, is_valid in enumerate(array.is_valid().to_pylist())
@@ -170,18 +173,6 @@ def _lists(array: Any, meaning: Meaning) -> list[Any]:
     return [None if found is None else _mapping(found) for found in lists] if is_map else lists
 
 
-def used_categories(array: Any) -> Any:
-    """The same dictionary array, without the categories that none of its rows has."""
-    import pyarrow.compute as pc
-
-    used = array.indices.drop_null().unique().sort()
-    indices = pc.index_in(array.indices, used).cast(array.type.index_type)
-    categories = array.dictionary
-    if pa.types.is_string_view(categories.type):  # views have no `take`
-        categories = categories.cast(pa.large_string())
-    return pa.DictionaryArray.from_arrays(indices, categories.take(used))
-
-
 def _extended(array: Any, meaning: Meaning) -> list[Any]:
     if isinstance(kind := array.type, pa.ExtensionType):
         return _values(array.storage, meaning_of(pa.field("", kind)))
@@ -189,6 +180,10 @@ def _extended(array: Any, meaning: Meaning) -> list[Any]:
         reason = f"has the type {kind.type_name} of {kind.vendor_name}; cast it to text"
         texts = as_text(_values(array.storage, RAW))
         return _each(texts, lambda text: unread(text, reason))
+    if kind.extension_name == "arrow.fixed_shape_tensor":
+        shape, flat = kind.shape, _values(array.storage, meaning)
+        axes = kind.permutation or range(len(shape))
+        return [v and np.array(v, object).reshape(shape).transpose(axes).tolist() for v in flat]
     if kind.extension_name in ("arrow.uuid", "arrow.bool8"):
         return list(array.to_pylist())
     return _values(array.storage, meaning)
@@ -215,7 +210,7 @@ def _values(array: Any, meaning: Meaning) -> list[Any]:
         return _structs(array, meaning)
     if types.is_run_end_encoded(kind) or types.is_union(kind):
         cells = (cell.value for cell in array)
-        return [cell and _values(pa.repeat(cell, 1), meaning)[0] for cell in cells]
+        return [None if cell is None else _values(pa.repeat(cell, 1), meaning)[0] for cell in cells]
     if types.is_nested(kind):
         return _lists(array, meaning)
     if types.is_float32(kind) or types.is_float16(kind):

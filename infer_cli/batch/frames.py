@@ -1,15 +1,15 @@
 """Data frames of pandas, Polars and Arrow: to an Arrow table, and back with the new columns."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import count
 from typing import Any
 
 from infer_cli import extras
 from infer_cli.batch import verbatim
 from infer_cli.batch.strict_json import MAX_DEPTH
-from infer_cli.batch.table_parts import Table
+from infer_cli.batch.table_parts import Table, unused
 from infer_cli.errors import BadInput
 
 Contents = tuple[Table, dict[int, list[object]]]
@@ -147,10 +147,12 @@ def pandas_of(table: Table) -> Any:
     """Whole numbers stay whole beside a missing value."""
     import pandas as pd
 
-    types = {"int64": pd.Int64Dtype(), "bool": pd.BooleanDtype()}
-    return table.to_pandas(
-        types_mapper=lambda kind: types.get(str(kind)), integer_object_nulls=True
-    )
+    def dtype(kind: Any) -> object:
+        if kind.num_fields and re.search(r"_union<|_view\b", str(kind)):  # NumPy has none for it
+            return pd.ArrowDtype(kind)
+        return {"int64": pd.Int64Dtype(), "bool": pd.BooleanDtype()}.get(str(kind))
+
+    return table.to_pandas(types_mapper=dtype, integer_object_nulls=True)
 
 
 def extended(frame: Any, rows: Sequence[int], table: Table, width: int) -> Any:
@@ -165,8 +167,6 @@ def extended(frame: Any, rows: Sequence[int], table: Table, width: int) -> Any:
     whole = frame.iloc[list(rows)].copy()
     for name, column in pandas_of(added).items():
         # Under a MultiIndex, a name stands for every column that begins with it.
-        taken = set(whole.columns.get_level_values(0))
-        names = (f"{name}_{n}" if n > 1 else name for n in count(1))
-        free, levels = next(free for free in names if free not in taken), whole.columns.nlevels
+        free, levels = unused(name, set(whole.columns.get_level_values(0))), whole.columns.nlevels
         whole[(free, *[""] * (levels - 1)) if levels > 1 else free] = column.array
     return whole

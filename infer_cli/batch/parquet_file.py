@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from infer_cli.batch import arrow_values
 from infer_cli.batch.arrow_values import Meaning
-from infer_cli.batch.table_parts import PART_BYTES, PART_ROWS, Table, part_rows
+from infer_cli.batch.table_parts import PART_ROWS, Table, part_rows
 
 # A file does not say how large its values are once they are decoded, so few are read at a time.
 _READ_ROWS = 16
@@ -72,10 +72,11 @@ def _metadata_json(schema: Any, key: bytes) -> dict[str, Any]:
 def _schema(source: Any) -> Any:
     """Arrow's schema, with what only Parquet's own says of a column."""
     schema, meanings = source.schema_arrow, {}
-    for name, about in _metadata_json(schema, b"geo").get("columns", {}).items():
-        if about.get("encoding") == "WKB":
-            system = {key: about[key] for key in ("crs", "edges") if key in about}
-            meanings[name] = Meaning(arrow_values.GEOPARQUET, json.dumps(system).encode())
+    with suppress(AttributeError):  # another program's metadata may have that name
+        for name, about in _metadata_json(schema, b"geo").get("columns", {}).items():
+            if about.get("encoding") == "WKB":
+                system = {key: about[key] for key in ("crs", "edges") if key in about}
+                meanings[name] = Meaning(arrow_values.GEOPARQUET, json.dumps(system).encode())
     has_variants = "(Variant" in str(source.schema)  # a group's type is given nowhere else
     for leaf, path in zip(source.schema, source.reader.column_paths, strict=True):
         if has_variants and path[1:][-1:] == ["metadata"]:
@@ -100,7 +101,7 @@ def _read_rows(group: Any) -> int:
             f"its rows are over the limit of {_MOST_ROW_BYTES >> 20} MiB each",
             "Write it again without its largest column.",
         )
-    return min(part_rows(size, group.num_rows), _READ_ROWS)
+    return min(part_rows(size, group.num_rows, group.num_columns), _READ_ROWS)
 
 
 def _gathered(batches: Iterator[Any]) -> Iterator[Table]:
@@ -108,7 +109,7 @@ def _gathered(batches: Iterator[Any]) -> Iterator[Table]:
     for batch in batches:
         held.append(batch)
         size, rows = size + batch.get_total_buffer_size(), rows + batch.num_rows
-        if size >= PART_BYTES or rows >= PART_ROWS:
+        if rows >= part_rows(size, rows, batch.num_columns):
             yield pa.Table.from_batches(held).combine_chunks()
             held, size, rows = [], 0, 0
     if held:

@@ -1,7 +1,7 @@
 """Arrow tables that wait on disk, so that memory stays flat however many rows there are."""
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Container, Iterable, Iterator
+from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,19 @@ FOLDER_KEY = b"infer-cli:folder"
 """In a table's metadata, the partition that its rows came from, such as year=2026/."""
 OWN_KEY = b"infer-cli:own"
 """Beside it, as JSON: the names of partitions for which the file has a column of its own."""
-PART_BYTES, PART_ROWS = 8 << 20, 4096
+PART_BYTES, PART_ROWS, _PART_CELLS = 8 << 20, 4096, 500_000
 
 
-def part_rows(size_bytes: int, rows: int) -> int:
-    """How many of a table's rows to hold at a time."""
-    return min(max(PART_BYTES * rows // max(size_bytes, 1), 1), PART_ROWS)
+def part_rows(size_bytes: int, rows: int, columns: int) -> int:
+    """How many of a table's rows to hold at a time. In Python even a null takes room."""
+    most = min(PART_BYTES * rows // max(size_bytes, 1), _PART_CELLS // max(columns, 1), PART_ROWS)
+    return max(most, 1)
+
+
+def unused(name: str, taken: Container[object]) -> str:
+    """The name, with a number if it is taken: year_2."""
+    names = (f"{name}_{n}" if n > 1 else name for n in count(1))
+    return next(free for free in names if free not in taken)
 
 
 class TableParts:

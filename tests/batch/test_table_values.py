@@ -13,6 +13,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 
@@ -68,6 +69,9 @@ def test_the_model_and_every_output_get_the_values_that_duckdb_reads(run, librar
     for texts in (by_column(names, *echoed), csv_texts("out.csv"), xlsx_texts("out.xlsx")):
         assert wrong_texts("in.parquet", texts) == {}
     for written in ("out.parquet", "folder/*.parquet"):
+        assert wrong_parquet("in.parquet", written) == []
+    for output, written in (("out.parquet", "out.parquet"), ("folder/", "folder/*.parquet")):
+        assert run("in.parquet", output, prompt, sample=3).sent == 0
         assert wrong_parquet("in.parquet", written) == []
     assert pl.read_parquet("out.parquet")["n"].to_list() == list(range(random_tables.ROWS))
 
@@ -133,16 +137,23 @@ def test_periods_read_as_in_pandas(frequency):
         assert arrow_text.period(ordinal, period.freqstr) == str(period)
 
 
+def test_business_days_skip_weekends():
+    for ordinal in range(-12, 12):
+        assert arrow_text.period(ordinal, "B") == str(np.busday_offset("1970-01-01", ordinal))
+
+
 def test_pandas_own_types_and_indexes_survive_its_files(batch):
     frame = pd.DataFrame(
         {"month": pd.period_range("2026-01", periods=2, freq="M"), "band": pd.interval_range(0, 2)},
         index=pd.RangeIndex(10, 12, name="id"),
     )
+    frame["size"] = pd.Categorical(["large", "small"], ["small", "medium", "large"], ordered=True)
     frame.to_parquet("in.parquet")
-    batch.run(**PARQUET, prompt="{{ id }} {{ month }} {{ band }}")
-    found = pd.read_parquet("out.parquet")
-    assert found["answer"].tolist() == ["10 2026-01 (0, 1]", "11 2026-02 (1, 2]"]
-    pd.testing.assert_frame_equal(found[["month", "band"]], frame)
+    for narrower in ((), ("--limit", 1)):
+        batch.run(*narrower, **PARQUET, prompt="{{ id }} {{ month }} {{ band }}")
+        found = pd.read_parquet("out.parquet")
+        assert found["answer"].tolist() == ["10 2026-01 (0, 1]", "11 2026-02 (1, 2]"]
+        pd.testing.assert_frame_equal(found[list(frame)], frame)
 
 
 def test_a_cell_that_is_no_text_fails_only_the_row_that_needs_it(batch):
@@ -174,10 +185,11 @@ def test_geometry_stays_geometry_and_reads_as_text(batch, version):
     ]
     rows = f"SELECT unnest({shapes})::GEOMETRY AS text"
     duckdb.sql(f"COPY ({rows}) TO 'in.parquet' (GEOPARQUET_VERSION '{version}')")
-    batch.run(**PARQUET)
-    before, after = duckdb.sql("FROM 'in.parquet'"), duckdb.sql("SELECT text FROM 'out.parquet'")
-    assert (after.types, after.fetchall()) == (before.types, before.fetchall())
-    assert pq.read_table("out.parquet")["answer"].to_pylist() == shapes
+    for narrower in ((), ("--limit", 1)):
+        batch.run(*narrower, **PARQUET)
+        before, after = (duckdb.sql(f"SELECT text FROM '{name}'") for name in PARQUET.values())
+        assert (after.types, after.fetchall()) == (before.types, before.fetchall())
+        assert pq.read_table("out.parquet")["answer"].to_pylist() == shapes
 
 
 @pytest.mark.parametrize("seed", range(2))
@@ -246,6 +258,46 @@ def test_no_kind_of_pandas_column_fails_a_batch(run, output):
     if output == "out.parquet":
         assert pd.read_parquet(output)["band"].tolist() == texts["band"]
     assert run(frame, None, "{{ thing }}").failed == 2
+
+
+def test_arrows_rarer_types_are_shown_and_written(run):
+    codes = pa.array([0, 1], pa.int8())
+    columns = {
+        "runs": (pc.run_end_encode(pa.array([False, None])), ["false", ""]),
+        "either": (
+            pa.UnionArray.from_sparse(codes, [pa.array([0, 0]), pa.array(["", "b"])]),
+            ["0", "b"],
+        ),
+        "twice": (
+            pa.StructArray.from_arrays([pa.array([1, 2]), pa.array([3, 4])], ["a", "a"]),
+            ['{"a": 1, "a_2": 3}', '{"a": 2, "a_2": 4}'],
+        ),
+        "grid": (
+            pa.FixedShapeTensorArray.from_numpy_ndarray(np.arange(8).reshape(2, 2, 2)),
+            ["[[0, 1], [2, 3]]", "[[4, 5], [6, 7]]"],
+        ),
+        "hundreds": (pa.array([Decimal("1E3"), None], pa.decimal128(7, -2)), ["1000", ""]),
+        "gaps": (pa.array(["a", None]).dictionary_encode("encode"), ["a", ""]),
+        "views": (pa.array([["a"], None], pa.list_(pa.string_view())), ['["a"]', ""]),
+    }
+    table = pa.table({name: array for name, (array, _) in columns.items()})
+    result = run(table, "out.parquet", each_column(columns))
+    expected = {name: texts for name, (_, texts) in columns.items()}
+    assert by_column(columns, *(row.split("|") for row in result.to_pandas()["answer"])) == expected
+    found = pq.read_table("out.parquet", columns=["runs", "either", "hundreds", "gaps"]).to_pydict()
+    assert found == {name: [text or None for text in expected[name]] for name in found}
+
+
+def test_a_narrower_run_with_other_types_keeps_the_old_values(batch):
+    def write(**columns):
+        pq.write_table(pa.table({"text": ["a", "b"], **columns}), "in.parquet")
+
+    write(money=[Decimal("1"), Decimal("1234567.89")], width=pa.array([1, 19.99], pa.float32()))
+    batch.run(**PARQUET)
+    write(money=pa.array([19.99, 0], pa.float32()), width=[0.1, 0])
+    batch.run("--limit", 1, **PARQUET)
+    found = pq.read_table("out.parquet", columns=["money", "width"]).to_pydict()
+    assert found == {"money": ["19.99", "1234567.89"], "width": [0.1, 19.99]}
 
 
 def test_polars_objects_and_wide_integers_are_shown(run):
@@ -346,3 +398,9 @@ def test_a_small_file_that_expands_is_read_a_few_megabytes_at_a_time():
     parts = [(len(part), part.nbytes) for part in parquet_file.tables(Path("in.parquet"))]
     assert sum(rows for rows, _ in parts) == 4296
     assert max(size for _, size in parts) < 12 << 20
+
+
+def test_a_wide_file_of_nulls_is_read_a_few_rows_at_a_time():
+    pq.write_table(pa.table({f"c{n}": pa.nulls(2000) for n in range(500)}), "in.parquet")
+    rows = [len(part) for part in parquet_file.tables(Path("in.parquet"))]
+    assert (sum(rows), max(rows) < 1100) == (2000, True)

@@ -1,17 +1,41 @@
 """A detached job keeps the values of a table, as an attached batch does."""
 
+import subprocess
+import sys
+import zipfile
+from importlib.metadata import distribution
+from io import BytesIO
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 
+from infer_cli.jobs.bundle import bundle
 from tests.batch import random_tables
 from tests.batch.test_table_values import by_column, csv_texts, each_column, xlsx_texts
 from tests.jobs.conftest import SUBMIT
 
-pytestmark = pytest.mark.slow
+
+def test_a_host_can_write_every_type_with_only_what_it_installs():
+    zipfile.ZipFile(BytesIO(bundle("out.parquet"))).extractall("host")
+    for line in Path("host/requirements.txt").read_text().splitlines():
+        if "<=" in line:
+            installed = distribution(line.partition("<=")[0])
+            for name in {file.parts[0] for file in installed.files} - {".."}:
+                if not Path("host", name).exists():
+                    Path("host", name).symlink_to(installed.locate_file(name))
+    random_tables.write("duckdb", 3, "in.parquet")
+    program = (
+        "import infer_cli.jobs.delivery; from infer_cli.batch.writers.parquet import *;"
+        "from infer_cli.batch.parquet_file import tables;"
+        "found = list(tables(Path('../in.parquet')));"
+        "write_pieces(Path('../out.parquet'), found, found[0].column_names)"
+    )
+    subprocess.run([sys.executable, "-E", "-S", "-c", program], cwd="host", check=True)
+    assert random_tables.wrong_parquet("in.parquet", "out.parquet") == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "output"),
     [("duckdb", "out.parquet"), ("pandas", "out/"), ("polars", "out.csv"), ("arrow", "out.xlsx")],

@@ -3,47 +3,15 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
-import pyarrow as pa
-
-from infer_cli.batch.arrow_values import (
-    RAW,
-    Unread,
-    meaning_of,
-    text_or_bytes,
-    used_categories,
-    values_of,
-)
+from infer_cli.batch.arrow_slices import compact
+from infer_cli.batch.arrow_values import RAW, Unread, meaning_of, text_or_bytes, values_of
 from infer_cli.batch.readers.base import ReadContext
 from infer_cli.batch.record import Missing, Record
 from infer_cli.batch.table_parts import Table
 from infer_cli.errors import BadInput
 
-_MOST_CATEGORY_BYTES = 256 << 10
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__")
-
-
-def _on_its_own(array: Any) -> Any:
-    """A slice would be stored with all the categories, or all the views' text, of its column."""
-    kind = array.type
-    if pa.types.is_dictionary(kind):
-        is_large = array.dictionary.get_total_buffer_size() > _MOST_CATEGORY_BYTES
-        return used_categories(array) if is_large else array
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        return array.cast(pa.large_binary()).cast(kind, safe=False)
-    return array
-
-
-def _compact(table: Table) -> Table:
-    fields, columns = [], []
-    for field, column in zip(table.schema, table.columns, strict=True):
-        chunks = list(map(_on_its_own, column.chunks))
-        if len({str(chunk.type) for chunk in chunks}) > 1:
-            chunks = list(map(used_categories, column.chunks))
-        columns.append(pa.chunked_array(chunks))
-        fields.append(field.with_type(chunks[0].type))
-    return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))
 
 
 def _unread_in(value: object) -> str | None:
@@ -65,7 +33,7 @@ def records_in(
 ) -> Iterator[Record]:
     """`cells` has the values of those columns, by position, that Arrow cannot hold as they are."""
     number = 0
-    for table in map(_compact, tables):
+    for table in map(compact, tables):
         header = tuple(table.column_names)
         if twice := [name for name, count in Counter(header).items() if count > 1]:
             raise BadInput(f"Several columns are called {twice[0]!r}.", "Rename all but one.")

@@ -21,7 +21,7 @@ class FrameSource:
 
         refuse_file_options(context)
         table, context.problems.unit = self._table, "row"
-        rows = part_rows(table.get_total_buffer_size(), table.num_rows)
+        rows = part_rows(table.get_total_buffer_size(), table.num_rows, table.num_columns)
         parts = (table.slice(start, rows) for start in range(0, table.num_rows, rows))
         return records_in(parts, context, self._cells)
 

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import count
 from urllib.parse import unquote
 
 from infer_cli import extras
@@ -11,7 +10,7 @@ from infer_cli.batch import verbatim
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.record import Record
-from infer_cli.batch.table_parts import FOLDER_KEY, OWN_KEY, Table
+from infer_cli.batch.table_parts import FOLDER_KEY, OWN_KEY, Table, unused
 from infer_cli.errors import BadInput
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
@@ -50,8 +49,7 @@ def _partitions(file: InputFile, steps: list[str], own: list[str]) -> dict[str, 
     for key, _, text in (step.partition("=") for step in steps):
         name, value = unquote(key), _partition_value(text)
         if name not in own or _differs(file, name, value):
-            names = (f"{name}_{n}" if n > 1 else name for n in count(1))
-            added[next(free for free in names if free not in own and free not in added)] = value
+            added[unused(name, {*own, *added})] = value
     return added
 
 

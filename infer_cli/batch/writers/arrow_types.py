@@ -8,10 +8,9 @@ from typing import Any
 import pyarrow as pa
 
 from infer_cli.batch import arrow_values, verbatim
-from infer_cli.batch.arrow_values import MOST_FIELDS, Meaning, as_text, is_same, values_of
+from infer_cli.batch.arrow_values import MISFIT, MOST_FIELDS, Meaning, as_text, is_same, values_of
 from infer_cli.batch.shapes import ANY, Shape
 
-MISFIT = arrow_values.MISFIT
 _TYPES = {
     **dict.fromkeys(("string", ANY), pa.string()),
     "boolean": pa.bool_(),

@@ -11,15 +11,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli.batch.table_parts import Table
-from infer_cli.batch.writers import workbook
+from infer_cli.batch.table_parts import PART_BYTES, Table
+from infer_cli.batch.writers import parquet, workbook
 from infer_cli.batch.writers.base import OutputLayout
 
 Weave = Callable[[Iterator[Any], Iterator[Any]], Iterator[Any]]
 """Takes the old rows and the new, and gives those of the merged file in order."""
 _Column = tuple[str, int]
 _IDS = re.compile(rb'\{"id": "batch_req_(\d+)"(, "custom_id": "row-\1")?')
-_PARQUET_ROWS, _GROUP_BYTES = 512, 32 << 20
+_PARQUET_ROWS = 512
 
 
 def _numbered(header: Sequence[str]) -> list[_Column]:
@@ -102,73 +102,38 @@ def _merge_lines(
             stream.write(line[start:])
 
 
-def _tables(paths: Iterable[Path]) -> Iterator[Table]:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    for path in paths:
-        with path.open("rb") as stream, pq.ParquetFile(stream) as file:
-            for batch in file.iter_batches(_PARQUET_ROWS, use_threads=False):
-                yield pa.Table.from_batches([batch])
-
-
 def _table_rows(paths: Iterable[Path]) -> Iterator[tuple[Table, int]]:
-    return ((table, at) for table in _tables(paths) for at in range(table.num_rows))
+    from infer_cli.batch.parquet_file import tables
+
+    return ((table, at) for path in paths for table in tables(path) for at in range(len(table)))
 
 
-def _shared_schema(old: list[Path], new: list[Path]) -> Any:
-    """A column gets a type that holds its values in both, or else becomes text."""
+def _pieces(rows: Iterator[tuple[Table, int]]) -> Iterator[Table]:
+    """A sample's rows alternate with the old ones, so short runs of one schema are joined."""
     import pyarrow as pa
-    import pyarrow.parquet as pq
 
-    from infer_cli.batch.writers.arrow_types import MISFIT, converted, shared_type
+    from infer_cli.batch.arrow_slices import compact
 
-    before, now = pq.read_schema(old[0]), pq.read_schema(new[0])
-    if before.equals(now):
-        return now
-    kinds, changed = {}, set()
-    for name, _ in _all_columns(_numbered(before.names), _numbered(now.names)):
-        first, *other = (one.field(name).type for one in (before, now) if name in one.names)
-        kinds[name] = shared_type(first, other[0]) if other else first
-        changed |= {name} if other and other[0] != first else set()
-    for table in _tables([*old, *new]) if changed else ():
-        for name in changed:
-            try:
-                converted(table[name], kinds[name])
-            except MISFIT:
-                kinds[name] = pa.string()
-    # pandas would turn a column back into the type that it once wrote.
-    return pa.schema(kinds, {k: v for k, v in (now.metadata or {}).items() if k != b"pandas"})
+    held, count, size = list[Table](), 0, 0
+    # A run is rows that follow each other in one table.
+    for _, run in groupby(enumerate(rows), lambda row: (id(row[1][0]), row[1][1] - row[0])):
+        (_, (table, start)), *rest = run
+        piece = compact(table.slice(start, 1 + len(rest)))
+        is_full = count >= _PARQUET_ROWS or size >= PART_BYTES
+        if held and (is_full or not piece.schema.equals(held[0].schema, check_metadata=True)):
+            yield pa.concat_tables(held)
+            held, count, size = [], 0, 0
+        held.append(piece)
+        count, size = count + len(piece), size + piece.get_total_buffer_size()
+    yield pa.concat_tables(held)
 
 
 def _merge_parquet(
     to: Path, old: list[Path], new: list[Path], weave: Weave, _: OutputLayout
 ) -> None:
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    from infer_cli.batch.writers.arrow_types import converted
-
-    schema, group, size = _shared_schema(old, new), [], 0
-    rows = enumerate(weave(_table_rows(old), _table_rows(new)))
-    with to.open("wb") as file, pq.ParquetWriter(file, schema, compression="zstd") as sink:
-        # A run is rows that follow each other in one table.
-        for _key, run in groupby(rows, lambda row: (id(row[1][0]), row[1][1] - row[0])):
-            (_at, (table, start)), *rest = run
-            piece, names = table.slice(start, 1 + len(rest)), set(table.column_names)
-            columns = [
-                converted(piece[field.name], field.type)
-                if field.name in names
-                else pa.nulls(piece.num_rows, field.type)
-                for field in schema
-            ]
-            group.append(pa.Table.from_arrays(columns, schema=schema))
-            size += table.get_total_buffer_size() * piece.num_rows // table.num_rows
-            if size >= _GROUP_BYTES:
-                sink.write_table(pa.concat_tables(group))
-                group, size = [], 0
-        if group:
-            sink.write_table(pa.concat_tables(group))
+    columns = _all_columns(*(_numbered(_parquet_names(paths[0])) for paths in (old, new)))
+    pieces = _pieces(weave(_table_rows(old), _table_rows(new)))
+    parquet.write_pieces(to, pieces, [name for name, _ in columns])
 
 
 def _count(rows: Iterable[object]) -> int:

@@ -22,7 +22,7 @@ def _can_store(kind: Any) -> bool:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    with suppress(pa.ArrowException):
+    with suppress(pa.ArrowException, OSError):
         pq.write_table(pa.table({"": pa.nulls(1, kind)}), pa.BufferOutputStream())
         return True
     return False
