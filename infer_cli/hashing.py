@@ -1,7 +1,10 @@
-"""A short, stable hash. Stored names and records hold it, so it must never change."""
+"""A short, stable hash, and a mark for ids. Stored names hold them, so they must never change."""
 
 import hashlib
 import json
+
+NO_PENALTY = ":no-penalty"
+"""Ends the id of a model's answers where the default repeat penalty is turned off."""
 
 
 def fingerprint(value: object) -> str:

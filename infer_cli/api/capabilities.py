@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from infer_cli.catalog.models import Weights, models
 from infer_cli.engines import ENGINES, Engine, engine_named, titles
-from infer_cli.engines.base import NO_PENALTY
 from infer_cli.errors import BadInput
+from infer_cli.hashing import NO_PENALTY
 from infer_cli.http import ollama
 from infer_cli.http.client import Client, Endpoint, NoReply
 from infer_cli.planning.plan import Plan, Serving

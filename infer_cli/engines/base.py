@@ -13,9 +13,6 @@ from infer_cli.engines.units import Unit
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter
 
-NO_PENALTY = ":no-penalty"
-"""Ends the id of a model's answers where the default repeat penalty is turned off."""
-
 
 @dataclass(frozen=True, kw_only=True)
 class EngineSettings:

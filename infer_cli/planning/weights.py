@@ -10,9 +10,8 @@ from urllib.parse import unquote
 from infer_cli.catalog.models import Model, Weights, models, spelt
 from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES
-from infer_cli.engines.base import NO_PENALTY
 from infer_cli.errors import BadInput
-from infer_cli.hashing import fingerprint
+from infer_cli.hashing import NO_PENALTY, fingerprint
 from infer_cli.planning.quants import same_quant
 from infer_cli.reporting import suggestion
 

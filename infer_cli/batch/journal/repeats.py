@@ -10,7 +10,7 @@ from infer_cli.batch.outcome import tokens_of
 from infer_cli.batch.request import Request, ours, schema_of, with_ours
 from infer_cli.batch.scope import differences
 from infer_cli.batch.workload import estimate
-from infer_cli.engines.base import NO_PENALTY
+from infer_cli.hashing import NO_PENALTY
 
 _ANSWERS = "SELECT rowid AS id, * FROM results WHERE code IS NULL"
 _SAME_REQUEST = f"""SELECT number, answer.model, max(answer.id)
