@@ -9,6 +9,7 @@ its children pass the cap on memory. Linux only. TMPDIR chooses the disk.
 import argparse
 import multiprocessing
 import os
+import random
 import subprocess
 import sys
 import tempfile
@@ -74,7 +75,10 @@ def _shared_text(path: Path, rows: int) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    terms = pa.DictionaryArray.from_arrays([0] * rows, ["Terms of sale apply. " * 10_000])
+    words = random.Random(0).choices(
+        ["terms", "of", "sale", "apply", "to", "all", "goods"], k=43_000
+    )
+    terms = pa.DictionaryArray.from_arrays([0] * rows, [" ".join(words)])
     pq.write_table(pa.table({"text": ["late"] * rows, "terms": terms}), path, store_schema=False)
 
 

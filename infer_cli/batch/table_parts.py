@@ -38,7 +38,8 @@ class TableParts:
     def add(self, table: Table) -> None:
         import pyarrow as pa
 
-        packing = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+        # LZ4 looks back only 64 KB, and would store again a longer text that rows share.
+        packing = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
         with (
             self.path.open("ab") as file,
             pa.ipc.new_stream(file, table.schema, options=packing) as stream,

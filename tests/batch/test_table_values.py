@@ -404,3 +404,18 @@ def test_a_wide_file_of_nulls_is_read_a_few_rows_at_a_time():
     pq.write_table(pa.table({f"c{n}": pa.nulls(2000) for n in range(500)}), "in.parquet")
     rows = [len(part) for part in parquet_file.tables(Path("in.parquet"))]
     assert (sum(rows), max(rows) < 1100) == (2000, True)
+
+
+def test_a_long_cell_that_rows_share_waits_on_disk_once():
+    terms = random.Random(0).randbytes(50_000).hex()
+    table = pa.table({"text": ["a"] * 60, "n": range(60), "terms": [terms] * 59 + [terms[1:]]})
+    spec = BatchSpec(input=table, output="out.parquet", prompt="{{ text }}")
+    with prepared(spec, Reporter()) as work:
+        ((pages,),) = work.journal.select("PRAGMA temp.page_count")
+        assert pages * 4096 + work.layout.originals.path.stat().st_size < 1 << 20
+        assert work.journal.size_bytes() > 60 * len(terms)
+        work.claim()
+        rows = [result.row for result in work.journal.results()]
+        assert list(work.journal.rows()) == [json.dumps(row.stored()) for row in rows]
+    assert [row.values[2] for row in rows] == table["terms"].to_pylist()
+    assert [row.cells[2] for row in rows] == table["terms"].to_pylist()

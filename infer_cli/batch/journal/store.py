@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from infer_cli.batch import order
 from infer_cli.batch.journal import file
 from infer_cli.batch.journal.ledger import Ledger
+from infer_cli.batch.journal.long_cells import LongCells
 from infer_cli.batch.outcome import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
 from infer_cli.batch.request import Request, Row, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
@@ -132,6 +133,7 @@ class Journal:
         self._shared: bytes | None = None
         self._texts = _Shared()
         self._db.executescript(_SPOOL)
+        self._long = LongCells(self._db)
         self.ledger = Ledger(self._db)
 
     def _one(self, query: str, values: dict[str, object] | tuple[object, ...] = ()) -> int:
@@ -193,7 +195,7 @@ class Journal:
 
     def add(self, row: Row, place: str, number: int | None = None) -> None:
         """Equal rows are told apart by their order, so that each can get its own answer."""
-        request, typed = row.request, row.values and _pickled(row.values)
+        request, typed = row.request, row.values and _pickled(self._long.shortened(row.values))
         (tokens, longest), prefix = estimate(request), order.prefix_key(request)
         self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
         # These are the pieces of json.dumps(request), so that each is worked out only once.
@@ -213,7 +215,7 @@ class Journal:
             "head": head,
             "own": own,
             "tail": tail,
-            "cells_and_numbers": json.dumps(row.stored()[len(request) :])[1:-1],
+            "cells_and_numbers": json.dumps([self._long.shortened(row.cells), row.numbers])[1:-1],
             "typed": typed or None,
         }
         added = self._db.execute(_ADD, values)
@@ -237,8 +239,9 @@ class Journal:
         return self._one("SELECT total(unreadable) FROM rows")
 
     def size_bytes(self) -> int:
-        """Of the rows."""
-        return self._one("PRAGMA temp.page_count") * self._one("PRAGMA temp.page_size")
+        """Of the rows, with each long cell as often as an output may hold it."""
+        stored = self._one("PRAGMA temp.page_count") * self._one("PRAGMA temp.page_size")
+        return stored + self._long.saved_bytes
 
     def count_duplicates(self) -> int:
         return self._one("SELECT count(original) FROM rows")
@@ -413,7 +416,14 @@ class Journal:
     def rows(self) -> Iterator[str]:
         """Each row's stored form, as JSON."""
         query = f"SELECT {_REQUEST}, cells_and_numbers FROM rows ORDER BY number"
-        return (self._json(*found) for found in self._db.execute(query))
+        for name, head, own, tail, rest in self._db.execute(query):
+            yield self._json(name, head, own, tail, self._in_full(rest))
+
+    def _in_full(self, cells_and_numbers: str) -> str:
+        if not self._long.is_used:
+            return cells_and_numbers
+        cells, numbers = json.loads(f"[{cells_and_numbers}]")
+        return json.dumps([self._long.texts(cells), numbers])[1:-1]
 
     def _outcome(self, original: int | None, found: Sequence[Any]) -> Outcome:
         """A duplicate may have an answer of its own, from a release that sent every row."""
@@ -429,8 +439,12 @@ class Journal:
         fields = f"rows.number, original, typed, {_REQUEST}, cells_and_numbers, {_OUTCOME}"
         query = f"SELECT {fields} FROM {source} {ordering}"
         for number, original, typed, *rest in self._db.execute(query, {"model": self.model}):
-            values = pickle.loads(typed) if typed else self._unpicklable.get(number)
+            values = (
+                self._long.values(pickle.loads(typed)) if typed else self._unpicklable.get(number)
+            )
             stored, found = Row.from_stored(json.loads(self._json(*rest[:5])), values), rest[5:]
+            if self._long.is_used:
+                stored = stored._replace(cells=self._long.texts(stored.cells))
             why = failure_of(stored.request.body)
             outcome = Outcome(None, UNREADABLE, why) if why else self._outcome(original, found)
             yield Result(number, stored, outcome), bool(original)
