@@ -29,6 +29,7 @@ from infer_cli.jobs.bundle import bundle
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.progress import deployment_name, progress
 from infer_cli.jobs.shards import Sizing
+from infer_cli.naming import JOBS_PREFIX
 from infer_cli.planning.plan import Plan
 
 _OF_THE_OUTPUT = {"job_output": None, "job_disk_gib": 0}
@@ -43,6 +44,29 @@ def _default_name(work: Batch, model: str) -> str:
     file = PurePath(work.spec.input).name if isinstance(work.spec.input, str) else ""
     stem = re.sub(r"[^A-Za-z0-9]+", "-", file.partition(".")[0])
     return f"{stem.strip('-')[:40] or 'job'}-{fingerprint([transfer.fingerprint(work), model])}"
+
+
+def _note_earlier_jobs(work: Batch, folder: JobFolder, model: str) -> None:
+    """A default name is a hash of the requests, so it changes if this release words them anew.
+
+    The answers of a job that nobody has collected are in no journal.
+    """
+    stem = folder.name.rpartition("-")[0]
+    for name in folder.bucket.visible_folders(JOBS_PREFIX):
+        if name.rpartition("-")[0] != stem:
+            continue
+        earlier = JobFolder(folder.bucket, name)
+        with contextlib.suppress(InferError):  # another job's damage does not stop this one
+            if not (found := earlier.manifest()) or found.scope or earlier.receipt():
+                continue
+            if (found.model_id, sum(found.sizes)) == (model, work.rows):
+                work.reporter.note(
+                    f"Up to {progress(earlier, found, time.time()).rows_done:,} answered rows will "
+                    f"be sent again, if {name} was this job: an earlier release submitted it, and "
+                    "the rows, the options or how they are read have changed since. To reuse the "
+                    f"answers that still hold, first run `infer-cli results {name} --partial` with "
+                    "this --output."
+                )
 
 
 def find_job(registry: Registry, name: str) -> JobFolder:
@@ -175,7 +199,9 @@ def submit(
     provisioner = Provisioner(context, resolver)
     if is_new:
         work.claim()
-        work.check_repeats(resolver.settled.plan.serving.weights_id)
+        work.check_repeats(model := resolver.settled.plan.serving.weights_id)
+        if "job_name" not in given:
+            _note_earlier_jobs(work, folder, model)
         with contextlib.suppress(_SubmittedMeanwhile):
             folder = _submit_new(provisioner, folder, work)
             submitted = True

@@ -34,8 +34,17 @@ def restore(cloud, release, name):
         cloud.aws.s3.put_object(Bucket=BUCKET, Key=key, Body=body)
 
 
-# The release passed this reply as good. Its row now has the error, and is otherwise the same.
-CORRECTED = {"embeddings": b"cut_short: the reply has 1 embeddings for 2 texts"}
+# The release passed this reply as good. Its row now has the error in place of the vector.
+CORRECTED = {
+    "embeddings": (
+        b",cut_short: the reply has 1 embeddings for 2 texts",
+        b'"[0.72265625,0.890625,0.9453125]",',
+    )
+}
+# A blank row now fails, HTML is read better, and --schema has the temperature 0.
+ASKED_ANEW = ("xlsx", "mbox", "schema", "parquet", "later-options")
+# These have a setting that the releases ignored. Their answers can still be collected.
+REFUSED = {"openai": "cannot call them", "bedrock": "cannot be applied here"}
 
 
 def keys(cloud):
@@ -54,14 +63,21 @@ def test_finished_jobs_are_listed_found_collected_and_deleted(cli, cloud, subtes
             job, output = case["job"]["name"], case["output"]
             listed = {found["name"]: found for found in cli("jobs", "--json").json}
             assert same_fields(listed[job], case["job"]) == case["job"]
-            again = cli(*case["words"], "--json").json
-            assert (again["name"], again["submitted"]) == (job, False)
+            if name in ASKED_ANEW:  # with no hub, the new job gets no further than its checks
+                told = cli(*case["words"], code=2).err
+                assert f"Up to {case['job']['rows']} answered rows will be sent again" in told
+                assert f"results {job}" in told
+            elif name in REFUSED:
+                assert REFUSED[name] in cli(*case["words"], code=2).err
+            else:
+                again = cli(*case["words"], "--json").json
+                assert (again["name"], again["submitted"]) == (job, False)
             corrected = CORRECTED.get(name)
             code = 3 if case["failures"] or corrected else 0
             cli("results", job, "-o", f"{name}-{output}", code=code)
             if corrected:
-                before, after = (file := Path(f"{name}-{output}")).read_bytes().split(corrected)
-                file.write_bytes(before + after)
+                before, after = (file := Path(f"{name}-{output}")).read_bytes().split(corrected[0])
+                file.write_bytes(before + corrected[1] + after)
             assert contents(f"{name}-{output}") == contents(f"released/{output}")
             cli("cancel", job, "--delete", "--yes")
     assert keys(cloud) == []
