@@ -93,9 +93,13 @@ def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case
             for request in rest
             if case["requests"].index(request) >= case["answered_at_half"]
         ]
-    for _, body in engine.requests:  # it asks for truer confidences, and changes no label
+    # The other routes and this field ask for truer confidences, and change no label.
+    sent = [request for request in engine.requests if request[0].startswith("/v1/")]
+    for _, body in sent:
         body.pop("response_fields", None)
-    assert engine.requests == rest
+    assert sent == rest
+    if name == "labels":  # the stand-in cannot give a true confidence, so the new row has none
+        expected = expected.removesuffix("0.852,\r\n") + ",\r\n"
     assert answered(name, case["output"]) == expected
     assert set_aside() == []
 
