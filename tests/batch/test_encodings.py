@@ -66,10 +66,11 @@ def test_excels_shortest_csv_needs_no_flag(text):
     assert prompts_of("in.csv") == [text]
 
 
-def test_a_stray_byte_in_a_long_utf8_file_is_refused_with_its_line():
-    Path("in.csv").write_bytes(("text\n" + "Zoë paid 25 €\n" * 2000).encode() + b"it\x92s late\n")
+@pytest.mark.parametrize("rows", [1, 2000])
+def test_a_stray_byte_in_a_utf8_file_is_refused_with_its_line(rows):
+    Path("in.csv").write_bytes(("text\n" + "Zoë paid 25 €\n" * rows).encode() + b"it\x92s late\n")
     said = refusal("in.csv")
-    assert "line 2002 is not in that encoding" in said
+    assert f"line {rows + 2} is not in that encoding" in said
     assert "--encoding" in said
 
 

@@ -31,7 +31,10 @@ def _sample(source: Path | bytes) -> bytes:
     if not sample or b"\0" in sample:
         return sample
     # A name that every row repeats is no more evidence than it is once.
-    first, *rest = dict.fromkeys(cell for cell in _CELL_END.split(sample) if not cell.isascii())
+    cells = list(dict.fromkeys(cell for cell in _CELL_END.split(sample) if not cell.isascii()))
+    # One stray byte would make chardet garble a whole UTF-8 file. Reading then names its line.
+    sound = [cell for cell in cells if cell.decode(errors="ignore").encode() == cell]
+    first, *rest = sound if 2 * len(sound) >= len(cells) else cells
     return b"\n".join([first, _PRIOR, *rest])  # the last may end inside a character
 
 
