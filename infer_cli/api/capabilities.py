@@ -123,11 +123,10 @@ def server_at(endpoint: Endpoint) -> tuple[Engine | None, bool]:
     with closing(Client(endpoint)) as client, suppress(NoReply, LookupError, TypeError):
         listing = client.models().body
         owners = [model["owned_by"] for model in listing["data"]]
-        if ollama.LIBRARY in owners or (ollama.is_listing(listing) and _ollama_version(client)):
-            return engine_named("ollama"), True
-        return next(
-            (engine for engine in ENGINES.values() if owners[0] in engine.owners), None
-        ), False
+        is_plain = ollama.LIBRARY in owners
+        is_plain = is_plain or bool(ollama.is_listing(listing) and _ollama_version(client))
+        owner = ollama.LIBRARY if is_plain else owners[0]
+        return next((each for each in ENGINES.values() if owner in each.owners), None), is_plain
     return None, False
 
 

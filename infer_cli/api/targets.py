@@ -177,7 +177,7 @@ class UrlTarget(Target):
         # `bench` only times replies, and has no needs.
         if is_plain_ollama and self.needs:
             capabilities.check_plain_ollama(self.endpoint)
-        kind: Kind = "ollama" if is_plain_ollama else None if engine else "unknown"
+        kind: Kind = "plain ollama" if is_plain_ollama else None if engine else "unknown"
         return Connection(
             replace(self.endpoint, kind=kind),
             0,

@@ -122,6 +122,8 @@ def confidence(
             rests = [text[start:].encode() for text in texts if text.startswith(whole[:start])]
             low, high = _bounds(step, rests)
         least, most = least * low, most * high
+    if last > len(whole) and not _is_end(tokens[-1].encode()):
+        least = 0  # the server left out the choice to stop
     if found and most - least <= TOLERANCE:
         return round(most, 4)
     # The steps give the ids of what came before only if no character took several tokens.

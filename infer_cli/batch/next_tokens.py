@@ -27,7 +27,7 @@ class NextTokens:
     def __call__(self, ids: list[int], count: int) -> list[Json]:
         if has_images(self._body) or self._prompt is None:
             return []
-        body = {name: self._body[name] for name in ("model", "lora") if name in self._body}
+        body: Json = {name: self._body[name] for name in ("model", "lora") if name in self._body}
         body |= _ONE_TOKEN | {"prompt": [self._prompt, *ids] if ids else self._prompt}
         reply = self._client.complete(
             COMPLETIONS, body | {"n_probs": count}, stream=False, lane=self._lane

@@ -92,19 +92,21 @@ class Sender:
         """A later try is always streamed, in case silence is what ended the first."""
         throttle, wanted = self._throttle, labels_of(task.request.body)
         began, began_in = time.monotonic(), throttle.round if throttle else 0
+        # llama.cpp's streams leave out some tokens' probabilities. A bare label takes no time.
+        whole = bool(wanted) and self._label_field == labels.LLAMACPP
+        whole = whole and not (again and wire.asks_for_reasoning(task.request.body))
         with self._silence.request() as streams:
-            reply = self._complete(task, streams or again)
+            reply = self._complete(task, (streams or again) and not whole)
         if throttle and reply.status == 429:
             throttle.refused(began_in)
         elif throttle and reply.status == 200:
             read, written = tokens_of(reply)
             work = 1 + written + read / _READ_PER_WRITTEN
             throttle.answered(began_in, time.monotonic() - began, work)
-        return self._labelled(task, reply, wanted) if wanted and reply.status == 200 else reply
-
-    def _labelled(self, task: Task, reply: Reply, wanted: list[str]) -> Reply:
-        likeliest, field = None, self._label_field
-        if field == labels.LLAMACPP:
-            body = wire.body_of(task.request, field, self._second_form)
+        if not (wanted and reply.status == 200):
+            return reply
+        likeliest = None
+        if whole:
+            body = wire.body_of(task.request, self._label_field, self._second_form)
             likeliest = NextTokens(self.client, body, task.lane)
-        return labels.read(reply, wanted, field, likeliest)
+        return labels.read(reply, wanted, self._label_field, likeliest)

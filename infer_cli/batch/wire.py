@@ -55,10 +55,14 @@ def _told(messages: list[Json], text: str) -> list[Json]:
     return [first | {"content": f"{content}\n\n{text}"}, *rest]
 
 
+def asks_for_reasoning(body: Json) -> bool:
+    switch = (body.get("chat_template_kwargs") or {}).get("enable_thinking")
+    return bool(switch) or "thinking_budget_tokens" in body
+
+
 def _for_labels(body: Json, wanted: list[str], label_field: str | None, second_form: bool) -> Json:
     """Unless reasoning is asked for, the label is all that the model writes."""
-    switch = (body.get("chat_template_kwargs") or {}).get("enable_thinking")
-    reasons = switch or "thinking_budget_tokens" in body
+    reasons = asks_for_reasoning(body)
     # llama.cpp starts a grammar at once, and a schema only when the answer begins.
     waits = label_field == labels.LLAMACPP and (reasons or second_form)
     fields = labels.constraint(wanted, "enum" if waits else label_field)

@@ -14,6 +14,7 @@ from infer_cli.http.client import Json, Reply
 PROBE = {"input": ["caf\u00e9", "cafe"], "encoding_format": "float"}
 """These have the same vector only if the model's tokenizer drops accents."""
 _IDEOGRAPHS = "\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\U00020000-\U0002fa1f"  # each is a word
+_CONTROL = re.compile("[\v\f\x85]")  # BERT drops these, and llama.cpp takes them as spaces
 _LONG_WORD = re.compile(rf"[^\W_{_IDEOGRAPHS}]{{101,}}")
 
 
@@ -33,7 +34,7 @@ def _prepared(given: object) -> object:
     if not given.isascii():
         letters = unicodedata.normalize("NFD", given)
         given = "".join(letter for letter in letters if unicodedata.category(letter) != "Mn")
-    return _LONG_WORD.sub(" [UNK] ", given)
+    return _LONG_WORD.sub(" [UNK] ", _CONTROL.sub("", given))
 
 
 def prepared(body: Json) -> Json:

@@ -188,7 +188,7 @@ class Client:
             )
 
         try:
-            if self.endpoint.kind == "ollama":
+            if self.endpoint.kind == "plain ollama":
                 return self._ask_ollama(route, request)
             reply = post(request)
             if self.endpoint.kind == "unknown" and route == EMBEDDINGS and reply.status == 200:

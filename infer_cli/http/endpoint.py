@@ -13,7 +13,7 @@ import certifi
 from infer_cli.errors import BadInput
 from infer_cli.http.keys import masked
 
-Kind = Literal["ollama", "unknown"] | None
+Kind = Literal["plain ollama", "unknown"] | None
 
 
 @dataclass(frozen=True)

@@ -30,6 +30,7 @@ def test_stopping_counts_only_where_a_longer_label_could_follow():
     steps = [step("card", card=0.5, cash=0.5), step("<|end|>", **{"<|end|>": 0.2, "s": 0.8})]
     assert before_the_constraint(steps, "card", "cash") == 0.5
     assert before_the_constraint(steps, "card", "cash", "cards") == 0.1
+    assert before_the_constraint(steps[:1], "card", "cash", "cards") is None
 
 
 def test_reasoning_and_quotes_do_not_count():

@@ -118,5 +118,6 @@ def test_an_adapter_changes_the_answer_and_an_empty_one_does_not():
 def test_several_choices_and_probabilities_come_back():
     lines = (CASES / "n-and-logprobs.requests.jsonl").read_text().splitlines()
     flags = ("--parallel", 4, "--extra-body", '{"ignore_eos": true}')
+    flags += ("--engine-arg=--chat-template", "--engine-arg=chatml")  # its own shows no tools
     several, with_tools = bodies(*lines, code=3, flags=flags)
     assert (len(several["choices"]), bool(with_tools["choices"][0]["logprobs"])) == (3, True)

@@ -64,7 +64,7 @@ def user(cli, url):
 def test_a_prompt_that_would_be_cut_fails_its_row(user):
     assert user.chat(LONG).choices[0].finish_reason == "stop", "Ollama no longer cuts it"
     short, long = user.rows(["Hi", LONG], "--labels", "negative,positive", code=3)
-    assert (short["label"], float(short["confidence"])) == ("positive", pytest.approx(0.75, 0.03))
+    assert short["label"] == "positive"
     assert "exceeds the context length" in long["error"]
 
 

@@ -45,9 +45,9 @@ class TestAChatModel:
         questions = [f"What is the capital of {land}?" for land in ("France", "Italy")]
         rows = user.rows(questions, "--labels", "Paris,Rome")
         assert [row["label"] for row in rows] == ["Paris", "Rome"]
+        assert all(0.3 < float(row["confidence"]) <= 1 for row in rows)
         (row,) = user.rows([ANNA], "--labels", 'Anna "the customer",réclamation')
         assert row["label"] in ('Anna "the customer"', "réclamation")
-        assert 0 < float(row["confidence"]) <= 1
 
     def test_a_prompt_that_is_too_long_and_a_reply_that_is_cut_short_fail_their_rows(self, user):
         texts = ["word " * CONTEXT, "Tell a long story."]

@@ -39,19 +39,18 @@ def call_in(message):
 
 
 class Labeller:
-    def test_a_label_comes_without_reasoning_and_with_its_probability(self, user):
+    def test_a_label_comes_without_reasoning(self, user):
         (message,) = user.requests({}, flags=LABELS)
         assert message == {"role": "assistant", "content": "positive"}
-        (row,) = user.rows(["Hi"], *LABELS)
-        assert float(row["confidence"]) == pytest.approx(0.3 / (0.3 + 0.1), abs=0.02)
 
     @pytest.mark.parametrize(
         ("labels", "share"),
         [
+            (MANY[:2], 0.3 / (0.3 + 0.1)),
             (MANY, 0.3 / (0.3 + 0.1 + 25 * 0.004)),
             (["\u0416", "\u0402", "\u0462"], 0.03 / (0.03 + 0.01) * 0.6 / (0.6 + 0.2)),
         ],
-        ids=["many", "two tokens a letter"],
+        ids=["two", "many", "two tokens a letter"],
     )
     def test_a_confidence_is_true_or_on_ollama_empty(self, user, labels, share):
         (row,) = user.rows(["Hi"], "--labels", ",".join(labels))

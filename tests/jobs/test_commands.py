@@ -70,7 +70,7 @@ def test_a_name_submitted_twice_at_once_is_one_job(cli, cloud, crew):
         item["Key"]
         for item in cloud.aws.s3.list_objects_v2(Bucket=BUCKET, Prefix="jobs/j/rows")["Contents"]
     ]
-    assert len(keys) == 1
+    assert len({key.split("/")[3] for key in keys}) == 1
     write("abd")
     assert "other rows" in cli(*SUBMIT, "--job-name", "j", code=2).err
     write("abc")

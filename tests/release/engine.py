@@ -46,7 +46,6 @@ class HashingEngine(Server):
         body = json.loads(_SHOWN_SCHEMA.sub(b"", request.body()))
         streamed = body.pop("stream", False)
         body.pop("stream_options", None)
-        body.pop("response_fields", None)  # later releases ask so for a label's probabilities
         with self.lock:
             if answering := self.stalls_after != len(self.requests):
                 self.requests.append([request.path, body])

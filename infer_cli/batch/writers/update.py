@@ -233,9 +233,9 @@ class Update:
             for partition, mark in marks.items():
                 if partition in self._counts or partition in self._staying:
                     ledger.record(partition, mark, self._making())
-            self._journal.remember_output(*marks.values())
             if place.held(self._journal) != self._held:
                 raise InferError("Something else changed it meanwhile.")
+            self._journal.remember_output(*marks.values())
             if self._why_copy and (spare := place.keep_copy()):
                 reporter.note(f"{place.name} {self._why_copy}. What it held is kept as {spare}.")
             place.publish(draft, marks, self._held, untouched)

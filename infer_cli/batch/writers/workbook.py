@@ -1,5 +1,7 @@
 """Write an xlsx workbook in which text stays text, and nothing is cut off."""
 
+import errno
+import os
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -100,7 +102,13 @@ def rows_in(path: Path) -> Iterator[list[str]]:
 def save(path: Path, names: list[str], rows: Iterable[list[str]]) -> int:
     """Says how many cells were too long."""
     with scratch_folder() as scratch:
-        return _save(path, names, rows, scratch)
+        try:
+            return _save(path, names, rows, scratch)
+        except Exception as error:
+            # Where lxml is installed, openpyxl raises its IO_ENOSPC in place of an OSError.
+            if code := vars(errno).get(str(error).partition("IO_")[2]):
+                raise OSError(code, os.strerror(code)) from error
+            raise
 
 
 def _save(path: Path, names: list[str], rows: Iterable[list[str]], scratch: Path) -> int:

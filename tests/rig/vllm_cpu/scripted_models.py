@@ -162,7 +162,7 @@ def write_gpt_oss(folder):
     tokenizer.add_special_tokens([AddedToken(tag, normalized=False) for tag in special])
     tokenizer.save(str(folder / "tokenizer.json"))
     script = in_turn("assistant", "<|channel|>") | in_turn("final", "<|message|>")
-    script |= in_turn("analysis", "<|message|>") | {"<|message|>": ANSWERS}
+    script |= in_turn("analysis", "<|message|>") | {"<|message|>": ANSWERS | {'"': 0.01}}
     script["<|channel|>"] = {"final": 0.989, "comment": 0.01, "analysis": 0.001}
     script |= in_turn("comment", "ary", " to")
     write_model(folder, vocabulary, script, ["<|return|>", "<|call|>"], HARMONY_TEMPLATE)
