@@ -323,7 +323,9 @@ def as_tags(pairs):
 def test_a_deployments_state_1_and_tags_1(cli, cloud, up):  # noqa: F811
     up("--name", "a", "--skip-check", "weights")
     aws, (host,) = cloud.aws, cloud.running()
-    assert cloud.formation.stacks[0].tags == as_tags(dict(sorted(STACK_TAGS_1.items())))
+    (stack,) = cloud.formation.stacks
+    stack.tags = [tag for tag in stack.tags if ":started-" not in tag["Key"]]  # as releases left it
+    assert stack.tags == as_tags(dict(sorted(STACK_TAGS_1.items())))
     aws.ec2.create_tags(Resources=[host["InstanceId"]], Tags=as_tags(HOST_TAGS_1))
     for name, value in {"facts": FACTS_1, "limits": LIMITS_1, "guard": METERED_GUARD_1}.items():
         aws.ssm.put_parameter(Name=f"/infer-cli/a/{name}", Value=json.dumps(value), Overwrite=True)

@@ -442,6 +442,7 @@ def test_a_key_in_the_url_stays_out_of_journals_and_reports(cli, server):
     with closing(sqlite3.connect("out.jsonl.journal")) as db, db:  # as earlier releases wrote it
         db.execute("UPDATE results SET model = ?", (f"served:{url}",))
         db.execute("DELETE FROM servers")
+        db.execute("DELETE FROM servers")
     assert holding(SECRET) == {"out.jsonl.journal"}
     assert (cli(*line).json["reused"], holding(SECRET)) == (1, set())
 
