@@ -83,7 +83,8 @@ def test_cdk_deploy_rolls_back_up_recovers_and_failing_replacements_end_it(
 
     set_source(source.HANDS_OVER)
     until(lambda: not hosts.sandboxes)
-    assert infer("up", *SMALL, "--yes", "--json").json["state"] == "ready"
+    assert "does not record who started it" in infer("up", *SMALL, "--yes", code=2).err
+    assert infer("up", *SMALL, "--name", NAME, "--yes", "--json").json["state"] == "ready"
 
     # Each replacement fails in another stage: the third on this file.
     hub.put("m-Q4_0.gguf", next(data for data in hub.files.values() if len(data) > 99)[:3_000_000])

@@ -108,7 +108,8 @@ def test_a_detached_job_outlasts_two_failed_boots_and_its_hosts_go_by_themselves
     assert (job["state"], job["usd_so_far"] > 0) == ("done", True)
     infer("results", "emails")
     check_output()
-    infer("results", "emails", "-o", "out.jsonl")
+    assert "then deleted" in infer("results", "emails", "-o", "out.jsonl", code=1).err
+    assert infer("batch", *EMAILS, *FLEET, "-o", "out.jsonl", "--json").json["sent"] == 0
     records = map(json.loads, Path("out.jsonl").read_text().splitlines())
     usages = [record["response"]["body"]["usage"] for record in records]
     cached = sorted(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)
