@@ -42,6 +42,7 @@ _ABOUT_IT = re.compile(
     r"[,.] |/| ?(\.\.\.|…) ?[<\[◁]\S* [a-z]"
     r"| (is|are|and|or|tags?|tokens?|blocks?|marks|opens|starts|begins|means|tells)\b"
 )
+_ABOUT_CLOSING = re.compile(r"['\"),.]| [a-z]")
 _HARMONY_HEADER = re.compile(
     r"(?:<\|end\|>\s*)?(?:<\|start\|>assistant)?( to=[\w.-]+)?"
     r"<\|channel\|>((?:analysis|commentary|final)[^\n]{0,200}?)<\|message\|>"
@@ -68,13 +69,26 @@ def _of_harmony(text: str) -> tuple[str, str] | None:
     return "\n".join(filter(None, thoughts)), "\n".join(answers)
 
 
+def _end_of_thought(rest: str, opening: str, closing: str) -> int:
+    """The reasoning may quote its own closing tag, or use it in a sentence."""
+    ends = [found.start() for found in re.finditer(re.escape(closing), rest)]
+    first = next((at for at in ends if not rest.endswith("`", 0, at)), rest.find(closing))
+    after = first + len(closing)
+    in_a_sentence = rest.endswith(tuple(" '\"("), 0, first)
+    # Models put the real one on a line of its own, and the answer below it.
+    alone = re.compile(rf"(?m)^{re.escape(closing)}(?=\n\s*\S)").search(rest, after)
+    if in_a_sentence and alone and _ABOUT_CLOSING.match(rest, after):
+        between = rest[after : alone.start()]
+        if f"\n{opening}" not in between and between.count("```") % 2 == 0:
+            return alone.start()
+    return first
+
+
 def _between_tags(text: str) -> tuple[str, str] | None:
     for opening, closing in (_TAGS | _WORDS).items():
         if text.startswith(opening) and not _ABOUT_IT.match(text, len(opening)):
             rest = text.removeprefix(opening)
-            # The reasoning may quote its own closing tag.
-            ends = (found.start() for found in re.finditer(re.escape(closing), rest))
-            end = next((at for at in ends if not rest.endswith("`", 0, at)), rest.find(closing))
+            end = _end_of_thought(rest, opening, closing)
             thought, answer = (rest, "") if end < 0 else (rest[:end], rest[end + len(closing) :])
             if opening in _TAGS or (answer.strip() and not re.match(r"\s*<\w+[ >]", answer)):
                 return thought, answer

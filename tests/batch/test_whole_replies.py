@@ -48,6 +48,20 @@ def test_reasoning_stays_out_in_every_form(text):
 
 
 @pytest.mark.parametrize(
+    ("thought", "answer"),
+    [
+        ("the tag </think> is odd, hmm\n", "real"),
+        ('They ask of "</think>".\n', "It ends with </think> and a blank line."),
+        ("Hm ", "It is:\n</think>\nand no more"),
+        ("Hm ", "like this:\n<think>\nHm\n</think>\nYes"),
+    ],
+)
+def test_either_part_may_mention_the_closing_tag(thought, answer):
+    gap = "\n\n" if thought.endswith("\n") else " "
+    assert reasoning.split(f"<think>{thought}</think>{gap}{answer}") == (thought.strip(), answer)
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "<think> and </think> are the tags of R1.",
