@@ -85,10 +85,16 @@ def _decimal(value: Decimal, tokens: list[str]) -> str:
     return _fill(whole, units) + "." * pointed + "".join(after)
 
 
+def _marks(section: list[str]) -> str:
+    return "".join(map(_literal, section)).strip()
+
+
 def number(value: float, number_format: str) -> str:
     sections = _sections(number_format)
     chosen = 1 if value < 0 and sections[1:] else 2 if value == 0 and sections[2:] else 0
     tokens, sign = sections[chosen], "-" if value < 0 and not chosen else ""
+    if chosen == 1 and _marks(tokens) == _marks(sections[0]) and "[" in "".join(tokens):
+        sign = "-"  # only its colour showed it
     conditional = any(re.match(r"\[[<>=]", token) for token in sections[0])
     if conditional:
         tokens, sign = next(filter(lambda s: _holds(s, value), sections), []), "-" * (value < 0)
