@@ -26,12 +26,13 @@ from infer_cli.batch.request import (
     failure_of,
     with_ours,
 )
-from infer_cli.batch.scoring import Truth
+from infer_cli.batch.scoring import Truth, is_given
 from infer_cli.batch.workload import count_images
 from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT
 
 _UNREADABLE = "cannot be used. They are not sent, and the output gives the reason for each."
+_NO_IMAGE = "have no image to show, and are sent with their text alone."
 _RESPONSES = "are for /v1/responses. They are sent as chat completions, and answered in that form."
 
 
@@ -72,6 +73,7 @@ class Intake:
         self._lacking: Counter[str] = Counter()
         self._first_lacking: dict[str, str] = {}
         self._noticed: dict[str, tuple[int, str]] = {}
+        self._opens_late = False
         self.has_images = False
 
     @property
@@ -157,7 +159,11 @@ class Intake:
         embeds, custom_id = self._context.spec.embed is not None, record.custom_id
         try:
             self._check_whole(prompt, record)
-            shown, rendered = self._pictures(prompt, record), prompt.render(index, record)
+            shown = self._pictures(prompt, record)
+            lacks_image = bool(self._context.spec.image) and record.pictures is None and not shown
+            rendered = prompt.render(index, record, needs_text=lacks_image)
+            if lacks_image and rendered.is_blank:
+                raise Unreadable("it has no image")
             if embeds:
                 if shown or rendered.is_blank:
                     raise Unreadable("it has no text to embed")
@@ -194,6 +200,7 @@ class Intake:
                 self._first_lacking.setdefault(name, self._problems.place(record.line))
         if not (record.rest or self._context.spec.image):
             return self._made(prompt, record, self._request)
+        self._opens_late = True
         row = _Unopened(*self._made(prompt, record, lambda *_: self._unsent(record, "not opened")))
         row.open = partial(self._opened, prompt, record, self._problems.file, self._problems.unit)
         return row
@@ -220,9 +227,23 @@ class Intake:
         self.has_images |= bool(count_images(row.request))
         if failure_of(row.request.body):
             self._notice(_UNREADABLE, place)
+        elif self._context.spec.image and not count_images(row.request):
+            self._notice(_NO_IMAGE, place)
         return row
 
+    def _check_keys(self) -> None:
+        if not (self._prompt and (unknown := self._prompt.unknown_keys)):
+            return
+        said, spec = f"--prompt uses {listed(unknown)}, which no record has.", self._context.spec
+        if self._opens_late and (spec.limit or spec.sample):  # one of the others may have it
+            self._context.reporter.note(f"{said[:-1]} in this trial. It counts as empty.")
+        elif not self._problems.found:
+            raise BadInput(
+                said, f'Check its spelling, or write {{{{ {unknown[0]} | default("") }}}}.'
+            )
+
     def report(self) -> None:
+        self._check_keys()
         for what, (count, first) in self._noticed.items():
             self._context.reporter.note(f"{count:,} of the rows, first at {first}, {what}")
 
@@ -230,7 +251,9 @@ class Intake:
         """Every row does if no truth is asked for."""
         if (column := self._context.spec.truth) is None:
             return True
-        return any(row.cells[at].strip() for at in positions(self.header[: len(row.cells)], column))
+        return any(
+            is_given(row.cells[at]) for at in positions(self.header[: len(row.cells)], column)
+        )
 
     def truth(self, column: str, fields: list[str], labels: Iterable[str]) -> Truth:
         found, prompt = Truth(column, self.header, fields, labels), self._prompt

@@ -2,23 +2,25 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import jinja2
 from jinja2 import meta, nodes
-from jinja2.sandbox import SandboxedEnvironment
 
 from infer_cli.batch import verbatim
 from infer_cli.batch.content import is_blank
 from infer_cli.batch.record import BLANK, MAX_ROW_CHARACTERS, Record
+from infer_cli.batch.template_keys import Keys, Sandbox, is_empty, is_row
+from infer_cli.batch.template_values import as_json, meaning, with_meaning
 from infer_cli.errors import BadInput
 from infer_cli.reporting import suggestion
 
 _EXAMPLE = 'Name columns as in {{ text }} or {{ row["Customer name"] }}.'
 _MAX_CHARACTERS = 2 * MAX_ROW_CHARACTERS
 _IDENTIFIER = re.compile(r"(?i:(.*[\s_-])?(id|uuid|key)|file|index)|.*[a-z]I[dD]")
+_KINDS = ("none", "boolean", "true", "false", "number", "integer", "float", "sameas")
 Index = dict[str, int | None]
 """Where each name's cell is. None is for a column that these records lack."""
 
@@ -39,8 +41,8 @@ def means(name: str, column: str, header: Sequence[str]) -> bool:
     return name == column or (name not in header and fold(name) == fold(column))
 
 
-def _is_row(node: nodes.Node) -> bool:
-    return isinstance(node, nodes.Name) and node.name == "row"
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(name))
 
 
 def listed(header: Sequence[str]) -> str:
@@ -72,18 +74,8 @@ def _fix(source: str) -> str:
     return _EXAMPLE
 
 
-class _Sandbox(SandboxedEnvironment):
-    def getattr(self, obj: Any, attribute: str) -> Any:
-        """`order.items` is the record's field, not the method of that name."""
-        if isinstance(obj, dict) and attribute in obj:
-            return obj[attribute]
-        return super().getattr(obj, attribute)
-
-
-def _environment() -> _Sandbox:
-    environment = _Sandbox(undefined=jinja2.StrictUndefined)
-    environment.globals.clear()  # a column may be called `range`
-    return environment
+def _by_meaning(test: Callable[..., bool]) -> Callable[..., bool]:
+    return lambda value, *more: test(meaning(value), *more)
 
 
 class _Cells(Mapping[str, object]):
@@ -95,7 +87,8 @@ class _Cells(Mapping[str, object]):
     def __getitem__(self, name: str) -> object:
         at = self._index[name]
         value = None if at is None else self._record.values[at]
-        return BLANK if value is None else value  # no filter may turn it into the word "None"
+        # No filter may turn it into the word "None".
+        return BLANK if value is None else with_meaning(value)
 
     def __iter__(self) -> Iterator[str]:
         hidden = self._record.hidden
@@ -103,6 +96,9 @@ class _Cells(Mapping[str, object]):
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
+
+    def json_data(self) -> dict[str, object]:
+        return {name: None if self[name] is BLANK else self[name] for name in self}
 
     def __str__(self) -> str:
         show = _printed if self._record.native else str
@@ -122,9 +118,15 @@ def _printed(value: object) -> object:
     return value if isinstance(value, _Cells | jinja2.Undefined) else verbatim.from_python(value)
 
 
-def _is_empty(value: object) -> bool:
-    """pandas gives NaN for a missing text."""
-    return is_blank(text := str(value)) or (text in ("NaN", "nan") and type(value) is not str)
+def _without_repr(value: object) -> object:
+    """`map`, `values()` and `get()` give objects that would print as Python describes them."""
+    if isinstance(value, Iterator | MappingView):
+        return verbatim.from_python(list(value))
+    return "" if value is None else value
+
+
+class _RowJson(str):
+    """What `row|tojson` gives."""
 
 
 class Rendered(NamedTuple):
@@ -137,27 +139,47 @@ class Rendered(NamedTuple):
 
 class Prompt:
     def __init__(self, source: str) -> None:
-        self._source, environment = source, _environment()
+        self._source, self._keys = source, Keys()
         self._inserted: list[object] = []
-        environment.finalize = self._insert
+        environment = self._environment(self._insert)
         try:
-            tree = environment.parse(source)
+            tree = self._keys.visit(environment.parse(source)).set_environment(environment)
             self._variables = meta.find_undeclared_variables(tree)
-            self._template = environment.from_string(source)
+            items = tree.find_all(nodes.Getitem)
+            by_name = [
+                x.arg.value for x in items if is_row(x.node) and isinstance(x.arg, nodes.Const)
+            ]
+            self.prints_row = sum(map(is_row, tree.find_all(nodes.Name))) > len(by_name)
+            self._template = environment.from_string(tree)
         except (jinja2.TemplateSyntaxError, RecursionError) as error:
             raise BadInput(f"--prompt is not a valid template: {error}.", _EXAMPLE) from None
-        self.columns, self.is_fixed = self._variables - {"row"}, not self._variables
-        for dotted in tree.find_all(nodes.Getattr):
-            if _is_row(dotted.node) and not hasattr(_Cells, dotted.attr):
-                self.columns.add(dotted.attr)
-        for item in tree.find_all(nodes.Getitem):
-            if _is_row(item.node) and isinstance(item.arg, nodes.Const):
-                self.columns.add(str(item.arg.value))
-        dotted_names = [node.attr for node in tree.find_all(nodes.Getattr) if _is_row(node.node)]
-        by_name = sum(not hasattr(_Cells, name) for name in dotted_names)
-        items = tree.find_all(nodes.Getitem)
-        by_name += sum(_is_row(item.node) and isinstance(item.arg, nodes.Const) for item in items)
-        self.prints_row = sum(map(_is_row, tree.find_all(nodes.Name))) > by_name
+        self.columns = self._variables - {"row"} | set(map(str, by_name))
+        self.is_fixed = not self._variables
+
+    def _environment(self, insert: Callable[[object], object]) -> Sandbox:
+        environment = Sandbox(undefined=jinja2.StrictUndefined)
+        environment.finalize = lambda value: insert(_without_repr(value))
+        environment.globals.clear()  # a column may be called `range`
+        self._keys.install(environment)
+        tests: dict[str, Any] = environment.tests
+        tests |= {name: _by_meaning(tests[name]) for name in _KINDS}
+        tests["string"] = lambda value: value is BLANK or isinstance(meaning(value), str)
+        environment.policies["json.dumps_function"] = as_json
+        to_json: Any = environment.filters["tojson"]
+
+        @jinja2.pass_eval_context
+        def json_of(context: nodes.EvalContext, value: object, indent: int | None = None) -> str:
+            if isinstance(value, _Cells):
+                return _RowJson(to_json(context, value.json_data(), indent))
+            return str(to_json(context, value, indent))
+
+        environment.filters["tojson"] = json_of
+        return environment
+
+    @property
+    def unknown_keys(self) -> list[str]:
+        """The nested keys that it needed, and that no record so far has had."""
+        return self._keys.never_found
 
     def check_varies(self) -> None:
         if self.is_fixed:
@@ -179,27 +201,30 @@ class Prompt:
 
     @cached_property
     def _native_template(self) -> jinja2.Template:
-        environment = _environment()
-        environment.finalize = lambda value: self._insert(_printed(value))
-        environment.tests["none"] = lambda value: value is None or value is BLANK
-        return environment.from_string(self._source)
+        environment = self._environment(lambda value: self._insert(_printed(value)))
+        tree = self._keys.visit(environment.parse(self._source))
+        return environment.from_string(tree.set_environment(environment))
 
     def _insert(self, value: object) -> object:
         self._inserted.append(value)
         return value
 
-    def _inserted_nothing(self, row: _Cells) -> bool:
+    def _inserted_nothing(self, row: _Cells, needs_text: bool) -> bool:
         values: list[object] = []
         for value in self._inserted:
-            values += [row[name] for name in row] if value is row else [value]
-        filled = [str(value) for value in values if not _is_empty(value)]
-        if len(filled) == len(values):
+            is_whole = value is row or isinstance(value, _RowJson)
+            values += [row[name] for name in row] if is_whole else [value]
+        filled = [str(value) for value in values if not is_empty(value)]
+        if len(filled) == len(values) and not needs_text:
             return False
-        ids = {str(row[name]) for name in row if _IDENTIFIER.fullmatch(name)}
+        ids = {str(row[name]) for name in row if is_identifier(name)}
         return ids.issuperset(filled)
 
-    def render(self, index: Index, record: Record) -> Rendered:
-        """Raises ValueError with the reason. A record's text is never read as a template."""
+    def render(self, index: Index, record: Record, needs_text: bool = False) -> Rendered:
+        """Raises ValueError with the reason. A record's text is never read as a template.
+
+        With `needs_text` it is blank if it prints only ids, even though none of them is empty.
+        """
         row = _Cells(index, record)
         values = {name: row if name == "row" else row[name] for name in self._variables}
         template = self._native_template if record.native else self._template
@@ -210,5 +235,5 @@ class Prompt:
             raise ValueError(f"--prompt fails here: {error}") from None
         if len(text) > _MAX_CHARACTERS:
             raise ValueError(f"its prompt is over the limit of {_MAX_CHARACTERS:,} characters")
-        blank = is_blank(text) or self._inserted_nothing(row)
+        blank = is_blank(text) or self._inserted_nothing(row, needs_text)
         return Rendered(text, list(map(str, self._inserted)), blank)

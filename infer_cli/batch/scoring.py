@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ CONFUSIONS = 5
 ALIKE_SHARE, ALIKE_FEWEST = 0.9, 20
 _MOST_KINDS = 10_000
 _EVERY_DIGIT = Context(prec=MAX_PREC, Emax=MAX_EMAX, Emin=MIN_EMIN)
+_GROUPED = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
 _Z = NormalDist().inv_cdf(0.975)
 
 
@@ -63,7 +65,8 @@ def plain(value: Any, is_text: bool = False) -> str:
     """Case, normal form, surrounding space or quotes, and the spelling of a number make no
     difference. With `is_text`, 1.10 is a name and no number."""
     if isinstance(value, str):
-        parsed = _parsed(value := value.strip())
+        value = value.strip()
+        parsed = _parsed(value.replace(",", "") if _GROUPED.fullmatch(value) else value)
         value = value if is_text and not isinstance(parsed, str) else parsed
     found = _canonical(value)
     return found if isinstance(found, str) else json.dumps(found, sort_keys=True)
@@ -71,6 +74,11 @@ def plain(value: Any, is_text: bool = False) -> str:
 
 def _as_text(value: Any) -> Any:
     return str(value) if isinstance(value, int | Decimal) else value
+
+
+def is_given(truth: str) -> bool:
+    """NaN is how pandas, and the files that it writes, say that a value is missing."""
+    return truth.strip() not in ("", "NaN")
 
 
 def answer_in(result: Result) -> str | None:
@@ -112,7 +120,8 @@ class Truth:
         return plain(given) == plain(expected)
 
     def text(self, cells: list[str]) -> str:
-        return cells[self._at].strip() if self._at < len(cells) else ""
+        text = cells[self._at].strip() if self._at < len(cells) else ""
+        return text if is_given(text) or text in self._labels else ""
 
     def others(self, cells: list[str]) -> list[str]:
         return [cell for at, cell in enumerate(cells) if at != self._at]

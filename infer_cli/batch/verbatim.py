@@ -119,6 +119,11 @@ def to_python(value: object) -> object:
     return list(map(to_python, value)) if isinstance(value, Array) else value
 
 
+def is_na(value: object) -> bool:
+    """Whether it is one of pandas' marks for a missing value."""
+    return type(value).__name__ in ("NAType", "NaTType")
+
+
 def from_python(value: Any, depth: int = 0) -> object:
     """A kind that JSON lacks, such as a date, becomes text. Raises ValueError with the reason."""
     if depth > MAX_DEPTH:
@@ -129,6 +134,8 @@ def from_python(value: Any, depth: int = 0) -> object:
         return value
     if value is None or isinstance(value, bool):
         return _WORDS[value]
+    if is_na(value):
+        return _WORDS[None]
     if isinstance(value, int | float | Decimal):
         return _literal(json.dumps(value) if isinstance(value, float) else _digits(value))
     if isinstance(value, bytes | bytearray | memoryview):

@@ -163,7 +163,7 @@ def asking(**body):
         ([{"text": object()}], {}, "row 1: in 'text', a value of type object has no text"),
         ([{"text": circular()}], {}, "row 1: in 'text', it is nested more than 64"),
         ([{"text": b"a"}], {}, "row 1: --prompt fails here: it would print bytes"),
-        ([{"text": {}}], {"prompt": "{{ text.a }}"}, "row 1: --prompt fails here"),
+        ([{"text": {}}], {"prompt": "{{ text.a }}"}, "'text.a', which no record has"),
         ([{"txt": "a"}], {}, "Did you mean txt?"),
         ([], {}, "The input has no rows"),
         ({"text": "a"}, {}, "one dict for each row"),

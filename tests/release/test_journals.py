@@ -13,6 +13,7 @@ from tests.release.stored import cases, contents, each_case, each_release, unpac
 
 # The releases answered the last row of these, whose text is blank. That row now fails.
 ENDS_BLANK = ("tsv-gzip", "xlsx", "xlsx-row")
+READ_DIFFERENTLY = ["mbox", "jsonl-filters"]
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def set_aside():
     return [*Path().glob("*.bak*"), *Path().glob("*damaged*")]
 
 
-@each_case("journals", but=["mbox"])
+@each_case("journals", but=READ_DIFFERENTLY)
 def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
     expected = restore(release, name, case := as_of_today(name, case), "whole")
     resume(case, *sampled(case))
@@ -79,7 +80,7 @@ def test_a_finished_batch_sends_nothing(engine, resume, release, name, case):
     assert summary["failures"] == case["failures"]
 
 
-@each_case("journals", having="half", but=["mbox"])
+@each_case("journals", having="half", but=READ_DIFFERENTLY)
 def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case):
     """Ctrl-C stopped some of these and left a partial output. SIGKILL stopped the others."""
     expected = restore(release, name, case := as_of_today(name, case), "half")
@@ -116,6 +117,22 @@ def test_only_a_message_that_is_now_read_differently_is_sent_again(
     changed, *rest = engine.requests
     assert "  * One\n  * Two" in changed[1]["messages"][0]["content"]
     assert rest == case["requests"][case["rows"] - unanswered :]
+    assert set_aside() == []
+
+
+@each_case("journals", "jsonl-filters")
+def test_only_what_took_a_number_for_text_has_changed(cli, engine, release, name, case):
+    """`tojson` quoted numbers, and neither `id == 7` nor `note is none` was ever true."""
+
+    def others(requests):
+        parts = (body["messages"][0]["content"].split("|") for _, body in requests)
+        return [[*part[4:7], part[8], *part[10:]] for part in parts]
+
+    restore(release, name, case, "whole")
+    told = cli(*case["words"], "--endpoint", f"{engine.url}/v1").err
+    assert "5 answered rows will be sent again" in told
+    assert others(engine.requests) == others(case["requests"])
+    assert engine.requests[0][1]["messages"][0]["content"].startswith("1.10|true|null|")
     assert set_aside() == []
 
 

@@ -56,13 +56,25 @@ def _may_be_title(names: list[str]) -> bool:
     return filled(names) < 2 and not (len(names) == 2 and not names[0])
 
 
+def _is_title(pair: tuple[TableHeader, float], fitting: list[tuple[TableHeader, float]]) -> bool:
+    """A title may be a column's name. A fuller record below it then has that name too."""
+    header, misfits = pair
+    return (_may_be_title(header.names) or misfits > 0.5) and any(
+        other.skipped > header.skipped
+        and filled(other.names) > filled(header.names)
+        and share <= 0.5
+        for other, share in fitting
+    )
+
+
 def choose_header(found: list[tuple[TableHeader, float]], wanted: Collection[str]) -> TableHeader:
-    """The header is the first record that has every column the prompt names."""
+    """The header is the first record that has every column the prompt names, and is no title."""
     if not found:
         raise BadInput("The input is empty.")
     fitting = [pair for pair in found if all(positions(pair[0].names, name) for name in wanted)]
     if wanted and fitting:
-        return min(fitting, key=lambda p: (p[0].skipped, -filled(p[0].names), p[1]))[0]
+        headers = [pair for pair in fitting if not _is_title(pair, fitting)]
+        return min(headers, key=lambda p: (p[0].skipped, -filled(p[0].names), p[1]))[0]
     best = min(found, key=lambda p: (p[1] > 0.5, _may_be_title(p[0].names), p[0].skipped, p[1]))[0]
     if lacking := sorted(name for name in wanted if not positions(best.names, name)):
         raise unknown_columns(lacking, best.names)

@@ -2,12 +2,14 @@
 
 import base64
 import binascii
+import contextlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from infer_cli.batch import pdf, pictures
+from infer_cli.batch import pdf, pictures, strict_json
 from infer_cli.batch.record import Picture, Unreadable
 from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.template_keys import is_empty
 from infer_cli.batch.worker import Worker
 
 
@@ -52,13 +54,20 @@ class ImageColumn:
         raise Unreadable(f"there is no file {name[:200]}")
 
     def pictures_in(self, value: object, worker: Worker) -> list[Picture]:
-        if isinstance(value, Mapping):  # as Hugging Face's data sets store an image
+        """An empty cell has none."""
+        if isinstance(value, str) and value.lstrip().startswith("["):  # a list in a table's cell
+            with contextlib.suppress(ValueError):
+                value = strict_json.loads(value)
+        # As Hugging Face's data sets store an image.
+        if isinstance(value, Mapping) and value.keys() & {"bytes", "path"}:
             return self.pictures_in(value.get("bytes") or value.get("path"), worker)
-        if isinstance(value, list | tuple) and value:
+        if isinstance(value, list | tuple):
             pictures.check_count(len(value))
             return [picture for item in value for picture in self.pictures_in(item, worker)]
         if isinstance(value, bytes | bytearray):
             return _pictures(bytes(value), worker)
-        if isinstance(value, str | PurePath) and (name := str(value).strip()):
-            return _pictures(self._named(name), worker)
+        if is_empty(value):
+            return []
+        if isinstance(value, str | PurePath):
+            return _pictures(self._named(str(value).strip()), worker)
         raise Unreadable("it has no image")

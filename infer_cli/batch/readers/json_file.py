@@ -8,7 +8,7 @@ from typing import Any
 
 from infer_cli.batch import strict_json, verbatim
 from infer_cli.batch.problems import Problems
-from infer_cli.batch.prompt import positions
+from infer_cli.batch.prompt import is_identifier, positions
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.readers.json_scanner import Scanner
@@ -24,6 +24,9 @@ Fits = Callable[[Collection[str]], bool]
 _SUFFIXES = (".jsonl", ".ndjson", ".json")
 _START = re.compile(r"\s*(```\w*\s*)?(\{|\[\s*[{\]]|\[\s*$)")
 _WRAPPERS = 3
+_STATUSES = ("ok", "success")
+_OF_A_REPLY = re.compile(r"(?i)(request|trace|correlation)[_-]?id|data|results|records|rows")
+"""The keys of an API's reply, which is no record although it may have an id."""
 _NOT_OBJECT = 'each record must be a JSON object, such as {"text": "…"}'
 
 
@@ -50,16 +53,49 @@ def _walk(scanner: Scanner, path: Keys = ()) -> Iterator[tuple[Keys, int | None,
         yield path, None, scanner.value()
 
 
-def _wrapped_at(text: TextFile, decoder: json.JSONDecoder, fits: Fits) -> Keys | None:
-    """Where the records are, if the file is one object that holds a list of them."""
+def _is_record(
+    name: str, own: list[str], lists: dict[Keys, set[str]], wanted: Collection[str]
+) -> bool:
+    """Whether an object is itself the record, as a ticket with a list of comments is."""
+
+    def count(keys: Collection[str]) -> int:
+        return sum(bool(positions(list(keys), column)) for column in wanted)
+
+    best = max(lists, key=lambda path: count(lists[path]))
+    own = [key for key in own if key != best[0]]
+    if count(own) != count(lists[best]) or (wanted and not count(own)):
+        return count(own) > count(lists[best])
+    has_id = any(is_identifier(key) and not _OF_A_REPLY.fullmatch(key) for key in own)
+    has_content = bool(wanted) or not all(map(is_identifier, own))
+    if has_id and has_content and not any(_OF_A_REPLY.fullmatch(path[-1]) for path in lists):
+        return True
+    if wanted:
+        raise BadInput(
+            f"{name} has the prompt's columns both itself and in its list {'.'.join(best)!r}.",
+            "If each file is one record, end its name in .jsonl. For those in the list: "
+            f"jq '.{'.'.join(best)}' FILE | infer-cli batch - …",
+        )
+    return False
+
+
+def _wrapped_at(
+    text: TextFile, decoder: json.JSONDecoder, fits: Fits, wanted: Collection[str] | None
+) -> Keys | None:
+    """Where the records are, if the file is one object that holds a list of them.
+
+    `wanted` has the prompt's columns, and is None for requests.
+    """
     scanner, name = Scanner(text.pieces(), decoder), text.file.name
     if _skip_remarks(scanner) != "{":
         return None
     sizes: Counter[str] = Counter()
     lists: dict[Keys, set[str]] = {}
+    statuses: set[str] = set()
     try:
         for path, line, value in _walk(scanner):
             sizes[path[0]] = sizes[path[0]] + 1 if line or path[1:] else 1
+            if not (line or path[1:]) and str(value).lower() in _STATUSES:
+                statuses.add(path[0])
             if line and isinstance(value, dict):
                 lists.setdefault(path, set()).update(value)
             if max(len(sizes), len(lists), len(lists.get(path, ()))) > MAX_COLUMNS:
@@ -71,6 +107,9 @@ def _wrapped_at(text: TextFile, decoder: json.JSONDecoder, fits: Fits) -> Keys |
         return next((path for path, keys in lists.items() if fits(keys) and not fits(sizes)), None)
     by_line = text.file.suffix in (".jsonl", ".ndjson")
     if is_request(sizes) or (by_line and fits(sizes)):
+        return None
+    own = [key for key in sizes if key not in statuses]
+    if lists and wanted is not None and _is_record(name, own, lists, wanted):
         return None
     fitting = [path for path, keys in lists.items() if fits(keys)]
     if len(fitting) > 1:
@@ -130,7 +169,8 @@ def _objects(
     """Each object with the line on which it begins."""
     text, problems, reporter = context.text(file), context.problems, context.reporter
     scanner = Scanner(text.pieces(), decoder)
-    if path := _wrapped_at(text, decoder, fits):
+    wanted = None if fits is is_request else context.wanted
+    if path := _wrapped_at(text, decoder, fits, wanted):
         reporter.note(f"The records of {text.file.name} are those under {'.'.join(path)!r}.")
     for line, value in _unwrapped(scanner, path, problems) if path else _in_turn(scanner, problems):
         if isinstance(value, dict):
