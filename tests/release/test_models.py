@@ -23,15 +23,17 @@ def inputs(release, monkeypatch):
 
 
 @each_release
-def test_no_model_has_a_row_left_to_send(cli, monkeypatch, release):
+def test_only_wrong_answers_are_sent_again(cli, monkeypatch, release):
+    """Those are Ollama's, which had a repeat penalty, and a BERT model's on llama.cpp."""
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    lost = {}
+    lost = set()
     for name, case in cases(release, "models").items():
         unpack(release, "models", name)
         forecast = cli(*case["words"], "--dry-run", "--json").json
         if (forecast["rows"], forecast["requests"]) != (1, 0):
-            lost[name] = case["id"]
-    assert lost == {}
+            lost.add(name)
+    wrong = {n for n in cases(release, "models") if "ollama" in n or n == "local-embedding-model"}
+    assert lost == wrong
 
 
 @each_case("models", "r1-distill-70b-llama.cpp", "embeddings", "local")

@@ -108,9 +108,10 @@ def supervise(name):
         if unit.get("Restart") != "always" or (STATES / f"{name}.stop").exists():
             return set_state(name, "failed" if failed else "inactive", result=result)
         set_state(name, "activating", result=result)
-        time.sleep(int(unit["RestartSec"]))
-        if (STATES / f"{name}.stop").exists():
-            return set_state(name, "inactive")
+        for _ in range(5 * int(unit["RestartSec"]) + 1):
+            if (STATES / f"{name}.stop").exists():
+                return set_state(name, "inactive")
+            time.sleep(0.2)
 
 
 def start(name):
