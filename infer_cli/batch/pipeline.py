@@ -70,6 +70,8 @@ class Batch:
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
         kinds = bool(labels), spec.embed is not None, spec.flatten
         self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else {}, False, *kinds)
+        if isinstance(place, Output):
+            place.fields = self.layout.fields
         self.models_named: set[str | None] = set()
         self.labels = labels or {}
         self.features: set[str] = set()

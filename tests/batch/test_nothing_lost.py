@@ -16,6 +16,7 @@ from infer_cli.batch.writers.report import Report
 from infer_cli.errors import BadInput
 from tests.batch.test_sequences import answers_in, write_input
 from tests.release.stored import contents
+from tests.rig.llm import stream
 
 DAYS = {1: ["a", "b"], 2: ["c"], 3: ["d", "e"]}
 
@@ -119,6 +120,88 @@ def test_a_trial_finds_rows_that_have_moved_or_were_edited(batch):
     batch.write(*"nXbac")
     batch.run("--limit", 2)
     assert sorted(batch.column("answer")) == sorted("nXbaca")
+
+
+def write_table(header, rows):
+    Path("in.csv").write_text("\n".join([header, *rows.split(), ""]))
+
+
+@pytest.mark.parametrize(
+    ("header", "rows", "expected"),
+    [
+        ("id,text,cat", "4,d,x 3,a,x 2,b,y 1,a,y", "1a 2b 3a 4d"),
+        ("id,text,cat", "3,a,x 2,b,y 1,a,y 4,d,x", "1a 2b 3a 4d"),
+        ("cat,text,id", "x,n,0 x,a,1 y,b,2 y,a,3 x,d,4", "0n 1a 2b 3a 4d"),
+        ("id,text,cat", "2,b,y 3,a,y 4,d,x", "1a 2b 3a 4d"),
+        ("id,text", "4,fixed 3,a 2,b 1,a", "1a 2b 3a 4fixed"),
+        ("text", "d b a a", "1a 3a b d"),
+    ],
+)
+def test_a_trial_finds_rows_that_moved_while_cells_or_columns_changed(
+    batch, header, rows, expected
+):
+    write_table("id,text", "1,a 2,b 3,a 4,d")
+    batch.run()
+    write_table(header, rows)
+    batch.run("--limit", 2)
+    assert sorted(map(str.__add__, batch.column("id"), batch.column("answer"))) == expected.split()
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        (("id,text", "1,a 2,b 3,c"), ("id,text", "7,x 8,y 9,z")),
+        (("id,text", "1,a 2,b 3,c"), ("id,text", "1,n 2,a 3,b 4,c")),
+        (("text", "a b c"), ("text", "fixed b a")),
+        (("text", "a b c"), ("text", "C b A")),
+    ],
+)
+def test_a_trial_is_refused_where_rows_cannot_be_matched(batch, llm, before, after):
+    write_table(*before)
+    batch.run()
+    write_table(*after)
+    assert "lost or appear twice" in batch.run("--limit", 1, code=2).err
+    assert (batch.column("answer"), len(llm.bodies)) == (list("abc"), 3)
+    batch.run()
+    assert batch.column("answer") == [row.split(",")[-1] for row in after[1].split()]
+
+
+def test_a_trial_replaces_its_own_rows_when_all_were_edited(batch):
+    for texts in ("abc", "ABC"):
+        batch.write(*texts)
+        batch.run("--limit", 2)
+    assert batch.column("answer") == list("AB")
+
+
+def test_a_trial_finds_rows_whose_file_was_renamed(batch):
+    write_input({1: ["a", "b", "c"]})
+    batch.run(source="in", output="out/")
+    Path("in/day=1/rows.parquet").rename("in/day=1/new.parquet")
+    batch.run("--limit", 2, source="in", output="out/")
+    assert answers_in("out/") == list("abc")
+
+
+@pytest.mark.parametrize(
+    ("output", "mine"),
+    [
+        ("out.csv", "id,error\n1,disk full\n"),
+        ("out.csv", "answer,id,error\n4,1,\n"),
+        ("out.jsonl", '{"answer": 4, "error": null}\n'),
+    ],
+)
+def test_a_column_called_error_does_not_make_a_file_ours(batch, llm, output, mine):
+    batch.write("a")
+    Path(output).write_text(mine)
+    assert "did not write it" in batch.run(output=output, code=2).err
+    assert (Path(output).read_text(), llm.bodies) == (mine, [])
+
+
+def test_an_edited_output_is_known_by_its_schemas_fields(batch, llm):
+    llm.reply = lambda web, _: stream(web, '{"text": "x"}')
+    batch.write("a")
+    Path("out.csv").write_text(edited := '"text","text_2","error"\na,mine,\n')
+    batch.run("--schema", '{"type": "object", "properties": {"text": {"type": "string"}}}')
+    assert (Path("out.csv.bak").read_text(), batch.column("text_2")) == (edited, ["x"])
 
 
 def test_a_trial_of_another_input_asks_for_another_output(batch):

@@ -17,6 +17,7 @@ from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Reply
 from tests.batch.conftest import Notes
+from tests.batch.test_sequences import answers_in
 from tests.rig.llm import Llm, stream
 
 ROWS = [f"row {n}" for n in range(40)]
@@ -27,8 +28,8 @@ def on(batch, server):
     batch.target = ("--endpoint", f"{server.url}/v1", "--model", "m")
 
 
-def as_an_earlier_release_left_it(output="out.csv"):
-    with closing(sqlite3.connect(f"{Path(output)}.journal")) as db, db:
+def as_an_earlier_release_left_it(output="out.csv", journal=None):
+    with closing(sqlite3.connect(journal or f"{Path(output)}.journal")) as db, db:
         db.execute("UPDATE results SET recipe = NULL, file = NULL, ordinal = NULL, cells = NULL")
         db.execute("DELETE FROM versions")
         db.execute("DELETE FROM lines")
@@ -185,6 +186,18 @@ def test_a_part_of_a_releases_input_loses_no_row(batch, output):
     for _ in range(2):
         batch.run(source="in/a.csv", output=output)
     assert list(map(sha256_of, Path().glob("*.bak*"))) == [before]
+
+
+@pytest.mark.parametrize("output", ["out.csv", "out/"])
+def test_a_trial_does_not_guess_the_order_of_a_releases_rows(batch, output):
+    batch.write(*"abcd")
+    batch.run(output=output)
+    as_an_earlier_release_left_it(output)
+    batch.write(*"dcba")
+    assert "as they are" in batch.run("--limit", 2, output=output).err
+    batch.write(*"dXba")
+    assert "another --output" in batch.run("--limit", 2, output=output, code=2).err
+    assert answers_in("out/part-0.parquet" if output == "out/" else output) == list("abcd")
 
 
 def test_what_rows_share_is_stored_once():

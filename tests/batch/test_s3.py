@@ -6,6 +6,7 @@ import pytest
 
 from infer_cli.aws.objects import Objects
 from infer_cli.errors import InferError
+from tests.batch.test_reuse import as_an_earlier_release_left_it
 from tests.batch.test_sequences import answers_in, write_input
 from tests.rig.llm import stream
 
@@ -56,6 +57,21 @@ def test_an_output_that_cannot_be_written_is_refused_before_anything_is_sent(bat
     assert "did not write it" in batch.run(output=OUT, code=2).err
     assert "cannot be written" in batch.run(output="s3://absent/out.csv", code=2).err
     assert (llm.bodies, bucket["out.csv"]) == ([], b"mine")
+
+
+@pytest.mark.parametrize("key", ["out.csv", "out/part-0.parquet"])
+def test_a_part_of_a_releases_input_is_refused_until_the_whole_has_run(batch, llm, bucket, key):
+    output = f"s3://data/{key.removesuffix('part-0.parquet')}"
+    bucket["in/a.csv"], bucket["in/b.csv"] = b"text\na\n", b"text\nb\n"
+    journal = batch.run("--json", source="s3://data/in/", output=output).json["journal"]
+    as_an_earlier_release_left_it(journal=journal)
+    before = bucket[key]
+    assert "whole input" in batch.run(source="s3://data/in/a.csv", output=output, code=2).err
+    assert bucket[key] == before
+    batch.run(source="s3://data/in/", output=output)
+    batch.run(source="s3://data/in/a.csv", output=output)
+    Path(copy := f"out{Path(key).suffix}").write_bytes(bucket[key])
+    assert (answers_in(copy), len(llm.bodies)) == (["a", "b"], 2)
 
 
 def test_an_object_that_appears_meanwhile_is_kept_and_so_are_the_answers(batch, llm, bucket):

@@ -1,8 +1,9 @@
 """What each version of an output holds, and which of its rows a run must leave in place.
 
 For every row of the output, the journal keeps the input file that it came from, its place in that
-file, and a hash of its cells. It keeps none of the cells. An output is one file, or one folder of
-files for each partition. Each is recorded under its own mark, which is a hash of its bytes.
+file, a hash of its cells, and the clues of `matching`. It keeps none of the cells. An output is one
+file, or one folder of files for each partition. Each is recorded under its own mark, which is a
+hash of its bytes.
 """
 
 import hashlib
@@ -13,49 +14,23 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
+from infer_cli.batch.journal import matching
 from infer_cli.batch.scope import Recipe, Scope, partition_of
 
+_DIGEST_BYTES = 8
+"""Where a row is stored, its clues follow the hash of its cells in one value."""
 _TEMPORARY = """
 CREATE TEMP TABLE seen (
-    number INTEGER PRIMARY KEY, partition BLOB, file BLOB, ordinal INTEGER, cells BLOB
+    number INTEGER PRIMARY KEY, partition BLOB, file BLOB, ordinal INTEGER, cells BLOB, clues BLOB
 );
 CREATE TEMP TABLE old (
-    partition BLOB, file BLOB, ordinal INTEGER, cells BLOB, answered INTEGER,
+    partition BLOB, file BLOB, ordinal INTEGER, cells BLOB, clues BLOB, answered INTEGER,
     number INTEGER, stays INTEGER
 );
 CREATE TEMP TABLE answered (number INTEGER PRIMARY KEY);
 CREATE INDEX temp.old_partitions ON old (partition);
 """
-# An old row is the input's row with the same cells: the one in its place, or else the next free
-# one. Failing that, the row in its place is an edit of it, unless that is another old row.
-_FREE = "number NOT IN (SELECT number FROM old WHERE number IS NOT NULL)"
-_MATCH = (
-    "CREATE INDEX IF NOT EXISTS temp.seen_places ON seen (file, ordinal)",
-    """UPDATE old SET number = (SELECT number FROM seen
-        WHERE (file, ordinal, cells) = (old.file, old.ordinal, old.cells))""",
-    """UPDATE old SET number = NULL WHERE number IS NOT NULL
-        AND rowid NOT IN (SELECT min(rowid) FROM old GROUP BY number)""",
-    f"""CREATE TEMP TABLE moved AS SELECT was.id, number FROM (
-        SELECT rowid AS id, file, cells, row_number() OVER (PARTITION BY file, cells) AS nth
-        FROM old WHERE number IS NULL
-    ) AS was JOIN (
-        SELECT number, file, cells, row_number() OVER (PARTITION BY file, cells) AS nth
-        FROM seen WHERE {_FREE}
-    ) USING (file, cells, nth)""",
-    "CREATE INDEX temp.moved_ids ON moved (id)",
-    "UPDATE old SET number = (SELECT number FROM moved WHERE id = old.rowid) WHERE number IS NULL",
-    "DROP TABLE moved",
-    f"""CREATE TEMP TABLE edited AS SELECT min(old.rowid) AS id, seen.number
-        FROM old JOIN seen USING (file, ordinal)
-        WHERE old.number IS NULL AND seen.{_FREE} GROUP BY seen.number""",
-    "CREATE INDEX temp.edited_ids ON edited (id)",
-    "UPDATE old SET number = (SELECT number FROM edited WHERE id = old.rowid) WHERE number IS NULL",
-    "DROP TABLE edited",
-    "UPDATE old SET stays = FALSE WHERE number IN (SELECT number FROM rows)",
-    """UPDATE old SET ordinal = (SELECT ordinal FROM seen WHERE number = old.number)
-        WHERE number IS NOT NULL""",
-)
-_FRESH = """SELECT file, ordinal, cells, number IN (SELECT number FROM answered)
+_FRESH = """SELECT file, ordinal, cells, clues, number IN (SELECT number FROM answered)
     FROM seen WHERE number IN (SELECT number FROM rows)"""
 
 
@@ -75,6 +50,7 @@ class Line(NamedTuple):
     file: bytes
     ordinal: int
     cells: bytes
+    clues: bytes
     answered: bool
     is_old: bool
 
@@ -102,22 +78,24 @@ class Ledger:
 
     def see(self, number: int, file: str, cells: Sequence[str]) -> None:
         """Note a row of the input, whether or not this run takes it."""
-        digest = hashlib.blake2b(json.dumps(cells).encode(), digest_size=8).digest()
-        self._see(number, file, digest)
+        digest = hashlib.blake2b(json.dumps(cells).encode(), digest_size=_DIGEST_BYTES).digest()
+        self._see(number, file, digest + matching.clues_of(cells))
 
-    def _see(self, number: int, file: str, digest: bytes) -> None:
+    def _see(self, number: int, file: str, hashes: bytes) -> None:
         if file != self._file:
             self._file, self._ordinal = file, 0
             self._names = _bytes(partition_of(file)), _bytes(file)
         self._ordinal += 1
         self._db.execute(
-            "INSERT INTO seen VALUES (?, ?, ?, ?, ?)", (number, *self._names, self._ordinal, digest)
+            "INSERT INTO seen VALUES (?, ?, ?, ?, ?, ?)",
+            (number, *self._names, self._ordinal, hashes[:_DIGEST_BYTES], hashes[_DIGEST_BYTES:]),
         )
 
     def exported(self) -> Iterator[str]:
         """The input's rows as lines of JSON, which a job stores."""
-        found = self._db.execute("SELECT number, file, cells FROM seen ORDER BY number")
-        return (f"{json.dumps([n, _name(file), cells.hex()])}\n" for n, file, cells in found)
+        found = self._db.execute("SELECT number, file, cells, clues FROM seen ORDER BY number")
+        for number, file, cells, clues in found:
+            yield f"{json.dumps([number, _name(file), (cells + clues).hex()])}\n"
 
     def restore(self, lines: Iterable[str]) -> None:
         for number, file, cells in map(json.loads, lines):
@@ -153,28 +131,28 @@ class Ledger:
     def load(self, partition: str, mark: str, within: str = "") -> None:
         """Take a version's rows as old ones. `within` is where its input lies in this run's."""
         self._db.execute(
-            "INSERT INTO old SELECT partition, CAST(? || file AS BLOB), ordinal, cells, answered, "
+            "INSERT INTO old SELECT partition, CAST(? || file AS BLOB), ordinal, "
+            f"substr(cells, 1, {_DIGEST_BYTES}), substr(cells, {_DIGEST_BYTES + 1}), answered, "
             "NULL, TRUE FROM versions JOIN lines ON version = id "
             "WHERE partition = ? AND mark = ? ORDER BY position",
             (_bytes(within), _bytes(partition), mark),
         )
 
-    def assume_whole(self, partition: str) -> None:
-        """For an output from before the ledger that has a row for each of the input's."""
-        self._db.execute(
-            "INSERT INTO old SELECT partition, file, ordinal, cells, TRUE, NULL, TRUE FROM seen "
-            "WHERE partition = ? ORDER BY number",
-            (_bytes(partition),),
-        )
-
     def decide(self, scope: Scope) -> None:
         """Mark the old rows that this run replaces or removes. The others stay."""
-        if scope.trial:
-            for statement in _MATCH:
-                self._db.execute(statement)
-            return
         self._db.create_function("covered", 1, lambda file: scope.covers(_name(file)))
-        self._db.execute("UPDATE old SET stays = FALSE WHERE covered(file)")
+        if not scope.trial:
+            self._db.execute("UPDATE old SET stays = FALSE WHERE covered(file)")
+            return
+        matching.match(self._db)
+        self._db.execute("UPDATE old SET stays = FALSE WHERE number IN (SELECT number FROM rows)")
+        self._db.execute(
+            "UPDATE old SET ordinal = coalesce("
+            "(SELECT ordinal FROM seen WHERE (number, file) = (old.number, old.file)), ordinal)"
+        )
+
+    def count_doubtful(self) -> int:
+        return matching.count_doubtful(self._db)
 
     def replace_all(self) -> None:
         self._db.execute("UPDATE old SET stays = FALSE")
@@ -223,8 +201,8 @@ class Ledger:
         """The partition's rows after this run: those that stay and the run's own, in order."""
         values = (_bytes(partition),)
         old = self._db.execute(
-            "SELECT file, ordinal, cells, answered, TRUE FROM old WHERE partition = ? AND stays "
-            "ORDER BY rowid",
+            "SELECT file, ordinal, cells, clues, answered, TRUE FROM old "
+            "WHERE partition = ? AND stays ORDER BY rowid",
             values,
         )
         fresh = self._db.execute(f"{_FRESH} AND partition = ? ORDER BY number", values)
@@ -240,7 +218,10 @@ class Ledger:
         ).lastrowid
         self._db.executemany(
             "INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?)",
-            ((version, at, *line[:4]) for at, line in enumerate(self.lines(partition))),
+            (
+                (version, at, line.file, line.ordinal, line.cells + line.clues, line.answered)
+                for at, line in enumerate(self.lines(partition))
+            ),
         )
 
     def forget(self, partition: str, mark: str) -> None:

@@ -8,7 +8,7 @@ import re
 import shutil
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path, PurePath
@@ -22,6 +22,7 @@ from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.request import Row
 from infer_cli.batch.scope import address_of
 from infer_cli.batch.scratch import scratch_folder, sweep
+from infer_cli.batch.shapes import Shape
 from infer_cli.batch.store import Store, is_remote
 from infer_cli.batch.writers.base import Sink
 from infer_cli.batch.writers.merging import looks_like_an_output
@@ -122,6 +123,8 @@ class Output(ABC):
     is_folder = False
     vouched: Collection[str] = ()
     """The marks of what a job may replace, although this machine did not write it."""
+    fields: Mapping[str, Shape] = {}
+    """The schema's, by which an edited output is known."""
     _drafts_in: Path
 
     @property
@@ -260,7 +263,7 @@ class FileOutput(Output):
                 "Close it wherever it is open, and check its rights.",
             ) from None
         is_known = journal.wrote(mark)
-        if not (is_known or looks_like_an_output(self._path, self.suffix)):
+        if not (is_known or looks_like_an_output(self._path, self.suffix, self.fields)):
             raise not_ours(self.name)
         return {"": Held(mark, {str(self._path): ""}, is_known)}
 

@@ -5,12 +5,13 @@ import csv
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from infer_cli.batch.shapes import Shape, leaves
 from infer_cli.batch.table_parts import PART_BYTES, Table
 from infer_cli.batch.writers import parquet, workbook
 from infer_cli.batch.writers.base import OutputLayout
@@ -143,7 +144,7 @@ def _count(rows: Iterable[object]) -> int:
 def _csv_names(path: Path) -> list[str]:
     """A spreadsheet may have saved it with another separator or encoding."""
     with path.open(encoding="latin-1") as stream:
-        return re.split(r'[,;\t"\n]', stream.readline(1 << 20))
+        return re.findall(r'[^,;\t"\n]+', stream.readline(1 << 20))
 
 
 def _parquet_names(path: Path) -> list[str]:
@@ -174,8 +175,18 @@ MERGERS = {
 }
 
 
-def looks_like_an_output(path: Path, suffix: str) -> bool:
-    """Every output has the column `error`, with a number if that name was taken."""
+def looks_like_an_output(path: Path, suffix: str, fields: Mapping[str, Shape]) -> bool:
+    """Whether it has our answer's columns and then `error`. Each has a number if its name was
+    taken, and a reviewer may have added columns after them. `fields` are the run's schema's."""
+    answers = [["embedding"], ["custom_id", "response"]]
+    if suffix != ".jsonl":
+        flat = [".".join(steps) for steps, _ in leaves(fields)]
+        answers = [["embedding"], ["answer"], ["label", "confidence"], list(fields), flat]
+    endings = (
+        "".join(rf"\n{re.escape(name)}(_\d+)?" for name in [*names, "error"]) + "\n"
+        for names in filter(None, answers)
+    )
     with suppress(Exception):  # it may be any file, and each library has errors of its own
-        return any(re.fullmatch(r"error(_\d+)?", name) for name in MERGERS[suffix].names(path))
+        header = "\n".join(["", *MERGERS[suffix].names(path), ""])
+        return any(re.search(ending, header) for ending in endings)
     return False

@@ -107,8 +107,8 @@ class Update:
         if is_covered and not scope.trial:
             self._replaces_unrecorded = True
             # This input may be a part of the one that it was made from.
-            if not (scope.part or is_remote(self._place.name)) and self._count(held) > taken:
-                self._why_copy = "had more rows, from an earlier release"
+            if not scope.part and self._count(held) > taken:
+                self._keep_copy_of_more_rows()
             return
         if partition and not (read or is_covered) and journal.has_answer():
             self._unrecorded.add(partition)
@@ -116,8 +116,8 @@ class Update:
         rows = self._count(held)
         if rows == taken or (rows < taken and not journal.count_other_answers()):
             self._replaces_unrecorded = True
-        elif rows == read and journal.has_answer() and journal.has_one_answer_a_row():
-            self._ledger.assume_whole(partition)
+        elif rows == read and self._has_nothing_new(taken):
+            self._unrecorded.add(partition)
         else:
             raise BadInput(
                 f"{self._place.name} holds rows that this run does not cover, and its journal "
@@ -125,6 +125,22 @@ class Update:
                 "Run the whole input into it once, which sends no answered row again. "
                 "Or choose another --output.",
             )
+
+    def _keep_copy_of_more_rows(self) -> None:
+        if is_remote(name := self._place.name):
+            raise BadInput(
+                f"{name} holds rows that this input lacks. An earlier release wrote it, so its "
+                "journal does not say whether this is only a part of its input.",
+                "Run the whole input into it once, which sends no answered row again. "
+                "If those rows are to go, move or delete it. Or choose another --output.",
+            )
+        self._why_copy = "had more rows, from an earlier release"
+
+    def _has_nothing_new(self, taken: int) -> bool:
+        """Rows may have moved since, so a partition with no ledger can only stay as it is."""
+        journal = self._journal
+        is_answered = not (taken and journal.count_unfinished(retry_failed=True)[0])
+        return is_answered and journal.has_answer() and journal.has_one_answer_a_row()
 
     def _is_from_elsewhere(self, made: Making) -> bool:
         """Stdin and Python data have no address, so only their rows tell them apart."""
@@ -157,6 +173,13 @@ class Update:
         made_elsewhere = any(map(self._is_from_elsewhere, self._made.values()))
         if made_elsewhere and self._ledger.keeps_strangers():
             raise BadInput(f"{others}, from another input.", "Choose another --output.")
+        if doubtful := self._ledger.count_doubtful():
+            raise BadInput(
+                f"The input has changed, and {doubtful:,} of the rows in {name} cannot be found "
+                f"in it. With {self._scope.trial}, they could be lost or appear twice.",
+                "Choose another --output, or run the whole input, which sends no answered row "
+                "again.",
+            )
         check_room(self._place.suffix, staying + sum(n for _, n in self._counts.values()))
 
     def _making(self) -> Making:
@@ -224,6 +247,15 @@ class Update:
             self._check_nothing_is_lost(stopped, None if any(answered) else failure)
             untouched = set(self._unrecorded)
             drafted = place.partitions_in(draft)
+            if left := [path for p in untouched for path in drafted.get(p, [])]:
+                reporter.note(
+                    f"{place.name} keeps the rows that an earlier release wrote, as they are. "
+                    "A whole run brings them up to date."
+                )
+                if not place.is_folder:
+                    return
+                for path in left:
+                    path.unlink()
             for partition in self._staying:
                 if partition not in drafted and all(ledger.stays(partition)):
                     untouched.add(partition)
