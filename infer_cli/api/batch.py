@@ -11,7 +11,8 @@ from infer_cli.api.context import Context
 from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.resolving import Draft, Resolver, deployment_values, ignores_budget, options_from
 from infer_cli.api.results import CommandResult
-from infer_cli.api.targets import ModelTarget, NamedTarget, Target, UrlTarget
+from infer_cli.api.targets import ModelTarget, NamedTarget, Target
+from infer_cli.api.url_target import UrlTarget
 from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.spec import BatchSpec, Rows

@@ -9,7 +9,7 @@ from infer_cli.api.capabilities import server_at
 from infer_cli.api.context import Context
 from infer_cli.api.ingress import ensure_ingress
 from infer_cli.api.registry import Registry
-from infer_cli.api.targets import UrlTarget
+from infer_cli.api.url_target import UrlTarget
 from infer_cli.bench.prompts import RequestShape
 from infer_cli.bench.runs import BenchSubject
 from infer_cli.config.commands import USUAL_INPUT_TOKENS, USUAL_OUTPUT_TOKENS

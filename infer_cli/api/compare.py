@@ -19,7 +19,8 @@ from infer_cli.api.descriptions import cap_text, plan_text
 from infer_cli.api.provisioning import Provisioner
 from infer_cli.api.resolving import Draft, Resolver, ignores_budget, options_from
 from infer_cli.api.results import CommandResult, carrying
-from infer_cli.api.targets import Connection, ModelTarget, ServedModel, Target, UrlTarget
+from infer_cli.api.targets import Connection, ModelTarget, ServedModel, Target
+from infer_cli.api.url_target import UrlTarget
 from infer_cli.batch import frames
 from infer_cli.batch.permissions import Permissions
 from infer_cli.batch.pipeline import Batch, prepared

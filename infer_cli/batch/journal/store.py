@@ -1,17 +1,14 @@
-"""The record of a batch's answers, and the rows of the current run.
+"""The record of a batch's answers, joined to the rows of the current run.
 
 An answer is filed under the model and the exact request, so a changed row, prompt or model is
-never answered from it. The rows wait in a temporary table, not in memory. A duplicate is a row
-that is not sent, because an earlier one must get the same answer.
+never answered from it.
 """
 
 import hashlib
 import json
-import pickle
 import re
 import sqlite3
-from bisect import bisect_left
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, suppress
 from itertools import groupby, islice
 from pathlib import Path
@@ -20,38 +17,21 @@ from typing import Any, NamedTuple
 from infer_cli.batch import order
 from infer_cli.batch.journal import file
 from infer_cli.batch.journal.ledger import Ledger
-from infer_cli.batch.journal.long_cells import LongCells
+from infer_cli.batch.journal.spool import REQUEST, Key, Spool
 from infer_cli.batch.outcome import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
-from infer_cli.batch.request import Request, Row, Task, failure_of
+from infer_cli.batch.request import Request, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
-from infer_cli.batch.workload import BYTES_A_TOKEN, Sample, estimate
+from infer_cli.batch.workload import Sample
 from infer_cli.http.client import Reply
 from infer_cli.reporting import Reporter
 
 _PAGE_ROWS, _PAGE_CHARACTERS = 256, 4 << 20
 _MOST_SAMPLES = 10_000
-_SPOOL = """
-PRAGMA temp.cache_size = -32000;
-CREATE TEMP TABLE rows (
-    number INTEGER PRIMARY KEY, digest BLOB, occurrence INTEGER,
-    tokens INTEGER, longest INTEGER, twin BLOB, original INTEGER, size INTEGER, prefix BLOB,
-    unreadable INTEGER, place TEXT, id TEXT, head INTEGER, own TEXT, tail INTEGER,
-    cells_and_numbers TEXT, typed BLOB
-);
-CREATE INDEX temp.equals ON rows (digest, occurrence);
-CREATE INDEX temp.twins ON rows (twin) WHERE twin IS NOT NULL;
-CREATE TEMP TABLE ids (id TEXT PRIMARY KEY, place TEXT);
-CREATE TEMP TABLE schedule (turn INTEGER PRIMARY KEY, number INTEGER, leader INTEGER);
-"""
-_ADD = """INSERT INTO rows VALUES (
-    :number, :digest, (SELECT coalesce(max(occurrence), 0) + 1 FROM rows WHERE digest = :digest),
-    :tokens, :longest, :twin, (SELECT min(number) FROM rows WHERE twin = :twin), :size, :prefix,
-    :unreadable, :place, :id, :head, :own, :tail, :cells_and_numbers, :typed
-)"""
 _JOINED = """rows LEFT JOIN results ON model = :model
     AND results.digest = rows.digest AND results.occurrence = rows.occurrence"""
 _UNFINISHED = """original IS NULL AND NOT unreadable
     AND (model IS NULL OR :retry AND code IS NOT NULL)"""
+_TURNS = "CREATE TEMP TABLE schedule (turn INTEGER PRIMARY KEY, number INTEGER, leader INTEGER)"
 # A group is the rows that share a block beyond what all rows share. Its leader is its first row.
 _SCHEDULE = """INSERT INTO schedule SELECT NULL, number, leader FROM (
     SELECT number, prefix, min(number) OVER kin AS leader, max(size) OVER kin AS largest
@@ -62,12 +42,9 @@ _SCHEDULE = """INSERT INTO schedule SELECT NULL, number, leader FROM (
     )
 ) ORDER BY largest DESC, leader, prefix, number"""
 _OUTCOME = "status, body, code, reason"
-_REQUEST = "rows.id, head, own, tail"
 _RECORD = """INTO results
     SELECT ?, digest, occurrence, ?, ?, ?, ?, ?, file, ordinal, cells
     FROM rows LEFT JOIN seen USING (number) WHERE number = ?"""
-Key = tuple[str, int]
-"""What an answer is filed under: its request's digest in hex, and which of equal requests it is."""
 
 
 def digest_of(request: Request) -> bytes:
@@ -89,55 +66,18 @@ class Server(NamedTuple):
     """Whether those are its own, or were found to be another model's."""
 
 
-class _Shared:
-    """Requests begin and end alike, with the instructions, labels and schema. The first is kept
-    whole, and each other as the part in which it differs."""
-
-    def __init__(self) -> None:
-        self._first = ""
-
-    @staticmethod
-    def _longest(most: int, holds: Callable[[int], bool]) -> int:
-        return bisect_left(range(1, most + 1), True, key=lambda count: not holds(count))
-
-    def cut(self, text: str, is_typical: bool) -> tuple[int, str, int]:
-        first = self._first = self._first or text * is_typical
-        most = min(len(first), len(text))
-        head = self._longest(most, lambda count: text.startswith(first[:count]))
-        tail = self._longest(most - head, lambda count: text.endswith(first[-count:]))
-        return head, text[head : len(text) - tail], tail
-
-    def whole(self, head: int, own: str, tail: int) -> str:
-        return self._first[:head] + own + self._first[len(self._first) - tail :]
-
-
-def _pickled(values: list[object]) -> bytes | None:
-    """Pickles go only to this process's temporary table. No journal's file holds one."""
-    try:
-        return pickle.dumps(values)
-    except Exception:  # the values are the caller's, and pickling runs their code
-        return None
-
-
-class Journal:
+class Journal(Spool):
     """It takes rows before it is opened, and touches no file until then.
 
     Any thread may use it, but only one at a time.
     """
 
     def __init__(self) -> None:
+        super().__init__()
         self.model, self.scope = "", Scope()
         self._path: Path | None = None
-        self._db = sqlite3.connect("", timeout=0, check_same_thread=False)
-        self._unpicklable: dict[int | None, list[object] | None] = {}
-        self._shared: bytes | None = None
-        self._texts = _Shared()
-        self._db.executescript(_SPOOL)
-        self._long = LongCells(self._db)
+        self._db.execute(_TURNS)
         self.ledger = Ledger(self._db)
-
-    def _one(self, query: str, values: dict[str, object] | tuple[object, ...] = ()) -> int:
-        return int(self._db.execute(query, values).fetchone()[0])
 
     @property
     def is_open(self) -> bool:
@@ -182,70 +122,6 @@ class Journal:
         if self._path and empty:
             self._path.unlink(missing_ok=True)
 
-    def earlier_place_of(self, custom_id: str, place: str) -> str | None:
-        """Notes the id, and says where it was before if it is not new."""
-        key = json.dumps(custom_id)
-        added = self._db.execute(
-            "INSERT OR IGNORE INTO ids VALUES (?, ?)", (key, json.dumps(place))
-        )
-        if added.rowcount:
-            return None
-        (first,) = self._db.execute("SELECT place FROM ids WHERE id = ?", (key,)).fetchone()
-        return str(json.loads(first))
-
-    def add(self, row: Row, place: str, number: int | None = None) -> None:
-        """Equal rows are told apart by their order, so that each can get its own answer."""
-        request, typed = row.request, row.values and _pickled(self._long.shortened(row.values))
-        (tokens, longest), prefix = estimate(request), order.prefix_key(request)
-        self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
-        # These are the pieces of json.dumps(request), so that each is worked out only once.
-        name, text = json.dumps(request.custom_id), json.dumps(request[1:])[1:-1]
-        head, own, tail = self._texts.cut(text, is_typical=not failure_of(request.body))
-        values = {
-            "number": number,
-            "digest": hashlib.sha256(f"[{name}, {text}]".encode()).digest(),
-            "tokens": tokens,
-            "longest": longest,
-            "twin": order.twin_key(request),
-            "size": order.size_class(request, tokens),
-            "prefix": prefix,
-            "unreadable": bool(failure_of(request.body)),
-            "place": json.dumps(place),
-            "id": name,
-            "head": head,
-            "own": own,
-            "tail": tail,
-            "cells_and_numbers": json.dumps([self._long.shortened(row.cells), row.numbers])[1:-1],
-            "typed": typed or None,
-        }
-        added = self._db.execute(_ADD, values)
-        if row.values and not typed:
-            self._unpicklable[added.lastrowid] = row.values
-
-    def _json(self, name: str, head: int, own: str, tail: int, *rest: str) -> str:
-        """A request, or with the rest a row's stored form."""
-        return f"[{', '.join([name, self._texts.whole(head, own, tail), *rest])}]"
-
-    def request(self, number: int) -> Request:
-        found = self._db.execute(f"SELECT {_REQUEST} FROM rows WHERE number = ?", (number,))
-        return Request(*json.loads(self._json(*found.fetchone())))
-
-    @property
-    def shared_tokens(self) -> int:
-        """An estimate of the start that all prompts share."""
-        return len(self._shared or b"") // order.MARK_BYTES * order.BLOCK_BYTES // BYTES_A_TOKEN
-
-    def count_unreadable(self) -> int:
-        return self._one("SELECT total(unreadable) FROM rows")
-
-    def size_bytes(self) -> int:
-        """Of the rows, with each long cell as often as an output may hold it."""
-        stored = self._one("PRAGMA temp.page_count") * self._one("PRAGMA temp.page_size")
-        return stored + self._long.saved_bytes
-
-    def count_duplicates(self) -> int:
-        return self._one("SELECT count(original) FROM rows")
-
     def count_unfinished(self, retry_failed: bool) -> tuple[int, float, int]:
         """How many rows, with their mean and their greatest estimate of tokens."""
         query = f"SELECT count(*), avg(tokens), max(longest) FROM {_JOINED} WHERE {_UNFINISHED}"
@@ -289,7 +165,7 @@ class Journal:
 
     def _page(self, after: int) -> list[tuple[int, int, int, str]]:
         query = (
-            f"SELECT turn, leader, number, {_REQUEST} FROM schedule CROSS JOIN rows USING (number)"
+            f"SELECT turn, leader, number, {REQUEST} FROM schedule CROSS JOIN rows USING (number)"
         )
         page, held = [], 0
         with closing(self._db.execute(f"{query} WHERE turn > ? ORDER BY turn", (after,))) as found:
@@ -374,9 +250,6 @@ class Journal:
         self._db.execute("INSERT OR IGNORE INTO recipes VALUES (?, ?)", (key, text))
         return key
 
-    def cells(self) -> Iterator[list[str]]:
-        return (Row.from_stored(json.loads(row)).cells for row in self.rows())
-
     def record(self, finished: Iterable[tuple[int, Outcome]], replace: bool = True) -> None:
         """On disk when this returns."""
         with self._db:
@@ -388,11 +261,6 @@ class Journal:
                     f"INSERT OR {'REPLACE' if replace else 'IGNORE'} {_RECORD}",
                     (self.model, status, body, code, json.dumps(reason), recipe, number),
                 )
-
-    def key_of(self, number: int) -> Key:
-        query = "SELECT digest, occurrence FROM rows WHERE number = ?"
-        digest, occurrence = self._db.execute(query, (number,)).fetchone()
-        return digest.hex(), occurrence
 
     def restore(self, answers: Iterable[tuple[Key, Outcome]]) -> None:
         """Take answers whose rows are not here. A failure replaces nothing."""
@@ -413,18 +281,6 @@ class Journal:
                     ),
                 )
 
-    def rows(self) -> Iterator[str]:
-        """Each row's stored form, as JSON."""
-        query = f"SELECT {_REQUEST}, cells_and_numbers FROM rows ORDER BY number"
-        for name, head, own, tail, rest in self._db.execute(query):
-            yield self._json(name, head, own, tail, self._in_full(rest))
-
-    def _in_full(self, cells_and_numbers: str) -> str:
-        if not self._long.is_used:
-            return cells_and_numbers
-        cells, numbers = json.loads(f"[{cells_and_numbers}]")
-        return json.dumps([self._long.texts(cells), numbers])[1:-1]
-
     def _outcome(self, original: int | None, found: Sequence[Any]) -> Outcome:
         """A duplicate may have an answer of its own, from a release that sent every row."""
         status, body, code, why = found
@@ -436,15 +292,10 @@ class Journal:
         return Outcome(reply, code, json.loads(why)) if why else NOT_RUN
 
     def _results(self, source: str, ordering: str) -> Iterator[tuple[Result, bool]]:
-        fields = f"rows.number, original, typed, {_REQUEST}, cells_and_numbers, {_OUTCOME}"
+        fields = f"rows.number, original, typed, {REQUEST}, cells_and_numbers, {_OUTCOME}"
         query = f"SELECT {fields} FROM {source} {ordering}"
         for number, original, typed, *rest in self._db.execute(query, {"model": self.model}):
-            values = (
-                self._long.values(pickle.loads(typed)) if typed else self._unpicklable.get(number)
-            )
-            stored, found = Row.from_stored(json.loads(self._json(*rest[:5])), values), rest[5:]
-            if self._long.is_used:
-                stored = stored._replace(cells=self._long.texts(stored.cells))
+            stored, found = self._row(number, typed, rest[:5]), rest[5:]
             why = failure_of(stored.request.body)
             outcome = Outcome(None, UNREADABLE, why) if why else self._outcome(original, found)
             yield Result(number, stored, outcome), bool(original)
