@@ -102,6 +102,8 @@ def risk_of(command: str, name: str, values: Mapping[str, Any], folder: Path) ->
     """What the option `name` would do that needs consent. `values` are all the command's."""
     value = values[name]
     is_preview = command in ("plan", "doctor") or values.get("dry_run")
+    if name == "name" and values.get("down") and not is_preview:
+        return "makes --down remove that deployment, whoever started it"
     if name in ORDINARY or value in (False, ()) or (is_preview and name not in _USED_BY_A_PREVIEW):
         return None
     if name in (*READ, *WRITTEN):

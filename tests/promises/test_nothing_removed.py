@@ -107,8 +107,9 @@ def test_a_script_is_not_told_success_while_a_host_that_may_be_its_own_bills(
 
 
 def test_nothing_is_taken_from_a_colleagues_service_that_was_not_named(cli, cloud, acting_as):
+    limits = ("--ttl", "8h", "--budget", 99)
     with acting_as():
-        cli("up", "--yes", "--no-wait", "--name", "team", "--hosts", 2, "--ttl", "8h")
+        cli("up", "--yes", "--no-wait", "--name", "team", "--hosts", 2, *limits)
     until(cloud.groups)
     cloud.tick(time.time())
     until(lambda: len(cloud.running()) == 2)
@@ -119,6 +120,7 @@ def test_nothing_is_taken_from_a_colleagues_service_that_was_not_named(cli, clou
             ["scale", 1],
             ["extend", "--ttl", "10m"],
             ["extend", "--idle", "5m"],
+            ["extend", "--budget", 500],
             ["allow", "--remove", "192.0.2.1"],
         ):
             yes = ["--yes"] * (words[0] != "allow")
@@ -139,6 +141,9 @@ def test_batches_and_comparisons_borrow_a_colleagues_service_and_leave_it(
         cli("compare", *PROMPT, *MODEL)
         asked = {"prompt": "{{ text }}", "model": "r1-distill-70b", "yes": True, "down": True}
         assert Session().batch([{"text": "a"}], **asked).succeeded == 1
+        Path("infer.toml").write_text(f'name = "{NAME}"')
+        told = cli("batch", *PROMPT, "-o", "2.csv", *MODEL, "--down", code=2).err
+        assert "whoever started it" in told
         assert live(cloud) == [NAME]
         cli("batch", *PROMPT, "-o", "2.csv", *MODEL, "--down", "--name", NAME)
     assert live(cloud) == []
