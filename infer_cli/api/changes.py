@@ -60,11 +60,11 @@ def extend(
     changes = limit_changes(before, given, now)
     after = with_changes(before, changes, now)
     limits = ("lifetime", "idle", "budget")
-    pairs = ((getattr(before.limits, name), getattr(after.limits, name)) for name in limits)
+    pairs = [(getattr(before.limits, name), getattr(after.limits, name)) for name in limits]
     if any((new or math.inf) < (old or math.inf) for old, new in pairs):
         check_owner("tighten the limits of")
-    elif after.limits.budget != before.limits.budget:
-        check_owner("raise the budget of")
+    elif after.limits.budget != before.limits.budget or any(old and not new for old, new in pairs):
+        check_owner("loosen the limits of")
     if (after.stop_at or math.inf) < (before.stop_at or math.inf):
         context.consent.to_change(
             f"It would stop sooner: {_when(after)}, instead of {_when(before)}. Go on?"

@@ -121,6 +121,7 @@ def test_nothing_is_taken_from_a_colleagues_service_that_was_not_named(cli, clou
             ["extend", "--ttl", "10m"],
             ["extend", "--idle", "5m"],
             ["extend", "--budget", 500],
+            ["extend", "--ttl", "none"],
             ["allow", "--remove", "192.0.2.1"],
         ):
             yes = ["--yes"] * (words[0] != "allow")
