@@ -1,4 +1,4 @@
-"""Take the text of a PDF's pages, and draw those that a model is to see. It runs in a `Worker`."""
+"""Take the text of a PDF's pages, and draw those that a model is to see, in a `LimitedProcess`."""
 
 import io
 import math

@@ -116,7 +116,7 @@ def _page(image: "Image", number: int) -> "Image":
 
 
 def of_image(data: bytes) -> list[Picture]:
-    """One for each page of a TIFF file or frame of an animation. It runs in a `Worker`."""
+    """One for each page of a TIFF file or frame of an animation. It runs in a `LimitedProcess`."""
     from PIL import Image, UnidentifiedImageError
 
     try:

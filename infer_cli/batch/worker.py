@@ -95,7 +95,7 @@ def _cannot_start(cause: object) -> InferError:
     )
 
 
-class Worker:
+class LimitedProcess:
     """It starts when first needed, and again after a file has ended it."""
 
     def __init__(self) -> None:

@@ -203,7 +203,7 @@ def test_a_trial_opens_only_its_own_documents(monkeypatch, trial, kind):
         calls.append(function)
         return function(*args)
 
-    monkeypatch.setattr(worker.Worker, "run", run)
+    monkeypatch.setattr(worker.LimitedProcess, "run", run)
     Path("in").mkdir()
     for n in range(6):
         (message := EmailMessage()).add_attachment(data := pdf_of(f"No{n}"), "application", "pdf")
@@ -221,7 +221,7 @@ def test_a_trial_opens_only_its_own_documents(monkeypatch, trial, kind):
 
 
 def test_one_worker_reads_every_file_and_is_replaced_after_a_crash():
-    with closing(worker.Worker()) as reader:
+    with closing(worker.LimitedProcess()) as reader:
         assert reader.run(os.getpid) == reader.run(os.getpid) != os.getpid()
         with pytest.raises(Unreadable, match="crashed"):
             reader.run(os._exit, 139)

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.rig import source
+from tests.rig.command import ROOT
 from tests.rig.engines import files_in
 from tests.rig.hosts import Hosts
 from tests.rig.hub import Hub
@@ -58,3 +59,14 @@ def hosts(sandboxes_work, cloud, hub, parts, set_source, tmp_path, monkeypatch):
     booted = Hosts(cloud, hub, parts, tmp_path / "source")
     yield booted
     booted.close()
+
+
+@pytest.fixture
+def session_plugin(tmp_path, monkeypatch):
+    program = tmp_path / "bin/session-manager-plugin"
+    program.parent.mkdir()
+    program.write_text(
+        f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/rig/session_plugin.py" "$@"'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")

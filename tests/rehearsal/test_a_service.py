@@ -14,7 +14,6 @@ import httpx
 import openai
 import pytest
 
-from tests.rehearsal.test_hosts import session_plugin  # noqa: F401 - a fixture
 from tests.rehearsal.test_main_job import SMALL
 from tests.rig.command import ROOT, Running, infer
 from tests.rig.serving import until
@@ -129,7 +128,7 @@ class Connection(socket.socket):
 def test_an_internal_fleet_grows_and_shrinks_and_loses_no_request(
     cloud,
     hosts,
-    session_plugin,  # noqa: F811
+    session_plugin,
     monkeypatch,
 ):
     vpc, _, subnet = cloud.make_vpc()

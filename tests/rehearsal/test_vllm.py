@@ -2,8 +2,6 @@
 
 import csv
 import json
-import os
-import sys
 import time
 from pathlib import Path
 
@@ -11,22 +9,11 @@ import pytest
 
 from tests.rehearsal.proxy import check_proxy
 from tests.rehearsal.test_hosts import stop
-from tests.rig.command import ROOT, Running, infer
+from tests.rig.command import Running, infer
 from tests.rig.engines import files_in
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def session_plugin(tmp_path, monkeypatch):
-    program = tmp_path / "bin/session-manager-plugin"
-    program.parent.mkdir()
-    program.write_text(
-        f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/rig/session_plugin.py" "$@"'
-    )
-    program.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
 
 
 def test_private_vllm_with_a_gated_model(cloud, hosts, hub, safetensors, session_plugin):

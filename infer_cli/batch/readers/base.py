@@ -19,7 +19,7 @@ from infer_cli.batch.readers.text import TextFile
 from infer_cli.batch.record import Record
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.table_parts import TableParts
-from infer_cli.batch.worker import Worker
+from infer_cli.batch.worker import LimitedProcess
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
 
@@ -31,7 +31,7 @@ class ReadContext:
     reporter: Reporter
     originals: TableParts
     """A reader of Arrow data adds it here, so that a Parquet output can have it unchanged."""
-    worker: Worker = field(default_factory=Worker)
+    worker: LimitedProcess = field(default_factory=LimitedProcess)
     scratch: Path | None = None
     wanted: Collection[str] = ()
     """The columns that the prompt names."""

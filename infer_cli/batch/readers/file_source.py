@@ -13,7 +13,7 @@ from infer_cli.batch.readers.base import InputFormat, ReadContext
 from infer_cli.batch.readers.folder import as_in_folder, members
 from infer_cli.batch.readers.header import check_alike
 from infer_cli.batch.readers.input_file import InputFile, Member
-from infer_cli.batch.readers.locate import Listing, local_files
+from infer_cli.batch.readers.locate import Contents, local_files
 from infer_cli.batch.readers.registry import format_of
 from infer_cli.batch.record import Record
 from infer_cli.batch.store import Store, is_remote
@@ -79,7 +79,7 @@ class FileSource:
             self.permissions = self.permissions.within(Permissions.of(Path(self._place, name)))
 
     def _files(self, context: ReadContext) -> Iterator[InputFile | Member]:
-        def choose(listing: Listing) -> list[Member]:
+        def choose(listing: Contents) -> list[Member]:
             names = [name for name in listing.names if not self._is_ours(self._place, name)]
             chosen = members(self._place, listing._replace(names=names), context)
             self._note_permissions([member.name for member in chosen])

@@ -8,7 +8,7 @@ from infer_cli.batch.prompt import positions
 from infer_cli.batch.readers import table, unsupported
 from infer_cli.batch.readers.base import ReadContext
 from infer_cli.batch.readers.input_file import InputFile, Member, suffix_of
-from infer_cli.batch.readers.locate import Listing
+from infer_cli.batch.readers.locate import Contents
 from infer_cli.batch.readers.registry import FORMATS, format_of
 from infer_cli.batch.readers.text import preview
 from infer_cli.errors import BadInput
@@ -112,7 +112,7 @@ def _by_content(file: InputFile, wanted: Collection[str]) -> str:
     return ".csv" if is_part or (is_bare and _has_header(preview(start), wanted)) else ".txt"
 
 
-def _kind_of(name: str, listing: Listing, wanted: Collection[str]) -> str:
+def _kind_of(name: str, listing: Contents, wanted: Collection[str]) -> str:
     suffix = suffix_of(name)
     return suffix if suffix in _KNOWN else _by_content(listing.start_of(name), wanted)
 
@@ -191,7 +191,7 @@ def _without_outputs(folder: str, kinds: dict[str, str], names: set[str]) -> dic
     return kinds if all(map(_ABOUT.search, rest)) else rest
 
 
-def members(folder: str, listing: Listing, context: ReadContext) -> list[Member]:
+def members(folder: str, listing: Contents, context: ReadContext) -> list[Member]:
     """The files to read, in order of name. Raises BadInput if the folder cannot be read whole."""
     _refuse_logged_table(folder, [*listing.names, *listing.logs_above])
     _refuse_unfinished(folder, listing.names)

@@ -10,7 +10,7 @@ from infer_cli.batch import pdf, pictures, strict_json
 from infer_cli.batch.record import Picture, Unreadable
 from infer_cli.batch.store import Store, is_remote
 from infer_cli.batch.template_keys import is_empty
-from infer_cli.batch.worker import Worker
+from infer_cli.batch.worker import LimitedProcess
 
 
 def contents(path: Path) -> bytes:
@@ -19,7 +19,7 @@ def contents(path: Path) -> bytes:
     return path.read_bytes()
 
 
-def _pictures(data: bytes, worker: Worker) -> list[Picture]:
+def _pictures(data: bytes, worker: LimitedProcess) -> list[Picture]:
     if not data.startswith(pdf.MARK):
         return worker.run(pictures.of_image, data)
     if (found := worker.run(pdf.read, data, "all")).missing:
@@ -53,7 +53,7 @@ class ImageColumn:
             raise Unreadable(f"{name[:200]} cannot be read: {str(error)[:100]}") from None
         raise Unreadable(f"there is no file {name[:200]}")
 
-    def pictures_in(self, value: object, worker: Worker) -> list[Picture]:
+    def pictures_in(self, value: object, worker: LimitedProcess) -> list[Picture]:
         """An empty cell has none."""
         if isinstance(value, str) and value.lstrip().startswith("["):  # a list in a table's cell
             with contextlib.suppress(ValueError):

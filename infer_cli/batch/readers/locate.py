@@ -20,7 +20,7 @@ _GZIP, _PACKED_START_BYTES = b"\x1f\x8b", 16 << 10
 _LOG_FOLDERS = ("_delta_log", "metadata", "_spark_metadata", "snapshot", "_versions")
 
 
-class Listing(NamedTuple):
+class Contents(NamedTuple):
     """What is known of a folder before any of its files is read."""
 
     names: list[str]
@@ -30,7 +30,7 @@ class Listing(NamedTuple):
     """A copy of a file's first bytes, unpacked. It lasts until the next is taken."""
 
 
-Choose = Callable[[Listing], list[Member]]
+Choose = Callable[[Contents], list[Member]]
 
 
 def _unpacked(file: InputFile, scratch: Path) -> InputFile:
@@ -90,17 +90,17 @@ def _peek(name: str, start: bytes, scratch: Path) -> InputFile:
     return InputFile(name, scratch / "start")
 
 
-def _local_listing(folder: Path, scratch: Path) -> Listing:
+def _local_listing(folder: Path, scratch: Path) -> Contents:
     def start_of(name: str) -> InputFile:
         with (folder / name).open("rb") as stream:
             return _peek(name, stream.read(_PACKED_START_BYTES), scratch)
 
     logs = map(Path, _log_folders(folder.resolve().as_posix()))
     above = [f"{log.name}/{path.name}" for log in logs for path in log.glob("*")]
-    return Listing(list(_files_in(folder)), above, start_of)
+    return Contents(list(_files_in(folder)), above, start_of)
 
 
-def _remote_listing(prefix: str, store: Store, scratch: Path) -> Listing:
+def _remote_listing(prefix: str, store: Store, scratch: Path) -> Contents:
     def start_of(name: str) -> InputFile:
         return _peek(name, store.start(prefix + name, _PACKED_START_BYTES), scratch)
 
@@ -108,7 +108,7 @@ def _remote_listing(prefix: str, store: Store, scratch: Path) -> Listing:
     for log in _log_folders(prefix.removesuffix("/")):
         with suppress(InferError):  # the login may be allowed to list only the input
             above += [f"{log.split('/')[-2]}/{name}" for name in store.under(log)]
-    return Listing(store.under(prefix), above, start_of)
+    return Contents(store.under(prefix), above, start_of)
 
 
 def _fetched(url: str, store: Store, choose: Choose, scratch: Path) -> Iterator[InputFile | Member]:
