@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping, MappingView, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -120,7 +120,7 @@ def _printed(value: object) -> object:
 
 def _without_repr(value: object) -> object:
     """`map`, `values()` and `get()` give objects that would print as Python describes them."""
-    if isinstance(value, Iterator | MappingView):
+    if isinstance(value, Iterator | MappingView) and isinstance(value, Iterable):
         return verbatim.from_python(list(value))
     return "" if value is None else value
 

@@ -1,7 +1,7 @@
 """Prepare a text as an uncased BERT model's own tokenizer does, where llama.cpp's would not.
 
-llama.cpp does not decompose Korean, and its older builds keep accents that are written apart. It
-also splits a very long word, which BERT takes as unknown. The vectors would differ widely.
+llama.cpp keeps one part of a Korean syllable, and its older builds keep accents that are written
+apart. It also splits a very long word, which BERT takes as unknown.
 """
 
 import math

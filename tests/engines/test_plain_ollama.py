@@ -61,6 +61,12 @@ def user(cli, url):
     return User(cli, SimpleNamespace(engine="ollama", model=CHAT_MODEL, proxy=proxy))
 
 
+def test_a_confidence_is_given_where_the_likeliest_tokens_tell_it(user):
+    """Inside quotes, the scripted model rates these two far above the tokens that go unlisted."""
+    (row,) = user.rows(["Hi"], "--labels", "},]")
+    assert (row["label"], float(row["confidence"])) == ("}", pytest.approx(0.6, abs=0.01))
+
+
 def test_a_prompt_that_would_be_cut_fails_its_row(user):
     assert user.chat(LONG).choices[0].finish_reason == "stop", "Ollama no longer cuts it"
     short, long = user.rows(["Hi", LONG], "--labels", "negative,positive", code=3)

@@ -30,7 +30,7 @@ class Proxy(NamedTuple):
 
 
 @contextlib.contextmanager
-def proxy_for(nginx, plan, engine_port, engine_key, change=lambda text: text):
+def proxy_for(nginx, plan, engine_port, engine_key):
     """`nginx` is the folder that it is installed in."""
     with contextlib.ExitStack() as held:
         folder = Path(held.enter_context(tempfile.TemporaryDirectory()))
@@ -45,7 +45,7 @@ def proxy_for(nginx, plan, engine_port, engine_key, change=lambda text: text):
         for old, new in moved.items():
             assert old in text
             text = text.replace(old, new)
-        (folder / "nginx.conf").write_text(change(text))
+        (folder / "nginx.conf").write_text(text)
         keys = {"key": KEY, "bearer": f"Bearer {KEY}", "engine": f"Bearer {engine_key}"}
         (folder / "key.conf").write_text("".join(f'set ${k} "{v}";\n' for k, v in keys.items()))
         subprocess.run(_CERTIFICATE.split(), cwd=folder, check=True, capture_output=True)

@@ -1,7 +1,6 @@
 // build-llama.sh includes this in llama.cpp's WordPiece tokenizer, where it drops accents.
 //
-// BERT decomposes a text and drops only the marks that take no space. llama.cpp leaves Korean
-// syllables whole, which the vocabulary lacks, and drops the vowels of Indic scripts too.
+// BERT drops only the marks that take no space. llama.cpp drops the vowels of Indic scripts too.
 if (normalizer_opts.strip_accents) {
     // The categories Mc and Me of Unicode 14.0, below U+10000.
     static constexpr uint32_t kept_marks[][2] = {
@@ -34,14 +33,6 @@ if (normalizer_opts.strip_accents) {
 
     if (flags.is_accent_mark && std::any_of(std::begin(kept_marks), std::end(kept_marks), holds)) {
         words.back() += unicode_cpt_to_utf8(cpt);
-        continue;
-    }
-    if (holds({ 0xAC00, 0xD7A3 })) {
-        const uint32_t syllable = cpt - 0xAC00;
-
-        words.back() += unicode_cpt_to_utf8(0x1100 + syllable / (21 * 28));
-        words.back() += unicode_cpt_to_utf8(0x1161 + syllable / 28 % 21);
-        words.back() += syllable % 28 ? unicode_cpt_to_utf8(0x11A7 + syllable % 28) : "";
         continue;
     }
 }
