@@ -294,10 +294,10 @@ def test_a_narrower_run_with_other_types_keeps_the_old_values(batch):
 
     write(money=[Decimal("1"), Decimal("1234567.89")], width=pa.array([1, 19.99], pa.float32()))
     batch.run(**PARQUET)
-    write(money=pa.array([19.99, 0], pa.float32()), width=[0.1, 0])
+    write(money=pa.array([29.99, 0], pa.float32()), width=[0.1, 0])
     batch.run("--limit", 1, **PARQUET)
     found = pq.read_table("out.parquet", columns=["money", "width"]).to_pydict()
-    assert found == {"money": ["19.99", "1234567.89"], "width": [0.1, 19.99]}
+    assert found == {"money": ["29.99", "1234567.89"], "width": [0.1, 19.99]}
 
 
 def test_polars_objects_and_wide_integers_are_shown(run):
