@@ -232,15 +232,13 @@ class Intake:
         return row
 
     def _check_keys(self) -> None:
-        if not (self._prompt and (unknown := self._prompt.unknown_keys)):
+        if self._problems.found or not (self._prompt and (unknown := self._prompt.unknown_keys)):
             return
-        said, spec = f"--prompt uses {listed(unknown)}, which no record has.", self._context.spec
-        if self._opens_late and (spec.limit or spec.sample):  # one of the others may have it
-            self._context.reporter.note(f"{said[:-1]} in this trial. It counts as empty.")
-        elif not self._problems.found:
-            raise BadInput(
-                said, f'Check its spelling, or write {{{{ {unknown[0]} | default("") }}}}.'
-            )
+        where = " in this trial" if self._opens_late and self._context.spec.trial else ""
+        raise BadInput(
+            f"--prompt uses {listed(unknown)}, which no record{where} has.",
+            f'Check its spelling, or write {{{{ {unknown[0]} | default("") }}}}.',
+        )
 
     def report(self) -> None:
         self._check_keys()

@@ -290,3 +290,11 @@ def test_damage_gives_a_reason_or_some_content(whole, data):
     except Unreadable as error:
         found = [str(error)]
     assert any(found)
+
+
+def test_a_trial_with_images_refuses_a_misspelt_key(cli, llm):
+    Image.new("RGB", (8, 8), "red").save("a.png")
+    Path("in.jsonl").write_text('{"photo": "a.png", "shop": {"city": "Oslo"}}\n' * 2)
+    job = ("in.jsonl", "-o", "out.csv", "--image", "photo", "--prompt", "In {{ shop.ctiy }}?")
+    said = cli("batch", *job, "--limit", 1, "--endpoint", llm.url, "--model", "m", code=2).err
+    assert ("which no record in this trial has" in said, llm.bodies) == (True, [])
