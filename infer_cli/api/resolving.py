@@ -18,7 +18,7 @@ from infer_cli.errors import BadInput
 from infer_cli.planning.cap import cap_for, estimated_seconds
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import make_plan, plan_on_aws
-from infer_cli.planning.ranking import Candidate, JobFor
+from infer_cli.planning.ranking import Candidate, JobFor, held_to
 from infer_cli.planning.spending import parse_budget
 
 log = logging.getLogger(__name__)
@@ -146,15 +146,7 @@ class Resolver:
     def candidate(self) -> Candidate:
         """The chosen host's speed and cost for the job. Raises if it cannot meet the deadline."""
         options, plan = self._chosen
-        serving = plan.serving
-        same = replace(
-            options,
-            instance_type=plan.instance_type,
-            engine=serving.engine,
-            quant=serving.quant,
-            context=serving.context,
-        )
-        if not (ranked := self.chooser.everything(same)).options:
+        if not (ranked := self.chooser.everything(held_to(plan, options))).options:
             raise BadInput(f"{plan.instance_type} cannot do it. {ranked.rejected[0].reason}")
         return ranked.options[0]
 

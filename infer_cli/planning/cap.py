@@ -30,14 +30,7 @@ def estimated_seconds(
     fitting = WorkloadEstimate(
         job.requests, read, written, shared_tokens=min(job.shared_tokens, int(read))
     )
-    same = replace(
-        options,
-        instance_type=plan.instance_type,
-        engine=serving.engine,
-        quant=serving.quant,
-        context=serving.context,
-        hosts=plan.aws.first_hosts,
-    )
+    same = replace(ranking.held_to(plan, options), hosts=plan.aws.first_hosts)
     if not (ranked := ranking.rank(same, snapshot(), None, lambda _: fitting, measured)).options:
         raise ranking.nothing_fits(ranked)
     host = ranked.options[0]

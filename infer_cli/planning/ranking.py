@@ -17,6 +17,7 @@ from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
 from infer_cli.planning.fit import Fit, Lengths, Requirements
 from infer_cli.planning.fleet import MOST_HOSTS
 from infer_cli.planning.measured import Measurement
+from infer_cli.planning.plan import Plan
 from infer_cli.planning.quants import bits_of
 from infer_cli.planning.speed import Setup
 from infer_cli.planning.weights import Choice, answers_id, choose, find_model, quant_asked
@@ -197,6 +198,18 @@ def _engines(options: Options) -> list[str]:
             if engine.tuning and engine.tuning.parse(options.tuned):
                 takers.append(name)
     return takers or list(ENGINES)
+
+
+def held_to(plan: Plan, options: Options) -> Options:
+    """Options under which only the plan's own host and engine are ranked."""
+    serving = plan.serving
+    return replace(
+        options,
+        instance_type=plan.instance_type,
+        engine=serving.engine,
+        quant=serving.quant,
+        context=serving.context,
+    )
 
 
 def rank(
