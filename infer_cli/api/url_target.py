@@ -4,7 +4,7 @@ import os
 import re
 from contextlib import closing, suppress
 from dataclasses import replace
-from functools import cache
+from functools import cached_property
 
 from urllib3.util import Url, parse_url
 
@@ -70,11 +70,9 @@ class UrlTarget(Target):
                 return work.keeps_rows(model_id)
             return False
 
-        connect = cache(self.connect)
-
         def ask(task: Task) -> Reply:
-            with closing(Client(connect().endpoint)) as client:
-                return Sender(client, label_field=connect().label_field).send(task, False)
+            with closing(Client(self._connection.endpoint)) as client:
+                return Sender(client, label_field=self._connection.label_field).send(task, False)
 
         given = self.endpoint.address
         if not is_dry:
@@ -99,6 +97,10 @@ class UrlTarget(Target):
                 self.endpoint = usual if client.models().status == 200 else self.endpoint
 
     def connect(self) -> Connection:
+        return self._connection
+
+    @cached_property
+    def _connection(self) -> Connection:
         self._find_root()
         if problem := problem_reaching(self.endpoint, tries=4):
             raise InferError(
