@@ -89,10 +89,11 @@ class Sender:
             refused.add(name)
 
     def send(self, task: Task, again: bool) -> Reply:
-        """A later try is always streamed, in case silence is what ended the first."""
+        """A later try is streamed, in case silence is what ended the first."""
         throttle, wanted = self._throttle, labels_of(task.request.body)
         began, began_in = time.monotonic(), throttle.round if throttle else 0
-        # llama.cpp's streams leave out some tokens' probabilities. A bare label takes no time.
+        # llama.cpp's streams leave out probabilities, so its labels come whole. Only a later try
+        # at one that reasons is streamed.
         whole = bool(wanted) and self._label_field == labels.LLAMACPP
         whole = whole and not (again and wire.asks_for_reasoning(task.request.body))
         with self._silence.request() as streams:
