@@ -22,9 +22,9 @@ import workloads
 from targets import Target, in_turn, verdict
 
 from infer_cli.batch.pipeline import prepared
-from infer_cli.batch.pool import Pool
-from infer_cli.batch.runner import in_flight_for
-from infer_cli.batch.sender import Sender
+from infer_cli.batch.send.routing import Pool
+from infer_cli.batch.send.runner import in_flight_for
+from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Endpoint
 from infer_cli.reporting import Reporter

@@ -22,7 +22,7 @@ from targets import Target, in_turn, verdict
 from throughput_servers import free_port, serving
 
 from infer_cli import Options, make_plan
-from infer_cli.batch.runner import in_flight_for
+from infer_cli.batch.send.runner import in_flight_for
 from infer_cli.engines import vllm
 from infer_cli.http.client import CHAT, Client, Endpoint
 

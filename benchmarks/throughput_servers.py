@@ -17,8 +17,8 @@ from workloads import MODEL, Body
 
 from infer_cli import Options, make_plan
 from infer_cli.batch.pipeline import prepared
-from infer_cli.batch.runner import in_flight_for
-from infer_cli.batch.sender import Sender
+from infer_cli.batch.send.runner import in_flight_for
+from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.deployment.base import problem_reaching
 from infer_cli.engines import ollama

@@ -1,4 +1,24 @@
-"""The errors that users are meant to see."""
+"""The errors that users are meant to see, and how a message names an option."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+
+
+def as_flag(name: str, value: object = None) -> str:
+    """Spell an option as it is typed on the command line."""
+    spelled = f"--{name.replace('_', '-')}"
+    if value is None:
+        return spelled
+    return f"{spelled}={value}" if str(value).startswith("-") else f"{spelled} {value}"
+
+
+SPELLING: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=as_flag)
+"""How the current caller writes options. `config.spelling` has Python's way and the CDK's."""
+
+
+def flag(name: str, value: object = None) -> str:
+    """Name an option in a message as the caller writes it: `--ttl 8h`, or `ttl='8h'` in Python."""
+    return SPELLING.get()(name, value)
 
 
 class InferError(Exception):

@@ -81,10 +81,10 @@ class AccountContext:
         return Chooser(self.prices, self.region, quotas, job_for, measured)
 
     def _describe(self, url: str, quant: str | None) -> None:
-        from infer_cli.aws import own_weights
+        from infer_cli.aws import weights
 
         try:
-            describe_stored(url, own_weights.model_at(self.registry.account, url, quant))
+            describe_stored(url, weights.model_at(self.registry.account, url, quant))
         except InferError as error:  # a host reads them with its own role
             self.registry.reporter.note(f"{url} is taken to be like its model. {error.message}")
 
@@ -94,15 +94,15 @@ class AccountContext:
             return
         check_patterns(options)
         if options.hf_token_secret:
-            from infer_cli.aws import weights_check
+            from infer_cli.aws import weights
             from infer_cli.planning import on_hub
 
             for place in filter(None, map(hub_place, (options.model, options.lora or ""))):
-                token = weights_check.token(self.registry.account, options.hf_token_secret)
+                token = weights.token(self.registry.account, options.hf_token_secret)
                 on_hub.lend_token(place["repo"], token)
         if options.weights:
             self._describe(options.weights, options.quant)
         if options.lora and options.lora.startswith("s3://"):
-            from infer_cli.aws import own_weights
+            from infer_cli.aws import weights
 
-            own_weights.fetch_adapter(self.registry.account, options.lora)
+            weights.fetch_adapter(self.registry.account, options.lora)

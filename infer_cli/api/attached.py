@@ -11,14 +11,13 @@ from infer_cli.api.context import Context
 from infer_cli.api.keep_alive import KeepAlive
 from infer_cli.api.results import BatchResult, Json, carrying
 from infer_cli.api.targets import Target
-from infer_cli.batch import frames, silence
+from infer_cli.batch.arrow import frames
+from infer_cli.batch.arrow.parts import Table
 from infer_cli.batch.pipeline import Batch, prepared
-from infer_cli.batch.pool import Pool
-from infer_cli.batch.sender import Sender
+from infer_cli.batch.send.routing import Pool
+from infer_cli.batch.send.sender import USUAL_SECONDS, Sender, Throttle
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.batch.store import Store, is_remote
-from infer_cli.batch.table_parts import Table
-from infer_cli.batch.throttle import Throttle
+from infer_cli.batch.storage import Store, is_remote
 from infer_cli.batch.writers.columns import table_of
 from infer_cli.errors import InferError
 from infer_cli.http.client import Client, Lane
@@ -70,7 +69,7 @@ def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: R
             return [Lane(url, copy) for url in client.hosts_in_reach for copy in numbers]
 
         sender = Sender(
-            client, SILENCE_SECONDS if deployment else silence.USUAL_SECONDS, throttle, label_field
+            client, SILENCE_SECONDS if deployment else USUAL_SECONDS, throttle, label_field
         )
         work.run(
             sender, in_flight, patience, price, alive.check if alive else lambda _: None, lanes

@@ -103,8 +103,8 @@ def engine_of(deployment: Deployment, tuning: Tuning, reporter: Reporter) -> Ite
 
         yield LocalEngine(deployment, tuning)
         return
+    from infer_cli.aws.connect.restarts import HostEngine
     from infer_cli.aws.deployment import remote_of
-    from infer_cli.aws.restarts import HostEngine
 
     if remote_of(deployment).whole_record().job:
         raise BadInput(

@@ -9,8 +9,8 @@ from infer_cli.api import preflight
 from infer_cli.api.context import Context, Question
 from infer_cli.aws import group
 from infer_cli.aws.deployment import on_aws
-from infer_cli.aws.meter import check_budget_lasts, with_changes
 from infer_cli.aws.preflight import Preflight
+from infer_cli.aws.state import check_budget_lasts, with_changes
 from infer_cli.config.values import parse_lifetime
 from infer_cli.deployment.base import Deployment
 from infer_cli.errors import BadInput

@@ -21,11 +21,10 @@ from infer_cli.api.resolving import Draft, Resolver, ignores_budget, options_fro
 from infer_cli.api.results import CommandResult, carrying
 from infer_cli.api.targets import Connection, ModelTarget, ServedModel, Target
 from infer_cli.api.url_target import UrlTarget
-from infer_cli.batch import frames
-from infer_cli.batch.permissions import Permissions
+from infer_cli.batch.arrow import frames
 from infer_cli.batch.pipeline import Batch, prepared
-from infer_cli.batch.scratch import scratch_folder
 from infer_cli.batch.spec import BatchSpec, Rows
+from infer_cli.batch.storage import Permissions, scratch_folder
 from infer_cli.batch.writers.destination import is_same_file
 from infer_cli.batch.writers.report import Report
 from infer_cli.compare import report, summary

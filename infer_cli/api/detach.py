@@ -19,7 +19,7 @@ from infer_cli.api.resolving import Resolver
 from infer_cli.api.results import CommandResult
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.pipeline import Batch
-from infer_cli.batch.store import is_remote
+from infer_cli.batch.storage import is_remote
 from infer_cli.config.options import JOB_OUTPUT, JOB_OUTPUT_MARKS
 from infer_cli.deployment.base import LIVE
 from infer_cli.errors import BadInput, InferError

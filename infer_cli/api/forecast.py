@@ -11,7 +11,7 @@ from infer_cli.api.resolving import Draft, Resolver
 from infer_cli.api.results import CommandResult, plan_json
 from infer_cli.api.survey import survey
 from infer_cli.batch.pipeline import Batch
-from infer_cli.batch.workload import Workload
+from infer_cli.batch.tokens import Workload
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.fit import DEFAULT_CONTEXT
 from infer_cli.planning.ranking import JobFor

@@ -9,9 +9,9 @@ import paramiko
 
 from infer_cli.api.context import Context
 from infer_cli.api.results import CommandResult
-from infer_cli.aws import ssh
+from infer_cli.aws.connect import ssh
+from infer_cli.aws.connect.tunnel import Tunnel
 from infer_cli.aws.deployment import remote_of
-from infer_cli.aws.tunnel import Tunnel
 from infer_cli.deployment.base import LIVE, Deployment
 from infer_cli.errors import InferError
 from infer_cli.naming import PLAIN_PORT, WEBUI_PORT

@@ -19,7 +19,7 @@ def ensure_ingress(
     closed = status.private and not (status.internal and allow)
     if status.where == "local" or closed or (status.state == "ready" and not allow):
         return status
-    from infer_cli.aws import access
+    from infer_cli.aws.connect import access
     from infer_cli.aws.deployment import remote_of
 
     remote = remote_of(deployment)
@@ -40,7 +40,7 @@ def ensure_ingress(
 
 
 def change(deployment: Deployment, addresses: Sequence[str], remove: bool) -> CommandResult:
-    from infer_cli.aws import access
+    from infer_cli.aws.connect import access
     from infer_cli.aws.deployment import remote_of
 
     networks, remote = [parse_network(text) for text in addresses], remote_of(deployment)

@@ -241,7 +241,8 @@ class Provisioner:
     def _approved(self, name: str, old: Deployment | None) -> Plan:
         """The plan, once it has passed the preflight and the user has agreed to it."""
         from infer_cli.api import preflight
-        from infer_cli.aws import access, launch
+        from infer_cli.aws import launch
+        from infer_cli.aws.connect import access
 
         context, account, asked = self.context, self.resolver.account, self.resolver.asked.options
         found_out: dict[str, Any] = {}

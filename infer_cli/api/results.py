@@ -57,7 +57,7 @@ class BatchResult(CommandResult):
 
     def to_pandas(self) -> Any:
         """The same as a pandas DataFrame. It has the input's index, if that was one too."""
-        from infer_cli.batch import frames
+        from infer_cli.batch.arrow import frames
 
         is_own = frames.library_of(self.frame) == "pandas"
         return self.frame if is_own else frames.pandas_of(self.to_arrow())

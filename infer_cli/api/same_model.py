@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from infer_cli.batch.journal.store import Journal, Server
-from infer_cli.batch.outcome import answer_of, embedding_of, tokens_of
-from infer_cli.batch.request import Task
+from infer_cli.batch.protocol.reply import answer_of, embedding_of, tokens_of
+from infer_cli.batch.protocol.request import Task
 from infer_cli.hashing import fingerprint
 from infer_cli.http.client import NoReply, Reply, is_loopback
 from infer_cli.reporting import Reporter

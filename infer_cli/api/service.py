@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from infer_cli.api.context import Context, Question
 from infer_cli.api.descriptions import a_month, cap_text
-from infer_cli.aws import key_rotation, pausing
+from infer_cli.aws import group
+from infer_cli.aws.connect import key_rotation
 from infer_cli.aws.deployment import AwsDeployment
 from infer_cli.deployment.base import LIVE, Deployment
 from infer_cli.errors import BadInput, InferError, NoConsent
@@ -40,7 +41,7 @@ def stop(context: Context, deployment: Deployment, check_owner: Callable[[str], 
         context.consent.to_change(f"{lost} Stop it?")
     context.watched.append(found)
     found.keep(meter, context.reporter)
-    pausing.stop(found.remote, context.reporter)
+    group.stop(found.remote, context.reporter)
 
 
 def start(context: Context, deployment: Deployment, cap: float | None = None) -> None:
@@ -69,7 +70,7 @@ def start(context: Context, deployment: Deployment, cap: float | None = None) ->
         details += f" That is {a_month(largest.usd_per_hour)}, if it runs all the time."
     context.reporter.note(details)
     context.consent.to_spend(Question("Start it?", details, largest.usd_per_hour, cap))
-    pausing.start(found.remote, running)
+    group.start(found.remote, running)
 
 
 def stop_again(context: Context, deployment: Deployment, started_at: float) -> None:

@@ -19,8 +19,8 @@ from infer_cli.api.provisioning import BATCH_PREFIX, Provisioner
 from infer_cli.api.typed_limits import RunLimits
 from infer_cli.api.waking import start_if_paused
 from infer_cli.batch.pipeline import Batch
-from infer_cli.batch.runner import Patience, in_flight_for
-from infer_cli.batch.store import is_remote
+from infer_cli.batch.send.runner import Patience, in_flight_for
+from infer_cli.batch.storage import is_remote
 from infer_cli.batch.tally import Price
 from infer_cli.config.option import flags
 from infer_cli.deployment.base import LIVE, Deployment, Status

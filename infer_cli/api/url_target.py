@@ -12,8 +12,8 @@ from infer_cli.api import capabilities, same_model
 from infer_cli.api.capabilities import Needs
 from infer_cli.api.targets import Connection, ServedModel, Target
 from infer_cli.batch.pipeline import Batch
-from infer_cli.batch.request import Task
-from infer_cli.batch.sender import Sender
+from infer_cli.batch.protocol.request import Task
+from infer_cli.batch.send.sender import Sender
 from infer_cli.deployment.base import problem_reaching
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import Client, Endpoint, NoReply, Reply, is_loopback

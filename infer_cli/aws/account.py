@@ -5,10 +5,10 @@ import os
 import shlex
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import boto3
 from botocore import exceptions, parsers, xform_name
@@ -171,3 +171,19 @@ class Account:
             if error.means(absent):
                 return []
             raise
+
+
+T = TypeVar("T")
+OUTAGE_SECONDS = 120
+
+
+def patiently(look: Callable[[], T], pause: float) -> T:
+    """boto3's own retries end within seconds, and rate limits are shared by a whole account."""
+    deadline = time.monotonic() + OUTAGE_SECONDS
+    while True:
+        try:
+            return look()
+        except (AwsError, Unreachable) as error:
+            if time.monotonic() > deadline or (isinstance(error, AwsError) and not error.passing):
+                raise
+        time.sleep(pause)

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from infer_cli.aws.polling import patiently
+from infer_cli.aws.account import patiently
 from infer_cli.aws.remote import RemoteStack, why_failed
 from infer_cli.aws.state import BootEvent, Failure, Snapshot, launch_failure
 from infer_cli.reporting import Reporter, duration, indent

@@ -6,13 +6,14 @@ import time
 from functools import cached_property
 
 from infer_cli import paths
-from infer_cli.aws import access, activity, group, ownership, state
+from infer_cli.aws import group, ownership, remote, state
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.aws.bucket import Bucket
 from infer_cli.aws.chats import SavedChats
-from infer_cli.aws.endpoints import EndpointResolver
-from infer_cli.aws.meter import with_changes
+from infer_cli.aws.connect import access
+from infer_cli.aws.connect.endpoints import EndpointResolver
 from infer_cli.aws.remote import RemoteStack, why_failed
+from infer_cli.aws.state import with_changes
 from infer_cli.aws.teardown import tear_down
 from infer_cli.catalog.prices import HOURS_A_MONTH
 from infer_cli.deployment.base import KEPT, LIVE, Deployment, Owner, Status, as_started
@@ -147,7 +148,7 @@ class AwsDeployment(Deployment):
 
     def activity(self) -> dict[str, float] | None:
         with contextlib.suppress(InferError):  # a policy from version 0.1.0 lacks the right
-            return activity.last_hour(self.remote.account, self.name, time.time())
+            return remote.last_hour(self.remote.account, self.name, time.time())
         return None
 
     def endpoints(self) -> tuple[list[Endpoint], int]:

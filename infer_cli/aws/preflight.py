@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from infer_cli.aws import findings, policy, quotas, session_manager, weights_check
+from infer_cli.aws import findings, policy, quotas, weights
 from infer_cli.aws.account import Account, AwsError, Json
+from infer_cli.aws.connect import ssh
 from infer_cli.aws.findings import Allowance, Finding
 from infer_cli.aws.quotas import Quota
 from infer_cli.catalog.hosts import InstanceType, instance_types
@@ -198,13 +199,13 @@ class Preflight:
         if not plan.aws.account.private or plan.aws.account.internal:
             return []
         try:
-            return [Finding("plugin", "ok", f"Session Manager's is {session_manager.plugin()}.")]
+            return [Finding("plugin", "ok", f"Session Manager's is {ssh.plugin()}.")]
         except InferError as error:
             return [findings.failed("plugin", error)]
 
     def _weights(self, plan: Plan) -> list[Finding]:
         try:
-            found, self.commit = weights_check.weights(self.account, plan)
+            found, self.commit = weights.weights(self.account, plan)
         except AwsError as error:
             if error.denied:  # the host reads them with its own role
                 raise

@@ -17,6 +17,7 @@ from infer_cli.aws.state import (
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, AwsNames
+from infer_cli.runtime import metrics
 from infer_cli.runtime.limits import GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 
@@ -198,3 +199,34 @@ class RemoteStack:
     def boot_events(self) -> list[BootEvent]:
         from_hosts = self.logged(logStreamNamePrefix="i-")
         return [event for logged in from_hosts if (event := boot_event(logged))]
+
+
+_FIELDS = {
+    "requests": metrics.REQUESTS,
+    "errors": metrics.ERRORS,
+    "input_tokens": metrics.INPUT_TOKENS,
+    "output_tokens": metrics.OUTPUT_TOKENS,
+    "in_flight": metrics.IN_FLIGHT,
+    "waiting": metrics.WAITING,
+}
+
+
+def last_hour(account: Account, name: str, now: float) -> dict[str, float] | None:
+    """Sums over the hour, and the latest minute's requests in flight and waiting on all hosts."""
+    whose = {"Namespace": metrics.NAMESPACE, "Dimensions": metrics.dimensions(name)}
+    queries = [
+        {
+            "Id": key,
+            "MetricStat": {"Metric": {**whose, "MetricName": metric}, "Period": 60, "Stat": "Sum"},
+        }
+        for key, metric in _FIELDS.items()
+    ]
+    span = {"StartTime": now - 3600, "EndTime": now + 60}
+    found = account.call("cloudwatch:GetMetricData", None, MetricDataQueries=queries, **span)
+    figures = {}
+    for series in found["MetricDataResults"]:
+        points = sorted(zip(series["Timestamps"], series["Values"], strict=True))
+        if _FIELDS[series["Id"]] in metrics.LEVELS:
+            points = [point for point in points[-1:] if point[0].timestamp() > now - 300]
+        figures[series["Id"]] = round(sum(value for _, value in points), 1)
+    return figures if any(series["Values"] for series in found["MetricDataResults"]) else None

@@ -12,9 +12,8 @@ import time
 from collections.abc import Mapping
 from functools import partial
 
-from infer_cli.aws.account import Account, AwsError, Json
+from infer_cli.aws.account import Account, AwsError, Json, patiently
 from infer_cli.aws.bucket import Bucket
-from infer_cli.aws.polling import patiently
 from infer_cli.aws.remote import describe_stack, tagged_name, why_failed
 from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError

@@ -1,6 +1,7 @@
 """What AWS's replies say about a deployment. Nothing here calls AWS."""
 
 import json
+import math
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -9,10 +10,11 @@ from typing import Any, NamedTuple
 
 from infer_cli.aws.quotas import drawn_on, raising
 from infer_cli.deployment.base import HostStatus, State
+from infer_cli.errors import BadInput
 from infer_cli.naming import ACTIVE_TAG, KEY_TAG, READY_TAG, SSH_KEY_TAG
-from infer_cli.reporting import duration, indent
+from infer_cli.reporting import dollars, duration, indent
 from infer_cli.runtime import refusals
-from infer_cli.runtime.limits import GuardState
+from infer_cli.runtime.limits import BUDGET, GuardState, LimitChanges, Meter
 from infer_cli.runtime.power import PowerCommand, why_paused
 
 Json = dict[str, Any]
@@ -265,3 +267,25 @@ def launch_failure(message: str, region: str, instance_type: str | None) -> Fail
         summary = f"No zone of {region} has capacity for this host now."
         return Failure(summary, said, "Try again later.", capacity=True)
     return Failure("No host could be launched.", said)
+
+
+def with_changes(meter: Meter, changes: LimitChanges, now: float) -> Meter:
+    """Return the meter under the new limits. Refuse a limit that would stop it at once."""
+    after = meter._replace(limits=meter.limits.updated(changes))
+    for reason, end in after.largest.deadlines.items():
+        key = "budget" if reason == BUDGET else "lifetime"
+        if key in changes and end < now + 2 * meter.limits.lead_seconds:
+            message = f"That {key} would stop it at once."
+            if reason == BUDGET:
+                spent = dollars(meter.spent(now) or 0)
+                message += f" It has spent about {spent}, which counts towards the budget."
+            raise BadInput(message, f"Give a larger {key}, or remove it with `infer-cli down`.")
+    return after
+
+
+def check_budget_lasts(grown: Meter, now: float) -> None:
+    if grown.largest.deadlines.get(BUDGET, math.inf) < now + 2 * grown.limits.lead_seconds:
+        raise BadInput(
+            f"With {grown.largest.hosts} hosts, its budget would stop it at once.",
+            "Raise that first, with `infer-cli extend --budget`.",
+        )

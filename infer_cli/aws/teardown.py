@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from infer_cli.aws import chats, group, resources
-from infer_cli.aws.account import Account, AwsError
+from infer_cli.aws import chats, group, leftovers
+from infer_cli.aws.account import Account, AwsError, patiently
 from infer_cli.aws.boot import POLL_SECONDS
 from infer_cli.aws.bucket import Bucket, usd_per_month
-from infer_cli.aws.leftovers import LeftoverSearch, added_by_guardduty, in_stack
-from infer_cli.aws.polling import patiently
+from infer_cli.aws.leftovers import LeftoverSearch, Resource, added_by_guardduty, in_stack
 from infer_cli.aws.remote import RemoteStack
-from infer_cli.aws.resources import Resource
 from infer_cli.aws.staging import Staging
 from infer_cli.aws.state import stack_failure
 from infer_cli.deployment.base import LeftoverResource, SomethingLeft
@@ -74,10 +72,10 @@ def _clear_vpc(remote: RemoteStack, reporter: Reporter) -> dict[Resource, str]:
         if not added_by_guardduty(account, remote.stack_id):
             return {}
         reporter.note("Removing what GuardDuty has added to its VPC.")
-        refused = resources.remove(account, added("endpoint"))
+        refused = leftovers.remove(account, added("endpoint"))
         # An endpoint holds its security group for a minute or two.
         _wait_until(lambda: bool(refused) or not added("endpoint"), "The endpoint did not go")
-        return refused | resources.remove(account, added("security group"))
+        return refused | leftovers.remove(account, added("security group"))
     except AwsError:  # the stack's deletion will say whether that matters
         return {}
 
@@ -94,13 +92,13 @@ def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
     # The stack needs its deleting role until the end.
     parts = [part for part in parts if part.kind != "log group" and "CleanupRole" not in part.id]
     foreign = _clear_vpc(remote, reporter)
-    refused = resources.remove(account, parts)
+    refused = leftovers.remove(account, parts)
     if refused:
         _wait_until(
             lambda: not remote.instances() or any(t.kind == "group" for t in refused),
             "The hosts did not terminate",
         )
-        refused = resources.remove(account, list(refused))
+        refused = leftovers.remove(account, list(refused))
     # Only once nothing would be orphaned: the stack is the best record of what is left.
     if refused or not _deleted(remote, DeletionMode="FORCE_DELETE_STACK"):
         again = f"infer-cli down {remote.names.name} {account.flags}"
@@ -133,7 +131,7 @@ def _remove_leftovers(
     for look in range(LOOKS):
         if not found:
             break
-        refused = resources.remove(account, [resource for resource in found if resource.proven])
+        refused = leftovers.remove(account, [resource for resource in found if resource.proven])
         time.sleep(POLL_SECONDS * min(look, 2))
         found = patiently(search.run, POLL_SECONDS)
     foreign = "It bears this name, but may not be ours, so it was not touched."

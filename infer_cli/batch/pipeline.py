@@ -3,8 +3,10 @@
 Preparing a batch reads and checks the whole input, and changes no file.
 """
 
+import heapq
 import logging
 import os
+import random
 import sqlite3
 import time
 from collections import Counter, deque
@@ -12,35 +14,33 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from infer_cli import extras
-from infer_cli.batch import frames, label_list, schema
-from infer_cli.batch.early_stop import EarlyStop
-from infer_cli.batch.intake import Intake
+from infer_cli.batch.arrow import frames
+from infer_cli.batch.arrow.parts import Table, TableParts
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal import repeats
 from infer_cli.batch.journal.store import Journal
-from infer_cli.batch.lanes import Lanes
-from infer_cli.batch.outcome import Result, odd_vectors
-from infer_cli.batch.problems import Problems
+from infer_cli.batch.protocol import schema
+from infer_cli.batch.protocol.reply import Result, odd_vectors
+from infer_cli.batch.protocol.request import Row
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
 from infer_cli.batch.readers.frame_source import FrameSource
 from infer_cli.batch.readers.image_column import ImageColumn
 from infer_cli.batch.readers.python_source import PythonSource
-from infer_cli.batch.request import Row
-from infer_cli.batch.runner import RESUME, Finished, Patience, Runner
-from infer_cli.batch.sampling import sample
+from infer_cli.batch.rows.intake import Intake
+from infer_cli.batch.rows.record import Problems
 from infer_cli.batch.scope import Scope, hashed, root_and_part
 from infer_cli.batch.scoring import Score, Truth
-from infer_cli.batch.scratch import scratch_folder
-from infer_cli.batch.sender import Sender
-from infer_cli.batch.spec import BatchSpec, with_settings
-from infer_cli.batch.store import Store, is_remote
-from infer_cli.batch.table_parts import Table, TableParts
+from infer_cli.batch.send.routing import Lanes
+from infer_cli.batch.send.runner import RESUME, EarlyStop, Finished, Patience, Runner
+from infer_cli.batch.send.sender import Sender
+from infer_cli.batch.spec import BatchSpec, Labels, load_labels, with_settings
+from infer_cli.batch.storage import Store, is_remote, scratch_folder
 from infer_cli.batch.tally import Price, Tally
-from infer_cli.batch.workload import Workload, correction, workload_of
+from infer_cli.batch.tokens import Workload, correction, workload_of
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.choice import destination
@@ -51,6 +51,21 @@ from infer_cli.errors import BadInput, InferError
 from infer_cli.http.client import EMBEDDINGS, Json, Lane, NoReply
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.features import features_of
+
+T = TypeVar("T")
+
+
+def sample(rows: Iterable[T], count: int, wanted: Callable[[T], bool] = lambda _: True) -> list[T]:
+    """Random rows, in their order. A larger sample of the same input holds every smaller one.
+
+    It takes only rows that are `wanted`, unless none is.
+    """
+    chance = random.Random(0)
+    ranked = ((not wanted(row), chance.random(), at, row) for at, row in enumerate(rows))
+    drawn = heapq.nsmallest(count, ranked)
+    in_order = sorted(drawn, key=lambda entry: entry[2])
+    return [row for unwanted, _, _, row in in_order if unwanted == drawn[0][0]]
+
 
 _log = logging.getLogger(__name__)
 _REPORT_EVERY_SECONDS = 0.2
@@ -64,7 +79,7 @@ class Batch:
         journal: Journal,
         reporter: Reporter,
         wanted: schema.Schema | None,
-        labels: label_list.Labels | None = None,
+        labels: Labels | None = None,
     ) -> None:
         self.spec, self.destination, self.journal, self.reporter = spec, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
@@ -349,7 +364,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
     _check_is_no_input(spec)
     with _journal_for(place) as journal, scratch_folder() as kept:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
-        labels = label_list.load(spec.labels, reporter) if spec.labels is not None else None
+        labels = load_labels(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
         options = hashed(spec.deciding(wanted.document if wanted else None, batch.labels))
         scope = journal.scope = _scope_of(spec, place, store)._replace(options=options)

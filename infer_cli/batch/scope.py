@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from infer_cli.batch.store import is_remote
+from infer_cli.batch.storage import is_remote
 from infer_cli.hashing import fingerprint
 
 Recipe = dict[str, str]

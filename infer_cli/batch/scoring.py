@@ -10,8 +10,8 @@ from decimal import MAX_EMAX, MAX_PREC, MIN_EMIN, Context, Decimal
 from statistics import NormalDist
 from typing import Any
 
-from infer_cli.batch.outcome import Result, answer_of
-from infer_cli.batch.prompt import positions
+from infer_cli.batch.protocol.reply import Result, answer_of
+from infer_cli.batch.rows.template import positions
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter, suggestion

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from infer_cli.batch.outcome import tokens_of
-from infer_cli.batch.runner import Finished
+from infer_cli.batch.protocol.reply import tokens_of
+from infer_cli.batch.send.runner import Finished
 from infer_cli.reporting import dollars, duration
 
 

@@ -3,8 +3,8 @@
 from statistics import fmean
 from typing import NamedTuple
 
-from infer_cli.batch.outcome import tokens_of
 from infer_cli.batch.pipeline import Batch
+from infer_cli.batch.protocol.reply import tokens_of
 from infer_cli.batch.scoring import Score, answer_in
 from infer_cli.http.client import Json
 

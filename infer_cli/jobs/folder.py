@@ -23,7 +23,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.outcome import Outcome
+from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.errors import InferError
 from infer_cli.jobs import shards
 from infer_cli.naming import JOB_DELIVERY, JOBS_PREFIX

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.request import Task
+from infer_cli.batch.protocol.reply import Outcome
+from infer_cli.batch.protocol.request import Task
 from infer_cli.jobs.folder import JobFolder, Manifest
 
 _A_REQUEST = 10

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.runner import in_flight_for
+from infer_cli.batch.send.runner import in_flight_for
 from infer_cli.errors import InferError
 from infer_cli.http.client import Client, Endpoint
 from infer_cli.jobs.folder import JobFolder, Manifest

@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from infer_cli.batch import verbatim
-from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.request import Row
+from infer_cli.batch.protocol.reply import Outcome
+from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.rows import json_values
 from infer_cli.http.client import Reply
 
 SHARD_SECONDS = 600
@@ -47,7 +47,7 @@ def _typed(row: Row) -> list[tuple[int, object]]:
     """The place and value of each cell that is more than its text, as far as JSON can say so."""
     kinds = (type(None), bool, int, float, list, dict)
     found = ((at, value) for at, value in enumerate(row.values or ()) if isinstance(value, kinds))
-    return [(at, verbatim.to_python(verbatim.from_python(value))) for at, value in found]
+    return [(at, json_values.to_python(json_values.from_python(value))) for at, value in found]
 
 
 def _row(stored: list[Any], typed: Sequence[tuple[int, object]] = ()) -> Row:

@@ -14,15 +14,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
-from infer_cli.batch import pipeline, schema
-from infer_cli.batch.files import sha256_of
-from infer_cli.batch.outcome import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
+from infer_cli.batch import pipeline
+from infer_cli.batch.arrow.parts import TableParts
 from infer_cli.batch.pipeline import Batch
-from infer_cli.batch.request import is_one_text, labels_of
+from infer_cli.batch.protocol import schema
+from infer_cli.batch.protocol.reply import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
+from infer_cli.batch.protocol.request import is_one_text, labels_of
 from infer_cli.batch.scope import Scope
-from infer_cli.batch.scratch import scratch_folder
-from infer_cli.batch.store import Store, is_remote
-from infer_cli.batch.table_parts import TableParts
+from infer_cli.batch.storage import Store, is_remote, scratch_folder, sha256_of
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.choice import destination
 from infer_cli.batch.writers.destination import S3Output

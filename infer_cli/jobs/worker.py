@@ -4,10 +4,10 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
-from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.request import Task
-from infer_cli.batch.runner import Finished, Runner
-from infer_cli.batch.sender import Sender
+from infer_cli.batch.protocol.reply import Outcome
+from infer_cli.batch.protocol.request import Task
+from infer_cli.batch.send.runner import Finished, Runner
+from infer_cli.batch.send.sender import Sender
 from infer_cli.http.client import Client
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.lease import Lease, Queue

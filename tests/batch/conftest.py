@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.batch import runner
 from infer_cli.batch.pipeline import prepared
+from infer_cli.batch.send import runner
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.errors import BadInput
 from infer_cli.reporting import Reporter

@@ -7,7 +7,7 @@ import pydantic
 import pytest
 
 from infer_cli import BadInput, Session
-from infer_cli.batch import label_list, scoring
+from infer_cli.batch import scoring, spec
 from infer_cli.reporting import Reporter
 from tests.rig.llm import stream
 
@@ -107,13 +107,13 @@ def test_a_sample_takes_rows_that_have_a_truth(batch, llm):
 )
 def test_labels_are_read_as_they_are_written(given, wanted):
     Path("labels.txt").write_bytes(given.encode())
-    assert list(label_list.load("labels.txt", Reporter())) == wanted
+    assert list(spec.load_labels("labels.txt", Reporter())) == wanted
 
 
 @pytest.mark.parametrize("given", ["[a,b]", '["a", "b"', "{a: x, b: y}", '[["a"], ["b"]]'])
 def test_broken_json_is_not_split_at_its_commas(given):
     with pytest.raises(BadInput, match=r"not valid JSON|not a label"):
-        label_list.load(given, Reporter())
+        spec.load_labels(given, Reporter())
 
 
 def test_the_model_sees_each_labels_description(batch, llm):

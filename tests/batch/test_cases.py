@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.batch import schema
-from infer_cli.batch.engine_schema import for_engines, grammar_pattern
-from infer_cli.batch.problems import Problems
+from infer_cli.batch.protocol import schema
+from infer_cli.batch.protocol.payload import for_engines, grammar_pattern
 from infer_cli.batch.readers.table import CsvRows
+from infer_cli.batch.rows.record import Problems
 from infer_cli.reporting import Reporter
 from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
 

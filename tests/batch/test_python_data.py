@@ -17,13 +17,13 @@ from hypothesis import strategies as st
 
 from infer_cli import paths
 from infer_cli.batch.pipeline import prepared
-from infer_cli.batch.sender import Sender
+from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Client, Endpoint
 from infer_cli.reporting import Reporter
 from tests.batch.conftest import prompts_of, refusal, rows_of
-from tests.batch.test_input import request, values
-from tests.batch.test_json import embedding
+from tests.batch.readers.test_input import request, values
+from tests.batch.readers.test_json import embedding
 from tests.rig.llm import stream
 
 

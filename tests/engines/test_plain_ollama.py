@@ -15,7 +15,7 @@ from infer_cli import Options, make_plan
 from infer_cli.engines import ollama, ollama_templates
 from infer_cli.model_files import convert_bert
 from infer_cli.runtime.ollama import api
-from tests.batch.test_embeddings import reference
+from tests.batch.protocol.test_embeddings import reference
 from tests.engines.conftest import User
 from tests.engines.schemas import holding
 from tests.rig.serving import until

@@ -10,9 +10,9 @@ from urllib.request import urlopen
 import pytest
 
 from infer_cli.api import jobs
+from tests.aws.test_aws import hub  # noqa: F401 - a fixture
 from tests.rig.command import ROOT, STARTED
 from tests.rig.serving import until
-from tests.test_aws import hub  # noqa: F401 - a fixture
 
 BUCKET = "infer-cli-123456789012-us-east-1"
 SUBMIT = (

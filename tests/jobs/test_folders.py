@@ -3,7 +3,7 @@
 import pyarrow.parquet as pq
 import pytest
 
-from tests.batch.test_folders import A, B
+from tests.batch.readers.test_folders import A, B
 from tests.jobs.conftest import SUBMIT
 
 pytestmark = pytest.mark.slow

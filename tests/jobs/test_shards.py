@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.batch.outcome import Outcome
-from infer_cli.batch.request import Request, Row
+from infer_cli.batch.protocol.reply import Outcome
+from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.config.values import check_name
 from infer_cli.http.client import CHAT, Reply
 from infer_cli.jobs import progress, shards, worker

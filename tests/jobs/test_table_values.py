@@ -12,7 +12,7 @@ import pytest
 
 from infer_cli.jobs.bundle import bundle
 from tests.batch import random_tables
-from tests.batch.test_table_values import by_column, csv_texts, each_column, xlsx_texts
+from tests.batch.arrow.test_table_values import by_column, csv_texts, each_column, xlsx_texts
 from tests.jobs.conftest import SUBMIT
 
 

@@ -14,11 +14,15 @@ import pytest
 
 from infer_cli import BadInput, InferError, Session
 from infer_cli.aws.ownership import Starter, owner
+from tests.aws.test_aws import (
+    NAME,
+    hub,  # noqa: F401 - fixtures
+    up,  # noqa: F401 - fixtures
+)
 from tests.jobs.conftest import BUCKET, SUBMIT, crew, read  # noqa: F401 - crew is a fixture
 from tests.release.engine import HashingEngine
 from tests.release.scenes import boot
 from tests.rig.serving import until
-from tests.test_aws import NAME, hub, up  # noqa: F401 - fixtures
 
 pytestmark = pytest.mark.slow
 SSO = "assumed-role/AWSReservedSSO_Admin_0123456789abcdef"

@@ -25,8 +25,8 @@ from hypothesis import strategies as st
 from infer_cli import InferError, Session
 from infer_cli.api import chat
 from infer_cli.api.provisioning import Provisioner
-from infer_cli.batch import runner
-from infer_cli.batch.scratch import scratch_folder
+from infer_cli.batch.send import runner
+from infer_cli.batch.storage import scratch_folder
 from infer_cli.cli.main import run
 from infer_cli.config import trust
 from infer_cli.config.commands import COMMAND_OPTIONS

@@ -14,8 +14,8 @@ import pytest
 
 from infer_cli import InferError, NoConsent, Session
 from infer_cli.api import keep_alive
-from infer_cli.aws import pausing
-from infer_cli.aws.endpoints import EndpointResolver
+from infer_cli.aws import group
+from infer_cli.aws.connect.endpoints import EndpointResolver
 from infer_cli.catalog.models import models
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
@@ -23,15 +23,19 @@ from infer_cli.http.client import Endpoint
 from infer_cli.planning import cap, ranking
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.planner import make_plan
+from tests.aws.test_aws import (
+    NAME,
+    hub,  # noqa: F401 - fixtures
+    up,  # noqa: F401 - fixtures
+)
+from tests.aws.test_capacity import MOVING
+from tests.aws.test_fleet import mark, serve
+from tests.aws.test_spending import settled
 from tests.jobs.conftest import Topic, crew, read, write  # noqa: F401 - a fixture
 from tests.rig.llm import stream
 from tests.rig.serving import until
-from tests.test_aws import NAME, hub, up  # noqa: F401 - fixtures
-from tests.test_capacity import MOVING
-from tests.test_cdk_command import deployed
-from tests.test_fleet import mark, serve
-from tests.test_schedule import OFFICE
-from tests.test_spending import settled
+from tests.runtime.test_schedule import OFFICE
+from tests.stacks.test_cdk_command import deployed
 
 slow = pytest.mark.slow
 DAY = 86400
@@ -60,8 +64,8 @@ class Hosts:
         endpoint = Endpoint(f"{llm.url}/v1", "key", "m")
         monkeypatch.setattr(EndpointResolver, "_direct", lambda *_: [endpoint])
         monkeypatch.setattr(keep_alive, "time", SimpleNamespace(time=self.now))
-        monkeypatch.setattr(pausing, "POLL_SECONDS", 0.05)
-        monkeypatch.setattr(pausing, "_HOSTS_LOOK_SECONDS", 0)
+        monkeypatch.setattr(group, "POLL_SECONDS", 0.05)
+        monkeypatch.setattr(group, "_HOSTS_LOOK_SECONDS", 0)
         llm.reply = self._reply
         self.thread = threading.Thread(target=self._boot)
         self.thread.start()

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli.api.registry import Registry
-from infer_cli.aws.restarts import HostEngine
+from infer_cli.aws.connect.restarts import HostEngine
 from infer_cli.http.client import CHAT, Client, Lane
 from infer_cli.reporting import Reporter
 from tests.rig.command import infer

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from infer_cli.api.registry import Registry
-from infer_cli.aws.restarts import HostEngine
+from infer_cli.aws.connect.restarts import HostEngine
 from infer_cli.deployment.restartable import DidNotStart
 from infer_cli.planning import results_store
 from infer_cli.planning.measured import Subject

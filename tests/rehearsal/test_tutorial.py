@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.local.test_local import engines  # noqa: F401 - a fixture
+from tests.project.test_manual import blocks, ours
 from tests.rig.command import ROOT, infer
-from tests.test_local import engines  # noqa: F401 - a fixture
-from tests.test_manual import blocks, ours
 
 PAGE = ROOT / "docs/tutorial.md"
 

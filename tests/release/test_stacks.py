@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.aws import pausing
+from infer_cli.aws import group
 from tests.release.engine import HashingEngine
 from tests.release.scenes import boot, change_record, create_stack, lasting_resources
 from tests.release.stored import (
@@ -77,7 +77,7 @@ def test_the_first_release_refuses_what_its_guard_would_misread(cli, cloud, runn
 def test_a_service_is_stopped_started_and_removed(
     cli, cloud, running, monkeypatch, release, name, case
 ):
-    monkeypatch.setattr(pausing, "_HOSTS_LOOK_SECONDS", 0)
+    monkeypatch.setattr(group, "_HOSTS_LOOK_SECONDS", 0)
     released = case["status"]
     before = cli("status", "--json").json
     assert same_fields(before, released) == released

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from infer_cli import Options, make_plan
-from infer_cli.batch.files import files_under
+from infer_cli.batch.storage import files_under
 from infer_cli.engines.units import Variable
 from infer_cli.http import probe
 from infer_cli.runtime.ollama import api

@@ -11,7 +11,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from infer_cli.batch.files import spare_name
+from infer_cli.batch.storage import spare_name
 from infer_cli.errors import BadInput, InferError
 from infer_cli.http.keys import masked
 from infer_cli.reporting import Reporter

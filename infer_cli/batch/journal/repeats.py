@@ -4,12 +4,12 @@ import json
 from collections import Counter
 from collections.abc import Iterator
 
-from infer_cli.batch import wire
 from infer_cli.batch.journal.store import Journal, digest_of
-from infer_cli.batch.outcome import tokens_of
-from infer_cli.batch.request import Request, ours, schema_of, with_ours
+from infer_cli.batch.protocol import payload
+from infer_cli.batch.protocol.reply import tokens_of
+from infer_cli.batch.protocol.request import Request, ours, schema_of, with_ours
 from infer_cli.batch.scope import differences
-from infer_cli.batch.workload import estimate
+from infer_cli.batch.tokens import estimate
 from infer_cli.hashing import NO_PENALTY
 
 _ANSWERS = "SELECT rowid AS id, * FROM results WHERE code IS NULL"
@@ -60,7 +60,7 @@ def _sampled(request: Request) -> Request:
 
 def _shows_schema(request: Request) -> bool:
     body = request.body
-    return bool(schema_of(body) and not ours(body).get("labels") and wire.instruction(request))
+    return bool(schema_of(body) and not ours(body).get("labels") and payload.instruction(request))
 
 
 def refile_unshown(journal: Journal) -> None:

@@ -11,10 +11,10 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from infer_cli.batch import order
+from infer_cli.batch.journal import order
 from infer_cli.batch.journal.long_cells import LongCells
-from infer_cli.batch.request import Request, Row, failure_of
-from infer_cli.batch.workload import BYTES_A_TOKEN, estimate
+from infer_cli.batch.protocol.request import Request, Row, failure_of
+from infer_cli.batch.tokens import BYTES_A_TOKEN, estimate
 
 _SPOOL = """
 PRAGMA temp.cache_size = -32000;

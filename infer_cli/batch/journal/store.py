@@ -14,14 +14,13 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli.batch import order
-from infer_cli.batch.journal import file
+from infer_cli.batch.journal import file, order
 from infer_cli.batch.journal.ledger import Ledger
 from infer_cli.batch.journal.spool import REQUEST, Key, Spool
-from infer_cli.batch.outcome import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
-from infer_cli.batch.request import Request, Task, failure_of
+from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
+from infer_cli.batch.protocol.request import Request, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
-from infer_cli.batch.workload import Sample
+from infer_cli.batch.tokens import Sample
 from infer_cli.http.client import Reply
 from infer_cli.reporting import Reporter
 

@@ -10,16 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from infer_cli.batch.pdf import Drawn
-from infer_cli.batch.problems import Problems
-from infer_cli.batch.prompt import positions
+from infer_cli.batch.arrow.parts import TableParts
+from infer_cli.batch.media.pdf import Drawn
+from infer_cli.batch.media.process import LimitedProcess
 from infer_cli.batch.readers.image_column import contents
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.readers.text import TextFile
-from infer_cli.batch.record import Record
+from infer_cli.batch.rows.record import Problems, Record
+from infer_cli.batch.rows.template import positions
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.batch.table_parts import TableParts
-from infer_cli.batch.worker import LimitedProcess
 from infer_cli.http.client import Json
 from infer_cli.reporting import Reporter
 

@@ -1,10 +1,10 @@
 """Bedrock batch records. Their Anthropic, Converse and OpenAI chat bodies become chat requests."""
 
-from infer_cli.batch import strict_json
+from infer_cli.batch.protocol.payload import SCHEMA_NAME
+from infer_cli.batch.protocol.request import Request
 from infer_cli.batch.readers.openai_batch import check_messages, settings_in
-from infer_cli.batch.request import Request
+from infer_cli.batch.rows import json_values
 from infer_cli.batch.spec import BUDGET_FIELDS
-from infer_cli.batch.wire import SCHEMA_NAME
 from infer_cli.http.client import CHAT, Json
 
 _SETTINGS = {
@@ -66,7 +66,7 @@ def _response_format(given: object, where: str) -> Json:
         inner = settings_in(found["structure"], "structure", ("jsonSchema",)).get("jsonSchema")
         found = settings_in(inner, "jsonSchema", ("schema", "name", "description"))
     if isinstance(schema := found.get("schema"), str):
-        schema = strict_json.loads(schema)
+        schema = json_values.loads(schema)
     if not isinstance(schema, dict):
         raise ValueError(f'"{where}" has no schema')
     # Under this name the model is shown the schema, as it would be on Bedrock.

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.input_file import InputFile
-from infer_cli.batch.record import Record
+from infer_cli.batch.rows.record import Record
 
 _SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".log")
 

@@ -5,18 +5,16 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from infer_cli.batch.permissions import Permissions
-from infer_cli.batch.problems import Problems
-from infer_cli.batch.prompt import needs_prompt
 from infer_cli.batch.readers import table
 from infer_cli.batch.readers.base import InputFormat, ReadContext
 from infer_cli.batch.readers.folder import as_in_folder, members
-from infer_cli.batch.readers.header import check_alike
 from infer_cli.batch.readers.input_file import InputFile, Member
 from infer_cli.batch.readers.locate import Contents, local_files
 from infer_cli.batch.readers.registry import format_of
-from infer_cli.batch.record import Record
-from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.readers.table import check_alike
+from infer_cli.batch.rows.record import Problems, Record
+from infer_cli.batch.rows.template import needs_prompt
+from infer_cli.batch.storage import Permissions, Store, is_remote
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
 

@@ -4,13 +4,13 @@ import re
 from collections.abc import Collection, Iterable
 from pathlib import PurePosixPath
 
-from infer_cli.batch.prompt import positions
 from infer_cli.batch.readers import table, unsupported
 from infer_cli.batch.readers.base import ReadContext
 from infer_cli.batch.readers.input_file import InputFile, Member, suffix_of
 from infer_cli.batch.readers.locate import Contents
 from infer_cli.batch.readers.registry import FORMATS, format_of
 from infer_cli.batch.readers.text import preview
+from infer_cli.batch.rows.template import positions
 from infer_cli.errors import BadInput
 
 _ROWS = {suffix for kind in FORMATS for suffix in kind.row_suffixes}

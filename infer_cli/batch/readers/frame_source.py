@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
-from infer_cli.batch import frames
+from infer_cli.batch.arrow import frames
+from infer_cli.batch.arrow.parts import part_rows
 from infer_cli.batch.readers.base import ReadContext
 from infer_cli.batch.readers.python_source import PythonSource, refuse_file_options
-from infer_cli.batch.record import Record
-from infer_cli.batch.table_parts import part_rows
+from infer_cli.batch.rows.record import Record
 from infer_cli.http.client import Json
 
 

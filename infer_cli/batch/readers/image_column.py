@@ -6,11 +6,12 @@ import contextlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
 
-from infer_cli.batch import pdf, pictures, strict_json
-from infer_cli.batch.record import Picture, Unreadable
-from infer_cli.batch.store import Store, is_remote
-from infer_cli.batch.template_keys import is_empty
-from infer_cli.batch.worker import LimitedProcess
+from infer_cli.batch.media import pdf, pictures
+from infer_cli.batch.media.process import LimitedProcess
+from infer_cli.batch.rows import json_values
+from infer_cli.batch.rows.record import Picture, Unreadable
+from infer_cli.batch.rows.template_values import is_empty
+from infer_cli.batch.storage import Store, is_remote
 
 
 def contents(path: Path) -> bytes:
@@ -57,7 +58,7 @@ class ImageColumn:
         """An empty cell has none."""
         if isinstance(value, str) and value.lstrip().startswith("["):  # a list in a table's cell
             with contextlib.suppress(ValueError):
-                value = strict_json.loads(value)
+                value = json_values.loads(value)
         # As Hugging Face's data sets store an image.
         if isinstance(value, Mapping) and value.keys() & {"bytes", "path"}:
             return self.pictures_in(value.get("bytes") or value.get("path"), worker)

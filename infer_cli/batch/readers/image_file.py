@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from infer_cli.batch import pictures
+from infer_cli.batch.media import pictures
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.input_file import InputFile
-from infer_cli.batch.record import Record
+from infer_cli.batch.rows.record import Record
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff")
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from infer_cli.batch.readers.input_file import START_BYTES, InputFile, Member, check_expansion
-from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.storage import Store, is_remote
 from infer_cli.errors import BadInput, InferError
 
 _KINDS = "Give a file, a folder, s3://… or - for stdin."

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from infer_cli.batch.request import Request
+from infer_cli.batch.protocol.request import Request
 from infer_cli.errors import BadInput
 from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from urllib.parse import unquote
 
 from infer_cli import extras
-from infer_cli.batch import verbatim
+from infer_cli.batch.arrow.parts import FOLDER_KEY, OWN_KEY, Table, unused
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.input_file import InputFile
-from infer_cli.batch.record import Record
-from infer_cli.batch.table_parts import FOLDER_KEY, OWN_KEY, Table, unused
+from infer_cli.batch.rows import json_values
+from infer_cli.batch.rows.record import Record
 from infer_cli.errors import BadInput
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
@@ -32,12 +32,12 @@ def _partition_value(text: str) -> object:
 
 def _differs(file: InputFile, name: str, value: object) -> bool:
     """Whether the file's own column ever says something else than the folder of that name."""
-    from infer_cli.batch import parquet_file
-    from infer_cli.batch.arrow_values import meaning_of, values_of
+    from infer_cli.batch.arrow import parquet_file
+    from infer_cli.batch.arrow.values import meaning_of, values_of
 
     said = None if value is None else str(value)
     return any(
-        (None if own is None else verbatim.text_of(verbatim.from_python(own))) != said
+        (None if own is None else json_values.text_of(json_values.from_python(own))) != said
         for table in parquet_file.tables(file.path)
         for own in values_of(table[name], meaning_of(table.field(name)))
     )
@@ -70,7 +70,7 @@ def _partitioned(tables: Iterator[Table], file: InputFile, steps: list[str]) -> 
 def _tables(file: InputFile) -> Iterator[Table]:
     import pyarrow as pa
 
-    from infer_cli.batch import parquet_file
+    from infer_cli.batch.arrow import parquet_file
 
     folders = file.name.split("/")[:-1] if file.in_folder else []
     steps = [step for step in folders if re.fullmatch(r"[^=\\]+=[^\\]*", step)]

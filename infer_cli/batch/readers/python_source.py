@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from infer_cli.batch import strict_json
 from infer_cli.batch.readers.base import ReadContext
 from infer_cli.batch.readers.openai_batch import is_request, refuse_request
-from infer_cli.batch.record import Record
+from infer_cli.batch.rows import json_values
+from infer_cli.batch.rows.record import Record
 from infer_cli.errors import BadInput
 from infer_cli.http.client import Json
 
@@ -51,6 +51,6 @@ class PythonSource:
     def requests(self, context: ReadContext) -> Iterator[tuple[int, Json]]:
         for number, item in self._mappings(context):
             try:
-                yield number, strict_json.copy(item) if is_request(item) else dict(item)
+                yield number, json_values.copy(item) if is_request(item) else dict(item)
             except ValueError as error:
                 context.problems.add(number, f"{error}; a request may hold only JSON values")

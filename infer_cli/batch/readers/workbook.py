@@ -3,6 +3,7 @@
 import re
 import warnings
 import zipfile
+from collections import defaultdict
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing
 from datetime import date, datetime, time, timedelta
@@ -11,7 +12,8 @@ from typing import Any
 
 from infer_cli.batch.readers import cell_format
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
-from infer_cli.batch.readers.header import (
+from infer_cli.batch.readers.input_file import InputFile, check_expansion
+from infer_cli.batch.readers.table import (
     SAMPLE_LINES,
     TableHeader,
     check_is_header,
@@ -19,10 +21,66 @@ from infer_cli.batch.readers.header import (
     filled,
     possible_headers,
 )
-from infer_cli.batch.readers.input_file import InputFile, check_expansion
-from infer_cli.batch.readers.sheet_layout import SheetLayout
-from infer_cli.batch.record import BLANK, Missing, Record, cell
+from infer_cli.batch.rows.record import BLANK, MAX_COLUMNS, Missing, Record, cell
 from infer_cli.errors import BadInput, InferError
+
+_TAG = re.compile(rb"<(?:\w+:)?(row|col|mergeCell)\b([^<>]*)>")
+_HIDDEN = re.compile(rb"""\s(hidden\s*=\s*["'](1|true)|(ht|width)\s*=\s*["']0(\.0*)?)["']""")
+_RANGE = re.compile(rb"([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})")
+_BLOCK = 1 << 20
+
+
+def _tags(sheet: Any) -> Iterator[tuple[bytes, bytes]]:
+    """The name and attributes of each tag that describes a row, a column or a merged cell."""
+    with sheet._get_source() as source:
+        rest = b""
+        while block := source.read(_BLOCK):
+            whole, mark, rest = (rest[-_BLOCK:] + block).rpartition(b">")
+            yield from _TAG.findall(whole + mark)
+
+
+def _number(attributes: bytes, name: bytes) -> int:
+    found = re.search(rb"""\s%s\s*=\s*["'](\d{1,7})""" % name, attributes)
+    return int(found[1]) if found else 0
+
+
+class SheetLayout:
+    def __init__(self, sheet: Any) -> None:
+        from openpyxl.utils import column_index_from_string
+
+        self.hidden_rows: set[int] = set()
+        """Counted from 1. A filter hides rows in the same way."""
+        self.hidden_columns: set[int] = set()
+        """Counted from 0."""
+        self._starting: defaultdict[int, dict[int, int]] = defaultdict(dict)
+        self._open: dict[int, tuple[int, str]] = {}
+        line = 0
+        for tag, attributes in _tags(sheet):
+            if tag == b"row":
+                line = _number(attributes, b"r") or line + 1
+                if _HIDDEN.search(attributes):
+                    self.hidden_rows.add(line)
+            elif tag == b"col" and _HIDDEN.search(attributes):
+                end = min(_number(attributes, b"max"), MAX_COLUMNS)
+                self.hidden_columns.update(range(_number(attributes, b"min") - 1, end))
+            elif tag == b"mergeCell" and (span := _RANGE.search(attributes)):
+                column = column_index_from_string(span[1].decode()) - 1
+                self._starting[int(span[2])][column] = int(span[3])
+
+    def filled_in(self, line: int, cells: list[str]) -> list[str]:
+        """Repeat a merged cell's value in each of its rows.
+
+        Rows must come in order. One that has nothing of its own stays empty.
+        """
+        self._open = {at: span for at, span in self._open.items() if span[0] >= line}
+        for at, (_, value) in self._open.items() if cells else ():
+            cells += [BLANK] * (at + 1 - len(cells))
+            cells[at] = value
+        for at, last in self._starting.pop(line, {}).items():
+            if at < len(cells):
+                self._open[at] = last, cells[at]
+        return cells
+
 
 MAX_ROWS = 1_048_576
 MAX_HELD_BYTES = 512 << 20
@@ -31,7 +89,7 @@ _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
 _SHEET = re.compile(r"worksheets/|(^|/)sheet[^/]*\.xml$")
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
 _UNCALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
-_HIDDEN = "row {} is hidden or filtered out in the sheet; show it to have it sent"
+_HIDDEN_ROW = "row {} is hidden or filtered out in the sheet; show it to have it sent"
 
 
 def _has_formulas(file: InputFile) -> bool:
@@ -185,7 +243,7 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
             empty, gap = empty + gap, 0
             # Cells to the right of the header are kept, under their columns' letters.
             header += tuple(get_column_letter(n + 1) for n in range(len(header), len(cells)))
-            missing = [Missing(_HIDDEN.format(line))] if line in marks.hidden_rows else []
+            missing = [Missing(_HIDDEN_ROW.format(line))] if line in marks.hidden_rows else []
             missing += [
                 Missing(why, header[at])
                 for at, _, why in flaws

@@ -8,10 +8,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from infer_cli.batch.arrow_values import INTERVAL, MISFIT, VARIANT, Meaning, meaning_of
-from infer_cli.batch.outcome import Result
-from infer_cli.batch.scratch import scratch_folder
-from infer_cli.batch.table_parts import PART_BYTES, Table, TableParts
+from infer_cli.batch.arrow.parts import PART_BYTES, Table, TableParts
+from infer_cli.batch.arrow.values import INTERVAL, MISFIT, VARIANT, Meaning, meaning_of
+from infer_cli.batch.protocol.reply import Result
+from infer_cli.batch.storage import scratch_folder
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.arrow_types import array_of, converted, shared_type
 from infer_cli.batch.writers.base import OutputLayout

@@ -7,9 +7,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from infer_cli.batch import arrow_values, verbatim
-from infer_cli.batch.arrow_values import MISFIT, MOST_FIELDS, Meaning, as_text, is_same, values_of
-from infer_cli.batch.shapes import ANY, Shape
+from infer_cli.batch.arrow import values as arrow_values
+from infer_cli.batch.arrow.values import MISFIT, MOST_FIELDS, Meaning, as_text, is_same, values_of
+from infer_cli.batch.protocol.schema import ANY, Shape
+from infer_cli.batch.rows import json_values
 
 _TYPES = {
     **dict.fromkeys(("string", ANY), pa.string()),
@@ -37,7 +38,7 @@ def _fitted(value: Any, shape: Shape) -> Any:
     if isinstance(shape, list):
         return [_fitted(item, shape[0]) for item in list.__iter__(value)]
     if shape == ANY:
-        return str(verbatim.from_python([value]))[1:-1]
+        return str(json_values.from_python([value]))[1:-1]
     if shape == "date-time":
         return datetime.fromisoformat(value.upper()).astimezone(UTC)
     if shape == "integer" and isinstance(value, float):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from infer_cli.batch.outcome import Result
-from infer_cli.batch.shapes import Shape
-from infer_cli.batch.table_parts import TableParts
+from infer_cli.batch.arrow.parts import TableParts
+from infer_cli.batch.protocol.reply import Result
+from infer_cli.batch.protocol.schema import Shape
 from infer_cli.reporting import Reporter
 
 

@@ -3,7 +3,7 @@
 from pathlib import PurePath
 
 from infer_cli import extras
-from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.storage import Store, is_remote
 from infer_cli.batch.writers.destination import Destination, FileOutput, NoOutput, Output, S3Output
 from infer_cli.batch.writers.folder_output import FolderOutput, S3FolderOutput
 from infer_cli.batch.writers.registry import FORMATS, rename_advice

@@ -5,11 +5,12 @@ from itertools import count
 from typing import Any
 
 from infer_cli import extras
-from infer_cli.batch import shapes, verbatim
-from infer_cli.batch.outcome import Outcome, Result, answer_of, embedding_of
-from infer_cli.batch.prompt import fold
-from infer_cli.batch.record import cell
-from infer_cli.batch.shapes import FieldPath, Shape
+from infer_cli.batch.protocol import schema
+from infer_cli.batch.protocol.reply import Outcome, Result, answer_of, embedding_of
+from infer_cli.batch.protocol.schema import FieldPath, Shape
+from infer_cli.batch.rows import json_values
+from infer_cli.batch.rows.record import cell
+from infer_cli.batch.rows.template import fold
 from infer_cli.batch.writers.base import OutputLayout
 
 
@@ -25,7 +26,7 @@ def _answer_columns(layout: OutputLayout) -> dict[FieldPath, Shape]:
     if layout.embedded:
         return {("embedding",): ["float32"]}
     if layout.fields and layout.flatten:
-        return dict(shapes.leaves(layout.fields))
+        return dict(schema.leaves(layout.fields))
     return {(name,): shape for name, shape in (layout.fields or {"answer": "string"}).items()}
 
 
@@ -68,9 +69,9 @@ def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[
             shown = "" if sure is None else cell(str(sure), sure, (sure, "General"))
             yield [*cells, label or "", shown, error]
         elif fields:
-            found = {} if error else verbatim.REPLIES.decode(answer)
-            values = (shapes.value_at(found, path) for path in fields)
-            yield [*cells, *("" if v is None else verbatim.text_of(v) for v in values), error]
+            found = {} if error else json_values.REPLIES.decode(answer)
+            values = (schema.value_at(found, path) for path in fields)
+            yield [*cells, *("" if v is None else json_values.text_of(v) for v in values), error]
         else:
             yield [*cells, answer, error]
 
@@ -88,8 +89,8 @@ def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list
         if layout.labelled:
             values += _label(outcome, answer)
         elif fields:
-            found = {} if error else verbatim.to_python(verbatim.REPLIES.decode(answer))
-            values += (shapes.value_at(found, path) for path in fields)
+            found = {} if error else json_values.to_python(json_values.REPLIES.decode(answer))
+            values += (schema.value_at(found, path) for path in fields)
         else:
             values.append((outcome.reply and embedding_of(outcome.reply)) or answer or None)
         yield [*values, error or None]

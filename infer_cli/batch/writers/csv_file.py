@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from itertools import chain
 from pathlib import Path
 
-from infer_cli.batch.outcome import Result
+from infer_cli.batch.protocol.reply import Result
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
 from infer_cli.batch.writers.columns import column_names, text_rows
 from infer_cli.reporting import Reporter

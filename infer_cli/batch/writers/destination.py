@@ -15,15 +15,22 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from infer_cli import paths
-from infer_cli.batch.files import link_or_copy, remove, sha256_of, spare_name
 from infer_cli.batch.journal import file as journal_file
 from infer_cli.batch.journal.store import Journal
-from infer_cli.batch.permissions import Permissions
-from infer_cli.batch.request import Row
+from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.protocol.schema import Shape
 from infer_cli.batch.scope import address_of
-from infer_cli.batch.scratch import scratch_folder, sweep
-from infer_cli.batch.shapes import Shape
-from infer_cli.batch.store import Store, is_remote
+from infer_cli.batch.storage import (
+    Permissions,
+    Store,
+    is_remote,
+    link_or_copy,
+    remove,
+    scratch_folder,
+    sha256_of,
+    spare_name,
+    sweep,
+)
 from infer_cli.batch.writers.base import Sink
 from infer_cli.batch.writers.merging import looks_like_an_output
 from infer_cli.batch.writers.registry import FORMATS

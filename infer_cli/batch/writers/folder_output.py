@@ -6,9 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from infer_cli.batch.files import files_under, link_or_copy, sha256_of
 from infer_cli.batch.journal.store import Journal
-from infer_cli.batch.store import is_remote
+from infer_cli.batch.storage import files_under, is_remote, link_or_copy, sha256_of
 from infer_cli.batch.writers import parquet
 from infer_cli.batch.writers.base import Sink
 from infer_cli.batch.writers.destination import FileOutput, Held, Output, S3Output, is_same_file

@@ -4,8 +4,8 @@ import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from infer_cli.batch import verbatim
-from infer_cli.batch.outcome import Result, with_reasoning_apart
+from infer_cli.batch.protocol.reply import Result, with_reasoning_apart
+from infer_cli.batch.rows import json_values
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
 from infer_cli.http.client import Json
@@ -33,7 +33,7 @@ def _line(result: Result) -> Json:
 def _with_vector(row: Json) -> str:
     """The input's values keep their digits. The vector takes the quicker way."""
     *own, vector, error = row.items()
-    start = str(verbatim.from_python(dict(own)))
+    start = str(json_values.from_python(dict(own)))
     return f"{start[:-1]}, {json.dumps(dict([vector, error]))[1:]}"
 
 

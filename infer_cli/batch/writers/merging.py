@@ -11,8 +11,8 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli.batch.shapes import Shape, leaves
-from infer_cli.batch.table_parts import PART_BYTES, Table
+from infer_cli.batch.arrow.parts import PART_BYTES, Table
+from infer_cli.batch.protocol.schema import Shape, leaves
 from infer_cli.batch.writers import parquet, workbook
 from infer_cli.batch.writers.base import OutputLayout
 
@@ -104,7 +104,7 @@ def _merge_lines(
 
 
 def _table_rows(paths: Iterable[Path]) -> Iterator[tuple[Table, int]]:
-    from infer_cli.batch.parquet_file import tables
+    from infer_cli.batch.arrow.parquet_file import tables
 
     return ((table, at) for path in paths for table in tables(path) for at in range(len(table)))
 
@@ -113,7 +113,7 @@ def _pieces(rows: Iterator[tuple[Table, int]]) -> Iterator[Table]:
     """A sample's rows alternate with the old ones, so short runs of one schema are joined."""
     import pyarrow as pa
 
-    from infer_cli.batch.arrow_slices import compact
+    from infer_cli.batch.arrow.parts import compact
 
     held, count, size = list[Table](), 0, 0
     # A run is rows that follow each other in one table.

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from infer_cli.batch.outcome import Result
-from infer_cli.batch.table_parts import FOLDER_KEY, OWN_KEY, Table
+from infer_cli.batch.arrow.parts import FOLDER_KEY, OWN_KEY, Table
+from infer_cli.batch.protocol.reply import Result
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
 from infer_cli.batch.writers.columns import unique_names
 from infer_cli.reporting import Reporter
@@ -40,7 +40,7 @@ def _write_file(path: Path, tables: Iterator[Table]) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    from infer_cli.batch.parquet_file import as_written
+    from infer_cli.batch.arrow.parquet_file import as_written
 
     tables = map(as_written, tables)
     first, group, size = next(tables), [], 0

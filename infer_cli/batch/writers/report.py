@@ -8,8 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from infer_cli.batch.permissions import Permissions
-from infer_cli.batch.scratch import scratch_folder
+from infer_cli.batch.storage import Permissions, scratch_folder
 from infer_cli.errors import BadInput, InferError
 
 _STAMP = re.compile(rb"<!-- Written by infer-cli\. Its SHA-256 up to here: (\w+) -->\n")

@@ -13,10 +13,9 @@ from typing import Any
 
 from infer_cli.batch.journal.ledger import Making
 from infer_cli.batch.journal.store import Journal
-from infer_cli.batch.outcome import NOT_RUN, Outcome, Result
+from infer_cli.batch.protocol.reply import NOT_RUN, Outcome, Result
 from infer_cli.batch.scope import differences
-from infer_cli.batch.scratch import scratch_folder
-from infer_cli.batch.store import is_remote
+from infer_cli.batch.storage import is_remote, scratch_folder
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.destination import Held, Output, not_ours
 from infer_cli.batch.writers.merging import MERGERS

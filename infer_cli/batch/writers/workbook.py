@@ -8,9 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from infer_cli.batch.outcome import Result
-from infer_cli.batch.record import Cell, cell
-from infer_cli.batch.scratch import scratch_folder
+from infer_cli.batch.protocol.reply import Result
+from infer_cli.batch.rows.record import Cell, cell
+from infer_cli.batch.storage import scratch_folder
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
 from infer_cli.batch.writers.columns import column_names, text_rows
 from infer_cli.reporting import Reporter

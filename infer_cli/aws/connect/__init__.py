@@ -1,0 +1,1 @@
+"""Reach a deployment's hosts, and decide who else may."""

@@ -1,0 +1,128 @@
+"""Check a plan's weights against the hub, S3 or Ollama's registry, before anything bills."""
+
+import io
+import shutil
+from dataclasses import replace
+from functools import partial
+
+from infer_cli.aws.account import Account
+from infer_cli.aws.bucket import Bucket
+from infer_cli.catalog import gguf_header
+from infer_cli.catalog.models import Model, Weights
+from infer_cli.errors import BadInput, StepError
+from infer_cli.hub import repos
+from infer_cli.naming import WEIGHTS_PREFIX
+from infer_cli.planning import adapter_files, hub_cache, on_hub
+from infer_cli.planning.plan import Plan
+from infer_cli.planning.repository import FileInfo, Ranges, Repository, describe
+from infer_cli.reporting import size
+
+
+def _listed(account: Account, url: str) -> dict[str, repos.HubFile]:
+    """The files of a folder, or the parts of one GGUF file."""
+    folder, name = repos.s3_folder_and_file(url)
+    found = account.items("s3:ListObjectsV2", "Contents", None, **repos.s3_place(folder))
+    files = {file.path: file for file in repos.s3_files(folder, found)}
+    return {path: files[path] for path in files if not name or path in repos.split_parts(name)}
+
+
+def _read(account: Account, file: repos.HubFile, start: int, count: int) -> bytes:
+    bucket, _, key = file.url.removeprefix("s3://").partition("/")
+    span = f"bytes={start}-{start + count - 1}"
+    return bytes(account.call("s3:GetObject", Bucket=bucket, Key=key, Range=span)["Body"].read())
+
+
+def model_at(account: Account, url: str, quant: str | None) -> Model:
+    files = _listed(account, url)
+
+    def place(weights: Weights, first: str) -> Weights:
+        return replace(weights, file=first if weights.form == "gguf" else None, identity=None)
+
+    def opener(name: str) -> io.BufferedReader:
+        return io.BufferedReader(Ranges(files[name].size, partial(_read, account, files[name])))
+
+    entries = {name: FileInfo(file.size, "") for name, file in files.items()}
+    return describe(Repository(url, entries, opener, place), quant)
+
+
+def fetch_adapter(account: Account, url: str) -> None:
+    files, folder = _listed(account, url), adapter_files.copy_folder(url)
+    names = adapter_files.wanted(url, {name: file.size for name, file in files.items()})
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    for file in map(files.__getitem__, names):
+        (folder / file.name).write_bytes(_read(account, file, 0, file.size))
+
+
+SIZE_TOLERANCE = 1.05
+_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+
+
+def token(account: Account, secret: str | None) -> str:
+    if secret is None:
+        return ""
+    reply = account.call("secretsmanager:GetSecretValue", "ResourceNotFound", SecretId=secret)
+    if not reply:
+        raise BadInput(f"{account.region} has no secret by the name given in --hf-token-secret.")
+    try:
+        return repos.checked_token(reply.get("SecretString", ""))
+    except StepError as error:
+        raise BadInput(f"{error}.", "Change the secret that --hf-token-secret names.") from None
+
+
+def _is_cached(account: Account, plan: Plan, commit: str) -> bool:
+    """Whether hosts will find the weights in S3, and so need no hub."""
+    listing = f"{WEIGHTS_PREFIX}{plan.weights.repo}/{commit}/{plan.cache_label}/files.json"
+    return plan.aws.cache_weights and bool(Bucket(account).listing(listing))
+
+
+def _on_hub(account: Account, plan: Plan, key: str) -> tuple[list[int], str]:
+    source, repo = plan.weights, str(plan.weights.repo)
+    wanted = (source.form, source.file or plan.serving.quant, source.with_projector)
+    try:
+        listed = hub_cache.listing(plan.hub_url, repo, source.revision, key)
+        files = repos.select(listed.files, *wanted)
+        big = max(files, key=lambda file: file.size)
+        if not (listed.from_cache and _is_cached(account, plan, listed.commit)):
+            # A gated repository lists its files for anyone, and refuses only their bytes.
+            start = repos.read_range(big, 0, 32)
+            if source.form == "gguf":
+                gguf_header.check_mark(start)
+    except StepError as error:
+        raise on_hub.explained(error, plan.hub_url, repo, bool(key)) from None
+    except ValueError as error:
+        raise BadInput(f"{big.path} in {repo} is not a usable GGUF file: {error}.") from None
+    return [file.size for file in files], listed.commit
+
+
+def _sizes(account: Account, plan: Plan) -> tuple[list[int], str | None]:
+    source = plan.weights
+    if source.is_converted:  # the plan has just read its listing
+        return [source.size_bytes], source.revision
+    if source.tag:
+        name, tag = source.tag.split(":")
+        url = f"{plan.registry_url}/v2/library/{name}/manifests/{tag}"
+        return [layer["size"] for layer in repos.get_json(url, Accept=_MANIFEST)[0]["layers"]], None
+    if source.s3:
+        listed = account.items("s3:ListObjectsV2", "Contents", None, **repos.s3_place(source.s3))
+        wanted = (source.form, source.file or plan.serving.quant, source.with_projector)
+        files = repos.select(repos.s3_files(source.s3, listed), *wanted)
+        return [file.size for file in files], None
+    return _on_hub(account, plan, token(account, plan.aws.account.hf_token_secret))
+
+
+def weights(account: Account, plan: Plan) -> tuple[str, str | None]:
+    """What was found, and the hub's commit, which fixes the files for the deployment."""
+    source = plan.weights
+    place = source.tag or source.s3 or source.repo
+    try:
+        sizes, commit = _sizes(account, plan)
+    except StepError as error:
+        raise BadInput(f"{place} cannot be used. {error}.") from None
+    if sum(sizes) > source.size_bytes * SIZE_TOLERANCE + 20e6:
+        raise BadInput(
+            f"{place} holds {size(sum(sizes))}, and the plan is for {size(source.size_bytes)}.",
+            "Check --model and --quant.",
+        )
+    at = f" at {commit[:7]}" if commit else ""
+    return f"Confirmed {place}{at}: {size(sum(sizes))} in {len(sizes)} file(s).", commit

@@ -1,0 +1,1 @@
+"""Read and build Arrow tables, Parquet files and data frames."""

@@ -1,0 +1,1 @@
+"""Read PDFs and images, in a process of their own."""

@@ -1,0 +1,1 @@
+"""Build requests and judge replies. Nothing here sends anything."""

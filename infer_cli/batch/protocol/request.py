@@ -1,0 +1,97 @@
+"""A request, and the row that holds it together with the input's own values."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from infer_cli.batch.rows.record import Picture
+from infer_cli.http.client import CHAT, EMBEDDINGS, Json, Lane
+
+OURS = "infer_cli"
+"""A field of a request's body that is never sent. It says how the rest is to be sent."""
+
+
+def ours(body: Json) -> Json:
+    return found if isinstance(found := body.get(OURS), dict) else {}
+
+
+def labels_of(body: Json) -> list[str]:
+    return list(ours(body).get("labels", ()))
+
+
+def failure_of(body: Json) -> str | None:
+    """Why the row is never sent."""
+    return ours(body).get("unreadable")
+
+
+def is_one_text(body: Json) -> bool:
+    """Whether --embed made it, so that it may share a request with others."""
+    return "embed" in ours(body)
+
+
+def function_name(tool: object) -> object:
+    """The name in one of a request's `tools`, or in its `tool_choice`."""
+    function = tool.get("function") if isinstance(tool, dict) else None
+    return function.get("name") if isinstance(function, dict) else None
+
+
+def schema_of(body: Json) -> Json | None:
+    """The schema that a request asks for. Plain JSON mode asks for any object."""
+    if not isinstance(asked := body.get("response_format"), dict) or asked.get("type") == "text":
+        return None
+    inner = asked.get("json_schema")
+    found = (inner if isinstance(inner, dict) else asked).get("schema")
+    return found if isinstance(found, dict) else {"type": "object"}
+
+
+class Request(NamedTuple):
+    """Journals file each answer under the JSON of these three fields."""
+
+    custom_id: str | None
+    """The user's own id. A table's rows have none."""
+    route: str
+    body: Json
+
+
+def chat_request(custom_id: str | None, text: str, pictures: Sequence[Picture] = ()) -> Request:
+    """Text alone is sent as a string, which every server takes and old journals hold."""
+    if not pictures:
+        return Request(custom_id, CHAT, {"messages": [{"role": "user", "content": text}]})
+    parts = [{"type": "image_url", "image_url": {"url": picture.url}} for picture in pictures]
+    message = {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
+    pixels = sum(picture.pixels for picture in pictures)
+    return Request(custom_id, CHAT, {"messages": [message], OURS: {"pixels": pixels}})
+
+
+def embedding_request(custom_id: str | None, text: str) -> Request:
+    return Request(custom_id, EMBEDDINGS, {"input": text, OURS: {"embed": True}})
+
+
+def with_ours(body: Json, **fields: object) -> Json:
+    return body | {OURS: ours(body) | fields}
+
+
+class Task(NamedTuple):
+    """A row that is to be sent."""
+
+    number: int
+    request: Request
+    lane: Lane | None = None
+
+
+class Row(NamedTuple):
+    request: Request
+    cells: list[str]
+    """The input's values as text, in the order of the output's columns."""
+    numbers: Sequence[tuple[int, float, str]] = ()
+    """The column, value and format of each cell that a workbook stores as a number."""
+    values: list[object] | None = None
+    """The same values with their types, or None if they are all text."""
+
+    def stored(self) -> list[Any]:
+        """The form that a job's shards hold. This is a stored format, and it has no `values`."""
+        return [*self.request, self.cells, self.numbers]
+
+    @classmethod
+    def from_stored(cls, fields: list[Any], values: list[object] | None = None) -> "Row":
+        custom_id, route, body, cells, numbers = fields
+        return cls(Request(custom_id, route, body), cells, numbers, values)

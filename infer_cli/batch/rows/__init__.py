@@ -1,0 +1,1 @@
+"""Turn the input's records into rows with prompts."""

@@ -1,0 +1,292 @@
+"""Turn every record of a source into a row, and collect what is wrong with them."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache, partial
+
+from infer_cli.batch.media import pictures
+from infer_cli.batch.protocol import schema
+from infer_cli.batch.protocol.request import (
+    Request,
+    Row,
+    chat_request,
+    embedding_request,
+    failure_of,
+    with_ours,
+)
+from infer_cli.batch.readers import bedrock_batch, openai_batch
+from infer_cli.batch.readers.base import ReadContext, Source
+from infer_cli.batch.readers.image_column import ImageColumn
+from infer_cli.batch.rows import content, json_values
+from infer_cli.batch.rows.record import MAX_COLUMNS, Cell, Picture, Record, Unreadable
+from infer_cli.batch.rows.template import (
+    Index,
+    Prompt,
+    listed,
+    means,
+    needs_prompt,
+    positions,
+    unknown_columns,
+)
+from infer_cli.batch.scoring import Truth, is_given
+from infer_cli.batch.tokens import count_images
+from infer_cli.errors import BadInput
+from infer_cli.http.client import CHAT
+
+_UNREADABLE = "cannot be used. They are not sent, and the output gives the reason for each."
+_NO_IMAGE = "have no image to show, and are sent with their text alone."
+_RESPONSES = "are for /v1/responses. They are sent as chat completions, and answered in that form."
+
+
+def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], list[object] | None]:
+    """Both in the output's order. Raises ValueError with the reason."""
+    width = max(places, default=-1) + 1
+    cells, all_text = [""] * width, len(places) == width
+    values: list[object] = [None] * width
+    for name, place, value in zip(record.header, places, record.values, strict=True):
+        if type(value) is str:
+            cells[place] = values[place] = value
+            continue
+        all_text = False
+        try:
+            cells[place] = json_values.text_of(
+                json_values.from_python(value) if record.native else value
+            )
+        except ValueError as error:
+            raise ValueError(f"in {name!r}, {error}") from None
+        values[place] = value if record.native else json_values.to_python(value)
+    return cells, None if all_text else values
+
+
+class _Unopened(Row):
+    """A row whose documents or images are not read yet. It is known by its other cells."""
+
+    open: Callable[[], Row]
+
+
+def _failed(request: Request, reason: object) -> Request:
+    return request._replace(body=with_ours(request.body, unreadable=str(reason)))
+
+
+class Intake:
+    def __init__(self, context: ReadContext, images: ImageColumn) -> None:
+        self._context, self._problems, self._images = context, context.problems, images
+        self._prompt = None if context.spec.template is None else Prompt(context.spec.template)
+        self._columns: dict[tuple[str, int], int] = {}
+        self._shape = lru_cache(64)(self._work_out_shape)
+        self._lacking: Counter[str] = Counter()
+        self._first_lacking: dict[str, str] = {}
+        self._noticed: dict[str, tuple[int, str]] = {}
+        self._opens_late = False
+        self.has_images = False
+
+    @property
+    def header(self) -> list[str]:
+        """Every record's columns, in the order in which they were met."""
+        return [name for name, _ in self._columns]
+
+    def _notice(self, what: str, place: str) -> None:
+        count, first = self._noticed.get(what, (0, place))
+        self._noticed[what] = count + 1, first
+
+    def _places(self, header: Iterable[str]) -> list[int]:
+        seen: Counter[str] = Counter()
+        places = []
+        for name in header:
+            seen[name] += 1
+            places.append(self._columns.setdefault((name, seen[name]), len(self._columns)))
+        if len(self._columns) > MAX_COLUMNS:
+            raise BadInput(
+                f"The input has more columns than the limit of {MAX_COLUMNS:,}.",
+                "Keep those that the prompt needs.",
+            )
+        return places
+
+    def _work_out_shape(self, prompt: Prompt, header: tuple[str, ...]) -> tuple[Index, list[int]]:
+        return prompt.index(header), self._places(header)
+
+    def _from_requests(self, source: Source) -> Iterator[tuple[int, Row]]:
+        problems = self._problems
+        for line, given in source.requests(self._context):
+            if not self._columns:
+                if not (openai_batch.is_request(given) or given.keys() >= {"custom_id", "url"}):
+                    name = problems.file or problems.source
+                    lead = f"{name} holds no OpenAI Batch or Bedrock requests, so it needs"
+                    raise needs_prompt(lead, list(given))
+                self._places(["recordId" if "modelInput" in given else "custom_id"])
+            try:
+                if "modelInput" in given:
+                    request = bedrock_batch.parse_request(given)
+                else:
+                    request = openai_batch.parse_request(given)
+                schema.of_request(request.body)
+            except ValueError as error:
+                problems.add(line, str(error))
+            except BadInput as error:
+                problems.add(line, error.message.removesuffix("."))
+            else:
+                name = request.custom_id or ""
+                if openai_batch.is_for_responses(given):
+                    self._notice(_RESPONSES, problems.place(line))
+                yield line, Row(self._checked(request), [name], (), None if name else [None])
+
+    def _checked(self, request: Request) -> Request:
+        try:
+            if request.route == CHAT:
+                content.check_chat(request.body["messages"])
+        except Unreadable as error:
+            return _failed(request, error)
+        return request
+
+    def _check_whole(self, prompt: Prompt, record: Record) -> None:
+        """The one place that fails a row for what its reader could not read."""
+        image, header = self._context.spec.image, record.header
+        for reason, column in record.missing:
+            if column is None or prompt.uses(column, header):
+                raise Unreadable(reason)
+            if image and means(image, column, header):
+                raise Unreadable(reason)
+
+    def _pictures(self, prompt: Prompt, record: Record) -> Sequence[Picture]:
+        column, found = self._context.spec.image, record.pictures
+        if column is None and not found:
+            prompt.check_varies()
+        at = positions(record.header, column) if column else []
+        if column and found is None:
+            found = self._images.pictures_in(
+                record.values[at[0]] if at else None, self._context.worker
+            )
+        pictures.check_together(found or ())
+        return found or ()
+
+    def _request(self, prompt: Prompt, index: Index, record: Record) -> Request:
+        embeds, custom_id = self._context.spec.embed is not None, record.custom_id
+        try:
+            self._check_whole(prompt, record)
+            shown = self._pictures(prompt, record)
+            lacks_image = bool(self._context.spec.image) and record.pictures is None and not shown
+            rendered = prompt.render(index, record, needs_text=lacks_image)
+            if lacks_image and rendered.is_blank:
+                raise Unreadable("it has no image")
+            if embeds:
+                if shown or rendered.is_blank:
+                    raise Unreadable("it has no text to embed")
+                return embedding_request(custom_id, rendered.text)
+            if rendered.is_blank and not shown:
+                raise Unreadable("the text that the prompt needs is blank or missing")
+            content.check_no_control_token(rendered.inserted)
+            return chat_request(custom_id, rendered.text, shown)
+        except Unreadable as error:
+            return self._unsent(record, error)
+
+    def _unsent(self, record: Record, reason: object) -> Request:
+        make = chat_request if self._context.spec.embed is None else embedding_request
+        return _failed(make(record.custom_id, ""), reason)
+
+    def _opened(self, prompt: Prompt, record: Record, file: str | None, unit: str) -> Row:
+        try:
+            record = record.rest() if record.rest else record
+        except Unreadable as error:
+            record = record.lacking(str(error))
+        try:
+            return self._made(prompt, record, self._request)
+        except ValueError as error:
+            self._problems.file, self._problems.unit = file, unit  # a sample is opened last
+            self._problems.add(record.line, str(error))
+            return Row(self._unsent(record, error), [])
+
+    def _row(self, prompt: Prompt, record: Record) -> Row:
+        """Raises ValueError with the reason."""
+        index, _ = self._shape(prompt, record.header)
+        for name in prompt.columns:
+            if index[name] is None:
+                self._lacking[name] += 1
+                self._first_lacking.setdefault(name, self._problems.place(record.line))
+        if not (record.rest or self._context.spec.image):
+            return self._made(prompt, record, self._request)
+        self._opens_late = True
+        row = _Unopened(*self._made(prompt, record, lambda *_: self._unsent(record, "not opened")))
+        row.open = partial(self._opened, prompt, record, self._problems.file, self._problems.unit)
+        return row
+
+    def _made(
+        self, prompt: Prompt, record: Record, ask: Callable[[Prompt, Index, Record], Request]
+    ) -> Row:
+        index, places = self._shape(prompt, record.header)
+        cells, values = _cells_and_values(record, places)
+        numbers = [(at, *c.excel) for at, c in enumerate(cells) if isinstance(c, Cell) and c.excel]
+        return Row(ask(prompt, index, record), cells, numbers, values)
+
+    def _from_records(self, prompt: Prompt, source: Source) -> Iterator[tuple[int, Row]]:
+        self._context.wanted, self._context.fixed_prompt = prompt.columns, prompt.is_fixed
+        for record in source.records(self._context):
+            try:
+                yield record.line, self._row(prompt, record)
+            except ValueError as error:
+                self._problems.add(record.line, str(error))
+
+    def take(self, row: Row, place: str) -> Row:
+        """Finish a row that the run takes. The documents of the others are never opened."""
+        row = row.open() if isinstance(row, _Unopened) else row
+        self.has_images |= bool(count_images(row.request))
+        if failure_of(row.request.body):
+            self._notice(_UNREADABLE, place)
+        elif self._context.spec.image and not count_images(row.request):
+            self._notice(_NO_IMAGE, place)
+        return row
+
+    def _check_keys(self) -> None:
+        if self._problems.found or not (self._prompt and (unknown := self._prompt.unknown_keys)):
+            return
+        where = " in this trial" if self._opens_late and self._context.spec.trial else ""
+        raise BadInput(
+            f"--prompt uses {listed(unknown)}, which no record{where} has.",
+            f'Check its spelling, or write {{{{ {unknown[0]} | default("") }}}}.',
+        )
+
+    def report(self) -> None:
+        self._check_keys()
+        for what, (count, first) in self._noticed.items():
+            self._context.reporter.note(f"{count:,} of the rows, first at {first}, {what}")
+
+    def has_truth(self, row: Row) -> bool:
+        """Every row does if no truth is asked for."""
+        if (column := self._context.spec.truth) is None:
+            return True
+        return any(
+            is_given(row.cells[at]) for at in positions(self.header[: len(row.cells)], column)
+        )
+
+    def truth(self, column: str, fields: list[str], labels: Iterable[str]) -> Truth:
+        found, prompt = Truth(column, self.header, fields, labels), self._prompt
+        if prompt and (prompt.prints_row or positions(list(prompt.columns), column)):
+            raise BadInput(
+                f"The prompt would show the model {column!r}, which is the truth.",
+                "Name the other columns in the prompt, as in {{ text }}.",
+            )
+        return found
+
+    def rows(self, source: Source) -> Iterator[tuple[int, Row]]:
+        """Each row with the line on which it begins. Those that are to run need `take`."""
+        prompt, reporter = self._prompt, self._context.reporter
+        yield from self._from_records(prompt, source) if prompt else self._from_requests(source)
+        if (
+            (image := self._context.spec.image)
+            and self.header
+            and not positions(self.header, image)
+        ):
+            raise BadInput(
+                f"The input has no column {image!r} for --image.",
+                f"Its columns are {listed(self.header)}.",
+            )
+        if unknown := sorted(name for name in self._lacking if not positions(self.header, name)):
+            error = unknown_columns(unknown, self.header)
+            if not self._problems.found:
+                raise error
+            self._problems.found.append(f"{error.message} {error.fix}")
+            return
+        for name, count in self._lacking.items():
+            reporter.note(
+                f"{name!r} is missing from {count:,} of the records, first at "
+                f"{self._first_lacking[name]}. It counts as empty there."
+            )

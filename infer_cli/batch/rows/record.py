@@ -1,0 +1,98 @@
+"""A record: one item of the input, as every reader gives it."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
+
+from infer_cli.errors import BadInput
+from infer_cli.reporting import indent
+
+MAX_ROW_CHARACTERS = 8 << 20
+MAX_COLUMNS = 16_000
+
+
+class Unreadable(Exception):
+    """A document or an image cannot be used. Its row fails with this reason, and the rest go on."""
+
+
+class Picture(NamedTuple):
+    url: str
+    """It holds the image itself."""
+    pixels: int
+
+
+class Missing(NamedTuple):
+    """A part of a record that could not be read. The row fails if its request needs that part."""
+
+    reason: str
+    """What the output says of the failed row, such as "page 3 is a scan with no text"."""
+    column: str | None = None
+    """The column that is wrong, incomplete or absent. None fails the row whatever it is asked."""
+
+
+class Record(NamedTuple):
+    """A reader gives it whole, or says in `missing` what it lacks."""
+
+    line: int
+    """Where it begins. Line 0 is the file as a whole."""
+    header: tuple[str, ...]
+    values: Sequence[object]
+    custom_id: str | None = None
+    native: bool = False
+    """Whether the values are ordinary Python values, and not the text that a file shows."""
+    pictures: Sequence[Picture] | None = None
+    """Given by a reader whose files hold images themselves."""
+    missing: Sequence[Missing] = ()
+    hidden: Collection[int] = ()
+    """The places of the columns that a prompt gets only by naming them."""
+    rest: Callable[[], "Record"] | None = None
+    """Opens its documents, and gives it with their content. It is called if the run takes it."""
+
+    def lacking(self, reason: str, column: str | None = None) -> "Record":
+        return self._replace(missing=(*self.missing, Missing(reason, column)))
+
+
+class Cell(str):
+    """The text that a file shows for a value, with the value itself."""
+
+    typed: object
+    excel: tuple[float, str] | None = None
+    """The number and the format that show this text in a workbook."""
+
+
+def cell(text: str, typed: object, excel: tuple[float, str] | None = None) -> Cell:
+    made = Cell(text)
+    made.typed, made.excel = typed, excel
+    return made
+
+
+BLANK = cell("", None)
+
+
+MOST_PROBLEMS = 20
+
+
+class Problems:
+    def __init__(self, source: str) -> None:
+        self.source = source
+        self.file: str | None = None
+        """The file being read, when the input is a folder."""
+        self.unit = "line"
+        self.found: list[str] = []
+
+    def place(self, line: int) -> str:
+        """Line 0 is the file as a whole."""
+        parts = [self.file, f"{self.unit} {line}" if line else None]
+        return ", ".join(filter(None, parts)) or self.source
+
+    def add(self, line: int, problem: str) -> None:
+        self.found.append(f"{self.place(line)}: {problem}")
+        if len(self.found) == MOST_PROBLEMS:
+            self.found.append("(the rest was not checked)")
+            self.check()
+
+    def check(self) -> None:
+        if self.found:
+            raise BadInput(
+                f"{self.source} cannot be run:\n{indent(self.found)}",
+                "Correct it and run the batch again. Nothing was started.",
+            )

@@ -1,0 +1,1 @@
+"""Keep requests in flight."""
