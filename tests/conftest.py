@@ -7,14 +7,18 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
 import pytest
 from botocore.loaders import JSONFileLoader
 from hypothesis import settings
 
 from tests.rig.command import ROOT, STARTED, Running
+from tests.rig.engines import files_in, link_into_cache
+from tests.rig.hub import Hub
+from tests.rig.jobs import Crew
 from tests.rig.llm import Llm
 from tests.rig.parts import Parts
-from tests.rig.serving import Text
+from tests.rig.serving import Text, until
 
 NOWHERE = "http://127.0.0.1:9"
 
@@ -85,8 +89,8 @@ def parts():
 @pytest.fixture
 def cloud(monkeypatch):
     """The emulator, with no host behind its instances."""
-    from tests.rig.cloud import Cloud
-    from tests.rig.hosts import CALLER
+    from tests.rig.aws.cloud import Cloud
+    from tests.rig.host.hosts import CALLER
 
     with Cloud() as emulator, Text(f"{CALLER}\n") as lookup:
         monkeypatch.setenv("AWS_ENDPOINT_URL", emulator.url)
@@ -133,9 +137,6 @@ def llm():
 
 @pytest.fixture
 def embedder_hub(parts, monkeypatch):
-    from tests.rig.engines import files_in
-    from tests.rig.hub import Hub
-
     with Hub(files_in(parts.embedder)) as server:
         monkeypatch.setenv("HF_ENDPOINT", server.url)
         yield server
@@ -148,3 +149,59 @@ def cdk(cloud, parts, tmp_path, monkeypatch):
     return lambda *words: Running(
         *words, "--output", tmp_path / "cdk.out", "--no-ci", program=parts.cdk, cwd=ROOT
     )
+
+
+@pytest.fixture
+def hub(monkeypatch):
+    """A hub of tiny files, a one-row in.csv, and short polls of the emulator."""
+    from infer_cli.aws import boot, launch, staging, teardown
+
+    for module in (boot, launch, staging, teardown):
+        monkeypatch.setattr(module, "POLL_SECONDS", 0.05)
+    Path("in.csv").write_text("text\nhello\n")
+    with Hub({"m-Q4_0.gguf": b"GGUF", "config.json": b"{}", "m.safetensors": b"weights"}) as server:
+        monkeypatch.setenv("HF_ENDPOINT", server.url)
+        monkeypatch.setenv("INFER_CLI_OLLAMA_REGISTRY", server.url)
+        yield server
+
+
+@pytest.fixture
+def up(cli, cloud):
+    def start(*words):
+        before = len(cloud.running())
+        run = cli("up", "--yes", "--no-wait", "--json", *words)
+        until(lambda: len(cloud.running()) > before)
+        return run
+
+    return start
+
+
+@pytest.fixture
+def crew(cloud, monkeypatch):
+    from infer_cli.api import jobs
+
+    monkeypatch.setattr(jobs, "POLL_SECONDS", 0.2)
+    return Crew(cloud)
+
+
+@pytest.fixture
+def engines(parts, tmp_path):
+    """Lists this test's running engines. The cache holds the model and the prebuilt engine."""
+    link_into_cache(tmp_path, parts.model.parent)
+    link_into_cache(tmp_path, parts.prebuilt.parents[1])
+    Path("in.csv").write_text("country\nFrance\nItaly\n")
+
+    def running():
+        listed = psutil.process_iter(["cmdline"])
+        return [
+            p for p in listed if any(f"{tmp_path}/home" in word for word in p.info["cmdline"] or ())
+        ]
+
+    yield running
+    for process in running():
+        os.killpg(process.pid, signal.SIGKILL)
+
+
+@pytest.fixture
+def fast(engines, parts, tmp_path):
+    link_into_cache(tmp_path, parts.engine.parent)

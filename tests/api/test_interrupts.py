@@ -17,15 +17,11 @@ import pytest
 from infer_cli import InferError, Session, interrupts
 from infer_cli.api.cleanup import STOPPING, always, on_failure
 from infer_cli.reporting import Reporter
-from tests.aws.test_aws import hub  # noqa: F401
-from tests.local.test_local import (
-    SMALL,
-    engines,  # noqa: F401
-    fast,  # noqa: F401
-)
 from tests.rig.interrupter import Interrupter
+from tests.rig.samples.models import SMALL
 from tests.rig.serving import until
 
+pytestmark = pytest.mark.usefixtures("hub")
 BATCH = ("batch", "in.csv", "--prompt", "{{ text }}")
 
 
@@ -236,7 +232,7 @@ def test_interrupts_among_imports_and_calls_to_aws(interrupter, cloud, count, lo
 
 
 @pytest.mark.slow
-def test_interrupted_batches_leave_no_engine(fast, engines, interrupter):  # noqa: F811
+def test_interrupted_batches_leave_no_engine(fast, engines, interrupter):
     def words(turn):
         return (
             *BATCH,

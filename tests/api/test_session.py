@@ -12,14 +12,11 @@ from infer_cli import BadInput, InferError, NoConsent, Session
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.config import spelling
 from infer_cli.config.commands import COMMAND_OPTIONS
-from tests.aws.test_aws import (
-    NAME,
-    hub,  # noqa: F401 - a fixture
-)
-from tests.local.test_local import engines  # noqa: F401 - a fixture
+from tests.rig.deployments import NAME
 from tests.rig.llm import stream
 from tests.rig.serving import until
 
+pytestmark = pytest.mark.usefixtures("hub")
 ROWS = [{"id": 1, "text": "a", "tags": ["x"]}, {"id": 2, "text": "b", "tags": None}]
 
 
@@ -194,7 +191,7 @@ def test_an_up_that_gives_no_deployment_leaves_none(cloud, monkeypatch, error):
 
 
 @pytest.mark.slow
-def test_a_real_model_from_a_notebook(engines):  # noqa: F811
+def test_a_real_model_from_a_notebook(engines):
     session, small = Session(local=True), {"model": "smollm2-135m", "context": 512}
 
     async def in_a_notebook():

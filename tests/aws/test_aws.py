@@ -8,39 +8,16 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.aws import boot, launch, staging, teardown
+from infer_cli.aws import boot
 from infer_cli.aws.remote import RemoteStack
-from tests.rig.hosts import CALLER
-from tests.rig.hub import COMMIT, Hub
+from tests.rig.aws.stack import Stack
+from tests.rig.deployments import BATCH, NAME
+from tests.rig.host.hosts import CALLER
+from tests.rig.hub import COMMIT
 from tests.rig.serving import until
-from tests.rig.stack import Stack
 
-pytestmark = pytest.mark.slow
-NAME = "GravitonLlamaStack"
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 EPYC_RECIPE = ("--model", "r1-671b", "--quant", "FP16", "--engine", "ollama", "--webui")
-BATCH = ("batch", "in.csv", "-o", "out.csv", "--prompt", "{{ text }}", "--model", "r1-distill-70b")
-
-
-@pytest.fixture(autouse=True)
-def hub(monkeypatch):
-    for module in (boot, launch, staging, teardown):
-        monkeypatch.setattr(module, "POLL_SECONDS", 0.05)
-    Path("in.csv").write_text("text\nhello\n")
-    with Hub({"m-Q4_0.gguf": b"GGUF", "config.json": b"{}", "m.safetensors": b"weights"}) as server:
-        monkeypatch.setenv("HF_ENDPOINT", server.url)
-        monkeypatch.setenv("INFER_CLI_OLLAMA_REGISTRY", server.url)
-        yield server
-
-
-@pytest.fixture
-def up(cli, cloud):
-    def start(*words):
-        before = len(cloud.running())
-        run = cli("up", "--yes", "--no-wait", "--json", *words)
-        until(lambda: len(cloud.running()) > before)
-        return run
-
-    return start
 
 
 def test_nothing_bills_without_consent_or_with_bad_input(cli, cloud):

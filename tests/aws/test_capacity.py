@@ -8,18 +8,12 @@ from pathlib import Path
 import pytest
 
 from infer_cli import Session
-from tests.aws.test_aws import (
-    BATCH,
-    NAME,
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
-from tests.jobs.conftest import SUBMIT
-from tests.rig.group import NO_CAPACITY
+from tests.rig.aws.group import NO_CAPACITY
+from tests.rig.deployments import BATCH, MOVING, NAME
+from tests.rig.jobs import SUBMIT
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
-MOVING = ("--capacity-wait", "0s", "--fallback-region", "us-west-2")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 
 
 def regions(cloud):
@@ -49,7 +43,7 @@ def test_a_refusal_is_told_at_once_and_waited_out(cloud, caplog):
     assert (found.where, regions(cloud)) == ("us-east-1", ["us-east-1"])
 
 
-def test_a_single_host_takes_another_size_and_is_metered_at_its_price(cli, cloud, up):  # noqa: F811
+def test_a_single_host_takes_another_size_and_is_metered_at_its_price(cli, cloud, up):
     cloud.capacity.sold_out = {"c8g.16xlarge"}
     assert "c8g.16xlarge (or else m8g.12xlarge" in up().err
     status = cli("status", "--json").json
@@ -169,7 +163,7 @@ def test_what_cannot_start_is_refused_by_a_dry_run(cli, monkeypatch, words, told
     assert told in cli("up", "--dry-run", *words, code=2).err
 
 
-def test_a_type_that_only_some_zones_offer_gets_only_those(cloud, up):  # noqa: F811
+def test_a_type_that_only_some_zones_offer_gets_only_those(cloud, up):
     up("--host", "gpu")
     subnets = cloud.aws.ec2.describe_subnets()["Subnets"]
     ours = {subnet["AvailabilityZoneId"] for subnet in subnets if "10.77." in subnet["CidrBlock"]}

@@ -8,12 +8,8 @@ import pytest
 from infer_cli.aws import policy
 from infer_cli.catalog.prices import Prices, snapshot
 from scripts import refresh_prices
-from tests.aws.test_aws import (
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 
 
 def problems(report, level="error"):
@@ -60,7 +56,7 @@ def test_every_problem_comes_at_once_from_doctor_and_from_up(cli, cloud):
     assert "Add --yes" in cli("up", *waived, code=2).err
 
 
-def test_cheapest_takes_what_the_quota_allows(cli, cloud, up):  # noqa: F811
+def test_cheapest_takes_what_the_quota_allows(cli, cloud, up):
     cloud.account.quotas = {}
     taken = up("--cheapest", "--model", "r1-distill-8b").json["instance_type"]
     assert taken.endswith((".large", ".xlarge"))  # of no more than five vCPUs
@@ -71,7 +67,7 @@ def test_cheapest_takes_what_the_quota_allows(cli, cloud, up):  # noqa: F811
     )
 
 
-def test_a_check_that_is_denied_warns_and_goes_on(cli, cloud, up):  # noqa: F811
+def test_a_check_that_is_denied_warns_and_goes_on(cli, cloud, up):
     refused = (
         "servicequotas:GetServiceQuota",
         "iam:SimulatePrincipalPolicy",
@@ -132,7 +128,7 @@ def test_no_capacity_is_explained_with_priced_alternatives(cli, cloud):
     assert cloud.everything() == []
 
 
-def test_prices_are_live_with_a_login(cli, cloud, up):  # noqa: F811
+def test_prices_are_live_with_a_login(cli, cloud, up):
     cloud.account.markup = 2
     words = ("plan", "--instance-type", "r8a.48xlarge", "--region", "eu-central-1", "--json")
     found, usual = cli(*words, "--spot").json, snapshot().on_demand["r8a.48xlarge"]

@@ -6,8 +6,8 @@ import pytest
 from infer_cli.aws import findings, policy, quotas, state
 from infer_cli.aws.findings import Allowance
 from infer_cli.runtime import refusals
+from tests.rig.aws.group import NO_CAPACITY, NO_SPOT
 from tests.rig.command import ROOT
-from tests.rig.group import NO_CAPACITY, NO_SPOT
 
 STANDARD, GPU_SPOT = quotas.vcpu_quota("c8g.large", False), quotas.vcpu_quota("g6.xlarge", True)
 

@@ -3,26 +3,16 @@
 import json
 import time
 
-import certifi
 import pytest
 
-from tests.aws.test_aws import (
-    BATCH,
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
-from tests.planning.test_fleets import CERTIFICATE
+from tests.rig.deployments import BATCH, CERTIFICATE, ids, mark, purchases, serve
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
-
-
-def purchases(cli):
-    return sorted(host["purchase"] for host in cli("status", "--json").json["hosts"])
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 
 
 @pytest.mark.parametrize(("words", "after"), [((), 3), (("--no-fallback",), 1)])
-def test_the_guard_falls_back_to_on_demand_unless_forbidden(cli, cloud, up, words, after):  # noqa: F811
+def test_the_guard_falls_back_to_on_demand_unless_forbidden(cli, cloud, up, words, after):
     cloud.capacity.no_spot = True
     up("--hosts", 3, "--on-demand", 1, *words)
     assert "2 of 3 hosts cannot launch. Could not launch Spot" in cli("status").out
@@ -32,29 +22,7 @@ def test_the_guard_falls_back_to_on_demand_unless_forbidden(cli, cloud, up, word
     assert purchases(cli) == ["on-demand"] * after
 
 
-def mark(cloud, hosts, **tags):
-    pairs = [{"Key": f"infer-cli:{key}", "Value": value} for key, value in tags.items()]
-    cloud.aws.ec2.create_tags(Resources=[host["InstanceId"] for host in hosts], Tags=pairs)
-
-
-def serve(cloud, hosts):
-    """Do what these hosts would at the end of a good boot."""
-    mark(cloud, hosts, ready="true", boot=str(int(time.time()) - 5), active=str(2**32))
-    stack, secrets = cloud.formation.stacks[-1], cloud.aws.secretsmanager
-    (secret,) = (s["ARN"] for s in secrets.list_secrets()["SecretList"] if "Certif" in s["Name"])
-    secrets.put_secret_value(
-        SecretId=secret, SecretString=json.dumps({"certificate": certifi.contents()})
-    )
-    (url,) = (value for value in stack.values.values() if "/signal/" in str(value))
-    cloud.signals[url.removeprefix(cloud.url)] = {"Status": "SUCCESS"}
-    until(lambda: stack.status == "CREATE_COMPLETE")
-
-
-def ids(cloud):
-    return {host["InstanceId"] for host in cloud.running()}
-
-
-def test_a_fleet_that_never_fills_is_complete_with_its_first_host(cli, cloud, up):  # noqa: F811
+def test_a_fleet_that_never_fills_is_complete_with_its_first_host(cli, cloud, up):
     cloud.capacity.left = 1
     up("--hosts", 8, "--capacity-wait", "1m")
     serve(cloud, cloud.running())
@@ -67,7 +35,7 @@ def test_a_fleet_that_never_fills_is_complete_with_its_first_host(cli, cloud, up
     assert len(ids(cloud)) >= 8
 
 
-def test_failed_boots_halt_launches_and_cost_no_serving_host(cli, cloud, up):  # noqa: F811
+def test_failed_boots_halt_launches_and_cost_no_serving_host(cli, cloud, up):
     up("--hosts", 2)
     serve(cloud, cloud.running())
     good = ids(cloud)
@@ -90,7 +58,7 @@ def test_failed_boots_halt_launches_and_cost_no_serving_host(cli, cloud, up):  #
     assert ids(cloud) == good
 
 
-def test_an_on_demand_host_goes_only_once_its_spot_successor_serves(cli, cloud, up):  # noqa: F811
+def test_an_on_demand_host_goes_only_once_its_spot_successor_serves(cli, cloud, up):
     cloud.capacity.no_spot = True
     up("--hosts", 2)
     for seconds in (60, 250):
@@ -112,7 +80,7 @@ def test_an_on_demand_host_goes_only_once_its_spot_successor_serves(cli, cloud, 
     assert (purchases(cli), leaving in ids(cloud)) == (["on-demand", "spot"], False)
 
 
-def test_a_budget_holds_while_the_guard_is_silent_and_follows_changes(cli, cloud, up):  # noqa: F811
+def test_a_budget_holds_while_the_guard_is_silent_and_follows_changes(cli, cloud, up):
     up("--hosts", 2, "--budget", 12)
     (group,) = cloud.region("us-east-1").scaling.groups.values()
 
@@ -130,7 +98,7 @@ def test_a_budget_holds_while_the_guard_is_silent_and_follows_changes(cli, cloud
     assert cloud.running() == []
 
 
-def test_a_fleet_that_scales_stays_empty_after_the_budgets_scheduled_stop(cli, cloud, up):  # noqa: F811
+def test_a_fleet_that_scales_stays_empty_after_the_budgets_scheduled_stop(cli, cloud, up):
     up("--max-hosts", 4, "--budget", 20, "--idle", "none")
     serve(cloud, cloud.running())
     (group,) = cloud.region("us-east-1").scaling.groups.values()
@@ -146,7 +114,7 @@ def test_a_fleet_that_scales_stays_empty_after_the_budgets_scheduled_stop(cli, c
     assert "its budget was spent" in cli("logs", "SpotFleetStack").out
 
 
-def test_a_fleet_shrinks_below_its_on_demand_base_and_grows_again(cli, cloud, up):  # noqa: F811
+def test_a_fleet_shrinks_below_its_on_demand_base_and_grows_again(cli, cloud, up):
     up("--hosts", 3, "--on-demand", 2)
     cli("scale", 1)
     cloud.tick(time.time() + 60)
@@ -155,7 +123,7 @@ def test_a_fleet_shrinks_below_its_on_demand_base_and_grows_again(cli, cloud, up
     assert purchases(cli) == ["on-demand", "on-demand", "spot"]
 
 
-def test_scale_checks_the_quota_asks_and_moves_the_budget(cli, cloud, up):  # noqa: F811
+def test_scale_checks_the_quota_asks_and_moves_the_budget(cli, cloud, up):
     up("--hosts", 2, "--budget", 50, "--ttl", "none")
     until(lambda: len(cloud.running()) == 2)
     before = cli("status", "--json").json
@@ -183,7 +151,7 @@ def test_too_little_spot_quota_is_fatal_only_without_fallback(cli, cloud):
     assert "--desired-value 128" in cli("doctor", "--hosts", 3, "--no-fallback", code=1).out
 
 
-def test_a_load_balancer_is_made_and_the_guard_removes_it(cli, cloud, up):  # noqa: F811
+def test_a_load_balancer_is_made_and_the_guard_removes_it(cli, cloud, up):
     certificate = cloud.aws.acm.request_certificate(DomainName="llm.example.com")["CertificateArn"]
     up("--hosts", 2, "--certificate-arn", certificate, "--ttl", "30m")
     (balancer,) = cloud.aws.elbv2.describe_load_balancers()["LoadBalancers"]

@@ -11,8 +11,8 @@ from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 from infer_cli import Options, make_plan
 from infer_cli.aws import policy
 from infer_cli.stacks.synth import synthesise
-from tests.options import FLEET
-from tests.rig.rights import listed, takes
+from tests.rig.aws.rights import listed, takes
+from tests.rig.samples.options import FLEET
 
 pytestmark = pytest.mark.slow
 SERVICES = json.loads((files("cfnlint.data.AdditionalSpecs") / "Policies.json").read_text())

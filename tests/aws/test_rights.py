@@ -3,16 +3,12 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.aws.test_aws import (
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 
 
-def test_no_role_reaches_another_deployment(cloud, up):  # noqa: F811
+def test_no_role_reaches_another_deployment(cloud, up):
     for name in ("a", "b"):
         up("--name", name)
     ours, theirs = (stack.values for stack in cloud.formation.stacks)

@@ -8,21 +8,13 @@ import pytest
 
 from infer_cli.aws import group
 from infer_cli.aws.connect import key_rotation
-from tests.aws.test_aws import (
-    BATCH,
-    NAME,  # noqa: F401 - fixtures
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
-from tests.aws.test_fleet import ids, mark, purchases, serve
-from tests.aws.test_spending import settled
-from tests.runtime.test_schedule import OFFICE
+from tests.rig.deployments import BATCH, OFFICE, ids, mark, purchases, serve, settled
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 
 
 @pytest.fixture
-def serving(cloud, up, monkeypatch):  # noqa: F811
+def serving(cloud, up, monkeypatch):
     for module in (group, key_rotation):
         monkeypatch.setattr(module, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(group, "_HOSTS_LOOK_SECONDS", 0)
@@ -164,7 +156,7 @@ def test_the_budget_follows_the_real_size_and_the_price_is_the_largest(cli, clou
 
 
 @pytest.mark.parametrize("subnet", [1, 2], ids=["public", "private"])
-def test_an_internal_deployment_admits_only_its_vpc(cli, cloud, up, subnet):  # noqa: F811
+def test_an_internal_deployment_admits_only_its_vpc(cli, cloud, up, subnet):
     made = cloud.make_vpc()
     place = ("--internal", "--vpc-id", made[0], "--subnet-id", made[subnet])
     assert "needs the VPC" in cli("up", "--internal", code=2).err

@@ -6,23 +6,13 @@ import time
 
 import pytest
 
-from tests.aws.test_aws import (
-    NAME,
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
-from tests.release.test_stored_formats import AWS_RECORD_1
 from tests.rig.command import Running
+from tests.rig.deployments import NAME, settled
+from tests.rig.samples.records import AWS_RECORD_1
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 OURS = [{"Key": "infer-cli:name", "Value": NAME}]
-
-
-def settled(cloud):
-    stack = cloud.formation.stacks[-1]
-    until(lambda: stack.status in ("DELETE_COMPLETE", "DELETE_FAILED"))
-    return stack.status
 
 
 def make_ready(cloud, active):
@@ -56,7 +46,7 @@ def test_up_is_killed_at_each_step(cli, cloud, step, stacks):
     assert cloud.everything() == []
 
 
-def test_the_budget_stops_a_host_that_hangs_in_boot_and_down_sweeps(cli, cloud, up):  # noqa: F811
+def test_the_budget_stops_a_host_that_hangs_in_boot_and_down_sweeps(cli, cloud, up):
     up("--budget", "1", "--idle", "1m")
     began, lasts = cloud.formation.stacks[0].created.timestamp(), 3600 / 2.5922
     assert cli("status", "--json").json["stop_at"] == pytest.approx(began + lasts, abs=1)
@@ -83,7 +73,7 @@ def test_the_budget_stops_a_host_that_hangs_in_boot_and_down_sweeps(cli, cloud, 
     assert cloud.everything() == []
 
 
-def test_an_idle_host_is_stopped(cloud, up):  # noqa: F811
+def test_an_idle_host_is_stopped(cloud, up):
     up()
     make_ready(cloud, used := time.time() + 5000)
     cloud.tick(used + 3590)
@@ -92,7 +82,7 @@ def test_an_idle_host_is_stopped(cloud, up):  # noqa: F811
     assert (settled(cloud), cloud.billing()) == ("DELETE_COMPLETE", [])
 
 
-def test_extend_moves_each_limit_and_keeps_the_host(cli, cloud, up):  # noqa: F811
+def test_extend_moves_each_limit_and_keeps_the_host(cli, cloud, up):
     def left(*words):
         return round(cli("extend", *words, "--json").json["seconds_left"] / 3600, 1)
 
@@ -112,7 +102,7 @@ def test_extend_moves_each_limit_and_keeps_the_host(cli, cloud, up):  # noqa: F8
     assert (settled(cloud), cloud.billing()) == ("DELETE_COMPLETE", [])
 
 
-def test_damaged_parameters_do_not_disarm_the_guard(cloud, up):  # noqa: F811
+def test_damaged_parameters_do_not_disarm_the_guard(cloud, up):
     up("--ttl", "20m")
     cloud.aws.ssm.delete_parameter(Name=f"/infer-cli/{NAME}/limits")
     cloud.aws.ssm.put_parameter(Name=f"/infer-cli/{NAME}/guard", Value="{", Overwrite=True)
@@ -124,7 +114,7 @@ def test_damaged_parameters_do_not_disarm_the_guard(cloud, up):  # noqa: F811
     until(lambda: not cloud.billing())
 
 
-def test_a_delete_that_the_guard_is_denied_is_finished_by_down(cli, cloud, up):  # noqa: F811
+def test_a_delete_that_the_guard_is_denied_is_finished_by_down(cli, cloud, up):
     up("--ttl", "20m")
     cloud.stuck = {"ec2:DeleteLaunchTemplate"}
     cloud.tick(time.time() + 1200)
@@ -143,7 +133,7 @@ def test_a_delete_that_the_guard_is_denied_is_finished_by_down(cli, cloud, up): 
     assert cloud.everything() == []
 
 
-def test_down_lists_what_only_bears_our_tag_and_touches_nothing_of_the_users(cli, cloud, up):  # noqa: F811
+def test_down_lists_what_only_bears_our_tag_and_touches_nothing_of_the_users(cli, cloud, up):
     up()
     up("--name", f"{NAME}-2")
     ec2, tagged = cloud.aws.ec2, [{"ResourceType": "volume", "Tags": OURS}]
@@ -160,7 +150,7 @@ def test_down_lists_what_only_bears_our_tag_and_touches_nothing_of_the_users(cli
     assert cloud.everything() == ["mine", volume]
 
 
-def test_what_cannot_be_looked_at_is_not_called_gone(cli, cloud, up):  # noqa: F811
+def test_what_cannot_be_looked_at_is_not_called_gone(cli, cloud, up):
     up()
     cloud.refusals["ec2:DescribeVolumes"] = "UnauthorizedOperation"
     assert "volume (not checked)" in cli("down", code=1).err
@@ -179,7 +169,7 @@ def test_a_stack_that_rolled_back_is_found_and_removed(cli, cloud):
     assert cloud.everything() == []
 
 
-def test_a_deployment_with_a_version_1_record_is_shown_and_removed(cli, cloud, up):  # noqa: F811
+def test_a_deployment_with_a_version_1_record_is_shown_and_removed(cli, cloud, up):
     up()
     stack, root = cloud.formation.stacks[0], f"/infer-cli/{NAME}"
     old = AWS_RECORD_1 | {"name": NAME, "stack_id": stack.id, "stop_after_seconds": 7200}

@@ -14,11 +14,10 @@ from infer_cli.aws import discovery, launch, policy, staging, teardown
 from infer_cli.aws.account import Account
 from infer_cli.reporting import Reporter
 from infer_cli.stacks.synth import synthesise
-from tests.aws.test_aws import hub  # noqa: F401 - a fixture that also shortens the polling
-from tests.rig import rights
+from tests.rig.aws import rights
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 STACK, CDK_BUCKET = "infer-cli-staging-2", "infer-cli-staging-123456789012-us-east-1-an"
 
 

@@ -15,13 +15,8 @@ from infer_cli.batch.protocol.payload import for_engines, grammar_pattern
 from infer_cli.batch.readers.table import CsvRows
 from infer_cli.batch.rows.record import Problems
 from infer_cli.reporting import Reporter
-from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
-
-CASES = Path(__file__).parents[1] / "cases"
-
-
-def case(name):
-    return str(CASES / name)
+from tests.rig.batches import Notes, prompts_of, refusal, rows_of
+from tests.rig.samples.inputs import case
 
 
 @pytest.mark.parametrize("prompt", ["{{ row }}", "{{ note }}"])

@@ -21,10 +21,9 @@ from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Client, Endpoint
 from infer_cli.reporting import Reporter
-from tests.batch.conftest import prompts_of, refusal, rows_of
-from tests.batch.readers.test_input import request, values
-from tests.batch.readers.test_json import embedding
+from tests.rig.batches import prompts_of, refusal, rows_of
 from tests.rig.llm import stream
+from tests.rig.samples.inputs import embedding, request, values
 
 
 def run(llm, source, prompt="{{ text }}", **more):

@@ -8,17 +8,10 @@ import pytest
 from openai.types import Completion, CreateEmbeddingResponse
 from openai.types.chat import ChatCompletion
 
-from tests.batch.readers.test_input import request
-from tests.batch.readers.test_json import BEDROCK, embedding
-from tests.batch.readers.test_mail_and_folders import message
-from tests.batch.test_cases import CASES
-from tests.local.test_local import (
-    SMALL,
-    engines,  # noqa: F401 - fixtures
-    fast,  # noqa: F401 - fixtures
-)
-from tests.rig.adapters import peft
 from tests.rig.command import infer
+from tests.rig.samples.adapters import peft
+from tests.rig.samples.inputs import BEDROCK, CASES, embedding, message, request
+from tests.rig.samples.models import SMALL
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("fast")]
 # Several threads would spin against each other on a busy machine.

@@ -5,9 +5,10 @@ from pathlib import Path
 import pytest
 
 from infer_cli.batch.send import runner
-from tests.aws.test_aws import hub  # noqa: F401 - a fixture
 from tests.rig.llm import stream
 from tests.rig.serving import until
+
+pytestmark = pytest.mark.usefixtures("hub")
 
 
 def logged(run):
@@ -33,7 +34,7 @@ def test_a_batch_logs_its_requests_without_their_text(cli, llm, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_deployment_logs_its_plan_and_its_calls_without_its_secrets(cli, cloud, hub):  # noqa: F811
+def test_a_deployment_logs_its_plan_and_its_calls_without_its_secrets(cli, cloud, hub):
     hub.token = "hf_PRIVATEtoken"
     cloud.aws.secretsmanager.create_secret(Name="hub", SecretString=hub.token)
     started = cli("up", "--yes", "--no-wait", "--hosts", "2", "--hf-token-secret", "hub", "--debug")

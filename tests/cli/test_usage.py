@@ -10,7 +10,6 @@ import pytest
 
 from infer_cli.cli.main import COMMANDS
 from infer_cli.cli.views.shell import assignment
-from tests.local.test_local import engines  # noqa: F401 - a fixture
 from tests.rig.command import PROGRAM, ROOT, Running, infer
 from tests.rig.serving import until
 
@@ -125,7 +124,7 @@ def test_an_output_that_is_open_elsewhere_costs_no_answer(cli, llm, monkeypatch)
 
 
 @pytest.mark.slow
-def test_up_serves_a_model_that_only_embeds(parts, engines):  # noqa: F811
+def test_up_serves_a_model_that_only_embeds(parts, engines):
     import gguf
     from gguf.scripts.gguf_new_metadata import MetadataDetails, copy_with_new_metadata
 

@@ -15,9 +15,9 @@ from infer_cli import Options, make_plan
 from infer_cli.engines import ollama, ollama_templates
 from infer_cli.model_files import convert_bert
 from infer_cli.runtime.ollama import api
-from tests.batch.protocol.test_embeddings import reference
-from tests.engines.conftest import User
 from tests.engines.schemas import holding
+from tests.rig.samples.models import reference
+from tests.rig.served import User
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

@@ -8,9 +8,8 @@ import httpx
 import psutil
 import pytest
 
-from tests.engines.conftest import on
-from tests.engines.test_scripted_models import scripted
 from tests.rig.proxy import KEY
+from tests.rig.served import on, scripted
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageDraw, ImageFont
 
-from tests.batch.test_cases import CASES, case
-from tests.engines.conftest import on
 from tests.engines.schemas import USUAL
 from tests.rig.engines import CONTEXT, Model
 from tests.rig.parts import EMBEDDER, VISION, Parts
+from tests.rig.samples.inputs import CASES, case
+from tests.rig.served import on
 
 pytestmark = pytest.mark.slow
 makers_vectors = functools.cache(Parts.makers_vectors)

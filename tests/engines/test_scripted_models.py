@@ -7,10 +7,9 @@ import openai
 import pytest
 
 from infer_cli.http import probe
-from tests.engines.conftest import on
 from tests.engines.schemas import AWKWARD, USUAL, holding
-from tests.rig.engines import Model
 from tests.rig.proxy import KEY
+from tests.rig.served import on, scripted
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -27,10 +26,6 @@ THE_CLOCK = {"type": "function", "function": {"name": "clock"}}
 ANALYSIS = "35644"  # the token that names gpt-oss's channel for reasoning
 MANY = ["positive", "negative", *"ABCDEFGHIJKLMNOPQRSUVWXYZ"]
 LABELS = ("--labels", "negative,positive")
-
-
-def scripted(parts, name, script, **more):
-    return Model(name, parts.scripted / script, parts.scripted / f"{script}.gguf", **more)
 
 
 def call_in(message):

@@ -10,9 +10,10 @@ from infer_cli.hub import repos
 from infer_cli.model_files.fetch import model_file
 from infer_cli.planning import on_hub
 from infer_cli.reporting import Reporter
-from tests.planning.test_own_models import MODEL, peft
-from tests.rig import ggufs
 from tests.rig.hub import COMMIT, Hub
+from tests.rig.samples import ggufs
+from tests.rig.samples.adapters import peft
+from tests.rig.samples.models import MODEL
 
 GGUF, OTHER_COMMIT = ggufs.made(), "2" * 40
 OUTAGES = {

@@ -12,18 +12,12 @@ from pathlib import Path
 import pytest
 
 from infer_cli.jobs.bundle import bundle
-from tests.jobs.conftest import BUCKET, SUBMIT, Topic, read, write
 from tests.rig.command import PROGRAM, ROOT, Running
+from tests.rig.deployments import expire
+from tests.rig.jobs import BUCKET, SCHEMA, SUBMIT, Topic, read, write
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
-SCHEMA = '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
-
-
-def expire(cloud, hours):
-    until(cloud.running)
-    cloud.tick(time.time() + hours * 3600)
-    until(lambda: not cloud.formation.live())
 
 
 def test_results_are_those_of_an_attached_run_and_outlive_the_fleet(cli, cloud, crew):

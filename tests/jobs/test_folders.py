@@ -3,8 +3,8 @@
 import pyarrow.parquet as pq
 import pytest
 
-from tests.batch.readers.test_folders import A, B
-from tests.jobs.conftest import SUBMIT
+from tests.rig.jobs import SUBMIT
+from tests.rig.samples.inputs import A, B
 
 pytestmark = pytest.mark.slow
 

@@ -11,9 +11,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from infer_cli.jobs.bundle import bundle
-from tests.batch import random_tables
-from tests.batch.arrow.test_table_values import by_column, csv_texts, each_column, xlsx_texts
-from tests.jobs.conftest import SUBMIT
+from tests.rig.batches import by_column, csv_texts, each_column, xlsx_texts
+from tests.rig.jobs import SUBMIT
+from tests.rig.samples import random_tables
 
 
 def test_a_host_can_write_every_type_with_only_what_it_installs():

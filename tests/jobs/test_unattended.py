@@ -12,9 +12,9 @@ from botocore.exceptions import ClientError
 
 from infer_cli.runtime.limits import BUDGET, JOB_DONE, GuardState
 from infer_cli.runtime.notice import message
-from tests.jobs.conftest import SUBMIT, Topic, read, write
-from tests.jobs.test_commands import SCHEMA, expire
-from tests.rig.cloudformation import Refusal
+from tests.rig.aws.cloudformation import Refusal
+from tests.rig.deployments import expire
+from tests.rig.jobs import SCHEMA, SUBMIT, Topic, read, write
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

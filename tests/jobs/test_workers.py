@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from tests.jobs.conftest import SUBMIT, read, write
+from tests.rig.jobs import SUBMIT, read, write
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

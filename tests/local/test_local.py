@@ -19,40 +19,17 @@ from infer_cli.engines.llamacpp import binaries
 from infer_cli.local import native, prebuilt, processes
 from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
-from tests.rig import source
 from tests.rig.command import Running, infer
 from tests.rig.engines import link_into_cache
+from tests.rig.host import source
 from tests.rig.hub import Hub
 from tests.rig.parts import need_programs
+from tests.rig.samples.models import SMALL
 from tests.rig.serving import until
 
 slow = pytest.mark.slow
 # With the default of 16 slots, each start would spend seconds on clearing 3 GB of memory.
-SMALL = ("--model", "smollm2-135m", "--local", "--parallel", 2)
 BATCH = ("batch", "in.csv", "-o", "out.csv", "--prompt", "What is the capital of {{ country }}?")
-
-
-@pytest.fixture
-def engines(parts, tmp_path):
-    """Lists this test's running engines. The cache holds the model and the prebuilt engine."""
-    link_into_cache(tmp_path, parts.model.parent)
-    link_into_cache(tmp_path, parts.prebuilt.parents[1])
-    Path("in.csv").write_text("country\nFrance\nItaly\n")
-
-    def running():
-        listed = psutil.process_iter(["cmdline"])
-        return [
-            p for p in listed if any(f"{tmp_path}/home" in word for word in p.info["cmdline"] or ())
-        ]
-
-    yield running
-    for process in running():
-        os.killpg(process.pid, signal.SIGKILL)
-
-
-@pytest.fixture
-def fast(engines, parts, tmp_path):
-    link_into_cache(tmp_path, parts.engine.parent)
 
 
 @slow

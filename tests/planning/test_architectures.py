@@ -7,7 +7,7 @@ import pytest
 from infer_cli.catalog import gguf_header, transformers_config
 from infer_cli.catalog.gguf_shape import shape_of
 from infer_cli.catalog.models import models
-from tests.rig import ggufs
+from tests.rig.samples import ggufs
 
 KIB, MIB = 2**10, 2**20
 

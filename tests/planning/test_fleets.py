@@ -5,10 +5,9 @@ import pytest
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.runtime.observed import FleetConfig, GroupSize, HostState, Observation
 from infer_cli.runtime.purchasing import purchase
-from tests.rig.group import NO_CAPACITY, NO_SPOT
-from tests.runtime.test_guard import NEW, config, dead, decide, ready
-
-CERTIFICATE = "arn:aws:acm:us-east-1:123456789012:certificate/1"
+from tests.rig.aws.group import NO_CAPACITY, NO_SPOT
+from tests.rig.deployments import CERTIFICATE
+from tests.rig.guard import NEW, config, dead, decide, ready
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import pytest
 from infer_cli.catalog import data
 from infer_cli.http.client import COMPLETIONS, Client
 from infer_cli.local import deployment
-from tests.local.test_local import link_into_cache
+from tests.rig.engines import link_into_cache
 
 pytestmark = pytest.mark.slow
 

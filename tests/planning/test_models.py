@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import json
 from pathlib import Path
 
 import pytest
@@ -15,30 +14,12 @@ from infer_cli.catalog.gguf_shape import shape_of
 from infer_cli.catalog.models import ModelShape
 from infer_cli.hub import repos as client
 from infer_cli.planning import on_hub
-from tests.rig import ggufs
 from tests.rig.hub import COMMIT, Hub
+from tests.rig.samples import ggufs
+from tests.rig.samples.models import CONFIG, safetensors
 
 REPO = "org/Model-GGUF"
 GGUF = ggufs.made()
-CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "num_hidden_layers": 2,
-    "num_attention_heads": 12,
-    "num_key_value_heads": 4,
-    "hidden_size": 768,
-    "max_position_embeddings": 4096,
-    "torch_dtype": "bfloat16",
-}
-
-
-def safetensors(**changes):
-    return {
-        "config.json": json.dumps(CONFIG | changes).encode(),
-        "tokenizer_config.json": b'{"chat_template": "<think>"}',
-        "model-00001-of-00002.safetensors": bytes(600),
-        "model-00002-of-00002.safetensors": bytes(400),
-        "consolidated.safetensors": bytes(1000),
-    }
 
 
 def without(files, name):

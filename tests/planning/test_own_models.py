@@ -12,12 +12,10 @@ from infer_cli.catalog.safetensors import interleave, tensors
 from infer_cli.engines.arguments import value_of
 from infer_cli.userdata.assets import host_asset
 from infer_cli.userdata.units import units
-from tests.planning.test_models import safetensors
-from tests.rig import ggufs
-from tests.rig.adapters import peft
 from tests.rig.hub import Hub
-
-MODEL = "smollm2-135m"
+from tests.rig.samples import ggufs
+from tests.rig.samples.adapters import peft
+from tests.rig.samples.models import MODEL, safetensors
 
 
 @pytest.fixture(autouse=True)

@@ -13,9 +13,8 @@ from infer_cli import make_plan, stacks
 from infer_cli.cli.main import cli as root
 from infer_cli.stacks.context import check_keys, options_from_context
 from scripts import reference
-from tests.local.test_local import engines  # noqa: F401 - a fixture
-from tests.rig.adapters import peft
 from tests.rig.command import ROOT, infer
+from tests.rig.samples.adapters import peft
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
 FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
@@ -110,7 +109,7 @@ def test_examples_for_aws_get_as_far_as_a_price(cli, monkeypatch, words):
 
 
 @pytest.mark.slow
-def test_the_examples_for_this_machine_run(engines):  # noqa: F811
+def test_the_examples_for_this_machine_run(engines):
     shutil.copytree(ROOT / "examples", "examples")
     infer(*ours(ROOT / "README.md")[0])
     with Path("out.csv").open(newline="") as written:

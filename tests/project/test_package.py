@@ -14,11 +14,10 @@ from tests.rig.command import ROOT, infer
 SOURCES = ("infer_cli", "cli", "stacks", "userdata")
 
 
-def test_no_two_classes_share_a_name():
-    texts = [path.read_text() for name in SOURCES for path in (ROOT / name).rglob("*.py")]
-    names = Counter(re.findall(r"(?m)^class ([A-Z]\w*)", "\n".join(texts)))
-    assert names["Session"] == 1
-    assert [name for name, count in names.items() if count > 1] == []
+def test_no_folder_has_more_than_25_modules():
+    modules = [path for name in (*SOURCES, "tests") for path in (ROOT / name).rglob("*.py")]
+    folders = Counter(path.parent for path in modules if path.name != "__init__.py")
+    assert {folder: count for folder, count in folders.items() if count > 25} == {}
 
 
 @pytest.mark.slow

@@ -1,0 +1,1 @@
+"""The manual's promises about money, removal and privacy, which cut across the packages."""

@@ -2,7 +2,6 @@
 
 No host boots here. test_ollama_with_the_web_ui in tests/rehearsal follows chats from host to host.
 """
-# ruff: noqa: F811 - tests take the fixtures that are imported here
 
 import gzip
 import socket
@@ -14,17 +13,13 @@ import pytest
 
 from infer_cli import BadInput, InferError, Session
 from infer_cli.aws.ownership import Starter, owner
-from tests.aws.test_aws import (
-    NAME,
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
-from tests.jobs.conftest import BUCKET, SUBMIT, crew, read  # noqa: F401 - crew is a fixture
 from tests.release.engine import HashingEngine
 from tests.release.scenes import boot
+from tests.rig.deployments import NAME
+from tests.rig.jobs import BUCKET, SUBMIT, read
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 SSO = "assumed-role/AWSReservedSSO_Admin_0123456789abcdef"
 ANA, BEN = "assumed-role/Developer/ana", "assumed-role/Developer/ben"
 PROMPT = ("in.csv", "--prompt", "{{ text }}")

@@ -33,11 +33,12 @@ from infer_cli.config.commands import COMMAND_OPTIONS
 from infer_cli.deployment.environment import variables
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.keys import Redactor, other_owner
-from tests.jobs.conftest import BUCKET, SUBMIT, crew, hub  # noqa: F401 - fixtures
 from tests.rig.command import ROOT, Running, infer
+from tests.rig.jobs import BUCKET, SUBMIT
 from tests.rig.llm import Llm, stream
 from tests.rig.serving import until
 
+pytestmark = pytest.mark.usefixtures("hub")
 ROW = "ROWMARKER"
 SECRET = "KEYMARKER7"
 KEY, OPENAI_KEY = f"team/{SECRET}+x", f"sk-proj-{SECRET}"
@@ -158,7 +159,7 @@ def test_rows_are_left_only_in_the_output_and_its_journal_and_both_are_private(s
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("hub")
-def test_a_detached_job_keeps_rows_private_and_never_sees_the_key(cli, cloud, crew, monkeypatch):  # noqa: F811
+def test_a_detached_job_keeps_rows_private_and_never_sees_the_key(cli, cloud, crew, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     write("out.csv", "")
     said = cli(*SUBMIT, "--job-name", "j", "-o", "out.csv", "--debug").err

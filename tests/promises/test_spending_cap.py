@@ -23,20 +23,12 @@ from infer_cli.http.client import Endpoint
 from infer_cli.planning import cap, ranking
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.planner import make_plan
-from tests.aws.test_aws import (
-    NAME,
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
-from tests.aws.test_capacity import MOVING
-from tests.aws.test_fleet import mark, serve
-from tests.aws.test_spending import settled
-from tests.jobs.conftest import Topic, crew, read, write  # noqa: F401 - a fixture
+from tests.rig.deployments import MOVING, NAME, OFFICE, deployed, mark, serve, settled
+from tests.rig.jobs import Topic, read, write
 from tests.rig.llm import stream
 from tests.rig.serving import until
-from tests.runtime.test_schedule import OFFICE
-from tests.stacks.test_cdk_command import deployed
 
+pytestmark = pytest.mark.usefixtures("hub")
 slow = pytest.mark.slow
 DAY = 86400
 MODEL = ("--model", "r1-distill-8b")
@@ -329,7 +321,7 @@ def test_compare_confirms_one_cap_and_each_model_gets_what_is_left(cli, cloud, h
 
 
 @slow
-def test_a_job_stops_at_its_cap_unattended_and_only_resume_gives_it_more(cli, cloud, crew):  # noqa: F811
+def test_a_job_stops_at_its_cap_unattended_and_only_resume_gives_it_more(cli, cloud, crew):
     write(texts := [f"row {n}" for n in range(200)])
     job = (*JOB, "--notify", (topic := Topic(cloud)).arn)
     dry = cli(*job, "--dry-run", "--json").json

@@ -4,13 +4,13 @@ import sys
 
 import pytest
 
-from tests.rig import source
 from tests.rig.command import ROOT
 from tests.rig.engines import files_in
-from tests.rig.hosts import Hosts
+from tests.rig.host import source
+from tests.rig.host.hosts import Hosts
+from tests.rig.host.sandbox import METADATA_PORT
 from tests.rig.hub import Hub
 from tests.rig.parts import need, need_programs
-from tests.rig.sandbox import METADATA_PORT
 
 
 @pytest.fixture(scope="session")
@@ -66,7 +66,7 @@ def session_plugin(tmp_path, monkeypatch):
     program = tmp_path / "bin/session-manager-plugin"
     program.parent.mkdir()
     program.write_text(
-        f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/rig/session_plugin.py" "$@"'
+        f'#!/bin/sh\nexec "{sys.executable}" "{ROOT}/tests/rig/host/session_plugin.py" "$@"'
     )
     program.chmod(0o755)
     monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")

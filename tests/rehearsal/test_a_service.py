@@ -14,8 +14,8 @@ import httpx
 import openai
 import pytest
 
-from tests.rehearsal.test_main_job import SMALL
 from tests.rig.command import ROOT, Running, infer
+from tests.rig.host.rehearsal import SMALL
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

@@ -7,9 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.jobs.conftest import Topic
-from tests.rig.cloudformation import Refusal
+from tests.rig.aws.cloudformation import Refusal
 from tests.rig.command import infer
+from tests.rig.jobs import Topic
 from tests.rig.parts import EMBEDDER
 from tests.rig.serving import until
 

@@ -1,15 +1,14 @@
 """A broken boot reaches the user with its stage and last lines, and leaves nothing billing."""
 
-import json
-import re
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.rehearsal.test_main_job import NAME, SMALL
-from tests.rig import source
 from tests.rig.command import infer
+from tests.rig.deployments import NAME
+from tests.rig.host import source
+from tests.rig.host.rehearsal import SMALL, failure_in
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -24,12 +23,6 @@ def fails(cloud, stage, words, command):
     assert words in Path(cleanup.split("The log is kept in ")[1].strip().rstrip(".")).read_text()
     assert cloud.everything() == []
     return run
-
-
-def failure_in(log):
-    """The last lines of each stage that a host reported as failed."""
-    events = map(json.loads, re.findall(r'(?m)^\{.*"status": "failed".*', log))
-    return {event["stage"]: "\n".join(event["lines"]) for event in events}
 
 
 def stall_downloads(hosts, hub):

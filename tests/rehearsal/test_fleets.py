@@ -12,9 +12,9 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.jobs.conftest import BUCKET
-from tests.rehearsal.test_main_job import EMAILS
 from tests.rig.command import Running, infer
+from tests.rig.host.rehearsal import EMAILS
+from tests.rig.jobs import BUCKET
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import signal
 import socket
 import zipfile
 from pathlib import Path
@@ -11,11 +10,11 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.jobs.conftest import BUCKET
-from tests.options import ODD
 from tests.rehearsal.proxy import check_proxy
-from tests.rehearsal.test_failed_boots import failure_in
 from tests.rig.command import Running, infer
+from tests.rig.host.rehearsal import failure_in, stop
+from tests.rig.jobs import BUCKET
+from tests.rig.samples.options import ODD
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -31,11 +30,6 @@ def get(url, **how):
         return httpx.get(url, trust_env=False, timeout=30, **how)
     except httpx.HTTPError:
         return None
-
-
-def stop(running):
-    running.process.send_signal(signal.SIGINT)
-    return running.ends()
 
 
 def test_epyc_with_ssh_logs_a_tunnel_and_a_watchdog(cloud, hosts, hub):

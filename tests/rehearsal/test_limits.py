@@ -8,8 +8,9 @@ import httpx
 import pytest
 
 from infer_cli.http import probe
-from tests.rehearsal.test_main_job import EMAILS, NAME, SMALL
 from tests.rig.command import infer
+from tests.rig.deployments import NAME
+from tests.rig.host.rehearsal import EMAILS, SMALL
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

@@ -9,10 +9,10 @@ import pytest
 
 from infer_cli.aws import boot, teardown
 from infer_cli.aws.deployment import AwsDeployment
+from tests.rig.aws.stack import ACCOUNT
 from tests.rig.command import Running
 from tests.rig.hub import Hub
 from tests.rig.serving import until
-from tests.rig.stack import ACCOUNT
 
 pytestmark = pytest.mark.slow
 

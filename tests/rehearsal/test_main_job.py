@@ -9,20 +9,16 @@ from pathlib import Path
 import pytest
 
 from tests.rehearsal.proxy import check_proxy, shell
-from tests.rig.command import ROOT, Running, infer
-from tests.rig.hosts import CALLER
+from tests.rig.command import Running, infer
+from tests.rig.deployments import NAME
+from tests.rig.host.hosts import CALLER
+from tests.rig.host.rehearsal import EMAILS, SMALL
 from tests.rig.hub import COMMIT
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
-NAME = "GravitonLlamaStack"
 STAGES = ("address", "keys", "cpu", "packages", "build", "download", "load", "door")
 # The default of 16 slots makes the engine clear 3 GB of memory, which takes seconds at each start.
-SMALL = ("--model", "r1-distill-70b", "--parallel", 2)
-EMAILS = [
-    *(ROOT / "examples/emails.csv", "-o", "out.csv", "--temperature", "0"),
-    *("--schema", ROOT / "examples/email.schema.json", "--prompt", "Email: {{ body }}\n\nAs JSON:"),
-]
 
 
 def state():

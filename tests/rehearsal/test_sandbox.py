@@ -5,7 +5,7 @@ import os
 
 import pytest
 
-from tests.rig.sandbox import Sandbox
+from tests.rig.host.sandbox import Sandbox
 from tests.rig.serving import Text, until
 
 pytestmark = pytest.mark.slow

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.local.test_local import engines  # noqa: F401 - a fixture
 from tests.project.test_manual import blocks, ours
 from tests.rig.command import ROOT, infer
 
@@ -24,7 +23,7 @@ def test_the_tutorial_shows_the_example_job():
 
 
 @pytest.mark.slow
-def test_the_tutorial_goes_from_trial_to_teardown(cloud, hosts, engines):  # noqa: F811
+def test_the_tutorial_goes_from_trial_to_teardown(cloud, hosts, engines):
     shutil.copytree(ROOT / "examples", ".", dirs_exist_ok=True)
     for words, screen in zip(ours(PAGE), blocks(PAGE, "text"), strict=True):
         ran = infer(*words, typed="n\n" if "--local" in words else "y\n")  # no to compiling

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from tests.rehearsal.proxy import check_proxy
-from tests.rehearsal.test_hosts import stop
 from tests.rig.command import Running, infer
 from tests.rig.engines import files_in
+from tests.rig.host.rehearsal import stop
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow

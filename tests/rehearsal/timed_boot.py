@@ -10,8 +10,8 @@ import time
 
 from infer_cli.api.registry import Registry
 from infer_cli.reporting import Reporter
-from tests.rig import source
 from tests.rig.command import Running
+from tests.rig.host import source
 from tests.rig.serving import until
 
 TURN_BYTES = 1 << 18

@@ -74,8 +74,7 @@ from infer_cli.jobs.worker import Pace, Worker
 from infer_cli.planning import planner, results_store
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.reporting import Reporter
-from tests.batch.media.test_documents import image_of
-from tests.batch.media.test_documents import pdf_of
+from tests.batch.test_documents import image_of, pdf_of
 from tests.jobs.conftest import _part
 from tests.rig import ggufs
 from tests.rig.cloud import RIG, Cloud
@@ -84,7 +83,7 @@ from tests.rig.hosts import CALLER
 from tests.rig.hub import Hub
 from tests.rig.parts import Parts
 from tests.rig.serving import Text, until
-from tests.local.test_local import link_into_cache
+from tests.test_local import link_into_cache
 
 
 def cli(*words, codes=(0,)):

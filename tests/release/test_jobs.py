@@ -6,7 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.jobs.conftest import crew  # noqa: F401 - a fixture
 from tests.release.engine import HashingEngine
 from tests.release.scenes import BUCKET, boot, create_stack
 from tests.release.stored import (
@@ -103,7 +102,7 @@ def test_an_output_that_hosts_wrote_is_known_as_the_jobs(cli, cloud, release, na
 def test_todays_worker_finishes_only_what_is_left(
     cli,
     cloud,
-    crew,  # noqa: F811
+    crew,
     engine,
     monkeypatch,
     release,

@@ -18,7 +18,7 @@ from tests.release.stored import (
     same_fields,
     unpack,
 )
-from tests.rig.hosts import CALLER
+from tests.rig.host.hosts import CALLER
 from tests.rig.hub import Hub
 from tests.rig.serving import until
 

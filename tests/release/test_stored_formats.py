@@ -25,37 +25,9 @@ from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Lease, Message
 from infer_cli.runtime.agent import cache
 from infer_cli.runtime.limits import GuardState
-from tests.aws.test_aws import up  # noqa: F401 - a fixture
-from tests.runtime.test_guard import config, dead, decide
+from tests.rig.guard import config, dead, decide
+from tests.rig.samples.records import AWS_RECORD_1, SERVING_1
 
-SERVING_1 = {
-    "model": "smollm2-135m",
-    "quant": "Q8_0",
-    "engine": "llama.cpp",
-    "context": 8192,
-    "parallel": 4,
-    "weights_id": "smollm2-135m:Q8_0",
-}
-AWS_RECORD_1 = {
-    "version": 1,
-    "name": "a",
-    "stack_id": "arn:aws:cloudformation:us-east-1:123456789012:stack/a/1",
-    "owns_stack": True,
-    "serving": SERVING_1,
-    "instance_type": "c8g.4xlarge",
-    "usd_per_hour": 0.65,
-    "stop_after_seconds": None,
-    "base_url": "https://192.0.2.1/v1",
-    "security_group": "sg-1",
-    "key_secret": "arn:key",
-    "certificate_secret": "arn:certificate",
-    "log_group": "/infer-cli/a/1",
-    "host": "graviton",
-    "private": False,
-    "spot": False,
-    "webui_secret": None,
-    "fingerprints": {},
-}
 AWS_RECORD_2 = AWS_RECORD_1 | {
     "version": 2,
     "terms": {
@@ -320,7 +292,7 @@ def as_tags(pairs):
 
 
 @pytest.mark.slow
-def test_a_deployments_state_1_and_tags_1(cli, cloud, up):  # noqa: F811
+def test_a_deployments_state_1_and_tags_1(cli, cloud, up):
     up("--name", "a", "--skip-check", "weights")
     aws, (host,) = cloud.aws, cloud.running()
     (stack,) = cloud.formation.stacks

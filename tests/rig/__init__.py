@@ -1,1 +1,1 @@
-"""A rehearsal of AWS on loopback. docs/testing.md says what is real in it."""
+"""What the tests share: servers, real engines, an AWS emulator and sandboxed hosts."""

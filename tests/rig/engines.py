@@ -18,8 +18,8 @@ from infer_cli.engines.units import Variable
 from infer_cli.http import probe
 from infer_cli.runtime.ollama import api
 from infer_cli.userdata.units import ADAPTER, models_folder, units
-from tests.rig import docker
 from tests.rig.command import infer
+from tests.rig.host import docker
 from tests.rig.hub import Hub
 from tests.rig.proxy import Proxy, proxy_for
 from tests.rig.serving import until

@@ -11,7 +11,7 @@ from infer_cli.http.probe import parse_features
 from infer_cli.runtime.agent import retune, topology
 from infer_cli.runtime.agent.host import Host
 from infer_cli.runtime.ollama import adapter
-from tests.rig.machine import write_topology
+from tests.rig.samples.machine import write_topology
 
 
 def cores(first, count, smt=False):

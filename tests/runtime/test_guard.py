@@ -11,32 +11,13 @@ from hypothesis import strategies as st
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.aws.state import Snapshot, with_changes
 from infer_cli.planning.spending import parse_budget
-from infer_cli.runtime import decisions
 from infer_cli.runtime.agent import lifecycle
 from infer_cli.runtime.limits import BUDGET, IDLE, LIFETIME, GuardState, Limits, Meter
-from infer_cli.runtime.observed import GroupSize, GuardConfig, HostState, Observation
-from tests.rig.group import NO_CAPACITY
+from infer_cli.runtime.observed import HostState
+from tests.rig.aws.group import NO_CAPACITY
+from tests.rig.guard import NEW, NONE, config, dead, decide, ready
 
-NONE = Limits(None, None, None, usd_per_host=3.6, usd_fixed=0, hosts=1, markup=1)
-NEW = GuardState()
 BOOTS = "3 boots failed in a row"
-
-
-def config(recipe="a", **limits):
-    return GuardConfig(NONE._replace(**limits), recipe, 1800, 600, {})
-
-
-def decide(began, now, settings, wanted, hosts, state, refusals=()):
-    seen = Observation(began, now, GroupSize(max(wanted, 1), wanted), hosts, refusals)
-    return decisions.decide(settings, seen, state)
-
-
-def dead(number):
-    return HostState(f"i-{number}", launched=number, alive=False, ready=False, failure="Broken")
-
-
-def ready(number, alive=True, active=0):
-    return HostState(f"i-{number}", launched=number, alive=alive, ready=True, active=active)
 
 
 def booting(number):

@@ -13,7 +13,7 @@ from infer_cli.runtime.limits import BUDGET, IDLE, LIFETIME, GuardState, Limits,
 from infer_cli.runtime.observed import FleetConfig, GroupSize, GuardConfig, HostState, Observation
 from infer_cli.runtime.power import BY_COMMAND, BY_SCHEDULE, PowerCommand, why_paused
 from infer_cli.runtime.purchasing import most_extra
-from tests.rig.group import NO_CAPACITY, NO_SPOT, Group, Refused
+from tests.rig.aws.group import NO_CAPACITY, NO_SPOT, Group, Refused
 
 STEP, START, LONGEST = 30, 1000, 2 * 3600
 BOOT_TIMEOUT, USD_A_SECOND, SHUTDOWN_SECONDS = 600, 0.001, 20

@@ -14,9 +14,8 @@ from infer_cli.runtime.limits import GuardState
 from infer_cli.runtime.observed import GroupSize, HostState, Observation
 from infer_cli.runtime.power import PowerCommand
 from infer_cli.runtime.schedule import DAYS, Schedule
-from tests.runtime.test_guard import config
-
-OFFICE = "Mon-Fri 08:00-18:00 Europe/Berlin"
+from tests.rig.deployments import OFFICE
+from tests.rig.guard import config
 
 
 def utc(text):

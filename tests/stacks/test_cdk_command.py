@@ -7,14 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from tests.aws.test_aws import (
-    hub,  # noqa: F401 - fixtures
-    up,  # noqa: F401 - fixtures
-)
 from tests.rig.command import ROOT
+from tests.rig.deployments import deployed
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 APP = f"""
 import sys
 sys.path.insert(0, {str(ROOT)!r})
@@ -37,17 +34,7 @@ PRESETS = (
 )
 
 
-def deployed(run, cloud):
-    """Answer the stack's wait condition as its host would, since none boots here."""
-    until(lambda: cloud.running() or run.process.poll() is not None, 600)
-    for stack in cloud.formation.live():
-        for name, url in list(stack.values.items()):
-            if name.startswith("Signal"):
-                cloud.signals[url.removeprefix(cloud.url)] = {"Status": "SUCCESS"}
-    return run.ends()
-
-
-def test_a_users_app_deploys_a_large_template_and_keeps_its_staging_stack(cli, cloud, cdk, up):  # noqa: F811
+def test_a_users_app_deploys_a_large_template_and_keeps_its_staging_stack(cli, cloud, cdk, up):
     Path("mine.py").write_text(APP)
     app = ("--app", f"{sys.executable} {Path('mine.py').absolute()}")
     deployed(cdk("deploy", "Mine", *app, "--require-approval", "never"), cloud)

@@ -18,7 +18,7 @@ from aws_cdk.assertions import Template
 
 from infer_cli import BadInput, Options
 from tests.rig.command import ROOT
-from tests.stacks.test_stacks import of_type, only, synthesised
+from tests.rig.templates import of_type, only, synthesised
 
 
 @pytest.fixture

@@ -10,25 +10,16 @@ import pytest
 from infer_cli.stacks import EpycLlamaStack, GpuVllmStack, GravitonLlamaStack, ModelService  # isort: skip
 
 import aws_cdk as cdk
-import cdk_nag
 from aws_cdk import aws_ec2 as ec2
 
 from infer_cli import BadInput, Options
 from infer_cli.stacks import SpotFleetStack
 from infer_cli.stacks.context import check_keys, options_from_context
-from tests.options import EVERYTHING_PRIVATE, FLEET
-from tests.rig.stack import dependencies
+from tests.rig.aws.stack import dependencies
+from tests.rig.samples.options import EVERYTHING_PRIVATE, FLEET
+from tests.rig.templates import of_type, only, synthesised
 
 NAME = "GravitonLlamaStack"
-
-
-def synthesised(build):
-    """Raises if cdk-nag finds anything."""
-    app = cdk.App()
-    stack = build(app)
-    cdk.Validations.of(app).add_plugins(cdk_nag.AwsSolutionsChecks(app))
-    assembly = app.synth()
-    return assembly.get_stack_artifact(stack.artifact_id).template, assembly
 
 
 @pytest.fixture(scope="module")
@@ -57,17 +48,6 @@ def own():
 @pytest.fixture(scope="module")
 def private():
     return synthesised(lambda app: EpycLlamaStack(app, "Private", options=EVERYTHING_PRIVATE))
-
-
-def of_type(template, kind):
-    return {
-        k: v.get("Properties") for k, v in template["Resources"].items() if v["Type"].endswith(kind)
-    }
-
-
-def only(template, kind):
-    (properties,) = of_type(template, kind).values()
-    return properties
 
 
 def test_the_cdk_nag_check_that_every_template_here_passes_can_fail():

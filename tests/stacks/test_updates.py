@@ -12,7 +12,7 @@ from aws_cdk import aws_ec2 as ec2
 
 from infer_cli import Options
 from infer_cli.stacks import ModelService
-from tests.options import FLEET
+from tests.rig.samples.options import FLEET
 
 pytestmark = pytest.mark.slow
 EVERY_STACK = """Vpc Gateway Attachment Routes Out Firewall Key Certificate Logs HostRole

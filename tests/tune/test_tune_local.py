@@ -12,8 +12,8 @@ from infer_cli.engines.llamacpp import tuning
 from infer_cli.local import deployment
 from infer_cli.local.restarts import LocalEngine
 from infer_cli.tune.trials import Trials
-from tests.local.test_local import link_into_cache
 from tests.rig.command import Running, infer
+from tests.rig.engines import link_into_cache
 
 pytestmark = pytest.mark.slow
 SMALL = ("--model", "smollm2-135m", "--local", "--context", 512)

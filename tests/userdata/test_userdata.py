@@ -17,9 +17,9 @@ from infer_cli.engines.units import unit_word
 from infer_cli.userdata.assets import Asset, guard_asset, host_asset
 from infer_cli.userdata.files import HostFile, host_files
 from infer_cli.userdata.render import sample_user_data
-from tests.options import ODD, RECIPES
 from tests.rig.command import ROOT
 from tests.rig.parts import need_programs
+from tests.rig.samples.options import ODD, RECIPES
 
 
 @pytest.fixture(params=RECIPES)

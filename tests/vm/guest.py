@@ -11,9 +11,9 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from tests.rig import machine
-from tests.rig.relay import Relay
-from tests.rig.sandbox import METADATA_PORT, Metadata
+from tests.rig.host.relay import Relay
+from tests.rig.host.sandbox import METADATA_PORT, Metadata
+from tests.rig.samples import machine
 from tests.rig.serving import Server, until
 from tests.vm.image import run
 

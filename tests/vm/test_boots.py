@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.rig import source
 from tests.rig.command import Running, infer
-from tests.rig.hosts import Hosts
+from tests.rig.host import source
+from tests.rig.host.hosts import Hosts
+from tests.rig.host.sandbox import METADATA_PORT
 from tests.rig.hub import Hub
-from tests.rig.sandbox import METADATA_PORT
 from tests.rig.serving import until
 from tests.vm import image
 from tests.vm.guest import Guest

@@ -14,8 +14,7 @@ import pytest
 import xlsxwriter
 from python_calamine import load_workbook
 
-from tests.batch.conftest import prompts_of
-from tests.batch.readers.test_whole_rows import failures_of
+from tests.rig.batches import failures_of, prompts_of
 
 PIECES = [*"ab7,;|\t\n\"'\\é€注", ", ", "NULL", "{{ x }}", "😀", "_x0041_", "007", "<b>", "&amp;"]
 NAMES = ["id", "text", "note", "amount"]

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 from infer_cli import extras
 from infer_cli.batch.arrow import parquet_file, parts
 from infer_cli.batch.writers import arrow_tables
-from tests.batch.conftest import prompts_of, refusal
+from tests.rig.batches import prompts_of, refusal
 
 PARQUET = {"source": "in.parquet", "output": "out.parquet"}
 TYPES = {

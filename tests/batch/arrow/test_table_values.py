@@ -1,6 +1,5 @@
 """Values of Parquet files and data frames, judged by the libraries that wrote them."""
 
-import csv
 import datetime as dt
 import json
 import random
@@ -9,7 +8,6 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
-import openpyxl
 import pandas as pd
 import polars as pl
 import pyarrow as pa
@@ -24,10 +22,10 @@ from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.writers import arrow_tables
 from infer_cli.reporting import Reporter
-from tests.batch import random_tables
-from tests.batch.conftest import prompts_of, refusal
-from tests.batch.random_tables import sql, wrong_parquet, wrong_texts
-from tests.batch.test_cases import CASES
+from tests.rig.batches import by_column, csv_texts, each_column, prompts_of, refusal, xlsx_texts
+from tests.rig.samples import random_tables
+from tests.rig.samples.inputs import CASES
+from tests.rig.samples.random_tables import sql, wrong_parquet, wrong_texts
 
 PARQUET = {"source": "in.parquet", "output": "out.parquet"}
 
@@ -39,24 +37,6 @@ def run(llm):
         return Session().batch(rows, output, prompt=prompt, **target, **more)
 
     return call
-
-
-def by_column(header, *rows):
-    return {name: [row[at] or "" for row in rows] for at, name in enumerate(header)}
-
-
-def csv_texts(path):
-    with Path(path).open(newline="", encoding="utf-8") as file:
-        return by_column(*([cell.removeprefix("'") for cell in row] for row in csv.reader(file)))
-
-
-def xlsx_texts(path):
-    rows = openpyxl.load_workbook(path).active.values
-    return by_column(*([None if cell is None else str(cell) for cell in row] for row in rows))
-
-
-def each_column(names):
-    return "|".join(f"{{{{ {name} }}}}" for name in names) + "|"
 
 
 @pytest.mark.parametrize("seed", range(2))

@@ -1,10 +1,8 @@
 """An answer is reused only for the same request to the same model, and paying again is said."""
 
 import random
-import sqlite3
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -16,8 +14,7 @@ from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.storage import sha256_of
 from infer_cli.http.client import Reply
-from tests.batch.conftest import Notes
-from tests.batch.journal.test_sequences import answers_in
+from tests.rig.batches import Notes, answers_in, as_an_earlier_release_left_it
 from tests.rig.llm import Llm, stream
 
 ROWS = [f"row {n}" for n in range(40)]
@@ -26,13 +23,6 @@ SCHEMA = '{"type": "object", "properties": {"order": {"type": "string"}}}'
 
 def on(batch, server):
     batch.target = ("--endpoint", f"{server.url}/v1", "--model", "m")
-
-
-def as_an_earlier_release_left_it(output="out.csv", journal=None):
-    with closing(sqlite3.connect(journal or f"{Path(output)}.journal")) as db, db:
-        db.execute("UPDATE results SET recipe = NULL, file = NULL, ordinal = NULL, cells = NULL")
-        db.execute("DELETE FROM versions")
-        db.execute("DELETE FROM lines")
 
 
 def test_another_server_with_the_same_name_answers_for_itself(batch, llm):

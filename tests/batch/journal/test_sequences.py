@@ -1,46 +1,18 @@
 """Random sequences of runs into one output, against a simple model of what it should hold."""
 
 import csv
-import json
 import random
 from pathlib import Path
 
-import duckdb
-import openpyxl
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from infer_cli.batch.pipeline import sample
+from tests.rig.batches import answers_in
 from tests.rig.llm import stream
+from tests.rig.samples.inputs import write_input
 
 OUTPUTS = ["out.csv", "out.xlsx", "out.jsonl", "out.parquet", "out/"]
 DAYS = (1, 2, 3)
-
-
-def write_input(days):
-    for day, texts in days.items():
-        Path(f"in/day={day}").mkdir(parents=True, exist_ok=True)
-        pq.write_table(pa.table({"text": texts}), f"in/day={day}/rows.parquet")
-
-
-def answers_in(output):
-    """In order, by other readers than ours. A row with no answer is None."""
-    if not Path(output).exists():
-        return []
-    if output == "out.csv":
-        with Path(output).open(newline="") as file:
-            return [row["answer"] or None for row in csv.DictReader(file)]
-    if output == "out.xlsx":
-        names, *rows = openpyxl.load_workbook(output).active.values
-        return [row[names.index("answer")] for row in rows]
-    if output == "out.jsonl":
-        lines = list(map(json.loads, Path(output).read_text().splitlines()))
-        assert len({line["custom_id"] for line in lines}) == len(lines)
-        bodies = (line["response"] and line["response"]["body"] for line in lines)
-        return [body and body["choices"][0]["message"]["content"] for body in bodies]
-    files = "out/*/*.parquet" if output == "out/" else output
-    return [answer for (answer,) in duckdb.sql(f"SELECT answer FROM '{files}'").fetchall()]
 
 
 class Model:

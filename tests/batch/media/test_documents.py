@@ -1,4 +1,3 @@
-import base64
 import gzip
 import io
 import os
@@ -17,38 +16,20 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image, ImageDraw
+from PIL import Image
 
 from infer_cli.batch.media import pdf, pictures, process
 from infer_cli.batch.protocol.request import failure_of
 from infer_cli.batch.rows.record import Unreadable
-from tests.batch.conftest import prompts_of, refusal, rows_of
-from tests.batch.test_cases import CASES
+from tests.rig.batches import prompts_of, refusal, rows_of
 from tests.rig.command import ROOT
 from tests.rig.llm import stream
-from tests.rig.pdfs import Pdf, shapes, text
+from tests.rig.samples.images import image_of, opened, pdf_of
+from tests.rig.samples.inputs import CASES
+from tests.rig.samples.pdfs import Pdf, shapes
 
 # The standard security handler, with a user password that is not the empty one.
 LOCK = f"/Encrypt << /Filter /Standard /V 1 /R 2 /P -4 /O <{'11' * 32}> /U <{'22' * 32}> >>"
-
-
-def pdf_of(*pages, trailer=""):
-    """A page is its text, or None for a scan."""
-    made, scan = Pdf(), Image.new("RGB", (400, 400), "white")
-    ImageDraw.Draw(scan).text((50, 90), "Invoice 77\nTotal due: 418.20", "black", font_size=14)
-    for words in pages:
-        drawn, image = text(words, 9, 99) if words else "", scan if words is None else None
-        made.page(drawn, image, "200 0 0 200 0 0", size="200 200")
-    return made.saved(trailer=trailer)
-
-
-def image_of(size=(40, 20), mode="RGB", colour="red", kind="PNG", **more):
-    Image.new(mode, size, colour).save(held := io.BytesIO(), kind, **more)
-    return held.getvalue()
-
-
-def opened(url):
-    return Image.open(io.BytesIO(base64.b64decode(url.partition(",")[2])))
 
 
 def folder_of(**files):
@@ -232,7 +213,7 @@ def test_a_script_needs_no_main_guard_and_runs_once():
     Path("in.pdf").write_bytes(pdf_of("One"))
     Path("psutil.py").write_text("raise SystemExit('a file in the current folder was imported')")
     (script := Path("bin/job.py")).parent.mkdir()
-    script.write_text("from tests.batch.conftest import prompts_of\nprint(prompts_of('in.pdf'))")
+    script.write_text("from tests.rig.batches import prompts_of\nprint(prompts_of('in.pdf'))")
     settings = os.environ | {"PYTHONPATH": str(ROOT)}
     assert subprocess.check_output([sys.executable, script], env=settings) == b"['One']\n"
 

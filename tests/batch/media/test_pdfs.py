@@ -9,10 +9,10 @@ from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 from infer_cli.batch.media import pdf
 from infer_cli.batch.rows.record import Unreadable
-from tests.batch.media.test_documents import opened
-from tests.batch.test_cases import CASES
 from tests.rig.parts import need_programs
-from tests.rig.pdfs import FONTS, Pdf, text
+from tests.rig.samples.images import opened
+from tests.rig.samples.inputs import CASES
+from tests.rig.samples.pdfs import FONTS, Pdf, text
 
 # None is one letter long, since pdftotext takes two such words for one that is spaced out.
 WORDS = re.split(

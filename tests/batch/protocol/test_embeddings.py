@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
@@ -9,6 +8,7 @@ from infer_cli import Options, make_plan
 from infer_cli.userdata.files import host_files
 from tests.rig import llm as fake
 from tests.rig.parts import EMBEDDER
+from tests.rig.samples.models import reference
 
 EMBED = ("--embed", "{{ text }}")
 
@@ -48,36 +48,6 @@ def test_a_gpu_host_pools_as_the_model_does():
     (unit,) = (file.text for file in host_files(plan) if file.path.endswith("engine.service"))
     assert plan.engine_args[:2] == ("--runner", "pooling")
     assert ("LAST" in unit, "generation-config" in unit) == (True, False)
-
-
-def reference(folder, text):
-    """BERT and mean pooling in NumPy, from the maker's own files. The text has only whole words."""
-    from infer_cli.catalog.safetensors import tensors
-
-    weights = dict(tensors(folder / "model.safetensors", ".*position_ids"))
-    words = (folder / "vocab.txt").read_text().split("\n")
-    ids = [words.index(word) for word in ("[CLS]", *text.lower().split(), "[SEP]")]
-
-    def dense(x, name):
-        return x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]
-
-    def norm(x, name):
-        x = (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True)
-        return x * weights[f"{name}.LayerNorm.weight"] + weights[f"{name}.LayerNorm.bias"]
-
-    places = {"word": ids, "position": list(range(len(ids))), "token_type": [0]}
-    x = sum(weights[f"embeddings.{kind}_embeddings.weight"][at] for kind, at in places.items())
-    x = norm(x, "embeddings")
-    for layer in (f"encoder.layer.{n}" for n in range(6)):
-        parts = (dense(x, f"{layer}.attention.self.{name}") for name in ("query", "key", "value"))
-        query, key, value = (part.reshape(-1, 12, 32).swapaxes(0, 1) for part in parts)
-        shares = np.exp((scores := query @ key.swapaxes(1, 2) / 32**0.5) - scores.max())
-        mixed = (shares / shares.sum(-1, keepdims=True) @ value).swapaxes(0, 1).reshape(x.shape)
-        x = norm(x + dense(mixed, f"{layer}.attention.output.dense"), f"{layer}.attention.output")
-        inner = dense(x, f"{layer}.intermediate.dense")
-        inner = inner / 2 * (1 + np.tanh(0.79788 * (inner + 0.044715 * inner**3)))
-        x = norm(x + dense(inner, f"{layer}.output.dense"), f"{layer}.output")
-    return x.mean(0) / np.linalg.norm(x.mean(0))
 
 
 @pytest.mark.slow

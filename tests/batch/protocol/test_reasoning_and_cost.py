@@ -19,8 +19,8 @@ from infer_cli.deployment.base import Status
 from infer_cli.http.client import Endpoint, Reply
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter
-from tests.batch.conftest import refusal
-from tests.batch.readers.test_input import request
+from tests.rig.batches import refusal
+from tests.rig.samples.inputs import request
 
 
 def reply(finish="stop", **message):

@@ -12,15 +12,11 @@ from infer_cli.batch.protocol.reply import answer_of, judge
 from infer_cli.batch.send import runner
 from infer_cli.http.client import CHAT, Reply
 from infer_cli.http.replies import assemble, events
-from tests.batch.test_cases import CASES, case
+from tests.rig.batches import reply
 from tests.rig.llm import stream
+from tests.rig.samples.inputs import CASES, case
 
 CALLS = [{"id": n, "function": {"name": n, "arguments": '{"a": 1}'}} for n in ("size", "price")]
-
-
-def reply(content, ending="stop", **more):
-    choice = {"message": {"content": content, **more}, "finish_reason": ending}
-    return Reply(200, {"choices": [choice]})
 
 
 def body_in(name):

@@ -16,8 +16,8 @@ from infer_cli.batch.protocol import reply as vectors
 from infer_cli.batch.protocol.reply import answer_of, embedding_of, judge
 from infer_cli.http.client import CHAT, Reply
 from infer_cli.http.replies import assemble, events
-from tests.batch.protocol.test_replies import reply
 from tests.rig import llm as fake
+from tests.rig.batches import reply
 
 EMBED = ("--embed", "{{ text }}")
 

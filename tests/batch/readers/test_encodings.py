@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.batch.conftest import Notes, prompts_of, refusal
+from tests.rig.batches import Notes, prompts_of, refusal
 
 RUSSIAN = "Где мой заказ? Я жду уже неделю."
 LEGACY = [

@@ -1,24 +1,14 @@
 """Which files of a folder are rows. Each test runs on this machine and in S3."""
 
 import gzip
-import io
 from pathlib import Path
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from tests.batch.conftest import prompts_of, refusal, rows_of
+from tests.rig.batches import prompts_of, refusal, rows_of
+from tests.rig.samples.inputs import A, B, parquet
 
 PNG, DOCX = b"\x89PNG", b"PK\x03\x04\0\0word/document.xml"
-
-
-def parquet(*texts):
-    pq.write_table(pa.table({"text": texts}), held := io.BytesIO())
-    return held.getvalue()
-
-
-A, B = parquet("a"), parquet("b")
 
 
 def lay_out(files):

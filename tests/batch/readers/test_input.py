@@ -11,16 +11,11 @@ from hypothesis import strategies as st
 from infer_cli.batch.readers.table import CsvRows
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Problems
+from tests.rig.samples.inputs import request, values
 
 CLEAN = 'id,text\n007,"Café, ""quoted""\nand £5"\n2,plain\n'
 CELLS = [["007", 'Café, "quoted"\nand £5'], ["2", "plain"]]
 SEMICOLONS = CLEAN.replace("id,", "id;").replace("7,", "7;").replace("2,", "2;")
-
-
-def request(custom_id="a", **changes):
-    body = {"model": "gpt", "messages": [{"role": "user", "content": f"to {custom_id}"}]}
-    record = {"custom_id": custom_id, "method": "POST", "url": "/v1/chat/completions", "body": body}
-    return json.dumps(record | changes)
 
 
 SAVED = {
@@ -65,13 +60,6 @@ def test_any_cells_come_back_unchanged(rows, separator):
     problems = Problems("in.csv")
     read = [cells for _, cells in CsvRows(io.StringIO(saved.getvalue()), {"text"}, problems)]
     assert (read, problems.found) == (rows, [])
-
-
-values = st.recursive(
-    st.none() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text(),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=8,
-)
 
 
 @given(values)

@@ -9,8 +9,8 @@ from openai.types import CreateEmbeddingResponse
 from infer_cli.batch.readers import json_file
 from infer_cli.batch.readers.json_file import Scanner
 from infer_cli.batch.rows import json_values
-from tests.batch.conftest import prompts_of, refusal, rows_of
-from tests.batch.readers.test_input import request, values
+from tests.rig.batches import prompts_of, refusal, rows_of
+from tests.rig.samples.inputs import BEDROCK, CHAT, embedding, request, values
 
 RECORDS = [{"id": "007", "text": "Café"}, {"id": "2", "text": "two\nlines"}]
 LINES = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
@@ -105,28 +105,6 @@ def test_records_without_a_prompt_are_told_to_add_one():
     assert "needs --prompt. Its columns are 'id', 'text'" in refusal("in.jsonl", None)
 
 
-CHAT = {
-    "messages": [{"role": "system", "content": "s"}, {"role": "user", "content": "u"}],
-    "max_tokens": 9,
-    "stop": ["x"],
-}
-BEDROCK = {
-    "openai": CHAT,
-    "anthropic": {
-        "anthropic_version": "bedrock-2023-05-31",
-        "system": "s",
-        "messages": [{"role": "user", "content": [{"type": "text", "text": "u"}]}],
-        "max_tokens": 9,
-        "stop_sequences": ["x"],
-    },
-    "converse": {
-        "system": [{"text": "s"}, {"cachePoint": {"type": "default"}}],
-        "messages": [{"role": "user", "content": [{"text": "u"}]}],
-        "inferenceConfig": {"maxTokens": 9, "stopSequences": ["x"]},
-    },
-}
-
-
 @pytest.mark.parametrize("body", BEDROCK.values(), ids=BEDROCK)
 def test_bedrock_bodies_become_one_chat_request(body):
     records = [{"recordId": "R1", "modelInput": body}, {"modelInput": body}]
@@ -203,10 +181,6 @@ def test_a_responses_settings_are_carried_over_or_refused():
     for name in ("conversation", "previous_response_id", "tools", "tool_choice"):
         write(**{name: "required"})
         assert f'line 1: "{name}" in "body" cannot be applied' in refusal("in.jsonl", None)
-
-
-def embedding(custom_id, given):
-    return request(custom_id, url="/v1/embeddings", body={"model": "e", "input": given})
 
 
 def test_embeddings_in_and_out(batch, llm):

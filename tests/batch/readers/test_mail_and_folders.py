@@ -2,7 +2,6 @@ import gzip
 import io
 import json
 import sys
-from email.message import EmailMessage
 from pathlib import Path
 
 import pytest
@@ -10,19 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli.batch.readers.message import Mail
-from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
+from tests.rig.batches import Notes, prompts_of, refusal, rows_of
+from tests.rig.samples.inputs import CELLS, DATE, TEXT, message
 
-DATE = "Mon, 04 Mar 2024 10:00:00 +0100"
 HEAD = f"From: Zoë <z@example.com>\nTo: a@example.com\nSubject: Café\nDate: {DATE}\n"
-TEXT = "Héllo,\nFrom here on, £5."
-CELLS = ["Café", "Zoë <z@example.com>", "a@example.com", DATE, TEXT, ""]
-
-
-def message(text=TEXT, subject="Café", **how):
-    made = EmailMessage()
-    made["From"], made["To"], made["Subject"], made["Date"] = *CELLS[1:3], subject, DATE
-    made.set_content(text, **how)
-    return made
 
 
 def alternatives():

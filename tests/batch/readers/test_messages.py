@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 from infer_cli.batch.protocol.request import failure_of
 from infer_cli.batch.readers.message import COLUMNS, Mail, content_of, readable
 from infer_cli.batch.rows.record import Unreadable
-from tests.batch.conftest import prompts_of, rows_of
-from tests.batch.media.test_documents import image_of
-from tests.batch.test_cases import CASES
+from tests.rig.batches import prompts_of, rows_of
 from tests.rig.parts import need_programs
+from tests.rig.samples.images import image_of
+from tests.rig.samples.inputs import CASES
 
 PHRASES = {
     "utf-8": "Größe 配送 😀 £5 a=b",

@@ -5,13 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.batch.protocol.request import failure_of
-from tests.batch.conftest import prompts_of, refusal, rows_of
-from tests.batch.test_cases import case
-
-
-def failures_of(*words, **more):
-    return [failure_of(row.request.body) for row in rows_of(*words, **more)]
+from tests.rig.batches import failures_of, prompts_of, refusal
+from tests.rig.samples.inputs import case
 
 
 @pytest.mark.parametrize(

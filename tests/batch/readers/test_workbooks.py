@@ -12,9 +12,8 @@ from openpyxl.utils.escape import unescape
 from infer_cli.batch.readers import cell_format
 from infer_cli.batch.writers import registry
 from infer_cli.batch.writers import workbook as workbook_out
-from tests.batch.conftest import prompts_of, refusal, rows_of
-from tests.batch.readers.test_whole_rows import failures_of
-from tests.batch.test_cases import case
+from tests.rig.batches import failures_of, prompts_of, refusal, rows_of
+from tests.rig.samples.inputs import case, save
 
 NOON = datetime.fromisoformat("2024-03-05 14:07:09")
 SHOWN = [
@@ -56,17 +55,6 @@ SHOWN = [
     (timedelta(hours=30, minutes=5), "[h]:mm:ss", "30:05:00"),
     ("a_x000D_\nb", "General", "a\nb"),
 ]
-
-
-def save(**sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    book.save("in.xlsx")
-    return book
 
 
 def test_cells_reach_the_prompt_as_excel_shows_them_and_come_back_the_same(batch, llm):

@@ -13,10 +13,8 @@ from infer_cli import Session
 from infer_cli.batch import scoring
 from infer_cli.batch.rows.template_values import as_json
 from infer_cli.batch.tokens import count_images
-from tests.batch.conftest import Notes, prompts_of, refusal, rows_of
-from tests.batch.readers.test_input import values
-from tests.batch.readers.test_whole_rows import failures_of
-from tests.batch.readers.test_workbooks import save
+from tests.rig.batches import Notes, failures_of, prompts_of, refusal, rows_of
+from tests.rig.samples.inputs import save, values
 
 COMMENTS = [{"text": "c1"}, {"text": "c2"}]
 

@@ -15,9 +15,9 @@ from infer_cli.batch.send.sender import Sender
 from infer_cli.http.client import CHAT, Endpoint
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.limits import Meter
+from tests.rig.guard import NEW, NONE
 from tests.rig.llm import Llm, stream
 from tests.rig.serving import until
-from tests.runtime.test_guard import NEW, NONE
 
 DRY = (
     "batch",

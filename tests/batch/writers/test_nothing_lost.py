@@ -14,9 +14,10 @@ import pytest
 from infer_cli import Session
 from infer_cli.batch.writers.report import Report
 from infer_cli.errors import BadInput
-from tests.batch.journal.test_sequences import answers_in, write_input
 from tests.release.stored import contents
+from tests.rig.batches import answers_in
 from tests.rig.llm import stream
+from tests.rig.samples.inputs import write_input
 
 DAYS = {1: ["a", "b"], 2: ["c"], 3: ["d", "e"]}
 

@@ -3,8 +3,8 @@ from pathlib import Path
 
 from openai.types.chat import ChatCompletion
 
-from tests.batch.readers.test_input import request
 from tests.rig.llm import stream
+from tests.rig.samples.inputs import request
 
 SCHEMA = {
     "type": "object",

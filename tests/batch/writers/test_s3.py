@@ -6,9 +6,9 @@ import pytest
 
 from infer_cli.aws.objects import Objects
 from infer_cli.errors import InferError
-from tests.batch.journal.test_reuse import as_an_earlier_release_left_it
-from tests.batch.journal.test_sequences import answers_in, write_input
+from tests.rig.batches import answers_in, as_an_earlier_release_left_it
 from tests.rig.llm import stream
+from tests.rig.samples.inputs import write_input
 
 pytestmark = pytest.mark.slow
 OUT = "s3://data/out.csv"

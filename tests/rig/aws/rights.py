@@ -16,7 +16,7 @@ from moto.iam.models import iam_backends
 from moto.secretsmanager.models import secretsmanager_backends
 
 from infer_cli.aws import policy
-from tests.rig.stack import ACCOUNT
+from tests.rig.aws.stack import ACCOUNT
 
 _EC2_KINDS = {
     "vpc": "vpc",

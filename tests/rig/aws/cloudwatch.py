@@ -5,7 +5,7 @@ import time
 from collections import defaultdict
 from statistics import mean
 
-from tests.rig.cloudformation import Refusal
+from tests.rig.aws.cloudformation import Refusal
 
 _STATISTICS = {"Sum": sum, "Average": mean}
 

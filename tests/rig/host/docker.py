@@ -27,7 +27,7 @@ DRIVER_TOO_OLD = (
     "nvidia-container-cli: requirement error: unsatisfied condition: cuda>=13.2"
 )
 _VLLM_ON_THE_CPU = {
-    "PYTHONPATH": str(Path(__file__).with_name("vllm_cpu")),
+    "PYTHONPATH": str(Path(__file__).parents[1] / "vllm_cpu"),
     "DO_NOT_TRACK": "1",
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",

@@ -10,8 +10,8 @@ from graphlib import TopologicalSorter
 
 import yaml
 
-from tests.rig.resources import MAKERS
-from tests.rig.updates import UPDATERS
+from tests.rig.aws.resources import MAKERS
+from tests.rig.aws.updates import UPDATERS
 
 ACCOUNT, REGION = "123456789012", "us-east-1"
 

@@ -5,9 +5,9 @@ import functools
 import ipaddress
 import threading
 
-from tests.rig.cloudformation import Refusal
-from tests.rig.relay import Relay
-from tests.rig.sandbox import Sandbox
+from tests.rig.aws.cloudformation import Refusal
+from tests.rig.host.relay import Relay
+from tests.rig.host.sandbox import Sandbox
 
 CALLER = "203.0.113.7"
 """Where the security group sees our connections come from."""

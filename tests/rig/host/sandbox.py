@@ -13,9 +13,9 @@ from pathlib import Path
 import pip
 import psutil
 
-from tests.rig import machine
-from tests.rig.packages import launcher
-from tests.rig.relay import Relay
+from tests.rig.host.packages import launcher
+from tests.rig.host.relay import Relay
+from tests.rig.samples import machine
 from tests.rig.serving import Server, until
 
 METADATA_PORT = 8169
@@ -164,7 +164,7 @@ class Sandbox:
         }
         binds |= {
             "/outside/usr": "/usr",
-            "/rig/code": Path(__file__).parent,
+            "/rig/code": Path(__file__).parents[1],
             "/rig/llama-server": self.parts.engine,
             "/rig/site/pip": Path(pip.__file__).parent,
             "/rig/source": self.source,
@@ -193,7 +193,7 @@ class Sandbox:
             command += ["--ro-bind-try", outside, inside]
         if size := self.faults.get("disk_bytes"):
             command += ["--size", str(size), "--tmpfs", "/var/lib/infer/models"]
-        command += ["/usr/bin/python3", "-B", "/rig/code/standins.py", "power_on"]
+        command += ["/usr/bin/python3", "-B", "/rig/code/host/standins.py", "power_on"]
         with (self.io / "console").open("a") as console:
             self.process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=console, stderr=console

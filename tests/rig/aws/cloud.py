@@ -26,13 +26,13 @@ from moto.s3.models import s3_backends
 from moto.secretsmanager.models import secretsmanager_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 
-from tests.rig import inventory, rights
-from tests.rig.account import Account
-from tests.rig.cloudformation import CloudFormation, Refusal, xml
-from tests.rig.cloudwatch import CloudWatch
-from tests.rig.scaling import AutoScaling, Capacity
+from tests.rig.aws import inventory, rights
+from tests.rig.aws.account import Account
+from tests.rig.aws.cloudformation import CloudFormation, Refusal, xml
+from tests.rig.aws.cloudwatch import CloudWatch
+from tests.rig.aws.scaling import AutoScaling, Capacity
+from tests.rig.aws.stack import ACCOUNT, REGION
 from tests.rig.serving import Server
-from tests.rig.stack import ACCOUNT, REGION
 
 USER, FORMATION, RIG = "testing", "formation", "rig"
 """Access keys: of the commands under test and of the stacks that they make, which both have

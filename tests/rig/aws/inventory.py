@@ -1,6 +1,6 @@
 """What exists in one region of the emulator."""
 
-from tests.rig.cloudformation import STAGING
+from tests.rig.aws.cloudformation import STAGING
 
 
 def running(aws):

@@ -6,9 +6,9 @@ from datetime import UTC, datetime
 from moto.ec2.models import ec2_backends
 from moto.ec2.utils import random_ip
 
-from tests.rig.cloudformation import Refusal
-from tests.rig.group import NO_CAPACITY, NO_SPOT, Group, Refused, check_base
-from tests.rig.stack import ACCOUNT
+from tests.rig.aws.cloudformation import Refusal
+from tests.rig.aws.group import NO_CAPACITY, NO_SPOT, Group, Refused, check_base
+from tests.rig.aws.stack import ACCOUNT
 
 _MIXED = "MixedInstancesPolicy."
 

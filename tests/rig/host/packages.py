@@ -36,7 +36,7 @@ _STOOD_IN = {
 
 
 def launcher(words):
-    return f'#!/bin/sh\nexec /usr/bin/python3 -BS /rig/code/{words} "$@"'
+    return f'#!/bin/sh\nexec /usr/bin/python3 -BS /rig/code/host/{words} "$@"'
 
 
 def install(name):

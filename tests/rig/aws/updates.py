@@ -2,7 +2,7 @@
 
 import json
 
-from tests.rig.resources import group_request, launch_data, zipped_code
+from tests.rig.aws.resources import group_request, launch_data, zipped_code
 
 UPDATERS = {}
 

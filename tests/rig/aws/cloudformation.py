@@ -5,7 +5,7 @@ import re
 from datetime import datetime
 from xml.sax.saxutils import escape
 
-from tests.rig.stack import Stack, parsed
+from tests.rig.aws.stack import Stack, parsed
 
 BODY_LIMIT, URL_LIMIT = 51200, 10**6
 STAGING = "infer-cli-staging"

@@ -3,9 +3,9 @@
 import json
 from datetime import UTC, datetime, timedelta
 
-from tests.rig.cloudformation import Refusal
-from tests.rig.price_list import ON_DEMAND, products
-from tests.rig.rights import Need, refused, takes
+from tests.rig.aws.cloudformation import Refusal
+from tests.rig.aws.price_list import ON_DEMAND, products
+from tests.rig.aws.rights import Need, refused, takes
 
 PAGE = 30
 DEFAULTS = {

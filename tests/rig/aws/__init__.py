@@ -1,0 +1,1 @@
+"""The AWS emulator. docs/testing.md says what is real in it."""

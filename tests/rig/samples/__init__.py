@@ -1,0 +1,1 @@
+"""Inputs, models and options that several test modules use."""
