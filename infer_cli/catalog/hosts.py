@@ -20,14 +20,18 @@ class HostKind:
     ladder: tuple[str, ...]
     """The default instance type is the first of these that holds the model."""
     image_parameter: str
-    newer_ladder: tuple[str, ...] = ()
-    """In its place for the catalog's FP8 and FP4 weights."""
+    small: tuple[tuple[str, float], ...] = ()
+    """Types below the ladder, each with the most GB of weights that it serves at a good speed."""
     mixes_chips: bool = False
     """Whether the planner may put several generations in one fleet."""
     root_device: str = "/dev/xvda"
     cpu_options: tuple[str, ...] = ()  # for CMake
     cpu_features: tuple[str, ...] = ()  # as llama.cpp names them
     cpu_flags: tuple[str, ...] = ()  # as Linux names them
+
+    def types_for(self, size_bytes: int) -> list[str]:
+        """List the types that weights of this size may get by default, smallest first."""
+        return [*(name for name, gb in self.small if size_bytes < gb * 1e9), *self.ladder]
 
 
 _AL2023 = "/aws/service/ami-amazon-linux-latest/al2023-ami-kernel-default"
@@ -36,6 +40,7 @@ _X86 = ("AVX", "AVX2", "FMA", "F16C", "BMI2", "AVX512", "AVX512_VBMI", "AVX512_V
 HOST_KINDS = {
     "graviton": HostKind(
         ladder=("c8g.16xlarge", "r8g.16xlarge", "r8g.24xlarge", "r8g.48xlarge"),
+        small=(("c8g.4xlarge", 10), ("c8g.8xlarge", 25)),
         image_parameter=f"{_AL2023}-arm64",
         cpu_options=("-DGGML_NATIVE=OFF", "-DGGML_CPU_ARM_ARCH=armv9-a+i8mm+sve"),
         cpu_features=("NEON", "SVE", "MATMUL_INT8"),
@@ -50,8 +55,7 @@ HOST_KINDS = {
         cpu_flags=("avx512f", "avx512vbmi", "avx512_vnni", "avx512_bf16"),
     ),
     "gpu": HostKind(
-        ladder=("g6e.xlarge", "g6e.12xlarge", "g6e.48xlarge"),
-        newer_ladder=("g6e.xlarge", "g7e.2xlarge", "g7e.12xlarge"),
+        ladder=("g6e.xlarge", "g7e.2xlarge", "g7e.12xlarge", "g7e.24xlarge"),
         image_parameter="/aws/service/deeplearning/ami/x86_64/"
         "base-oss-nvidia-driver-gpu-amazon-linux-2023/latest/ami-id",
     ),

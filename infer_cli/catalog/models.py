@@ -12,6 +12,7 @@ from infer_cli.catalog import data
 
 NUMBER_FORMATS = {"FP8": "FP8", "NVFP4": "FP4"}
 """By quantisation. The others are unpacked to 16 bits, which every GPU has."""
+GPU_BILLIONS, EPYC_BILLIONS = 2, 200  # of parameters, from which each is the default host
 _PROJECTOR_BYTES = 1_200_000_000  # the catalog's towers have up to 0.6B parameters, at 16 bits
 
 
@@ -159,13 +160,28 @@ class Weights:
 class Model:
     name: str
     title: str
-    instance_type: str
     engines: Mapping[str, Mapping[str, Weights]]
     """By engine, then by quantisation with the default first."""
     unusable: Mapping[tuple[str, str], str] = field(default_factory=dict)
     """Why an engine cannot have a quantisation that exists."""
     also_called: tuple[str, ...] = ()
     """Its maker's repository, and its names in Ollama's registry."""
+    pinned_host: str | None = None
+    """A kind of host that overrides the rule in `host`."""
+
+    @property
+    def host(self) -> str:
+        """Choose the default kind of host.
+
+        A GPU costs far less for each token. It needs a raise of a new account's quota, but so
+        does any CPU host that suits a model of this size. A smaller model is fast enough on a CPU.
+        """
+        billions = self.any_weights.parameters / 1e9
+        if self.pinned_host:
+            return self.pinned_host
+        if "vllm" in self.engines and (billions >= GPU_BILLIONS or len(self.engines) == 1):
+            return "gpu"
+        return "epyc" if billions >= EPYC_BILLIONS else "graviton"
 
     @property
     def any_weights(self) -> Weights:
@@ -234,9 +250,9 @@ def models() -> Mapping[str, Model]:
         name: Model(
             name,
             row["title"],
-            row["instance_type"],
             _engines(row),
             also_called=tuple(row["also_called"]),
+            pinned_host=row.get("host"),
         )
         for name, row in rows.items()
     }

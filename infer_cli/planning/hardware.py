@@ -17,7 +17,8 @@ from infer_cli.engines import ENGINES, Engine, engines_on, local_engines, titles
 from infer_cli.errors import BadInput
 from infer_cli.planning import fit
 from infer_cli.planning.checks import check_choice
-from infer_cli.planning.weights import Choice
+from infer_cli.planning.quants import same_quant
+from infer_cli.planning.weights import Choice, quant_asked
 
 WEBUI_GIB = 2
 
@@ -33,11 +34,29 @@ def local_engine(options: Options) -> Engine:
     return engine
 
 
+def _default_host(options: Options, model: Model) -> str:
+    """Take the model's own kind of host, unless an option makes sense only on another kind."""
+    cpu = "graviton" if model.host == "gpu" else model.host
+    quant = quant_asked(options)
+    on_gpu = {
+        weights.form == "safetensors"
+        for quants in model.engines.values()
+        for name, weights in quants.items()
+        if quant and same_quant(quant, name)
+    }
+    if options.reserve_cores or options.reserve_memory or options.build:
+        return cpu
+    if on_gpu == {True}:
+        return "gpu"
+    is_gguf = on_gpu == {False} or (options.weights or "").endswith(".gguf")
+    return cpu if is_gguf and not options.engine else model.host
+
+
 def host_and_engine(options: Options, model: Model) -> tuple[str, Engine]:
     check_choice("host", options.host, HOST_KINDS)
     for name in options.instance_types:
         check_choice("instance type", name, instance_types())
-    usual = instance_types()[model.instance_type].host
+    usual = _default_host(options, model)
     possible = list(ENGINES[options.engine].presets) if options.engine else [usual]
     host = options.host or (usual if usual in possible else possible[0])
     for name in options.instance_types[:1]:
@@ -64,17 +83,16 @@ def room_on(instance: InstanceType, request: fit.Requirements, options: Options)
     return room
 
 
-def instance_for(
-    options: Options, model: Model, host: str, request: fit.Requirements
-) -> InstanceType:
-    """A long context never moves the default to a dearer host: it is refused, with the choices."""
+def instance_for(options: Options, host: str, request: fit.Requirements) -> InstanceType:
+    """Choose the smallest default type that holds the weights.
+
+    A long context never moves the default to a dearer host: it is refused, with the choices.
+    """
     if options.instance_types:
         return instance_types()[options.instance_types[0]]
-    kind, weights = HOST_KINDS[host], request.weights
-    newer = bool(weights.number_format and not weights.identity)
-    names = (model.instance_type, *(kind.newer_ladder if newer else kind.ladder))
-    ladder = [found for name in names if (found := instance_types()[name]).host == host]
-    ladder = [found for found in ladder if not newer or computes_in(found, weights)]
+    weights = request.weights
+    ladder = [instance_types()[name] for name in HOST_KINDS[host].types_for(weights.size_bytes)]
+    ladder = [i for i in ladder if weights.identity or computes_in(i, weights)]
     plain = request._replace(context=None, parallel=None)
     return next((i for i in ladder if plain.best_in(_whole_room(i, options))), ladder[-1])
 

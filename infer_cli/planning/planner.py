@@ -78,7 +78,7 @@ def plan_on_aws(
     choice, request = _request(options, model, engine)
     _check_source(options, request)
     checks.host_arguments(options.engine_arg, engine)
-    first = hardware.instance_for(options, model, host, request)
+    first = hardware.instance_for(options, host, request)
     prices = (
         prices if {first.name, *options.instance_types} <= set(prices.on_demand) else snapshot()
     )

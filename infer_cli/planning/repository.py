@@ -15,7 +15,7 @@ from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.gguf_header import GgufHeader, Stream
 from infer_cli.catalog.gguf_shape import shape_of
 from infer_cli.catalog.models import Model, Original, Projector, Weights
-from infer_cli.engines import ENGINES, Engine, engines_on
+from infer_cli.engines import ENGINES, Engine
 from infer_cli.engines.base import ModelFiles
 from infer_cli.engines.gguf import WITHDRAWN
 from infer_cli.errors import BadInput
@@ -269,7 +269,4 @@ def describe(repository: Repository, quant: str | None) -> Model:
     unusable = {key: reason for kind in kinds for key, reason in kind.unusable.items()}
     if not engines:
         raise BadInput(next(iter(unusable.values())))
-    gb = next(iter(next(iter(engines.values())).values())).size_bytes / 1e9
-    host = f"c8g.{4 if gb < 10 else 8 if gb < 25 else 16}xlarge"
-    usual = host if engines.keys() & engines_on("graviton").keys() else "g6e.xlarge"
-    return Model(repository.name, repository.name, usual, engines, unusable)
+    return Model(repository.name, repository.name, engines, unusable)

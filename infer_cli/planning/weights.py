@@ -110,8 +110,8 @@ def _fine_tuned(model: Model, stored: Model) -> Model:
             for quant in order
         }
     on_cpus = any(weights.form == "gguf" for some in engines.values() for weights in some.values())
-    host = model.instance_type if on_cpus else stored.instance_type
-    return replace(model, instance_type=host, engines=engines, unusable=stored.unusable)
+    host = model.pinned_host if on_cpus else None
+    return replace(model, pinned_host=host, engines=engines, unusable=stored.unusable)
 
 
 def find_model(options: Options) -> Model:
