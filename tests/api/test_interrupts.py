@@ -258,7 +258,16 @@ def test_interrupted_batches_leave_no_stack(cloud, interrupter):
     """No host ever boots. The runs share one Node, so each must leave jsii's pipe in order."""
 
     def words(turn):
-        return (*BATCH, "-o", f"out{turn}.csv", "--model", "r1-distill-8b", "--yes")
+        return (
+            *BATCH,
+            "-o",
+            f"out{turn}.csv",
+            "--model",
+            "r1-distill-8b",
+            "--host",
+            "graviton",
+            "--yes",
+        )
 
     with interrupter() as runs:
         assert runs.load("up", "--yes", "--no-wait") == runs.load("down", "--yes") == 0

@@ -102,7 +102,7 @@ def test_allow_changes_the_firewall_and_not_the_stack(cli, up):
 
 def test_two_deployments_are_told_apart(cli, cloud, up):
     up("--name", "big", "--allow", "192.0.2.1")
-    up("--name", "small", "--model", "r1-distill-8b")
+    up("--name", "small", "--model", "r1-distill-8b", "--host", "graviton")
     assert "Attaching to big" in cli("up", "--no-wait").err
     assert (
         "its context is 8192, not 4096"

@@ -100,7 +100,15 @@ def test_a_cached_adapter_needs_no_hub(hub, monkeypatch):
 def test_weights_cached_in_s3_pass_the_check_while_the_hub_is_down(hub, cli, cloud):
     def check(*words, code=0):
         found = cli(
-            "doctor", "--model", "r1-distill-8b", "--revision", "refs/pr/1", *words, code=code
+            "doctor",
+            "--model",
+            "r1-distill-8b",
+            "--host",
+            "graviton",
+            "--revision",
+            "refs/pr/1",
+            *words,
+            code=code,
         )
         return found.out + found.err
 

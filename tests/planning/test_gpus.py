@@ -121,9 +121,39 @@ def test_parsers_follow_the_architecture_and_its_template(architecture, template
     assert dialect_of(architecture, template)[:3] == expected
 
 
+def test_the_default_host_is_a_gpu_unless_the_model_is_small_or_none_serves_it():
+    hosts = {name: make_plan(Options(model=name)).aws.host for name in models()}
+    small = ("smollm2-135m", "smollm2-360m", "r1-distill-1.5b", "qwen3-embedding-0.6b")
+    assert {name: host for name, host in hosts.items() if host != "gpu"} == {
+        **dict.fromkeys((*small, "r1-distill-70b"), "graviton"),
+        "r1-671b": "epyc",
+    }
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, m in models().items() if "FP8" in m.engines.get("vllm", ())]
+)
+def test_fp8_is_the_default_wherever_it_fits_the_same_gpu(name):
+    default, fp8 = (planned(name, None, host="gpu", quant=quant) for quant in (None, "FP8"))
+    assert (default.serving.quant == "FP8") == (default.instance_type == fp8.instance_type)
+
+
+@pytest.mark.parametrize(
+    ("options", "host"),
+    [
+        ({"model": "qwen3-8b", "quant": "Q8_0"}, "graviton"),
+        ({"model": "qwen3-8b", "reserve_cores": 2}, "graviton"),
+        ({"model": "qwen3-8b", "weights": "s3://bucket/mine-Q4_K_M.gguf"}, "graviton"),
+        ({"model": "qwen3-8b", "engine": "ollama", "quant": "Q8_0"}, "gpu"),
+        ({"model": "r1-distill-70b", "quant": "AWQ"}, "gpu"),
+    ],
+)
+def test_an_option_that_suits_one_kind_of_host_chooses_it(options, host):
+    assert make_plan(Options(**options)).aws.host == host
+
+
 @pytest.mark.parametrize("model", models().values(), ids=models())
 def test_every_model_plans_with_every_engine_and_quantisation_that_it_lists(model):
-    assert make_plan(Options(model=model.name)).instance_type == model.instance_type
     for engine, quants in model.engines.items():
         for quant in quants:
             asked = Options(model=model.name, engine=engine, quant=quant, hf_token_secret="hub")

@@ -79,13 +79,13 @@ def test_a_colleagues_service_goes_only_by_name(cli, cloud, up, acting_as):
     assert "user/ben" in cli("ls").out
     for words in (["down"], ["down", "--yes"]):
         assert "team, which user/ben started, was not removed" in cli(*words, code=1).err
-    up("--name", "mine", "--model", "r1-distill-8b")
+    up("--name", "mine", "--model", "r1-distill-8b", "--host", "graviton")
     done = cli("down", "--all", "--yes", "--json").json
     assert done["removed"] == ["mine"]
     assert done["kept"][0]["command"] == "infer-cli down team --region us-east-1"
     assert live(cloud) == ["team"]
 
-    told = cli("up", "--name", "team", "--model", "r1-distill-8b", code=2).err
+    told = cli("up", "--name", "team", "--model", "r1-distill-8b", "--host", "graviton", code=2).err
     assert "gives up its address, key and certificate" in told
     assert "removes a deployment which user/ben started" in told
     assert cli("down", "team", "--json").json["removed"] == ["team"]

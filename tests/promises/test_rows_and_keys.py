@@ -454,7 +454,18 @@ def test_a_key_in_the_url_stays_out_of_journals_and_reports(cli, server):
 @pytest.mark.parametrize(
     "line",
     [
-        ("batch", "in.csv", "-o", "out.csv", "--prompt", PROMPT, "--model", "r1-distill-8b"),
+        (
+            "batch",
+            "in.csv",
+            "-o",
+            "out.csv",
+            "--prompt",
+            PROMPT,
+            "--model",
+            "r1-distill-8b",
+            "--host",
+            "graviton",
+        ),
         ("compare", "in.csv", "--prompt", PROMPT, "--model", "m"),
         ("bench", "--model", "m", "--concurrency", 1, "--requests", 1),
     ],
@@ -591,7 +602,17 @@ def test_with_yes_a_found_budget_does_not_raise_the_cap_of_a_comparison(cli, mon
         raise InferError(f"It may spend {provisioner.resolver.cap}.")
 
     monkeypatch.setattr(Provisioner, "start", stop)
-    line = ("compare", "in.csv", "--prompt", PROMPT, "--model", "r1-distill-8b", "--yes")
+    line = (
+        "compare",
+        "in.csv",
+        "--prompt",
+        PROMPT,
+        "--model",
+        "r1-distill-8b",
+        "--host",
+        "graviton",
+        "--yes",
+    )
     usual = cli(*line, code=1).err.splitlines()[-1]
     write("infer.toml", "budget = 900\n")
     assert cli(*line, code=1).err.splitlines()[-1] == usual

@@ -31,7 +31,7 @@ from tests.rig.serving import until
 pytestmark = pytest.mark.usefixtures("hub")
 slow = pytest.mark.slow
 DAY = 86400
-MODEL = ("--model", "r1-distill-8b")
+MODEL = ("--model", "r1-distill-8b", "--host", "graviton")
 ROWS = ("in.csv", "--prompt", "{{ text }}")
 BATCH = ("batch", *ROWS, "-o", "out.csv", *MODEL, "--concurrency", 1)
 JOB = ("batch", *ROWS, "-o", "out.csv", *MODEL, "--detach", "--job-name", "j")
@@ -165,7 +165,7 @@ def test_the_cap_covers_hosts_half_as_fast_with_replies_twice_as_long(model):
 
 
 def test_a_resumed_job_gets_what_its_pace_needs_but_at_most_doubles_its_cost():
-    plan = make_plan(Options(model="r1-distill-8b"))
+    plan = make_plan(Options(model="r1-distill-8b", host="graviton"))
     assert cap.cap_for_rest(plan, 0.01, done=800, left=200, spent=40) == 20
     assert cap.cap_for_rest(plan, 0.01, done=1, left=999, spent=40) == 40
     assert cap.cap_for_rest(plan, 3600, done=0, left=10, spent=0) > 40 * plan.usd_per_hour
@@ -299,7 +299,7 @@ def test_a_batch_that_wakes_a_deployment_confirms_its_cap_and_stops_it_again(cli
 @slow
 def test_compare_confirms_one_cap_and_each_model_gets_what_is_left(cli, cloud, hosts):
     words = ("compare", *ROWS, "--prompt", "Say {{ text }}", *MODEL, "--concurrency", 1)
-    other, budgets = ("--model", "r1-distill-7b"), []
+    other, budgets = ("--model", "r1-distill-7b", "--host", "graviton"), []
     alone = cap_in(cli(*words, code=2).err)
     usd = cap_in(cli(*words, *other, code=2).err)
     assert alone < usd < 3 * alone

@@ -150,7 +150,7 @@ def test_compare_starts_each_model_once_under_one_budget_and_removes_them(cloud,
         5,
     )
     words += ("--prompt", "{{ text }}", "--prompt", "Mood: {{ text }}", "--sample", 4)
-    words += ("--labels", "glad,cross", "--truth", "kind", "--json")
+    words += ("--host", "graviton", "--labels", "glad,cross", "--truth", "kind", "--json")
     run = infer("compare", "in.csv", *words, typed="y\n")
     assert [(one["rows"], one["failed"]) for one in run.json["candidates"]] == [(4, 0)] * 4
     assert all(one["usd_total"] > 0 for one in run.json["candidates"])

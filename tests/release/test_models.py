@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from infer_cli.catalog.models import models
 from tests.release.scenes import MODIFIED
 from tests.release.stored import cases, contents, each_case, each_release, unpack
 from tests.rig.hub import Hub
@@ -22,6 +23,14 @@ def inputs(release, monkeypatch):
         yield
 
 
+def as_then(case):
+    """Give a batch's command, with the flags that choose what was then the default."""
+    words, (model, quant, *_) = case["words"], case["id"].split(":")
+    if model not in models() or "--local" in words or "--quant" in words or "ollama" in words:
+        return words
+    return [*words, "--quant", quant]
+
+
 @each_release
 def test_only_wrong_answers_are_sent_again(cli, monkeypatch, release):
     """Those are Ollama's, which had a repeat penalty, and a BERT model's on llama.cpp."""
@@ -29,7 +38,7 @@ def test_only_wrong_answers_are_sent_again(cli, monkeypatch, release):
     lost = set()
     for name, case in cases(release, "models").items():
         unpack(release, "models", name)
-        forecast = cli(*case["words"], "--dry-run", "--json").json
+        forecast = cli(*as_then(case), "--dry-run", "--json").json
         if (forecast["rows"], forecast["requests"]) != (1, 0):
             lost.add(name)
     wrong = {n for n in cases(release, "models") if "ollama" in n or n == "local-embedding-model"}
@@ -41,6 +50,6 @@ def test_a_finished_batch_starts_nothing(cli, cloud, release, name, case):
     unpack(release, "models", name)
     expected = contents("out.csv")
     Path("out.csv").unlink()
-    assert cli(*case["words"], "--json").json["sent"] == 0
+    assert cli(*as_then(case), "--json").json["sent"] == 0
     assert contents("out.csv") == expected
     assert cloud.everything() == []

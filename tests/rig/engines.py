@@ -136,7 +136,7 @@ def _local(engine, parts, model, folder):
 def serving(parts, engine, model, folder):
     """`engine` may also be "prebuilt", for conda-forge's llama.cpp."""
     how = _vllm if engine == "vllm" else partial(_local, engine)
-    plan = make_plan(Options(model="r1-distill-8b", parallel=SLOTS))
+    plan = make_plan(Options(model="r1-distill-8b", host="graviton", parallel=SLOTS))
     with contextlib.ExitStack() as held:
         with pytest.MonkeyPatch.context() as patch, Hub(files_in(model.safetensors)) as hub:
             patch.setenv("HF_ENDPOINT", hub.url)

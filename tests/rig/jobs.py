@@ -20,6 +20,8 @@ SUBMIT = (
     "{{ text }}",
     "--model",
     "r1-distill-8b",
+    "--host",
+    "graviton",
     "--detach",
     "--yes",
 )
