@@ -75,7 +75,7 @@ class Asset:
 
 
 def _sources(path: str, subpackages: bool = True) -> Iterator[tuple[str, str]]:
-    """The path and text of one module of infer_cli, or of every module in one of its packages."""
+    """Yield the path and text of one module of infer_cli, or of each module in a package."""
     found = files("infer_cli") / path
     if not found.is_dir():
         yield f"infer_cli/{path}", found.read_text(encoding="utf-8")
@@ -87,14 +87,14 @@ def _sources(path: str, subpackages: bool = True) -> Iterator[tuple[str, str]]:
 
 
 def guard_asset() -> Asset:
-    """The Lambda function's code: the modules directly in infer_cli/runtime."""
+    """Gather the Lambda function's code: the modules directly in infer_cli/runtime."""
     sources = {"infer_cli/__init__.py": _PARTIAL_PACKAGE}
     sources.update(_sources("runtime", subpackages=False))
     return Asset(HostFile(path, _READABLE, text) for path, text in sources.items())
 
 
 def host_asset(plan: Plan) -> Asset:
-    """The agent and the plan's own files, each at the path that it has on a host."""
+    """Gather the agent and the plan's own files, each at the path that it has on a host."""
     sources = {
         "__main__.py": _AGENT_ENTRY,
         "infer_cli/__init__.py": _PARTIAL_PACKAGE,

@@ -29,12 +29,13 @@ class HostFile(NamedTuple):
 
 
 def queue_size(parallel: int) -> int:
-    """The requests that the proxy admits, running or waiting."""
+    """Count the requests that the proxy admits, running or waiting."""
     return max(min(16 * parallel, 256), 4 * parallel)
 
 
 def _config(plan: Plan) -> str:
     hosting, weights = plan.aws, plan.weights
+    longest_step = STALL_SECONDS_PER_GB * weights.size_bytes // 10**9
     settings = {
         "name": plan.name,
         "metadata_url": hosting.metadata_url,
@@ -61,10 +62,7 @@ def _config(plan: Plan) -> str:
         "copies": plan.serving.copies,
         "has_tokenize_routes": plan.engine.has_tokenize_routes,
         "last_word": plan.engine.tuning and plan.engine.tuning.last_word,
-        "stall_seconds": max(
-            plan.engine.stall_seconds,
-            STALL_SECONDS_PER_GB * weights.size_bytes // 10**9,
-        ),
+        "stall_seconds": max(plan.engine.stall_seconds, longest_step),
         "draining": naming.DRAINING_FILE,
         "balanced": hosting.has_balancer,
         "gpus": hosting.gpus,
@@ -91,7 +89,7 @@ def _config(plan: Plan) -> str:
 
 
 def _described(plan: Plan) -> str:
-    """The model as OpenAI's client and Anthropic's expect it. No engine has that route."""
+    """Describe the model as OpenAI's and Anthropic's clients expect. No engine has that route."""
     assert re.fullmatch(r"[\w./:+-]+", plan.model), "the name would be syntax to nginx"
     openai = {"id": plan.model, "object": "model", "created": 0, "owned_by": plan.engine.owners[0]}
     anthropic = {"type": "model", "display_name": plan.model, "created_at": "1970-01-01T00:00:00Z"}
@@ -103,7 +101,7 @@ def render_template(template: str, **values: object) -> str:
 
 
 def host_files(plan: Plan) -> list[HostFile]:
-    """All but the agent."""
+    """List a host's files, apart from the agent."""
     found = [HostFile("/etc/infer/config.json", 0o600, _config(plan))]
     engine = units.engine_setup(plan)
     found += [HostFile(path, 0o755, text) for path, text in engine.scripts.items()]

@@ -55,5 +55,5 @@ def user_data(plan: Plan, asset: Asset, location: AssetLocation, refs: Reference
 
 
 def sample_user_data(plan: Plan, asset: Asset) -> str:
-    """The script with placeholders for what only CloudFormation knows."""
+    """Render the script with placeholders for what only CloudFormation knows."""
     return user_data(plan, asset, AssetLocation(), References())

@@ -19,7 +19,7 @@ def images(plan: Plan) -> list[str]:
 
 
 def gpu_check(plan: Plan) -> list[str]:
-    """Fails, with Docker's own message, if the image cannot use this driver."""
+    """Make the command that fails, with Docker's message, if the image cannot use the driver."""
     if not (plan.aws.gpus and plan.engine.image):
         return []
     program, *words = engine_setup(plan).gpu_check
@@ -28,17 +28,12 @@ def gpu_check(plan: Plan) -> list[str]:
 
 
 def programs(plan: Plan) -> dict[str, str]:
-    """What a boot runs before its packages are installed or beside them, each with its package.
+    """Map each program that a boot needs before its packages are installed to its package.
 
     Left out are those without which the image could not run user-data: bash, coreutils, systemd,
     dnf and its Python, and curl, which rpm requires.
     """
-    found = {
-        "aws": "awscli-2",
-        "openssl": "openssl",
-        "useradd": "shadow-utils",
-        "sudo": "sudo",
-    }
+    found = {"aws": "awscli-2", "openssl": "openssl", "useradd": "shadow-utils", "sudo": "sudo"}
     if plan.aws.gpus:
         disk = dict.fromkeys(("blkid", "mount", "mountpoint"), "util-linux")
         return found | disk | {"mkfs.xfs": "xfsprogs", "docker": "docker"}
@@ -46,9 +41,10 @@ def programs(plan: Plan) -> dict[str, str]:
 
 
 def packages(plan: Plan) -> list[str]:
-    """Never curl, which conflicts with the image's curl-minimal. The GPU image has Docker."""
-    wanted = ["nginx", "ec2-instance-connect", *["python3.11"] * bool(plan.aws.job)]
-    wanted += ["python3.11-pip"] * bool(plan.aws.job_output)
+    """List the packages to install. curl would conflict with the image's curl-minimal."""
+    wanted = ["nginx", "ec2-instance-connect"]
+    wanted += ["python3.11"] if plan.aws.job else []
+    wanted += ["python3.11-pip"] if plan.aws.job_output else []
     wanted += engine_setup(plan).packages
     return [*wanted, "docker"] if images(plan) and not plan.aws.gpus else wanted
 
@@ -62,7 +58,7 @@ def stages(plan: Plan) -> Stages:
     software += ["image"] if images(plan) else []
     download = f"download {'cache' if hosting.cache_weights else 'weights'}.fetch"
     lanes = [setup, software] + ([] if plan.weights.form == "tag" else [[download]])
-    last = [*engine.load_stages, "load steps.load", "door steps.proxy"]
+    last = [*engine.load_stages, "load steps.load", "proxy steps.proxy"]
     last += ["webui webui.run"] if hosting.webui else []
     last += ["worker job.fetch"] if hosting.job else []
     last += ["announce steps.announce"]

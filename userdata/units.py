@@ -39,15 +39,15 @@ def engine_setup(plan: Plan) -> HostSetup:
 
 
 def units(plan: Plan) -> dict[str, Unit]:
-    """By name. Running hosts have these names, so they stay as they are."""
+    """Describe a host's services, by name."""
     nginx = ["/usr/sbin/nginx", "-e", "stderr", "-c", "/etc/infer/nginx.conf"]
     agent = ["/usr/bin/python3", "/opt/infer"]
     found = {
         "boot": Unit("Prepare and start the model", [_BOOT], _BOOT_SETTINGS, at_boot=True),
         **engine_setup(plan).units,
-        "door": Unit("The proxy: TLS, the key and a bounded queue", nginx),
-        "watch": Unit("The watchdog: restart a stalled engine", [*agent, "watchdog.run"]),
-        "keeper": Unit("The lifecycle: report use, and stop on time", [*agent, "lifecycle.run"]),
+        "proxy": Unit("TLS, the key and a bounded queue", nginx),
+        "watchdog": Unit("Restart a stalled engine", [*agent, "watchdog.run"]),
+        "lifecycle": Unit("Report use, and end the host on time", [*agent, "lifecycle.run"]),
     }
     if plan.aws.job:
         words = ["/usr/bin/python3.11", "-m", "infer_cli.jobs.on_host"]

@@ -6,7 +6,7 @@ import shlex
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,11 +14,12 @@ import boto3
 from botocore import exceptions, parsers, xform_name
 from botocore.config import Config
 
-from infer_cli.errors import BadInput, InferError, NoAccount
+from infer_cli.errors import BadInput, InferError, NoAccount, flag
 
 log = logging.getLogger(__name__)
 Json = dict[str, Any]
-_SIGN_IN = "Sign in (`aws sso login` or `aws configure`), or choose a --profile."
+T = TypeVar("T")
+OUTAGE_SECONDS = 120
 CLIENTS = {"servicequotas": "service-quotas", "elasticloadbalancing": "elbv2"}
 """Where boto3 and the AWS CLI call a service something other than IAM does."""
 _PRICING_REGION = "us-east-1"  # it answers for every region, and is in only three
@@ -33,6 +34,23 @@ _BAD_LOGIN = (
 _TOO_FAST = ("Throttl", "RequestLimitExceeded", "RequestThrottled", "TooManyRequests")
 
 
+def _sign_in() -> str:
+    return f"Sign in (`aws sso login` or `aws configure`), or choose a {flag('profile')}."
+
+
+def tags_of(resource: Json) -> dict[str, str]:
+    return {tag["Key"]: tag["Value"] for tag in resource.get("Tags") or resource.get("TagSet", ())}
+
+
+def body_of(reply: Json, name: str) -> bytes:
+    """Read the whole body of a reply to GetObject."""
+    try:
+        with closing(reply["Body"]) as body:
+            return bytes(body.read())
+    except exceptions.BotoCoreError as error:
+        raise Unreachable(f"The download of {name} broke off: {error}", "Try again.") from None
+
+
 class Unreachable(InferError):
     """The network failed, perhaps only for a moment."""
 
@@ -44,13 +62,13 @@ class BadLogin(InferError):
 class AwsError(InferError):
     def __init__(self, action: str, code: str, text: str, status: int = 400) -> None:
         fix = ""
-        self.passing = status >= 500 or code.startswith(_TOO_FAST)
+        self.transient = status >= 500 or code.startswith(_TOO_FAST)
         self.bad_login = code.startswith(_BAD_LOGIN)
         self.denied = code.startswith(("AccessDenied", "Unauthorized"))
         if self.bad_login:
-            fix = _SIGN_IN
+            fix = _sign_in()
         elif self.denied:
-            fix = f"Ask for the right to call {action}, or choose another --profile."
+            fix = f"Ask for the right to call {action}, or choose another {flag('profile')}."
         super().__init__(f"AWS refused {action} ({code}): {text}", fix)
         self.code, self._said = code, f"{code} {text}"
 
@@ -67,11 +85,11 @@ def _reworded(action: str) -> Iterator[None]:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 400)
         raise AwsError(action, found.get("Code", ""), found.get("Message", ""), status) from None
     except exceptions.NoCredentialsError:
-        raise NoAccount(
-            "No AWS credentials were found.", f"{_SIGN_IN} --local needs none."
-        ) from None
+        fix = f"{_sign_in()} {flag('local')} needs none."
+        raise NoAccount("No AWS credentials were found.", fix) from None
     except (exceptions.ProfileNotFound, exceptions.InvalidRegionError) as error:
-        raise BadInput(f"{error}".rstrip(".") + ".", "Check --profile and --region.") from None
+        fix = f"Check {flag('profile')} and {flag('region')}."
+        raise BadInput(f"{error}".rstrip(".") + ".", fix) from None
     except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
         raise Unreachable(
             f"AWS cannot be reached: {error}", "Check the network and region."
@@ -79,12 +97,12 @@ def _reworded(action: str) -> Iterator[None]:
     except parsers.ResponseParserError:
         raise Unreachable(f"The reply to {action} is not AWS's.", "Check any proxy.") from None
     except exceptions.BotoCoreError as error:
-        raise BadLogin(f"The AWS login does not work: {error}", _SIGN_IN) from None
+        raise BadLogin(f"The AWS login does not work: {error}", _sign_in()) from None
 
 
 @contextmanager
 def _logged(action: str) -> Iterator[None]:
-    """Requests and replies may hold secrets or rows, so only the action and its end are logged."""
+    """Reword a call's errors, and log how it ended. Its request and reply may hold secrets."""
     began, end = time.monotonic(), "ok"
     try:
         with _reworded(action):
@@ -97,7 +115,7 @@ def _logged(action: str) -> Iterator[None]:
 
 
 def configured_region(region: str | None, profile: str | None) -> str | None:
-    """As the AWS CLI finds it. Reads only files and variables."""
+    """Find the region as the AWS CLI does, from files and variables alone."""
     with _reworded(""):
         chosen = region or os.environ.get("AWS_REGION")
         return chosen or boto3.Session(profile_name=profile).region_name
@@ -107,7 +125,8 @@ class Account:
     def __init__(self, region: str | None, profile: str | None) -> None:
         found = configured_region(region, profile)
         if not found:
-            raise NoAccount("No AWS region is set.", "Give --region, or use --local.")
+            fix = f"Give {flag('region')}, or use {flag('local')}."
+            raise NoAccount("No AWS region is set.", fix)
         self.region, self.profile = found, profile
         with _reworded(""):
             self._session = boto3.Session(profile_name=profile, region_name=found)
@@ -116,7 +135,7 @@ class Account:
 
     @property
     def flags(self) -> str:
-        """What a later command needs in order to look in the same place."""
+        """Give the flags with which a later command looks in the same account and region."""
         profile = ["--profile", self.profile] if self.profile else []
         return shlex.join(["--region", self.region, *profile])
 
@@ -134,7 +153,7 @@ class Account:
         return str(self._client(f"{service}:")[0].meta.endpoint_url)
 
     def call(self, action: str, absent: str | None = None, **request: Any) -> Json:
-        """`action` is as in IAM. An error that mentions `absent` gives an empty result."""
+        """Call an action, named as in IAM. An error that mentions `absent` gives {}."""
         try:
             with _logged(action):
                 client, method = self._client(action)
@@ -145,7 +164,7 @@ class Account:
             raise
 
     def download(self, bucket: str, key: str, path: Path) -> None:
-        """boto3 fetches a large object in parts side by side, and retries one that breaks off."""
+        """Download an object in parallel parts, and retry any that breaks off."""
         from boto3.exceptions import RetriesExceededError
         from boto3.s3.transfer import TransferConfig
 
@@ -161,7 +180,7 @@ class Account:
                 ) from None
 
     def items(self, action: str, path: str, absent: str | None = None, **request: Any) -> list[Any]:
-        """What the JMESPath `path` finds on all pages."""
+        """Return what the JMESPath `path` finds on all pages of an action's reply."""
         try:
             with _logged(action):
                 client, method = self._client(action)
@@ -173,17 +192,13 @@ class Account:
             raise
 
 
-T = TypeVar("T")
-OUTAGE_SECONDS = 120
-
-
 def patiently(look: Callable[[], T], pause: float) -> T:
-    """boto3's own retries end within seconds, and rate limits are shared by a whole account."""
+    """Call `look`, and retry it through throttling and outages that outlast boto3's retries."""
     deadline = time.monotonic() + OUTAGE_SECONDS
     while True:
         try:
             return look()
         except (AwsError, Unreachable) as error:
-            if time.monotonic() > deadline or (isinstance(error, AwsError) and not error.passing):
+            if time.monotonic() > deadline or (isinstance(error, AwsError) and not error.transient):
                 raise
         time.sleep(pause)

@@ -15,7 +15,7 @@ REST_SECONDS = 120
 
 
 class BootWatcher:
-    """A boot has no deadline here: the stack's wait condition and the guard each have one."""
+    """Reports a boot's progress. Its deadlines are those of the stack and the guard."""
 
     def __init__(self, remote: RemoteStack, reporter: Reporter) -> None:
         self.remote, self.reporter = remote, reporter
@@ -33,7 +33,7 @@ class BootWatcher:
         for event in self.remote.boot_events():
             # An older deployment's log also holds the boots of hosts long gone.
             ours = event.host in self._hosts or snapshot.creating or snapshot.never_ran
-            if not ours or not self._first_sight(event):
+            if not ours or event.status == "started" or not self._first_sight(event):
                 continue
             record = self.remote.record()
             if event.status != "failed":
@@ -107,7 +107,7 @@ class BootWatcher:
             time.sleep(POLL_SECONDS)
 
     def launch(self) -> tuple[Snapshot, Failure | None]:
-        """Until AWS has given it a host."""
+        """Wait until AWS has launched a host."""
         return self._until(lambda _: bool(self._hosts))
 
     def run(self) -> tuple[Snapshot, Failure | None]:
@@ -118,7 +118,7 @@ class BootWatcher:
         return snapshot, failure
 
     def rest(self) -> None:
-        """Give the other hosts a moment. The fleet is of use without them."""
+        """Wait a little for a fleet's other hosts. It is of use without them."""
         end = time.monotonic() + REST_SECONDS
         self._until(
             lambda seen: time.monotonic() > end or all(h.ready for h in seen.instances if h.alive)

@@ -2,13 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing
 from functools import cached_property
 from typing import Any
 
-from botocore.exceptions import BotoCoreError
-
-from infer_cli.aws.account import Account, AwsError, Json, Unreachable
+from infer_cli.aws.account import Account, AwsError, Json, body_of
 from infer_cli.naming import bucket_name
 
 USD_PER_GB_MONTH = 0.023
@@ -27,7 +24,7 @@ def usd_per_month(size_bytes: int) -> float:
 
 
 class Bucket:
-    """Its name can be guessed, so every call insists that this account owns it."""
+    """A bucket that this account must own. Its name can be guessed, so every call checks that."""
 
     def __init__(
         self,
@@ -55,15 +52,12 @@ class Bucket:
         return bool(self.account.call("s3:HeadBucket", "404", **self._place))
 
     def ensure(self) -> None:
-        """A new bucket is private and encrypted by default."""
+        """Create the bucket unless it exists. S3 makes it private and encrypted."""
         if self.exists():
             return
         region = self.account.region
-        where = (
-            {}
-            if region == "us-east-1"
-            else {"CreateBucketConfiguration": {"LocationConstraint": region}}
-        )
+        where: Json = {"CreateBucketConfiguration": {"LocationConstraint": region}}
+        where = {} if region == "us-east-1" else where
         self.account.call("s3:CreateBucket", "BucketAlreadyOwnedByYou", Bucket=self.name, **where)
         rules = {"Rules": [_TIDY]}
         self.account.call(
@@ -83,7 +77,7 @@ class Bucket:
         return [name.removeprefix(prefix).rstrip("/") for name in found]
 
     def visible_folders(self, prefix: str) -> list[str]:
-        """None for a login that has only the rights to deploy."""
+        """List the folders under a prefix, or none if the login may not list them."""
         try:
             return self.folders(prefix)
         except AwsError as error:
@@ -92,31 +86,22 @@ class Bucket:
             raise
 
     def sizes(self, prefix: str) -> Counter[str]:
-        """Bytes in each folder under the prefix that holds files."""
+        """Sum the bytes in each folder under the prefix."""
         found: Counter[str] = Counter()
         for item in self.listing(prefix):
             found[item["Key"].removeprefix(prefix).rpartition("/")[0]] += item["Size"]
         return found
 
     def get(self, key: str) -> tuple[bytes, Json] | None:
-        """Its bytes, and what S3 says of it."""
+        """Return an object's bytes and S3's reply, or None if it does not exist."""
         found = self.account.call("s3:GetObject", "NoSuch", **self._place, Key=key)
-        if not found:
-            return None
-        try:
-            with closing(found["Body"]) as body:
-                return body.read(), found
-        except BotoCoreError as error:
-            raise Unreachable(f"The download of {key} broke off: {error}", "Try again.") from None
+        return (body_of(found, key), found) if found else None
 
     def put(self, key: str, data: bytes, **condition: Any) -> str | None:
-        """Its ETag, or None if `IfNoneMatch` or `IfMatch` did not hold."""
+        """Write an object. Return its ETag, or None if `IfNoneMatch` or `IfMatch` failed."""
         try:
-            return str(
-                self.account.call("s3:PutObject", **self._place, Key=key, Body=data, **condition)[
-                    "ETag"
-                ]
-            )
+            put = self.account.call("s3:PutObject", **self._place, Key=key, Body=data, **condition)
+            return str(put["ETag"])
         except AwsError as error:
             if condition and any(map(error.means, _LOST_RACE)):
                 return None
@@ -124,16 +109,12 @@ class Bucket:
 
     def delete(self, keys: list[str]) -> None:
         for first in range(0, len(keys), _KEYS_PER_REQUEST):
-            some = {
-                "Objects": [{"Key": key} for key in keys[first : first + _KEYS_PER_REQUEST]],
-                "Quiet": True,
-            }
-            for error in self.account.call("s3:DeleteObjects", **self._place, Delete=some).get(
-                "Errors", ()
-            ):
-                raise AwsError(
-                    "s3:DeleteObject", error["Code"], f"{error['Key']}: {error['Message']}"
-                )
+            objects = [{"Key": key} for key in keys[first : first + _KEYS_PER_REQUEST]]
+            some = {"Objects": objects, "Quiet": True}
+            reply = self.account.call("s3:DeleteObjects", **self._place, Delete=some)
+            for error in reply.get("Errors", ()):
+                text = f"{error['Key']}: {error['Message']}"
+                raise AwsError("s3:DeleteObject", error["Code"], text)
 
     def clear(self, prefix: str) -> None:
         self.delete([item["Key"] for item in self.listing(prefix)])

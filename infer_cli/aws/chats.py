@@ -20,7 +20,7 @@ class SavedChats(NamedTuple):
 
     @classmethod
     def find(cls, bucket: Bucket, name: str) -> "SavedChats | None":
-        """A login that may not list the bucket sees none, and can still remove a deployment."""
+        """Find a deployment's saved chats. A login that may not list the bucket finds none."""
         try:
             listed = bucket.listing(AwsNames(name).chats)
         except AwsError as error:
@@ -57,6 +57,6 @@ def _owner_key(name: str) -> str:
 
 
 def note_owner(bucket: Bucket, name: str) -> None:
-    """The copy outlives the stack, and with it the tags that say who started it."""
+    """Record who owns the saved chats, since they outlive the stack and its tags."""
     note = {"version": 1, **ownership.caller(bucket.account).tags}
     bucket.put(_owner_key(name), json.dumps(note).encode())

@@ -70,14 +70,10 @@ class AwsDeployment(Deployment):
         booting = now == "failed" or any(h.alive and not h.ready for h in snapshot.instances)
         events = remote.boot_events() if booting or now == "starting" else []
         stage = state.current_stage(events) if now in ("starting", "failed") else None
-        if (
-            now in LIVE
-            and not detail
-            and snapshot.missing
-            and (refusals := remote.launch_problems(True))
-        ):
+        is_short = now in LIVE and not detail and snapshot.missing
+        if is_short and (refusals := remote.launch_problems(latest_only=True)):
             detail = f"{snapshot.missing} of {snapshot.wanted} hosts cannot launch. {refusals[0]}"
-        # A private host's own word is taken: there is no way to it but a tunnel. A job needs none.
+        # A private host could be asked only through a tunnel, and nobody calls a job's hosts.
         asked = now == "ready" and record and not (record.private or record.job)
         if asked and (problem := self._endpoints.problem_with(snapshot.instances)):
             silent = f"The host has booted, but does not answer now: {problem}"
@@ -87,7 +83,7 @@ class AwsDeployment(Deployment):
         if now == "failed":
             detail = f"{detail} {why_failed(remote.account, remote.stack_id)}"
         facts = remote.json_parameter(remote.names.facts)
-        described = record or self._plan
+        described, command = record or self._plan, facts.get("engine_command")
         types = (host.instance_type for host in snapshot.instances if host.alive)
         launched = None if record and record.fleet else next(types, None)
         engine = ENGINES.get(described.serving.engine) if described else None
@@ -98,12 +94,10 @@ class AwsDeployment(Deployment):
             detail=detail,
             stage=stage,
             where=remote.account.region,
-            serving=as_started(described.serving, facts.get("engine_command"))
-            if described
-            else None,
+            serving=as_started(described.serving, command) if described else None,
             started_at=snapshot.began,
             base_url=record.base_url if record else None,
-            engine_command=facts.get("engine_command"),
+            engine_command=command,
             cpu_features=facts.get("cpu_features"),
             build="native" if engine and engine.builds else None,
             host=record.host if record else None,
@@ -147,7 +141,7 @@ class AwsDeployment(Deployment):
         return bool(not guard.stopped and why_paused(guard, command))
 
     def activity(self) -> dict[str, float] | None:
-        with contextlib.suppress(InferError):  # a policy from version 0.1.0 lacks the right
+        with contextlib.suppress(InferError):  # the right to read metrics is optional
             return remote.last_hour(self.remote.account, self.name, time.time())
         return None
 
@@ -173,7 +167,7 @@ class AwsDeployment(Deployment):
 
     @property
     def loses_on_stop(self) -> str | None:
-        """The host of an earlier release saves no copy."""
+        """Warn of chats with no copy in S3, which hosts of the first release do not make."""
         if self.loses_on_removal:
             saved = SavedChats.find(Bucket(self.remote.account), self.name)
             if not saved or saved.saved_at < int(self._began):
@@ -185,7 +179,7 @@ class AwsDeployment(Deployment):
         return next((o["OutputValue"] for o in outputs if o["OutputKey"] == "BalancerName"), None)
 
     def running_meter(self) -> Meter:
-        """Raises unless its limits can be changed now."""
+        """Return its meter. Raise unless its limits can be changed now."""
         snapshot, meter = self._read()
         now, detail = snapshot.state()
         if now not in KEPT:
@@ -215,20 +209,20 @@ class AwsDeployment(Deployment):
                 reporter.note(f"{snapshot.missing} of its hosts cannot launch. {refusal}")
         if meter is None:
             return None
-        # Twice as far as it must, so that this is seldom needed.
+        # Extend it by twice what is needed, so that this seldom happens.
         if seconds and meter.deadlines.get(LIFETIME, math.inf) < now + seconds and self._renews():
             self.change_limits(meter, {"lifetime": round(now + 2 * seconds - meter.began)})
             reporter.note(f"Extended {self.name} to {moment(now + 2 * seconds)}, for the batch.")
         return self._meter
 
     def _renews(self) -> bool:
-        """Not if the user chose its lifetime, when starting it or with `extend --ttl`."""
+        """Say whether a batch may extend its lifetime, which it may not if the user chose that."""
         record = self.remote.whole_record()
         chosen = self.remote.json_parameter(self.remote.names.limits).get("renewal") == 0
         return record.extendable and record.lifetime_renews and not chosen
 
     def keep(self, meter: Meter, reporter: Reporter) -> None:
-        """What the user stops is meant to be kept, so only limits that they chose may delete it."""
+        """Turn off the default limits that would remove a deployment which the user has stopped."""
         if meter.limits.lifetime is not None and self._renews():
             self.change_limits(meter, {"lifetime": None})
             reporter.note(f"{self.name} is kept: its default lifetime no longer applies.")
@@ -255,7 +249,7 @@ class AwsDeployment(Deployment):
         given_up = self.remote.owns_stack and snapshot.guard.stopped == NO_LAUNCH
         if not (snapshot.creating or snapshot.never_ran or given_up):
             raise InferError(explanation, failure.fix)
-        # Said now: clearing up takes minutes.
+        # Report it first, since the removal takes minutes.
         reporter.note(explanation)
         saved = paths.failed_log(self.name)
         log = "\n".join([*self.logs(), explanation, ""])
@@ -278,28 +272,35 @@ class AwsDeployment(Deployment):
         if spent is not None:
             reporter.note(f"It cost about {dollars(spent)} in all.")
         if self.kept:
-            reporter.note(
-                "\n".join(["Kept on purpose:", *(thing.describe() for thing in self.kept)])
-            )
+            reporter.note("\n".join(["Kept on purpose:", *(one.describe() for one in self.kept)]))
+
+    def _guard_limits(self, meter: Meter) -> str:
+        """Say when the guard removes the deployment, or stops it."""
+        limits, record = meter.limits, self.remote.known_record
+        if limits.renewal and limits.budget:
+            return f"The guard removes it when its job ends, or at ${limits.budget:,.2f}."
+        times = [f"at {moment(meter.stop_at)}"] if meter.stop_at else []
+        idle = [f"after {duration(limits.idle)} idle"] if limits.idle else []
+        described = record or (self._plan.aws if self._plan else None)
+        if idle and (meter.state.keeps or (described and described.pauses_when_idle)):
+            said = ", and removes it ".join([f"The guard stops it {idle[0]}", *times]) + "."
+        elif times or idle:
+            said = f"The guard removes it {', or '.join(times + idle)}."
+        else:
+            said = "It has no time limit."
+        return f"{said} While its job moves, only the job's end does." if limits.renewal else said
 
     def reminder(self) -> str:
         down = f"infer-cli down {self.name} {self.remote.account.flags}"
         if self._seen_stopped:
             return f"{self.name} has no host. To remove what is left of it: {down}"
-        meter, rate, guard = self._meter, "", "It has no time limit."
+        meter = self._meter
         if meter and meter.is_paused and not meter.hosts:
             month = dollars(meter.usd_per_hour * HOURS_A_MONTH)
             return f"{self.name} is stopped, and bills about {month} a month. To remove it: {down}"
-        if meter:
-            rate = f" ${meter.usd_per_hour:.2f} an hour" if meter.usd_per_hour else ""
-            times = [f"at {moment(meter.stop_at)}"] if meter.stop_at else []
-            times += [f"after {duration(idle)} idle"] if (idle := meter.limits.idle) else []
-            guard = f"The guard stops it {', or '.join(times)}." if times else guard
-            if meter.limits.renewal and meter.limits.budget:
-                guard = f"The guard stops it when its job ends, or at ${meter.limits.budget:,.2f}."
-            elif meter.limits.renewal:
-                guard += " While its job moves, only the job's end does."
-        return f"{self.name} is still billing{rate}. {guard} To stop it now: {down}"
+        rate = f" ${meter.usd_per_hour:.2f} an hour" if meter and meter.usd_per_hour else ""
+        guard = self._guard_limits(meter) if meter else "It has no time limit."
+        return f"{self.name} is still billing{rate}. {guard} To remove it now: {down}"
 
 
 def on_aws(deployment: Deployment) -> AwsDeployment:

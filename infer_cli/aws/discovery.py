@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 
-from infer_cli.aws.account import Account
+from infer_cli.aws.account import Account, tags_of
 from infer_cli.aws.deployment import AwsDeployment
 from infer_cli.aws.ownership import Starter
 from infer_cli.aws.remote import RemoteStack, describe_stack, log_groups, parameter, tagged_name
@@ -21,7 +22,7 @@ def find(account: Account, name: str) -> AwsDeployment | None:
     if stack is None or not (record or tagged_name(stack)):
         return None
     remote = RemoteStack(account, name, stack["StackId"], record)
-    starter = Starter.in_tags({tag["Key"]: tag["Value"] for tag in stack.get("Tags", ())})
+    starter = Starter.in_tags(tags_of(stack))
     return AwsDeployment(remote, stack["CreationTime"].timestamp(), starter)
 
 
@@ -37,7 +38,7 @@ def find_all(account: Account) -> list[AwsDeployment]:
 
 
 def expired(account: Account, living: Collection[str]) -> list[Status]:
-    """Deployments whose stack is gone, and has left its logs or its role."""
+    """List the deployments whose stack is gone, and has left its logs or its role."""
     groups = account.items("logs:DescribeLogGroups", "logGroups", logGroupNamePrefix=f"{ROOT}/")
     began = {group["logGroupName"].split("/")[2]: group["creationTime"] / 1000 for group in groups}
     for role in account.items("iam:ListRoles", "Roles", PathPrefix=f"{ROOT}/{account.region}/"):
@@ -45,7 +46,7 @@ def expired(account: Account, living: Collection[str]) -> list[Status]:
     found = []
     for name in sorted(began.keys() - {*living, ""}):
         reason, usd = last_words(leftover_logs(account, name))
-        why = f"The guard stopped it: {reason}." if reason else "Its stack has been deleted."
+        why = f"The guard removed it: {reason}." if reason else "Its stack has been deleted."
         detail = f"{why} To remove the rest: infer-cli down {name} {account.flags}"
         facts = {"where": account.region, "started_at": began[name], "usd_so_far": usd}
         found.append(Status(name=name, state="expired", serving=None, detail=detail, **facts))
@@ -53,7 +54,7 @@ def expired(account: Account, living: Collection[str]) -> list[Status]:
 
 
 def everywhere(account: Account) -> tuple[list[Status], dict[str, InferError]]:
-    """Those in every enabled region, and the regions that could not be read."""
+    """List the deployments in every enabled region, and the regions that could not be read."""
 
     def look(region: str) -> list[Status] | InferError:
         try:
@@ -63,19 +64,17 @@ def everywhere(account: Account) -> tuple[list[Status], dict[str, InferError]]:
         except InferError as error:
             return error
 
-    regions = sorted(
-        found["RegionName"] for found in account.call("ec2:DescribeRegions")["Regions"]
-    )
+    regions = sorted(r["RegionName"] for r in account.call("ec2:DescribeRegions")["Regions"])
     with ThreadPoolExecutor(8) as pool:
-        results = dict(zip(regions, pool.map(look, regions), strict=True))
+        looks = {region: pool.submit(copy_context().run, look, region) for region in regions}
+        results = {region: future.result() for region, future in looks.items()}
     statuses = [status for found in results.values() if isinstance(found, list) for status in found]
-    return statuses, {
-        name: found for name, found in results.items() if isinstance(found, InferError)
-    }
+    errors = {name: found for name, found in results.items() if isinstance(found, InferError)}
+    return statuses, errors
 
 
 def leftover_logs(account: Account, name: str) -> list[str]:
-    """Of a deployment whose stack the guard or `cdk destroy` has deleted."""
+    """Read the logs of a deployment whose stack the guard or `cdk destroy` has deleted."""
     groups = log_groups(account, name)
     found = [
         e for g in groups for e in account.items("logs:FilterLogEvents", "events", logGroupName=g)

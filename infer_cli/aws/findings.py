@@ -2,14 +2,13 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from infer_cli.aws import quotas
+from infer_cli.aws.account import Json
 from infer_cli.aws.quotas import Quota
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.planning.hardware import not_offered
-
-Json = dict[str, Any]
 
 
 class Finding(NamedTuple):
@@ -54,7 +53,7 @@ def room(check: str, quota: Quota, allowance: Allowance, needed: int, region: st
 
 
 def _is_certain(refusal: Json) -> bool:
-    """Not if it hangs on a condition. The simulator does not name those of an organisation."""
+    """Say whether a refusal holds under every condition, including an organisation's."""
     by_organisation = refusal.get("OrganizationsDecisionDetail", {}).get("AllowedByOrganizations")
     return not refusal.get("MissingContextValues") and by_organisation is not False
 
@@ -74,7 +73,7 @@ def permissions(results: list[Json]) -> Finding:
 
 
 def plain_zones(offered: Iterable[str]) -> list[str]:
-    """Local and Wavelength zones have longer ids."""
+    """Leave out Local and Wavelength zones, which have longer ids."""
     return sorted(zone for zone in offered if re.fullmatch(r"[a-z0-9]+-az\d+", zone))
 
 
@@ -108,17 +107,15 @@ def subnet(
 ) -> list[Finding]:
     zone = next((s["AvailabilityZoneId"] for s in in_vpc if s["SubnetId"] == subnet_id), None)
     if zone is None:
-        error = BadInput(
-            f"The VPC has no {subnet_id} in this region.", "Check the ids and --region."
-        )
-        return [failed("subnets", error)]
+        fix = f"Check the ids and {flag('region')}."
+        return [failed("subnets", BadInput(f"The VPC has no {subnet_id} in this region.", fix))]
     errors, out = [], _way_out(subnet_id, tables)
     if offered and zone not in offered:
         message = f"{subnet_id} is in {zone}, which does not offer {instance_type}."
         errors.append(BadInput(message, f"These zones do: {', '.join(offered)}."))
     if out is None or is_public(subnet_id, tables) == private:
         needed = "a NAT or other gateway" if private else "an internet gateway"
-        other = f", or {'leave out' if private else 'add'} --private" if out else ""
+        other = f", or {'leave out' if private else 'add'} {flag('private')}" if out else ""
         message = (
             f"{subnet_id} has no default route through {needed}, so a host could not boot there."
         )

@@ -1,4 +1,4 @@
-"""Change a running deployment's Auto Scaling group."""
+"""Resize, stop and start a deployment's Auto Scaling group."""
 
 import time
 
@@ -12,6 +12,8 @@ from infer_cli.runtime.observed import EMPTY, GroupSize
 from infer_cli.runtime.power import PowerChanges, PowerCommand
 from infer_cli.runtime.purchasing import LONGEST_DRAIN_SECONDS
 
+_HOSTS_LOOK_SECONDS = 7  # a host notices a request within this time
+
 
 def set_size(remote: RemoteStack, size: GroupSize) -> None:
     request = size.request(remote.group() or {})
@@ -20,14 +22,14 @@ def set_size(remote: RemoteStack, size: GroupSize) -> None:
 
 
 def chosen_base(remote: RemoteStack) -> int:
-    """The On-Demand base of `--on-demand` or the last `scale`, whatever the group has now."""
+    """Return the On-Demand base that the user chose, whatever the group has now."""
     if (fleet := remote.whole_record().fleet) is None:
         return 0
     return int(remote.json_parameter(remote.names.limits).get("on_demand", fleet.on_demand))
 
 
 def reschedule_stop(remote: RemoteStack, meter: Meter) -> None:
-    """The guard would move the budget's scheduled stop too, but up to a minute later."""
+    """Move the action that empties the group at the budget. The guard would, a minute later."""
     group, record = remote.names.group, remote.whole_record()
     if not record.guard_manages_group:
         return
@@ -40,7 +42,7 @@ def reschedule_stop(remote: RemoteStack, meter: Meter) -> None:
 
 
 def _advance_stop(remote: RemoteStack, resized: Meter) -> None:
-    """Never put it off: only the guard knows what the hosts have cost up to now."""
+    """Bring that action forward, and never put it off: only the guard knows the spend."""
     path, named = "ScheduledUpdateGroupActions[].StartTime", {"ScheduledActionNames": [STOP_ACTION]}
     times = remote.account.items(
         "autoscaling:DescribeScheduledActions",
@@ -54,7 +56,7 @@ def _advance_stop(remote: RemoteStack, resized: Meter) -> None:
 
 
 def _end_unready(remote: RemoteStack, hosts: int) -> None:
-    """Auto Scaling cannot tell a host that serves from one that does not."""
+    """End surplus hosts that do not serve, which Auto Scaling cannot tell from the others."""
     alive = [host for host in remote.instances() if host.alive]
     for host in [host for host in alive if not host.serves][: max(len(alive) - hosts, 0)]:
         remote.account.call(
@@ -66,7 +68,7 @@ def _end_unready(remote: RemoteStack, hosts: int) -> None:
 
 
 def resize(remote: RemoteStack, resized: Meter, on_demand: int | None) -> None:
-    """Fewer On-Demand hosts are left to the guard, which keeps each until its successor answers."""
+    """Set a fleet's size. The guard ends surplus On-Demand hosts once their successors answer."""
     hosts, record = resized.hosts, remote.whole_record()
     base = GroupSize.described(remote.group() or {}).base
     if record.guard_manages_group:
@@ -83,9 +85,6 @@ def resize(remote: RemoteStack, resized: Meter, on_demand: int | None) -> None:
     elif on_demand is not None:
         base = on_demand
     set_size(remote, GroupSize(hosts, hosts, base))
-
-
-_HOSTS_LOOK_SECONDS = 7  # a host notices a request within this time
 
 
 def _await_requests(remote: RemoteStack, reporter: Reporter) -> None:
@@ -112,7 +111,7 @@ def stop(remote: RemoteStack, reporter: Reporter) -> None:
 
 
 def start(remote: RemoteStack, running: Meter) -> None:
-    """`running` is its meter once it has its hosts."""
+    """Start a stopped deployment. `running` is its meter once it has its hosts."""
     remote.change_limits(PowerChanges(power="on", power_at=time.time()))
     reschedule_stop(remote, running)
     if not (remote.group() or {}).get("DesiredCapacity"):

@@ -16,7 +16,7 @@ from infer_cli.aws.remote import RemoteStack, describe_stack
 from infer_cli.aws.staging import ATTEMPTS, POLL_SECONDS, Staging, StagingError
 from infer_cli.aws.teardown import tear_down
 from infer_cli.deployment.base import Deployment
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.naming import STAGING_STACKS
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
@@ -29,20 +29,17 @@ START_SECONDS = 60
 
 
 def check_name(account: Account, name: str, replacing: Deployment | None) -> None:
+    fix = f"Choose another {flag('name')}."
     if name in STAGING_STACKS and not replacing:
-        raise BadInput(f"The name {name} is reserved.", "Choose another --name.")
+        raise BadInput(f"The name {name} is reserved.", fix)
     if isinstance(replacing, AwsDeployment) and not replacing.remote.owns_stack:
-        raise BadInput(
-            f"{name} is stopped, and is part of your own stack.", "Choose another --name."
-        )
+        raise BadInput(f"{name} has no host, and is part of your own stack.", fix)
     if not replacing and describe_stack(account, name):
-        raise BadInput(
-            f"A stack named {name} exists, and is not a deployment.", "Choose another --name."
-        )
+        raise BadInput(f"A stack named {name} exists, and is not a deployment.", fix)
 
 
 def may_have_been_created(error: BaseException) -> bool:
-    """Whether the deployment's stack may exist although `create` raised this error."""
+    """Say whether the stack may exist although `create` raised this error."""
     return not isinstance(error, AwsError | StagingError)
 
 
@@ -53,7 +50,7 @@ def _prepare_auto_scaling(account: Account) -> None:
 
 
 def _upload(bucket: Bucket, stack: "Synthesised") -> str:
-    """Use the keys that the cdk command would. Return the template's URL."""
+    """Upload the assets and the template as the cdk command would. Return the template's URL."""
     for key, asset in stack.assets.items():
         bucket.put(key, asset.zipped())
     template = stack.template.encode()
@@ -75,7 +72,7 @@ def _wait_for_import(remote: RemoteStack) -> None:
 def _attempt(
     staging: Staging, plan: Plan, stack: "Synthesised", reporter: Reporter
 ) -> AwsDeployment | None:
-    """Return None, with nothing left behind, if a `down` removed the staging stack meanwhile."""
+    """Create the stack. If the staging stack was removed meanwhile, undo it and return None."""
     account, starter = staging.account, ownership.caller(staging.account)
     staging_id = staging.ensure(stack.staging_template, plan.aws.account.tags)
     try:

@@ -1,4 +1,4 @@
-"""Look for whatever is left of a deployment."""
+"""Find what is left of a deployment, and remove it resource by resource."""
 
 import shlex
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from botocore import xform_name
 
-from infer_cli.aws.account import CLIENTS, Account, AwsError, Json
+from infer_cli.aws.account import CLIENTS, Account, AwsError, Json, tags_of
 from infer_cli.aws.remote import log_groups
 from infer_cli.catalog.prices import HOURS_A_MONTH, IPV4_USD_PER_HOUR, snapshot
 from infer_cli.deployment.base import LeftoverResource
@@ -24,7 +24,7 @@ class ResourceKind(NamedTuple):
     force: str = ""
 
 
-# In an order in which they can go.
+# In an order in which they can be deleted.
 KINDS = {
     "group": ResourceKind(
         "AutoScaling::AutoScalingGroup",
@@ -88,78 +88,6 @@ KINDS = {
     "role": ResourceKind("IAM::Role", "iam:DeleteRole", "RoleName"),
     "log group": ResourceKind("Logs::LogGroup", "logs:DeleteLogGroup", "logGroupName"),
 }
-
-
-class Resource(NamedTuple):
-    kind: str
-    id: str
-    proven: bool = True
-    """That it is ours. A tag alone is no proof: anyone can copy one."""
-    usd_per_month: float = 0
-
-    def leftover(self, account: Account, why: str = "") -> LeftoverResource:
-        kind = KINDS[self.kind]
-        service, operation = kind.action.split(":")
-        words = [
-            "aws",
-            CLIENTS.get(service, service),
-            xform_name(operation, "-"),
-            f"--{xform_name(kind.key, '-')}",
-            self.id,
-        ]
-        words += [f"--{xform_name(kind.force, '-')}"] if kind.force else []
-        price = round(self.usd_per_month or kind.usd_per_month, 2)
-        return LeftoverResource(
-            self.kind, self.id, price, f"{shlex.join(words)} {account.flags}", why
-        )
-
-
-def _loosen(account: Account, resource: Resource) -> None:
-    """Undo what would make AWS refuse to delete it."""
-    call, name = account.call, resource.id
-    if resource.kind == "role":
-        # One that has gone has no path, so AWS would answer any other call with a refusal.
-        call("iam:GetRole", RoleName=name)
-        for policy in account.items("iam:ListRolePolicies", "PolicyNames", RoleName=name):
-            call("iam:DeleteRolePolicy", RoleName=name, PolicyName=policy)
-    elif resource.kind == "instance profile":
-        for role in call("iam:GetInstanceProfile", InstanceProfileName=name)["InstanceProfile"][
-            "Roles"
-        ]:
-            call(
-                "iam:RemoveRoleFromInstanceProfile",
-                InstanceProfileName=name,
-                RoleName=role["RoleName"],
-            )
-    elif resource.kind == "schedule":
-        if targets := account.items("events:ListTargetsByRule", "Targets[].Id", Rule=name):
-            call("events:RemoveTargets", Rule=name, Ids=targets)
-    elif resource.kind == "gateway":
-        path = "InternetGateways[].Attachments[].VpcId"
-        for vpc in account.items("ec2:DescribeInternetGateways", path, InternetGatewayIds=[name]):
-            call("ec2:DetachInternetGateway", InternetGatewayId=name, VpcId=vpc)
-
-
-def remove(account: Account, resources: list[Resource]) -> dict[Resource, str]:
-    """Try every one, and give AWS's reason for each that stays."""
-    refused = {}
-    for resource in sorted(resources, key=lambda resource: list(KINDS).index(resource.kind)):
-        kind = KINDS[resource.kind]
-        request: dict[str, Any] = {
-            kind.key: [resource.id] if kind.key.endswith(("Ids", "Names")) else resource.id
-        }
-        request |= {kind.force: True} if kind.force else {}
-        try:
-            _loosen(account, resource)
-            account.call(kind.action, **request)
-        except AwsError as error:
-            if error.bad_login:
-                raise
-            if not any(map(error.means, _GONE)):
-                refused[resource] = error.message
-    return refused
-
-
 _TRUSTED = "AssumeRolePolicyDocument.Statement[0].Principal.Service"
 _TAGGED = {
     "instance": ("ec2:DescribeInstances", "Reservations[].Instances[]", "InstanceId"),
@@ -170,8 +98,63 @@ _TAGGED = {
 }
 
 
-def _tags(found: Json) -> dict[str, str]:
-    return {tag["Key"]: tag["Value"] for tag in found.get("Tags") or found.get("TagSet") or ()}
+class Resource(NamedTuple):
+    kind: str
+    id: str
+    proven: bool = True
+    """Whether it is known to be ours. A tag alone is no proof: anyone can copy one."""
+    usd_per_month: float = 0
+
+    def leftover(self, account: Account, why: str = "") -> LeftoverResource:
+        kind = KINDS[self.kind]
+        service, operation = kind.action.split(":")
+        words = ["aws", CLIENTS.get(service, service), xform_name(operation, "-")]
+        words += [f"--{xform_name(kind.key, '-')}", self.id]
+        words += [f"--{xform_name(kind.force, '-')}"] if kind.force else []
+        price = round(self.usd_per_month or kind.usd_per_month, 2)
+        command = f"{shlex.join(words)} {account.flags}"
+        return LeftoverResource(self.kind, self.id, price, command, why)
+
+
+def _detach(account: Account, resource: Resource) -> None:
+    """Undo whatever would make AWS refuse to delete a resource."""
+    call, name = account.call, resource.id
+    if resource.kind == "role":
+        # One that has gone has no path, so AWS would answer any other call with a refusal.
+        call("iam:GetRole", RoleName=name)
+        for policy in account.items("iam:ListRolePolicies", "PolicyNames", RoleName=name):
+            call("iam:DeleteRolePolicy", RoleName=name, PolicyName=policy)
+    elif resource.kind == "instance profile":
+        named: Json = {"InstanceProfileName": name}
+        for role in call("iam:GetInstanceProfile", **named)["InstanceProfile"]["Roles"]:
+            call("iam:RemoveRoleFromInstanceProfile", **named, RoleName=role["RoleName"])
+    elif resource.kind == "schedule":
+        if targets := account.items("events:ListTargetsByRule", "Targets[].Id", Rule=name):
+            call("events:RemoveTargets", Rule=name, Ids=targets)
+    elif resource.kind == "gateway":
+        path = "InternetGateways[].Attachments[].VpcId"
+        for vpc in account.items("ec2:DescribeInternetGateways", path, InternetGatewayIds=[name]):
+            call("ec2:DetachInternetGateway", InternetGatewayId=name, VpcId=vpc)
+
+
+def remove(account: Account, resources: list[Resource]) -> dict[Resource, str]:
+    """Try to delete each resource. Return AWS's reason for each that stays."""
+    refused = {}
+    for resource in sorted(resources, key=lambda resource: list(KINDS).index(resource.kind)):
+        kind = KINDS[resource.kind]
+        request: dict[str, Any] = {
+            kind.key: [resource.id] if kind.key.endswith(("Ids", "Names")) else resource.id
+        }
+        request |= {kind.force: True} if kind.force else {}
+        try:
+            _detach(account, resource)
+            account.call(kind.action, **request)
+        except AwsError as error:
+            if error.bad_login:
+                raise
+            if not any(map(error.means, _GONE)):
+                refused[resource] = error.message
+    return refused
 
 
 def _price(found: Json) -> float:
@@ -187,7 +170,7 @@ def _is_going(found: Json) -> bool:
 
 
 def in_stack(account: Account, stack_id: str) -> list[Resource]:
-    """What a stack has made and not deleted. Routes and the like go with what holds them."""
+    """List what a stack has made and not deleted. Routes and the like go with their owners."""
     kinds = {f"AWS::{kind.resource_type}": name for name, kind in KINDS.items()}
     path = "StackResourceSummaries[?ResourceStatus!='DELETE_COMPLETE' && PhysicalResourceId][]"
     resources = []
@@ -203,10 +186,7 @@ def in_stack(account: Account, stack_id: str) -> list[Resource]:
 
 
 def added_by_guardduty(account: Account, stack_id: str) -> list[Resource]:
-    """Its runtime monitoring puts an endpoint and a security group in a VPC, which then cannot go.
-
-    Only a VPC that the stack made is looked at.
-    """
+    """List what GuardDuty has put in the stack's own VPC, which would block its deletion."""
     if not (vpcs := [part.id for part in in_stack(account, stack_id) if part.kind == "vpc"]):
         return []
     theirs = [
@@ -215,18 +195,12 @@ def added_by_guardduty(account: Account, stack_id: str) -> list[Resource]:
     ]
     endpoints = account.items("ec2:DescribeVpcEndpoints", "VpcEndpoints", Filters=theirs)
     groups = account.items("ec2:DescribeSecurityGroups", "SecurityGroups[].GroupId", Filters=theirs)
-    return [
-        *(
-            Resource("endpoint", e["VpcEndpointId"])
-            for e in endpoints
-            if e["State"].lower() != "deleted"
-        ),
-        *(Resource("security group", group) for group in groups),
-    ]
+    live = [e["VpcEndpointId"] for e in endpoints if e["State"].lower() != "deleted"]
+    return [Resource("endpoint", e) for e in live] + [Resource("security group", g) for g in groups]
 
 
 class LeftoverSearch:
-    """`just_deleted` says that the stack with this name was ours, so what bears the name is too."""
+    """A search by tag and name. If the stack was `just_deleted`, what bears its name is ours."""
 
     def __init__(self, account: Account, name: str, just_deleted: bool) -> None:
         self.account, self.names, self.just_deleted = account, AwsNames(name), just_deleted
@@ -236,7 +210,7 @@ class LeftoverSearch:
     def _resources(self, kind: str, listed: list[Json], key: str) -> list[Resource]:
         resources = []
         for found in listed:
-            tags = _tags(found)
+            tags = tags_of(found)
             # Only AWS can write these two.
             proven = self.names.name == tags.get("aws:cloudformation:stack-name")
             proven |= self.names.group == tags.get("aws:autoscaling:groupName")
@@ -272,18 +246,13 @@ class LeftoverSearch:
                 "autoscaling:DescribeAutoScalingGroups", path, AutoScalingGroupNames=asked
             )
         else:
-            action, key = (
-                ("events:DescribeRule", "Name")
-                if kind == "schedule"
-                else ("lambda:GetFunction", "FunctionName")
-            )
-            found = [names.guard] * bool(
-                self.account.call(action, "NotFound", **{key: names.guard})
-            )
+            action = "events:DescribeRule" if kind == "schedule" else "lambda:GetFunction"
+            exists = self.account.call(action, "NotFound", **{KINDS[kind].key: names.guard})
+            found = [names.guard] if exists else []
         return [Resource(kind, name, self.just_deleted) for name in found]
 
     def _outliving(self, kind: str) -> list[Resource]:
-        """A stack that deletes itself must leave these."""
+        """Find the log groups and roles, which a stack that deletes itself must leave."""
         if kind == "log group":
             return [Resource(kind, name) for name in log_groups(self.account, self.names.name)]
         path = self.names.role_path(self.account.region)

@@ -1,12 +1,10 @@
 """Objects in S3, named by s3:// addresses."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from botocore.exceptions import BotoCoreError
-
-from infer_cli.aws.account import Account, AwsError, Unreachable, configured_region
+from infer_cli.aws.account import Account, AwsError, body_of, configured_region
 from infer_cli.errors import BadInput, InferError
 
 PART_BYTES = 8 << 20
@@ -27,18 +25,11 @@ class Objects:
         # S3 redirects to the bucket's own region, so none need be set.
         self._account = Account(configured_region(region, profile) or "us-east-1", profile)
 
-    def _head(self, url: str, absent: tuple[str, ...]) -> tuple[str, str | None] | None:
-        try:
-            found = self._account.call("s3:HeadObject", **_named(url))
-        except AwsError as error:
-            if any(map(error.means, absent)):
-                return None
-            raise
-        return found["ETag"], found["Metadata"].get(_HASH)
-
     def look(self, url: str) -> tuple[str, str | None] | None:
+        """Return an object's ETag and the hash that we stored with it, if it exists."""
         try:
-            return self._head(url, absent=("404",)) if _named(url)["Key"] else None
+            found = _named(url)["Key"] and self._account.call("s3:HeadObject", "404", **_named(url))
+            return (found["ETag"], found["Metadata"].get(_HASH)) if found else None
         except AwsError as error:
             if not error.means("403"):
                 raise
@@ -59,17 +50,10 @@ class Objects:
         self._account.download(bucket, key, path)
 
     def start(self, url: str, size: int) -> bytes:
-        """S3 refuses any range of an empty object."""
+        """Read an object's first bytes. S3 refuses any range of an empty one."""
         span = f"bytes=0-{size - 1}"
-        if not (
-            found := self._account.call("s3:GetObject", "InvalidRange", **_named(url), Range=span)
-        ):
-            return b""
-        try:
-            with closing(found["Body"]) as body:
-                return bytes(body.read())
-        except BotoCoreError as error:
-            raise Unreachable(f"The download of {url} broke off: {error}", "Try again.") from None
+        found = self._account.call("s3:GetObject", "InvalidRange", **_named(url), Range=span)
+        return body_of(found, url) if found else b""
 
     def delete(self, url: str) -> None:
         self._account.call("s3:DeleteObject", **_named(url))
@@ -83,7 +67,7 @@ class Objects:
             self._account.call("s3:AbortMultipartUpload", **upload)
 
     def check_writable(self, url: str) -> None:
-        """Beginning an upload takes the right to write, and makes no object."""
+        """Check the right to write by beginning an upload, which makes no object."""
         try:
             self._abandon(self._begin(url))
         except AwsError as error:
@@ -111,12 +95,8 @@ class Objects:
                     parts.append(
                         part | {k: sent[k] for k in ("ETag", "ChecksumCRC32") if k in sent}
                     )
-            self._account.call(
-                "s3:CompleteMultipartUpload",
-                **upload,
-                **condition,
-                MultipartUpload={"Parts": parts},
-            )
+            done = upload | condition | {"MultipartUpload": {"Parts": parts}}
+            self._account.call("s3:CompleteMultipartUpload", **done)
         except BaseException:
             self._abandon(upload)
             raise

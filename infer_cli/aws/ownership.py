@@ -33,7 +33,7 @@ class Starter(NamedTuple):
 
 
 def machine_id() -> str:
-    """A random id for this user on this machine. Host names repeat, and change with the network.
+    """Return a random id for this user on this machine. Host names repeat and change.
 
     It is the name of a file, so that two first commands at once cannot overwrite each other's.
     """

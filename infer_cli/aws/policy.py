@@ -19,7 +19,7 @@ class Rights(NamedTuple):
 
     @property
     def named(self) -> list[str]:
-        """The actions without a wildcard. The simulator refuses one among other actions."""
+        """List the actions without a wildcard, since the simulator refuses the others."""
         return [action for action in self.actions.split() if "*" not in action]
 
 
@@ -29,6 +29,7 @@ def _arns(service: str, *resources: str) -> tuple[str, ...]:
 
 
 _GROUPS = _arns("autoscaling", "autoScalingGroup:*:autoScalingGroupName/infer-cli-*")
+_LINKED = ("autoscaling", "spot", "elasticloadbalancing")
 _STAGING = "arn:*:s3:::infer-cli-staging-*"
 _BALANCER = """AddTags CreateListener CreateLoadBalancer CreateTargetGroup DeleteListener
 DeleteLoadBalancer DeleteTargetGroup ModifyLoadBalancerAttributes ModifyTargetGroupAttributes"""
@@ -67,10 +68,7 @@ RIGHTS = (
         ec2:DeleteVpc ec2:DetachInternetGateway ec2:DisassociateRouteTable
         ec2:ModifySubnetAttribute ec2:ModifyVpcAttribute""",
     ),
-    Rights(
-        "Address",
-        "ec2:AllocateAddress ec2:DisassociateAddress ec2:ReleaseAddress",
-    ),
+    Rights("Address", "ec2:AllocateAddress ec2:DisassociateAddress ec2:ReleaseAddress"),
     Rights(
         "Host",
         """ec2:AuthorizeSecurityGroupEgress ec2:AuthorizeSecurityGroupIngress
@@ -107,13 +105,7 @@ RIGHTS = (
     Rights(
         "FirstUse",
         "iam:CreateServiceLinkedRole",
-        _arns(
-            "iam",
-            *(
-                f"role/aws-service-role/{s}.amazonaws.com/*"
-                for s in ("autoscaling", "spot", "elasticloadbalancing")
-            ),
-        ),
+        _arns("iam", *(f"role/aws-service-role/{s}.amazonaws.com/*" for s in _LINKED)),
         vital=False,
     ),
     Rights(
@@ -220,7 +212,7 @@ RIGHTS = (
         purpose="connect",
     ),
 )
-_CDK = (
+_SEPARATE = (
     Rights(
         "CdkCommand",
         """cloudformation:CreateChangeSet cloudformation:DeleteChangeSet
@@ -248,18 +240,19 @@ def _statement(rights: Rights) -> dict[str, Any]:
 
 
 def documents() -> dict[str, dict[str, Any]]:
-    """One policy for each purpose. Everyone needs "deploy", and the others add to it."""
+    """Make one policy for each purpose. Everyone needs "deploy", and the others add to it."""
     found: dict[str, dict[str, Any]] = {}
-    for rights in (*RIGHTS, *_CDK):
+    for rights in (*RIGHTS, *_SEPARATE):
         policy = found.setdefault(rights.purpose, {"Version": "2012-10-17", "Statement": []})
         policy["Statement"].append({"Sid": rights.name, **_statement(rights)})
     return found
 
 
 def document() -> dict[str, Any]:
-    """One policy for every infer-cli command.
+    """Make the single policy that `doctor --policy` prints.
 
-    Statements for the same resources are merged, since IAM takes only 6,144 characters.
+    IAM takes only 6,144 characters, so statements for the same resources are merged. It is nearly
+    full: rights for a new purpose belong in `_SEPARATE`.
     """
     merged: dict[str, dict[str, Any]] = {}
     for rights in RIGHTS:
@@ -272,7 +265,7 @@ def document() -> dict[str, Any]:
 
 
 def example(rights: Rights, partition: str, region: str, account: str, name: str) -> str:
-    """A resource of the deployment with this name, for the policy simulator."""
+    """Make up an ARN of the deployment with this name, for the policy simulator."""
     pattern = rights.resources[0]
     if pattern == "*":
         return pattern

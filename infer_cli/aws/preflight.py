@@ -12,7 +12,7 @@ from infer_cli.aws.connect import ssh
 from infer_cli.aws.findings import Allowance, Finding
 from infer_cli.aws.quotas import Quota
 from infer_cli.catalog.hosts import InstanceType, instance_types
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.planning.plan import Plan
 
 _DESCRIBED_AT_ONCE = 100
@@ -29,7 +29,7 @@ class Preflight:
 
     @cached_property
     def caller(self) -> Json:
-        """Needs no permission, so a refusal is always about the credentials."""
+        """Ask who is signed in. That needs no permission, so a refusal means bad credentials."""
         return self.account.call("sts:GetCallerIdentity")
 
     def _limit(self, quota: Quota) -> int:
@@ -58,7 +58,7 @@ class Preflight:
         return self._vcpus[quota]
 
     def hosts_allowed(self, instance: InstanceType, spot: bool) -> float:
-        """A quota that cannot be read rules nothing out."""
+        """Count the hosts that the quota has room for. One that cannot be read sets no limit."""
         quota = quotas.vcpu_quota(instance.name, spot)
         if quota not in self._unreadable:
             try:
@@ -68,7 +68,7 @@ class Preflight:
         return math.inf
 
     def raising(self, instance: InstanceType, spot: bool, hosts: int) -> str:
-        """How to ask for room for so many hosts."""
+        """Give the command that asks for a quota with room for so many hosts."""
         quota = quotas.vcpu_quota(instance.name, spot)
         wanted = self.vcpus(quota).used + instance.vcpus * hosts
         return quotas.raising(quota, self.account.region, wanted)
@@ -146,7 +146,8 @@ class Preflight:
             return []
         used = len(self.account.items("ec2:DescribeVpcs", "Vpcs"))
         found = self._one_more("vpcs", quotas.VPCS, used)
-        return [found._replace(fix=found.fix and f"{found.fix}\nOr give --vpc-id and --subnet-id.")]
+        other = f"Or give {flag('vpc_id')} and {flag('subnet_id')}."
+        return [found._replace(fix=found.fix and f"{found.fix}\n{other}")]
 
     def _addresses(self, plan: Plan) -> list[Finding]:
         if not plan.aws.has_address:
@@ -205,7 +206,7 @@ class Preflight:
 
     def _weights(self, plan: Plan) -> list[Finding]:
         try:
-            found, self.commit = weights.weights(self.account, plan)
+            found, self.commit = weights.check(self.account, plan)
         except AwsError as error:
             if error.denied:  # the host reads them with its own role
                 raise
@@ -217,11 +218,11 @@ class Preflight:
             return []
         there = Account(topic.split(":")[3], self.account.profile)
         if not there.call("sns:GetTopicAttributes", "NotFound", TopicArn=topic):
-            raise BadInput(f"There is no topic {topic}.", "Check --notify.")
+            raise BadInput(f"There is no topic {topic}.", f"Check {flag('notify')}.")
         return []
 
     def confirmed(self, plan: Plan) -> Plan:
-        """With what `run` has found. A single host loses the sizes that could never launch."""
+        """Add what `run` found to a plan, and drop the optional types that could never launch."""
         hosting, types = plan.aws, instance_types()
         prices = {
             name: usd
@@ -234,7 +235,7 @@ class Preflight:
         return replace(plan, hosting=replace(hosting, prices=prices, limits=limits))
 
     def run(self, plan: Plan, skipped: Collection[str] = ()) -> list[Finding]:
-        """A check that AWS refuses, or throttles for too long, warns and lets the rest go on."""
+        """Run every check. One that AWS refuses, or throttles for too long, only warns."""
         checks = {
             "permissions": self._permissions,
             "quota": self._quota,

@@ -25,7 +25,7 @@ _TYPES_A_REQUEST = 50  # a filter's value may have 1,024 characters
 
 
 def _charges(products: Iterable[str]) -> list[tuple[Json, str, float]]:
-    """Each product's attributes, unit and price."""
+    """List each product's attributes, unit and price."""
     return [
         (product["product"]["attributes"], charge["unit"].lower(), price)
         for product in map(json.loads, products)
@@ -61,7 +61,7 @@ def _disk(account: Account) -> dict[str, float]:
 
 
 def _spot(account: Account, names: list[str]) -> dict[str, float]:
-    """The middle zone's: a group chooses its zone by capacity as well as by price."""
+    """Look up the median zone's Spot prices, since a group chooses by capacity as well as price."""
     history = account.items(
         "ec2:DescribeSpotPriceHistory",
         "SpotPriceHistory",
@@ -99,7 +99,7 @@ def _savings(account: Account, names: list[str]) -> dict[str, dict[str, float]]:
 
 
 def live(account: Account, savings: bool = False) -> Prices:
-    """Raises if On-Demand prices cannot be had. The others are then merely unknown."""
+    """Look up a region's prices. Only a lack of On-Demand prices is an error."""
     try:
         on_demand, disk = _on_demand(account, list(instance_types())), _disk(account)
     except (KeyError, ValueError, TypeError):
@@ -112,6 +112,6 @@ def live(account: Account, savings: bool = False) -> Prices:
         found = found._replace(spot=_spot(account, list(on_demand)))
     with contextlib.suppress(InferError):
         if savings:
-            one, three = _savings(account, list(on_demand)).values()
-            found = found._replace(savings_1y=one, savings_3y=three)
+            plans = _savings(account, list(on_demand))
+            found = found._replace(savings_1y=plans["savings_1y"], savings_3y=plans["savings_3y"])
     return found

@@ -31,20 +31,21 @@ _VCPUS = {
 
 
 def drawn_on(instance_type: str, spot: bool) -> Quota | None:
-    """None for the families that we never launch, such as x, inf, trn, hpc and mac."""
+    """Find a type's vCPU quota. Families that we never launch, such as x and inf, give None."""
     return next(
         (pair[spot] for start, pair in _VCPUS.items() if re.match(start, instance_type)), None
     )
 
 
 def vcpu_quota(instance_type: str, spot: bool) -> Quota:
-    """For a type in the catalog."""
+    """Find the vCPU quota of a type in the catalog."""
     if (quota := drawn_on(instance_type, spot)) is None:
         raise LookupError(f"No quota is known for {instance_type}")
     return quota
 
 
 def raising(quota: Quota, region: str, wanted: int | str) -> str:
+    """Give the command that asks for a higher quota."""
     return (
         f"Ask for more: aws service-quotas request-service-quota-increase --region {region} "
         f"--service-code {quota.service} --quota-code {quota.code} --desired-value {wanted}"

@@ -1,10 +1,10 @@
-"""Read one deployment's parts from AWS."""
+"""Read a deployment's stack, parameters, hosts, logs and metrics from AWS."""
 
 import json
 from collections.abc import Mapping
 from typing import Any
 
-from infer_cli.aws.account import Account, AwsError, Json
+from infer_cli.aws.account import Account, AwsError, Json, tags_of
 from infer_cli.aws.state import (
     BootEvent,
     Instance,
@@ -21,6 +21,15 @@ from infer_cli.runtime import metrics
 from infer_cli.runtime.limits import GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 
+_METRICS = {
+    "requests": metrics.REQUESTS,
+    "errors": metrics.ERRORS,
+    "input_tokens": metrics.INPUT_TOKENS,
+    "output_tokens": metrics.OUTPUT_TOKENS,
+    "in_flight": metrics.IN_FLIGHT,
+    "waiting": metrics.WAITING,
+}
+
 
 def describe_stack(account: Account, name_or_id: str) -> Json | None:
     reply = account.call("cloudformation:DescribeStacks", "does not exist", StackName=name_or_id)
@@ -28,7 +37,7 @@ def describe_stack(account: Account, name_or_id: str) -> Json | None:
 
 
 def why_failed(account: Account, stack_id: str) -> str:
-    """When CloudFormation's validation refuses a stack, only DescribeEvents has the details."""
+    """Find why a stack failed. If validation refused it, only DescribeEvents has the details."""
     asked: Json = {"StackName": stack_id}
     reason = stack_failure(
         account.items("cloudformation:DescribeStackEvents", "StackEvents", **asked)
@@ -43,9 +52,8 @@ def why_failed(account: Account, stack_id: str) -> str:
 
 
 def tagged_name(stack: Json) -> str | None:
-    """The name of a deployment's own stack. The tag must match it, since tags can be copied."""
-    tags = {tag["Key"]: tag["Value"] for tag in stack.get("Tags", [])}
-    return stack["StackName"] if tags.get(NAME_TAG) == stack["StackName"] else None
+    """Return a stack's name if it is a deployment's. Tags can be copied, so the tag must match."""
+    return stack["StackName"] if tags_of(stack).get(NAME_TAG) == stack["StackName"] else None
 
 
 def parameter(account: Account, name: str) -> str | None:
@@ -61,7 +69,7 @@ def log_groups(account: Account, name: str) -> list[str]:
 
 
 class RemoteStack:
-    """A stack that is still being created, or has rolled back, has no record."""
+    """One deployment's parts in AWS. While it is created, or after a rollback, it has no record."""
 
     def __init__(
         self, account: Account, name: str, stack_id: str, record: DeploymentRecord | None = None
@@ -83,7 +91,7 @@ class RemoteStack:
         raise InferError(f"{name} has no endpoint now.", f"See `infer-cli status {name}`.")
 
     def json_parameter(self, name: str) -> dict[str, Any]:
-        """One that is missing or damaged counts as empty, as it does for the guard."""
+        """Read a JSON parameter. As for the guard, a missing or damaged one counts as empty."""
         return stored_object(parameter(self.account, name))
 
     def meter(self, snapshot: Snapshot, limits: Limits) -> Meter:
@@ -124,7 +132,7 @@ class RemoteStack:
         return found[0] if found else None
 
     def instances(self) -> list[Instance]:
-        """Those that are not yet terminated."""
+        """List the hosts that are not yet terminated."""
         states = ["pending", "running", "shutting-down", "stopping", "stopped"]
         filters = [
             {"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]},
@@ -135,14 +143,14 @@ class RemoteStack:
         return [instance_of(item) for item in found]
 
     def _has_launched(self, group: Json) -> bool:
-        """An earlier deployment may have had the same name. Launch times are whole seconds."""
+        """Say whether this group, and not an earlier one of its name, has launched a host."""
         ours = [{"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]}]
         path = "Reservations[].Instances[].LaunchTime"
         times = self.account.items("ec2:DescribeInstances", path, Filters=ours)
         return any(time >= group["CreatedTime"].replace(microsecond=0) for time in times)
 
     def launch_problems(self, latest_only: bool) -> list[str]:
-        """An older deployment's history holds failures that were cured long ago."""
+        """List why launches failed. Without `latest_only`, that includes old, cured failures."""
         activities = self.account.call(
             "autoscaling:DescribeScalingActivities",
             "not found",
@@ -157,7 +165,7 @@ class RemoteStack:
         ]
 
     def chosen_size(self) -> int:
-        """That of `--hosts` or the last `scale`, whatever size the group has now."""
+        """Return the number of hosts that the user chose, whatever the group has now."""
         record = self.whole_record()
         first = (record.fleet and record.fleet.least_hosts) or record.terms.hosts
         return int(self.json_parameter(self.names.limits).get("hosts", first))
@@ -166,7 +174,7 @@ class RemoteStack:
         return GuardState.from_stored(self.json_parameter(self.names.guard_state))
 
     def snapshot(self) -> Snapshot:
-        # `stop` stores its wish before it empties the group, so that is read after the group.
+        # `stop` stores its command before it empties the group, so read the group first.
         stack, guard = self.stack(), self.guard_state()
         group, changes = self.group(), self.json_parameter(self.names.limits)
         # As the guard counts. A user's own stack may be far older than the deployment in it.
@@ -201,32 +209,22 @@ class RemoteStack:
         return [event for logged in from_hosts if (event := boot_event(logged))]
 
 
-_FIELDS = {
-    "requests": metrics.REQUESTS,
-    "errors": metrics.ERRORS,
-    "input_tokens": metrics.INPUT_TOKENS,
-    "output_tokens": metrics.OUTPUT_TOKENS,
-    "in_flight": metrics.IN_FLIGHT,
-    "waiting": metrics.WAITING,
-}
-
-
 def last_hour(account: Account, name: str, now: float) -> dict[str, float] | None:
-    """Sums over the hour, and the latest minute's requests in flight and waiting on all hosts."""
+    """Sum the hosts' metrics over an hour. Requests in flight and waiting are the last minute's."""
     whose = {"Namespace": metrics.NAMESPACE, "Dimensions": metrics.dimensions(name)}
     queries = [
         {
             "Id": key,
             "MetricStat": {"Metric": {**whose, "MetricName": metric}, "Period": 60, "Stat": "Sum"},
         }
-        for key, metric in _FIELDS.items()
+        for key, metric in _METRICS.items()
     ]
     span = {"StartTime": now - 3600, "EndTime": now + 60}
     found = account.call("cloudwatch:GetMetricData", None, MetricDataQueries=queries, **span)
     figures = {}
     for series in found["MetricDataResults"]:
         points = sorted(zip(series["Timestamps"], series["Values"], strict=True))
-        if _FIELDS[series["Id"]] in metrics.LEVELS:
+        if _METRICS[series["Id"]] in metrics.LEVELS:
             points = [point for point in points[-1:] if point[0].timestamp() > now - 300]
         figures[series["Id"]] = round(sum(value for _, value in points), 1)
     return figures if any(series["Values"] for series in found["MetricDataResults"]) else None

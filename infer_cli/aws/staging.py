@@ -16,7 +16,7 @@ from infer_cli.aws.account import Account, AwsError, Json, patiently
 from infer_cli.aws.bucket import Bucket
 from infer_cli.aws.remote import describe_stack, tagged_name, why_failed
 from infer_cli.deployment.base import LeftoverResource, SomethingLeft
-from infer_cli.errors import InferError
+from infer_cli.errors import InferError, flag
 from infer_cli.naming import STAGING_DESCRIPTION, STAGING_STACK, staging_bucket_name, staging_export
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def _is_busy(stack: Json) -> bool:
 
 
 def _is_ours(stack: Json) -> bool:
-    """A stack whose first change set has not been run has no description yet."""
+    """Know our stack by its description. One whose first change set has not run has none yet."""
     unused = stack["StackStatus"] == "REVIEW_IN_PROGRESS"
     return unused or stack.get("Description") == STAGING_DESCRIPTION
 
@@ -96,7 +96,7 @@ class Staging:
             elif not _is_ours(stack):
                 raise StagingError(
                     f"A stack named {self.name} exists, and is not infer-cli's staging stack.",
-                    "Delete that stack, or use another --region.",
+                    f"Delete that stack, or use another {flag('region')}.",
                 )
             elif (
                 stack["StackStatus"].startswith(_USABLE) and self.bucket(stack["StackId"]).exists()
@@ -113,12 +113,12 @@ class Staging:
         )
 
     def is_intact(self, stack_id: str) -> bool:
-        """Whether the stack that `ensure` returned has not been removed since."""
+        """Say whether the stack that `ensure` returned is still there."""
         stack = self._settled(stack_id)
         return stack is not None and stack["StackStatus"].startswith(_USABLE)
 
     def _users(self) -> list[str]:
-        """The stacks that import the bucket's name, and deployments that are about to."""
+        """List the stacks that import the bucket's name, and deployments that are about to."""
         items, export = self.account.items, staging_export(self.name)
         # An export that no stack imports is a ValidationError.
         importing = items(

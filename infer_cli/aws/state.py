@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
+from infer_cli.aws.account import Json, tags_of
 from infer_cli.aws.quotas import drawn_on, raising
 from infer_cli.deployment.base import HostStatus, State
 from infer_cli.errors import BadInput
@@ -17,7 +18,6 @@ from infer_cli.runtime import refusals
 from infer_cli.runtime.limits import BUDGET, GuardState, LimitChanges, Meter
 from infer_cli.runtime.power import PowerCommand, why_paused
 
-Json = dict[str, Any]
 STAGES = {
     "address": "attach the address",
     "keys": "fetch the key and certificate",
@@ -27,19 +27,25 @@ STAGES = {
     "image": "fetch and try the container images",
     "pull": "give Ollama the model",
     "webui": "start Open WebUI",
-    "watch": "watch the engine",
-    "keeper": "keep to the limits",
+    "watchdog": "watch the engine",
+    "lifecycle": "keep to the limits",
     "packages": "install packages",
     "build": "build the engine",
     "download": "download the model",
     "load": "load the model",
-    "door": "start the proxy",
+    "proxy": "start the proxy",
     "worker": "fetch the job's worker",
     "job": "start work",
     "cache": "keep the weights in S3",
     "announce": "say that it is ready",
 }
+# Logs from hosts of earlier releases have these names.
+STAGES |= {"door": STAGES["proxy"], "watch": STAGES["watchdog"], "keeper": STAGES["lifecycle"]}
 _NEVER_RAN = re.compile("CREATE_FAILED|ROLLBACK_.*")
+# The guard's last line is a stored format. Earlier releases began it with "Stopping".
+_REMOVAL = re.compile(
+    r"guard (?:Removing|Stopping) \S+: (?P<why>.*?)\.(?: About \$(?P<usd>[\d.]+) in all\.)?$", re.M
+)
 
 
 class Instance(NamedTuple):
@@ -114,7 +120,7 @@ class Snapshot:
 
     @property
     def missing(self) -> int:
-        """Hosts that the group wants and has not launched."""
+        """Count the hosts that the group wants and has not launched."""
         return max((self.wanted or 0) - sum(host.alive for host in self.instances), 0)
 
     def state(self) -> tuple[State, str | None]:
@@ -129,11 +135,11 @@ class Snapshot:
         if self.never_ran:
             return "failed", "Its stack could not be created."
         if reason := self.guard.stopped:
-            return "stopped", f"The guard stopped it: {reason}. {self.guard.failure or ''}".strip()
+            detail = f"The guard removed its hosts: {reason}. {self.guard.failure or ''}"
+            return "stopped", detail.strip()
         if self.paused:
-            draining = " Its hosts go once their requests end." * any(
-                h.alive for h in self.instances
-            )
+            has_hosts = any(host.alive for host in self.instances)
+            draining = " Its hosts go once their requests end." if has_hosts else ""
             return "paused", f"It is stopped, because {self.paused}.{draining}"
         command = PowerCommand.among(self.changes)
         if self.wanted == 0 and (
@@ -151,7 +157,7 @@ class Snapshot:
 
 
 def instance_of(found: Json) -> Instance:
-    tags = {tag["Key"]: tag["Value"] for tag in found.get("Tags", [])}
+    tags = tags_of(found)
     alive = found["State"]["Name"] in ("pending", "running")
     return Instance(
         found["InstanceId"],
@@ -178,7 +184,7 @@ def host_status(host: Instance, events: list[BootEvent]) -> HostStatus:
 
 
 def boot_event(logged: Json) -> BootEvent | None:
-    """None for anything else in the log group, such as the guard's lines."""
+    """Parse a host's log event. Anything else, such as a line of the guard's, gives None."""
     try:
         event = json.loads(logged["message"])
         return BootEvent(
@@ -205,15 +211,13 @@ def log_lines(everything: Iterable[Json]) -> list[str]:
 
 
 def last_words(lines: list[str]) -> tuple[str | None, float | None]:
-    """Why the guard stopped a deployment, and what it had cost."""
-    said = re.findall(
-        r"guard Stopping \S+: (.*?)\.(?: About \$([\d.]+) in all\.)?$", "\n".join(lines), re.M
-    )
-    return (said[-1][0], float(said[-1][1]) if said[-1][1] else None) if said else (None, None)
+    """Find in a deployment's logs why the guard removed it, and what it had cost."""
+    last = next(filter(None, map(_REMOVAL.search, reversed(lines))), None)
+    return (last["why"], float(last["usd"]) if last["usd"] else None) if last else (None, None)
 
 
 def current_stage(events: Iterable[BootEvent]) -> str | None:
-    """The latest host's failed stage, or else those that it is in."""
+    """Name the latest host's failed stage, or else the stages that it is in."""
     ordered = list(events)
     last = {event.stage: event.status for event in ordered if event.host == ordered[-1].host}
     failed = [stage for stage, status in last.items() if status == "failed"]
@@ -221,7 +225,7 @@ def current_stage(events: Iterable[BootEvent]) -> str | None:
 
 
 def stack_failure(newest_first: list[Json]) -> str:
-    """The first real reason. What follows it is only fallout."""
+    """Find the first failure among a stack's events. The later ones follow from it."""
     reasons = [
         f"{event['ResourceType']}: {event.get('ResourceStatusReason', event['ResourceStatus'])}"
         for event in reversed(newest_first)
@@ -232,7 +236,7 @@ def stack_failure(newest_first: list[Json]) -> str:
 
 
 def validation_failures(events: Iterable[Json]) -> list[str]:
-    """From the reply to DescribeEvents: each resource that stopped a stack, with the reason."""
+    """List each resource that failed validation, with the reason, from DescribeEvents."""
     return sorted(
         f"{event.get('ResourceType', 'The template')} {event.get('LogicalResourceId', '')}".strip()
         + f": {event.get('ValidationStatusReason') or event.get('ValidationName')}"
@@ -245,7 +249,7 @@ def validation_failures(events: Iterable[Json]) -> list[str]:
 
 
 def launch_failure(message: str, region: str, instance_type: str | None) -> Failure:
-    """What a refusal of Auto Scaling's means, and what would cure it."""
+    """Explain a refusal of Auto Scaling's, and say what would cure it."""
     kind, said = refusals.kind_of(message), [message] if message else []
     if kind == refusals.KEY:
         return Failure(
@@ -270,12 +274,12 @@ def launch_failure(message: str, region: str, instance_type: str | None) -> Fail
 
 
 def with_changes(meter: Meter, changes: LimitChanges, now: float) -> Meter:
-    """Return the meter under the new limits. Refuse a limit that would stop it at once."""
+    """Return the meter under new limits. Refuse a limit that would remove it at once."""
     after = meter._replace(limits=meter.limits.updated(changes))
     for reason, end in after.largest.deadlines.items():
         key = "budget" if reason == BUDGET else "lifetime"
         if key in changes and end < now + 2 * meter.limits.lead_seconds:
-            message = f"That {key} would stop it at once."
+            message = f"That {key} would remove it at once."
             if reason == BUDGET:
                 spent = dollars(meter.spent(now) or 0)
                 message += f" It has spent about {spent}, which counts towards the budget."
@@ -286,6 +290,6 @@ def with_changes(meter: Meter, changes: LimitChanges, now: float) -> Meter:
 def check_budget_lasts(grown: Meter, now: float) -> None:
     if grown.largest.deadlines.get(BUDGET, math.inf) < now + 2 * grown.limits.lead_seconds:
         raise BadInput(
-            f"With {grown.largest.hosts} hosts, its budget would stop it at once.",
+            f"With {grown.largest.hosts} hosts, its budget would remove it at once.",
             "Raise that first, with `infer-cli extend --budget`.",
         )

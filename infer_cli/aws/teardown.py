@@ -34,7 +34,7 @@ def _wait_until(done: Callable[[], bool], what: str) -> None:
 
 
 def _empty_group(remote: RemoteStack) -> None:
-    """This ends the bill even when the stack is too busy to be deleted."""
+    """End the hosts, which works even when the stack is too busy to be deleted."""
     try:
         group.set_size(remote, EMPTY)
     except AwsError as error:
@@ -62,7 +62,7 @@ def _deleted(remote: RemoteStack, **how: Any) -> bool:
 
 
 def _clear_vpc(remote: RemoteStack, reporter: Reporter) -> dict[Resource, str]:
-    """Remove what GuardDuty has added. Gives AWS's reason for each thing that stays."""
+    """Remove what GuardDuty has added. Return AWS's reason for each thing that stays."""
     account = remote.account
 
     def added(kind: str) -> list[Resource]:
@@ -81,7 +81,10 @@ def _clear_vpc(remote: RemoteStack, reporter: Reporter) -> dict[Resource, str]:
 
 
 def _delete_stack(remote: RemoteStack, reporter: Reporter) -> None:
-    """A stack that the guard began to delete keeps using the guard's role, and not the user's."""
+    """Delete the stack, part by part if it sticks.
+
+    One that the guard began to delete keeps using the guard's role, and not the user's.
+    """
     _clear_vpc(remote, reporter)
     if _deleted(remote):
         return
@@ -163,7 +166,7 @@ def sweep(
 
 
 def kept_by_user(remote: RemoteStack) -> list[LeftoverResource]:
-    """What a construct in a user's own stack goes on billing without a host."""
+    """List what a construct in a user's own stack goes on billing without a host."""
     record, stack = remote.whole_record(), remote.stack_id.split("/")[1]
     held = [
         Resource("secret", arn)
@@ -213,9 +216,9 @@ def kept_in_bucket(remote: RemoteStack) -> list[LeftoverResource]:
 def tear_down(
     remote: RemoteStack, reporter: Reporter, with_chats: bool = False
 ) -> list[LeftoverResource]:
-    """Gives what is kept on purpose."""
+    """Remove a deployment, and return what is kept on purpose."""
     name = remote.names.name
-    reporter.note(f"Removing {name}." if remote.owns_stack else f"Stopping the host of {name}.")
+    reporter.note(f"Removing {name}." if remote.owns_stack else f"Removing the host of {name}.")
     if not remote.owns_stack and remote.whole_record().guard_manages_group:
         with contextlib.suppress(InferError):  # or its guard could start it again
             remote.change_limits(PowerChanges(power="down", power_at=time.time()))

@@ -1,4 +1,4 @@
-"""Check a plan's weights against the hub, S3 or Ollama's registry, before anything bills."""
+"""Read a model or an adapter in S3, and check a plan's weights before anything bills."""
 
 import io
 import shutil
@@ -9,7 +9,7 @@ from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
 from infer_cli.catalog import gguf_header
 from infer_cli.catalog.models import Model, Weights
-from infer_cli.errors import BadInput, StepError
+from infer_cli.errors import BadInput, StepError, flag
 from infer_cli.hub import repos
 from infer_cli.naming import WEIGHTS_PREFIX
 from infer_cli.planning import adapter_files, hub_cache, on_hub
@@ -17,9 +17,12 @@ from infer_cli.planning.plan import Plan
 from infer_cli.planning.repository import FileInfo, Ranges, Repository, describe
 from infer_cli.reporting import size
 
+SIZE_TOLERANCE = 1.05
+_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
+
 
 def _listed(account: Account, url: str) -> dict[str, repos.HubFile]:
-    """The files of a folder, or the parts of one GGUF file."""
+    """List the files of a folder in S3, or the parts of one GGUF file."""
     folder, name = repos.s3_folder_and_file(url)
     found = account.items("s3:ListObjectsV2", "Contents", None, **repos.s3_place(folder))
     files = {file.path: file for file in repos.s3_files(folder, found)}
@@ -33,6 +36,7 @@ def _read(account: Account, file: repos.HubFile, start: int, count: int) -> byte
 
 
 def model_at(account: Account, url: str, quant: str | None) -> Model:
+    """Describe the model in S3 from its own headers."""
     files = _listed(account, url)
 
     def place(weights: Weights, first: str) -> Weights:
@@ -54,24 +58,21 @@ def fetch_adapter(account: Account, url: str) -> None:
         (folder / file.name).write_bytes(_read(account, file, 0, file.size))
 
 
-SIZE_TOLERANCE = 1.05
-_MANIFEST = "application/vnd.docker.distribution.manifest.v2+json"
-
-
 def token(account: Account, secret: str | None) -> str:
     if secret is None:
         return ""
     reply = account.call("secretsmanager:GetSecretValue", "ResourceNotFound", SecretId=secret)
+    option = flag("hf_token_secret")
     if not reply:
-        raise BadInput(f"{account.region} has no secret by the name given in --hf-token-secret.")
+        raise BadInput(f"{account.region} has no secret by the name given in {option}.")
     try:
         return repos.checked_token(reply.get("SecretString", ""))
     except StepError as error:
-        raise BadInput(f"{error}.", "Change the secret that --hf-token-secret names.") from None
+        raise BadInput(f"{error}.", f"Change the secret that {option} names.") from None
 
 
 def _is_cached(account: Account, plan: Plan, commit: str) -> bool:
-    """Whether hosts will find the weights in S3, and so need no hub."""
+    """Say whether hosts will find the weights in S3, and so need no hub."""
     listing = f"{WEIGHTS_PREFIX}{plan.weights.repo}/{commit}/{plan.cache_label}/files.json"
     return plan.aws.cache_weights and bool(Bucket(account).listing(listing))
 
@@ -104,15 +105,17 @@ def _sizes(account: Account, plan: Plan) -> tuple[list[int], str | None]:
         url = f"{plan.registry_url}/v2/library/{name}/manifests/{tag}"
         return [layer["size"] for layer in repos.get_json(url, Accept=_MANIFEST)[0]["layers"]], None
     if source.s3:
-        listed = account.items("s3:ListObjectsV2", "Contents", None, **repos.s3_place(source.s3))
         wanted = (source.form, source.file or plan.serving.quant, source.with_projector)
-        files = repos.select(repos.s3_files(source.s3, listed), *wanted)
+        files = repos.select(list(_listed(account, source.s3).values()), *wanted)
         return [file.size for file in files], None
     return _on_hub(account, plan, token(account, plan.aws.account.hf_token_secret))
 
 
-def weights(account: Account, plan: Plan) -> tuple[str, str | None]:
-    """What was found, and the hub's commit, which fixes the files for the deployment."""
+def check(account: Account, plan: Plan) -> tuple[str, str | None]:
+    """Confirm that the weights are on the hub, in S3 or in Ollama's registry.
+
+    Return what was found, and the hub's commit, which fixes the files for the deployment.
+    """
     source = plan.weights
     place = source.tag or source.s3 or source.repo
     try:
@@ -122,7 +125,7 @@ def weights(account: Account, plan: Plan) -> tuple[str, str | None]:
     if sum(sizes) > source.size_bytes * SIZE_TOLERANCE + 20e6:
         raise BadInput(
             f"{place} holds {size(sum(sizes))}, and the plan is for {size(source.size_bytes)}.",
-            "Check --model and --quant.",
+            f"Check {flag('model')} and {flag('quant')}.",
         )
     at = f" at {commit[:7]}" if commit else ""
     return f"Confirmed {place}{at}: {size(sum(sizes))} in {len(sizes)} file(s).", commit

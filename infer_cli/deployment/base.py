@@ -8,12 +8,11 @@ from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
-from infer_cli.config.option import flag
 from infer_cli.config.options import Options
 from infer_cli.deployment.environment import variables
 from infer_cli.engines import ENGINES
 from infer_cli.engines.tuning import SLOTS
-from infer_cli.errors import InferError
+from infer_cli.errors import InferError, flag
 from infer_cli.http.client import Client, Endpoint
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter
@@ -80,7 +79,7 @@ class Owner(NamedTuple):
 
     kind: Literal["you", "other", "unknown"]
     clause: str = ""
-    """Follows its name in a sentence."""
+    """The words that follow its name in a sentence."""
 
 
 YOURS = Owner("you")
@@ -93,7 +92,7 @@ class LeftoverResource(NamedTuple):
     id: str
     usd_per_month: float
     command: str
-    """That removes it."""
+    """The command that removes it."""
     reason: str = ""
 
     def describe(self) -> str:
@@ -121,23 +120,23 @@ class Deployment(ABC):
 
     @abstractmethod
     def status(self) -> Status:
-        """Look now, asking the model's server too."""
+        """Read its state now, asking the model's server too."""
 
     @abstractmethod
     def endpoint(self) -> Endpoint: ...
 
     def endpoints(self) -> tuple[list[Endpoint], int]:
-        """Those that serve now, and how many hosts are behind them."""
+        """List the endpoints that serve now, and count the hosts behind them."""
         return [self.endpoint()], 1
 
     def wait_for_launch(self, reporter: Reporter) -> None:  # noqa: B027 - a process is there at once
-        """As `wait`, but only until it has a host."""
+        """Wait until it has a host."""
 
     def wait_for_rest(self, reporter: Reporter) -> None:  # noqa: B027 - one host has no others
-        """After `wait`: give the hosts that are still booting a moment."""
+        """After `wait`, give the hosts that are still booting a moment."""
 
     def exports(self, tunnelled: bool) -> dict[str, str]:
-        """The variables with which other programs reach it."""
+        """Give the variables with which other programs reach it."""
         return variables(self.endpoint())
 
     @property
@@ -152,11 +151,11 @@ class Deployment(ABC):
         return False
 
     def activity(self) -> dict[str, float] | None:
-        """What it has served lately, if that is known."""
+        """Report what it has served lately, if that is known."""
         return None
 
     def hold(self, seconds: float, reporter: Reporter) -> Meter | None:
-        """For a running batch: keep a default lifetime this far ahead, and report lost hosts."""
+        """Keep a default lifetime this far ahead of a running batch, and report lost hosts."""
         return None
 
     @abstractmethod
@@ -164,7 +163,7 @@ class Deployment(ABC):
 
     @abstractmethod
     def wait(self, reporter: Reporter) -> None:
-        """Return once the model has answered. A failed start is cleared away, then raised."""
+        """Wait until the model answers. If the start fails, remove the deployment and raise."""
 
     @abstractmethod
     def down(self, reporter: Reporter, with_chats: bool = False) -> None:
@@ -172,11 +171,11 @@ class Deployment(ABC):
 
     @abstractmethod
     def reminder(self) -> str:
-        """What leaving it costs and how to end it. Works with no network or credentials."""
+        """Say what it costs and how to remove it. This needs no network or credentials."""
 
 
 def as_started(serving: Serving, command: Sequence[str] | None) -> Serving:
-    """`tune` may have changed the slots since the record was written."""
+    """Take the number of slots from the engine's command, since `tune` may have changed it."""
     tuning = ENGINES[serving.engine].tuning if serving.engine in ENGINES else None
     slots = tuning.in_force(command, 1)[SLOTS] if tuning and command else ""
     if not slots.isdecimal() or int(slots) == math.ceil(serving.parallel / serving.copies):
@@ -194,7 +193,7 @@ def problem_reaching(endpoint: Endpoint, tries: int = 1) -> str | None:
 
 
 def differences(running: Status, plan: Plan, asked: Options) -> list[str]:
-    """How a deployment falls short of a request. What the user left open matches anything."""
+    """List how a deployment differs from a request. An option left out matches anything."""
     has, wants = running.serving, plan.serving
     if has is None:
         return ["it does not say what it serves"]

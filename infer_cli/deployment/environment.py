@@ -16,7 +16,7 @@ _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE--
 
 
 def _bundle(certificate: str) -> Path:
-    """What this shell trusts already, and one more.
+    """Write a bundle of the certificates that this shell trusts already, and one more.
 
     The file stays after `down`: a shell that still names it would otherwise trust nothing.
     """

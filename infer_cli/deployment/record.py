@@ -12,13 +12,13 @@ FORMAT = 3
 
 
 def _from_version_1(fields: dict[str, Any]) -> dict[str, Any]:
-    """Its guard knows only a lifetime, and reads no later change to it."""
+    """Upgrade a record whose guard knows only a lifetime, and reads no later change to it."""
     terms = SpendLimits(fields["stop_after_seconds"], None, None, fields["usd_per_hour"], 0, 1, 1)
     return {**fields, "terms": terms._asdict(), "extendable": False}
 
 
 def _from_version_2(fields: dict[str, Any]) -> dict[str, Any]:
-    """Its guard neither sizes a fleet nor schedules a stop, and any batch extends its lifetime."""
+    """Upgrade a record whose guard neither sizes a fleet nor schedules the budget's end."""
     return {**fields, "guard_manages_group": False, "lifetime_renews": True}
 
 
@@ -52,19 +52,19 @@ class DeploymentRecord:
     guard_manages_group: bool = True
     """False for a deployment of version 0.1.0, which cannot be stopped or given a new key."""
     internal: bool = False
-    """It is then `private` too."""
+    """Whether only its VPC can call it. It is then `private` too."""
     schedule: str | None = None
     pauses_when_idle: bool = False
     dashboard: str | None = None
 
     @property
     def max_hosts(self) -> int | None:
-        """If it scales by itself."""
+        """Give its largest size, if it scales by itself."""
         return self.terms.hosts if self.fleet and self.fleet.least_hosts else None
 
     @property
     def tunnelled(self) -> bool:
-        """Whether its base URL is that of `infer-cli tunnel`."""
+        """Say whether its base URL is that of `infer-cli tunnel`."""
         balanced = self.internal or (self.fleet and self.fleet.certificate_arn)
         return bool(self.private or self.fleet) and not balanced
 

@@ -8,19 +8,19 @@ from infer_cli.http.client import Endpoint
 
 
 class DidNotStart(InferError):
-    """The engine runs again as it did before."""
+    """The engine refused the new settings, and runs as it did before."""
 
 
 class Restartable(Protocol):
     instance_type: str | None
 
     def endpoint(self) -> Endpoint:
-        """Of the one engine that is restarted."""
+        """Give the endpoint of the one engine that is restarted."""
 
     def started(self) -> Started: ...
 
     def restart(self, words: list[str]) -> Started:
-        """Return once it answers, or raise `DidNotStart`."""
+        """Restart the engine and wait until it answers, or raise `DidNotStart`."""
 
     def keep(self, started: Started) -> None:
-        """Make the settings that it runs with last."""
+        """Keep its present settings for later starts."""

@@ -14,10 +14,10 @@ import psutil
 from infer_cli import paths
 from infer_cli.deployment.base import Deployment, State, Status, as_started, problem_reaching
 from infer_cli.engines import engine_named
-from infer_cli.errors import InferError, StepError
+from infer_cli.errors import InferError, StepError, flag
 from infer_cli.http import probe
 from infer_cli.http.client import EMBEDDINGS, Client, Endpoint, NoReply
-from infer_cli.local import processes
+from infer_cli.local import native, processes
 from infer_cli.local.machine import LocalMachine
 from infer_cli.model_files.locks import only_one
 from infer_cli.planning.plan import Plan, Serving
@@ -48,14 +48,14 @@ class LocalDeployment(Deployment):
         self.damaged = not self.record.keys() >= _FIELDS
 
     def _has_our_key(self, process: psutil.Process) -> bool:
-        """The folder may have been spelt another way when the engine started."""
+        """Say whether a process uses this deployment's key file, however its path is spelt."""
         with contextlib.suppress(psutil.Error, OSError):
             keys = (Path(word) for word in process.cmdline() if Path(word).name == "key")
             return any(key.is_absolute() and key.parent.samefile(self.folder) for key in keys)
         return False
 
     def _process(self) -> psutil.Process | None:
-        """The engine, unless it has ended. Its number may since have gone to another process."""
+        """Find the engine's process, unless it has ended. Its pid may have been reused."""
         if self.damaged:
             ours = filter(self._has_our_key, psutil.process_iter())
             return next(filter(processes.leads_session, ours), None)
@@ -112,7 +112,7 @@ class LocalDeployment(Deployment):
         return engine.is_embedding(self.record["engine_command"])
 
     def _comes_up(self) -> bool:
-        """An embedding model can give no completion, so it need only accept requests."""
+        """Wait until the model answers. An embedding model need only accept requests."""
         endpoint, began, embeds = self.endpoint(), time.monotonic(), self._embeds
         while not (
             problem_reaching(endpoint) is None
@@ -131,7 +131,8 @@ class LocalDeployment(Deployment):
                 return
             complaint = reply.complaint
         self.down(Reporter())
-        raise InferError(f"The engine gives no embeddings: {complaint}", "Check any --engine-arg.")
+        fix = f"Check any {flag('engine_arg')}."
+        raise InferError(f"The engine gives no embeddings: {complaint}", fix)
 
     def _check_tokenizer(self) -> None:
         if engine_named(self.record["serving"]["engine"]).has_tokenize_routes:
@@ -150,8 +151,8 @@ class LocalDeployment(Deployment):
             raise InferError(
                 f"The engine {'never finished' if alive else 'stopped while'} loading the "
                 f"model:\n{indent(last)}",
-                "Check any --engine-arg, that the file is a whole GGUF model, and that memory "
-                "is free.",
+                f"Check any {flag('engine_arg')}, that the file is a whole GGUF model, and that "
+                "memory is free.",
             )
         if self._embeds:
             self._check_embeddings()
@@ -171,11 +172,11 @@ class LocalDeployment(Deployment):
 
     @property
     def tuned(self) -> list[str]:
-        """The words that end the engine's command, and that `restart` replaces."""
+        """Give the words that end the engine's command, which `restart` replaces."""
         return list(self.record.get("tuned", ()))
 
     def restart(self, tuned: list[str]) -> bool:
-        """Whether it then answers."""
+        """Restart the engine with other tuned words, and return whether it answers."""
         before = self.record["engine_command"]
         command = before[: len(before) - len(self.tuned)] + tuned
         self._stop()
@@ -192,14 +193,15 @@ class LocalDeployment(Deployment):
         self._stop()
         shutil.rmtree(self.folder, ignore_errors=True)
         self.removed = True
-        reporter.note(f"Stopped {self.name}.")
+        reporter.note(f"Removed {self.name}.")
 
     def reminder(self) -> str:
-        return f"{self.name} is still running on this machine. Stop it: infer-cli down {self.name}"
+        down = f"infer-cli down {self.name}"
+        return f"{self.name} is still running on this machine. To remove it: {down}"
 
 
 def find_all(reporter: Reporter) -> list[Deployment]:
-    """One that cannot be read must not keep the others from being listed or removed."""
+    """List the local deployments. One that cannot be read is reported and skipped."""
     found: list[Deployment] = []
     for path in sorted(_root().glob("*/record.json")):
         try:
@@ -221,7 +223,7 @@ def start(plan: Plan, reporter: Reporter) -> Deployment:
     folder = _root() / plan.name
     machine = LocalMachine(plan, folder / "key", reporter)
     launch = plan.engine.launch(plan.engine_settings, plan.build, machine)
-    if advice := plan.engine.advice_on(plan.build):
+    if not native.was_declined() and (advice := plan.engine.advice_on(plan.build)):
         reporter.note(advice)
     log.debug("Starting %s on port %d.", launch.engine_command[0], launch.port)
     with only_one(folder, reporter):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from infer_cli import paths
-from infer_cli.errors import InferError
+from infer_cli.errors import InferError, flag
 from infer_cli.local import processes
 from infer_cli.model_files.locks import only_one
 from infer_cli.reporting import Advance, Reporter, indent
@@ -30,23 +30,32 @@ def _lacking_tools() -> list[str]:
     return [tool for tool in tools if not shutil.which(tool)]
 
 
+def _refusal() -> Path:
+    return paths.cache() / "engines" / "compiling-declined"
+
+
+def was_declined() -> bool:
+    """Say whether the user has been offered a compiled engine, and refused it."""
+    return _refusal().exists()
+
+
 def is_wanted(ask: Callable[[], object]) -> bool:
     """Ask whether to compile, if this machine can. A refusal is remembered."""
-    declined = paths.cache() / "engines" / "compiling-declined"
-    if declined.exists() or _lacking_tools():
+    if was_declined() or _lacking_tools():
         return False
     if ask():
         return True
-    declined.parent.mkdir(parents=True, exist_ok=True)
-    declined.touch()
+    _refusal().parent.mkdir(parents=True, exist_ok=True)
+    _refusal().touch()
     return False
 
 
 def _check_tools() -> None:
     if lacking := _lacking_tools():
         raise InferError(
-            f"--build native needs {', '.join(lacking)}.",
-            "On Debian or Ubuntu: apt install build-essential cmake. Or use --build prebuilt.",
+            f"{flag('build', 'native')} needs {', '.join(lacking)}.",
+            "On Debian or Ubuntu: apt install build-essential cmake. "
+            f"Or use {flag('build', 'prebuilt')}.",
         )
 
 
@@ -78,5 +87,5 @@ def _build(title: str, folder: Path, command: Sequence[str], advance: Advance) -
         last = log.read_text(encoding="utf-8").splitlines()[-15:]
         raise InferError(
             f"{title} did not compile:\n{indent(last)}",
-            f"The whole log is {log}. --build prebuilt needs no compiler.",
+            f"The whole log is {log}. {flag('build', 'prebuilt')} needs no compiler.",
         )

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from infer_cli import paths
-from infer_cli.errors import InferError
+from infer_cli.errors import InferError, flag
 from infer_cli.model_files.locks import only_one
 from infer_cli.reporting import Reporter
 
@@ -38,7 +38,7 @@ def install(folder: str, spec: str, program: str, reporter: Reporter) -> Path:
         if not (stamp.exists() and stamp.read_text() == spec and _program(prefix, program)):
             # The installer would trust its own list of what is there.
             shutil.rmtree(prefix, ignore_errors=True)
-            reporter.note(f"Installing a prebuilt {name} from conda-forge (once).")
+            reporter.note(f"Installing {name} from conda-forge (once).")
             try:
                 # In a thread of its own, since a notebook's thread already runs an event loop.
                 with ThreadPoolExecutor(1) as thread:
@@ -46,7 +46,8 @@ def install(folder: str, spec: str, program: str, reporter: Reporter) -> Path:
             except Exception as error:  # rattler's errors share no narrower class
                 raise InferError(
                     f"The prebuilt {name} could not be installed: {error}",
-                    "Check the network. With llama.cpp, --build native needs no conda-forge.",
+                    f"Check the network. With llama.cpp, {flag('build', 'native')} needs no "
+                    "conda-forge.",
                 ) from None
             stamp.write_text(spec)
     if (found := _program(prefix, program)) is None:

@@ -40,14 +40,14 @@ def spawn(command: Sequence[str], log: Path, extra: Mapping[str, str]) -> "subpr
 
 
 def leads_session(process: psutil.Process) -> bool:
-    """Whether `spawn` could have started it."""
+    """Say whether a process leads its own session, as those from `spawn` do."""
     with contextlib.suppress(OSError):
         return sys.platform == "win32" or os.getsid(process.pid) == process.pid
     return False
 
 
 def end(pid: int, by_force: bool) -> None:
-    """For a process that leads a session of its own."""
+    """Signal a process that leads its own session, and all that it has started."""
     with contextlib.suppress(ProcessLookupError, psutil.Error):
         if sys.platform == "win32":
             leader = psutil.Process(pid)
@@ -58,7 +58,7 @@ def end(pid: int, by_force: bool) -> None:
 
 
 def has_ended(process: psutil.Process) -> bool:
-    """One that is ending loses its command line first, and holds its port until its last thread."""
+    """Say whether a process's last thread has ended. Until then, it holds its port."""
     with contextlib.suppress(psutil.Error):
         is_zombie = process.status() == psutil.STATUS_ZOMBIE
         return not process.is_running() or (is_zombie and process.num_threads() <= 1)

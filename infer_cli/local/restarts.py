@@ -37,4 +37,4 @@ class LocalEngine:
         )
 
     def keep(self, started: Started) -> None:
-        """Its record has them already."""
+        """Do nothing, since `restart` has recorded the settings already."""

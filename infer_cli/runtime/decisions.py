@@ -7,8 +7,7 @@ from typing import NamedTuple
 from infer_cli.runtime import power, refusals
 from infer_cli.runtime.limits import BUDGET, IDLE, JOB_DONE, GuardState, Meter
 from infer_cli.runtime.observed import EMPTY, GroupSize, GuardConfig, HostState, Observation
-from infer_cli.runtime.purchasing import Purchase, has_drained, purchase
-from infer_cli.runtime.scaling import scaled
+from infer_cli.runtime.purchasing import Purchase, has_drained, purchase, scaled
 from infer_cli.runtime.schedule import Schedule
 
 FAILED_BOOT_LIMIT = 3
@@ -44,9 +43,8 @@ def _metered(config: GuardConfig, seen: Observation, state: GuardState) -> Guard
         rate, new = 0, [host for host in seen.hosts if host.launched <= now]
     else:  # nothing says what has run, so assume the whole group
         rate, new = limits.usd_per_host * max(seen.size.desired, len(seen.alive)), []
-    owed = (rate + (limits.usd_fixed if rate or not state.paused else limits.usd_paused)) * (
-        now - since
-    )
+    fixed = limits.usd_fixed if rate or not state.paused else limits.usd_paused
+    owed = (rate + fixed) * (now - since)
     owed += sum(price(host) * (now - host.launched) for host in new)
     running = sum(price(host) for host in seen.alive if host.launched <= now)
     return state._replace(spent=round(state.spent + owed / 3600, 6), at=now, rate=round(running, 6))
@@ -94,12 +92,12 @@ def _with_use(seen: Observation, state: GuardState, elapsed: float) -> GuardStat
         served=state.served or (seen.now if ready else 0),
         launched=max([state.launched, *(host.launched for host in seen.hosts)]),
         short_since=(state.short_since or seen.now) if short else 0,
-        unserved=0 if serving else state.unserved + elapsed * bool(seen.alive),
+        unserved=0 if serving else state.unserved + (elapsed if seen.alive else 0),
     )
 
 
 def _failure(config: GuardConfig, seen: Observation, state: GuardState) -> tuple[str, str] | None:
-    """Why no host will serve, and the latest words on it. None while there is hope."""
+    """Return why no host will serve, with the latest error, or None if one still may."""
     hopeful = [host for host in seen.alive if not _is_overdue(host, config, seen.now)]
     if state.halted and not hopeful:
         return state.halted, state.failure or ""
@@ -138,10 +136,10 @@ def _limit_reached(meter: Meter, seen: Observation) -> str | None:
 def _filled(
     config: GuardConfig, seen: Observation, state: GuardState
 ) -> tuple[Observation, GuardState]:
-    """A fleet's group is created empty, because CloudFormation would wait for every host.
+    """Give a fleet its size: at first, after `scale` or an update, and after a pause.
 
-    The guard fills it, and again after `scale` or an update. Launches that had been halted then
-    get another try.
+    Its group is created empty, because CloudFormation would wait for every host. Launches that had
+    been halted get another try.
     """
     fleet = config.fleet
     if state.waking and not (state.stopped or seen.size.desired):
@@ -159,7 +157,7 @@ def _filled(
 
 
 def _for_recipe(recipe: str, now: float, state: GuardState) -> GuardState:
-    """After an update of the stack, only the spend and what stands in AWS are remembered."""
+    """Reset the state after an update of the stack, except the spend and what exists in AWS."""
     if state.recipe == recipe:
         return state
     return GuardState(
@@ -183,7 +181,7 @@ def _is_idle_after_hours(schedule: Schedule | None, now: float, state: GuardStat
 
 
 def _while_paused(seen: Observation, state: GuardState) -> Decision:
-    """Its hosts drain, and go together once none has a request."""
+    """Let the hosts drain, and end them together once none has a request."""
     state = state._replace(extra=0, retiring={})
     if any(h.ready and not has_drained(h, state.paused_at, seen.now) for h in seen.alive):
         return Decision(state, seen.size, [], [], None)
@@ -191,7 +189,7 @@ def _while_paused(seen: Observation, state: GuardState) -> Decision:
 
 
 def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decision:
-    """In the state that it returns, `stopped` is the reason to stop."""
+    """Decide one minute's actions. In the new state, `stopped` is why the deployment is removed."""
     state = _metered(config, seen, _for_recipe(config.recipe, seen.now, before))
     state = state._replace(keeps=int(config.pauses_when_idle))
     elapsed = max(seen.now - (before.at or seen.now), 0)

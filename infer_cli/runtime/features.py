@@ -10,7 +10,7 @@ IGNORED_BY_OLLAMA = frozenset([FORCED_TOOL, SEVERAL_CHOICES, LOGIT_BIAS, REASONI
 
 
 def features_of(body: dict[str, Any]) -> set[str]:
-    """Each is named after the field that asks for it."""
+    """List the features that a request asks for, each named after its field."""
     choice = body.get("tool_choice")
     asked = {
         TOOLS: body.get("tools") and choice != "none",

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from datetime import datetime
 from typing import Any
@@ -16,14 +16,42 @@ import boto3
 
 from infer_cli.runtime import metrics
 from infer_cli.runtime.decisions import Decision, decide
-from infer_cli.runtime.limits import STOP_ACTION, GuardState, stop_action
-from infer_cli.runtime.notice import message
+from infer_cli.runtime.limits import BUDGET, JOB_DONE, STOP_ACTION, GuardState, stop_action
 from infer_cli.runtime.observed import EMPTY, GroupSize, GuardConfig, HostState, Json, Observation
 from infer_cli.runtime.parameters import storable, stored_object
-from infer_cli.runtime.scaling import QUIET_MINUTES
+from infer_cli.runtime.purchasing import QUIET_MINUTES
 from infer_cli.runtime.signals import signal_stack
 
 _LATEST_LAUNCHES = 10
+
+
+def notification(
+    notice: Mapping[str, Any], state: GuardState, delivery: Mapping[str, Any], region: str
+) -> dict[str, Any]:
+    """Make the SNS request for --notify. A host leaves `delivery` after writing the output."""
+    written = bool(delivery) and not delivery.get("error")
+    reason = delivery.get("error") or " ".join(filter(None, [f"{state.stopped}.", state.failure]))
+    status = "out_of_budget" if state.stopped == BUDGET else "failed"
+    if written or (state.stopped == JOB_DONE and not delivery):
+        status, reason = "done", None
+    elif status == "out_of_budget":
+        reason += f" To go on: infer-cli resume {notice['job']} --region {region}"
+    fields = {
+        "version": 1,
+        "job": notice["job"],
+        "status": status,
+        "reason": reason,
+        "output": notice["output"] if written else None,
+        "rows": delivery.get("rows"),
+        "failed": delivery.get("failed"),
+        "usd": round(state.spent, 2),
+    }
+    return {
+        "TopicArn": notice["topic"],
+        "Subject": f"infer-cli: {notice['job']}: {status.replace('_', ' ')}",
+        "Message": json.dumps(fields),
+        "MessageAttributes": {"status": {"DataType": "String", "StringValue": status}},
+    }
 
 
 class _Tick:
@@ -43,7 +71,7 @@ class _Tick:
 
     @contextmanager
     def going_on(self) -> Iterator[None]:
-        """Put an error off until the end, so that the later steps still stop the bill."""
+        """Put an error off until the end, so that the later steps still end the bill."""
         try:
             yield
         except Exception as error:
@@ -84,15 +112,18 @@ class _Tick:
     def refusals(self) -> list[str]:
         found = self.scaling.describe_scaling_activities(**self.named, MaxRecords=_LATEST_LAUNCHES)
         return [
-            activity.get("StatusMessage", "") * (activity["StatusCode"] in ("Failed", "Cancelled"))
-            for activity in found["Activities"]
+            one.get("StatusMessage", "") if one["StatusCode"] in ("Failed", "Cancelled") else ""
+            for one in found["Activities"]
         ]
 
     def suspend(self, state: GuardState) -> None:
-        """Balancing across zones would end hosts that work, before their successors are ready."""
+        """Suspend launches if they are halted, and a fleet's balancing across zones.
+
+        Balancing would end hosts that work, before their successors are ready.
+        """
         held = {entry["ProcessName"] for entry in self.group.get("SuspendedProcesses", ())}
-        wanted = ["AZRebalance"] * bool(self.config.fleet) + ["Launch"] * bool(state.halted)
-        if lacking := [name for name in wanted if name not in held]:
+        wanted = {"AZRebalance": self.config.fleet, "Launch": state.halted}
+        if lacking := [name for name in wanted if wanted[name] and name not in held]:
             self.scaling.suspend_processes(**self.named, ScalingProcesses=lacking)
         if "Launch" in lacking:
             print(f"No more hosts are launched: {state.halted}. {state.failure}")
@@ -127,10 +158,10 @@ class _Tick:
         self.scaling.update_auto_scaling_group(**self.named, **size.request(self.group))
 
     def tend(self, decision: Decision, before: GuardState) -> GuardState:
-        """Returns the state to store, which leaves a step that failed to be tried again."""
+        """Carry a decision out. Return the state to store, in which a failed step is still due."""
         state = decision.state._replace(filled=before.filled, stop_scheduled=before.stop_scheduled)
         if state.paused != before.paused:
-            print(f"Pausing: {state.paused}." if state.paused else "Starting again.")
+            print(f"Stopping its hosts: {state.paused}." if state.paused else "Starting again.")
         with self.going_on():
             self.suspend(state)
         with self.going_on():
@@ -151,10 +182,10 @@ class _Tick:
                 self.end(host, replace=True)
         return state
 
-    def stop(self, state: GuardState) -> None:
+    def remove_hosts(self, state: GuardState) -> None:
         if state.failure:
             print(state.failure)
-        print(f"Stopping {self.config.group}: {state.stopped}. About ${state.spent:.2f} in all.")
+        print(f"Removing {self.config.group}: {state.stopped}. About ${state.spent:.2f} in all.")
         if self.group.get("MaxSize"):
             self.scaling.update_auto_scaling_group(**self.named, **EMPTY.request(self.group))
 
@@ -164,7 +195,7 @@ class _Tick:
             found = s3.get_object(Bucket=os.environ["BUCKET"], Key=notice["delivery"])
             delivery = stored_object(found["Body"].read().decode())
         sns = boto3.client("sns", region_name=notice["topic"].split(":")[3])
-        sns.publish(**message(notice, state, delivery, self.stack_id.split(":")[3]))
+        sns.publish(**notification(notice, state, delivery, self.stack_id.split(":")[3]))
 
     def save(self, state: GuardState) -> None:
         with self.going_on():
@@ -178,14 +209,14 @@ class _Tick:
 
     def run(self, now: float) -> None:
         config = self.config.updated(self.stored(self.config.limits_parameter))
-        # The group was read first, and `stop` writes its wish first. So an emptied group is never
-        # seen without the reason for it.
+        # The group was read first, and `stop` stores its command first. So an emptied group is
+        # never seen without the reason for it.
         before = GuardState.from_stored(self.stored(config.state_parameter))
         decision = decide(config, self.observe(now), before)
         state = decision.state
         if state.stopped and (self.group.get("MaxSize") or not before.stopped):
             with self.going_on():
-                self.stop(state)
+                self.remove_hosts(state)
         elif self.group and not state.stopped:
             state = self.tend(decision, before)
         if state.stopped and config.notice and not state.notified:

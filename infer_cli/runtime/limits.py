@@ -1,4 +1,4 @@
-"""When a deployment must stop. The guard, the hosts and the commands all use these records.
+"""When a deployment must end. The guard, the hosts and the commands all use these records.
 
 Their field names are stored in Parameter Store. A stored value that is damaged is ignored, so
 that it cannot switch a limit off. Times are in seconds since 1970, and durations in seconds.
@@ -68,7 +68,7 @@ class Limits(NamedTuple):
 
     @property
     def lead_seconds(self) -> int:
-        """How long before a deadline the guard acts. Only a load balancer has a fixed price."""
+        """Say how long before a deadline the guard acts. A fixed price means a load balancer."""
         return LEAD_SECONDS + (DRAIN_SECONDS if self.usd_fixed else 0)
 
 
@@ -79,7 +79,7 @@ class GuardState(NamedTuple):
     recipe: str | None = None  # identifies the hosts' settings
     spent: float = 0  # dollars, up to the time `at`
     at: float | None = None
-    stopped: str | None = None  # the reason
+    stopped: str | None = None  # why it is removed
     used: float = 0  # when a ready host last had work
     active: float = 0  # when the idle clock last started again
     rate: float | None = None  # dollars an hour for the hosts that ran at the time `at`
@@ -127,7 +127,7 @@ class Meter(NamedTuple):
     hosts: int
     is_paused: bool = False
     max_hosts: int = 0
-    """To which Auto Scaling may grow it, also while the guard is silent."""
+    """The size to which Auto Scaling may grow it, also while the guard is silent."""
 
     @property
     def largest(self) -> Meter:
@@ -145,7 +145,7 @@ class Meter(NamedTuple):
         return self.began if self.state.at is None else self.state.at
 
     def spent(self, now: float) -> float | None:
-        """Dollars so far. None if the hosts went before the guard had metered them."""
+        """Return the dollars so far, or None if the hosts went before the guard metered them."""
         if not (self.hosts or self.is_paused) and self.state.at is None:
             return None
         rate = self.state.rate
@@ -155,8 +155,11 @@ class Meter(NamedTuple):
         return self.state.spent + hourly * max(now - self._metered_until, 0) / 3600
 
     def started(self, hosts: int, now: float) -> Meter:
-        """As it is once a pause ends. The guard may have been silent while hosts came and went, so
-        the time since it last looked counts as if they had run."""
+        """Return the meter as it is once a pause ends.
+
+        The guard may have been silent while hosts came and went, so the time since it last looked
+        counts as if they had run.
+        """
         running, since = self._replace(hosts=hosts, is_paused=False), self._metered_until
         hourly = max(running.usd_per_hour, (self.state.rate or 0) + self.limits.usd_fixed)
         spent = self.state.spent + hourly * max(now - since, 0) / 3600
@@ -164,7 +167,7 @@ class Meter(NamedTuple):
 
     @property
     def deadlines(self) -> dict[str, float]:
-        """The times at which the lifetime and the budget end, keyed by LIFETIME and BUDGET."""
+        """Give the times at which the lifetime and the budget end, keyed by LIFETIME and BUDGET."""
         limits, ends = self.limits, {}
         if limits.lifetime is not None:
             renewed = self.state.used + limits.renewal if limits.renewal else 0
@@ -180,7 +183,7 @@ class Meter(NamedTuple):
 
     @property
     def scheduled_stop(self) -> int:
-        """When Auto Scaling must empty the group for the budget's sake, or 0 for never."""
+        """Give the time at which Auto Scaling must empty the group for the budget, or 0."""
         end = self.largest.deadlines.get(BUDGET, math.inf) - self.limits.lead_seconds
         return (
             int(end) if self.hosts and end < self._metered_until + _FURTHEST_SCHEDULE_SECONDS else 0
@@ -188,7 +191,7 @@ class Meter(NamedTuple):
 
 
 def stop_action(group: str, at: float, is_fleet: bool) -> dict[str, Any]:
-    """The scheduled action that holds a budget even while the guard and the hosts are silent."""
+    """Make the scheduled action that holds a budget while the guard and the hosts are silent."""
     start = datetime.fromtimestamp(at, timezone.utc)
     # A fleet's MaxSize may not go below its On-Demand base, which a scheduled action cannot change.
     # Its action repeats instead, in case a scaling policy adds hosts again.

@@ -59,13 +59,11 @@ class GuardConfig(NamedTuple):
     def from_json(cls, text: str) -> GuardConfig:
         fields = json.loads(text)
         fleet = fields["fleet"] and FleetConfig(**fields["fleet"])
-        return cls(
-            **fields
-            | {"limits": Limits(**fields["limits"]), "fleet": fleet, "command": PowerCommand()}
-        )
+        parts = {"limits": Limits(**fields["limits"]), "fleet": fleet, "command": PowerCommand()}
+        return cls(**fields | parts)
 
     def updated(self, changes: Mapping[str, Any]) -> GuardConfig:
-        """With what `extend`, `scale`, `stop` and `start` have stored."""
+        """Apply what `extend`, `scale`, `stop` and `start` have stored."""
         fleet = self.fleet and self.fleet.updated(changes)
         return self._replace(
             limits=self.limits.updated(changes),
@@ -94,7 +92,7 @@ class HostState(NamedTuple):
 
     @classmethod
     def described(cls, found: Json, config: GuardConfig) -> HostState:
-        """From one instance in the reply to DescribeInstances."""
+        """Read one instance in the reply to DescribeInstances."""
         tags = {tag["Key"]: tag["Value"] for tag in found.get("Tags", [])}
         active, ready = tags.get(config.active_tag, ""), tags.get(config.ready_tag)
         booted, _, failure = tags.get(config.boot_tag, "").partition(" ")
@@ -124,13 +122,13 @@ class GroupSize(NamedTuple):
 
     @classmethod
     def described(cls, group: Json) -> GroupSize:
-        """From one group in the reply to DescribeAutoScalingGroups."""
+        """Read one group in the reply to DescribeAutoScalingGroups."""
         shares = group.get("MixedInstancesPolicy", {}).get("InstancesDistribution", {})
         base = shares.get("OnDemandBaseCapacity", 0)
         return cls(group.get("MaxSize", 0), group.get("DesiredCapacity", 0), base)
 
     def request(self, group: Json) -> Json:
-        """The fields of UpdateAutoScalingGroup that give a described group this size.
+        """Make the fields of UpdateAutoScalingGroup that give a described group this size.
 
         Auto Scaling refuses a MaxSize below the On-Demand base, so the base shrinks with it.
         """

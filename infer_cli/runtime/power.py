@@ -11,7 +11,7 @@ from infer_cli.runtime.schedule import Schedule
 BY_COMMAND, BY_SCHEDULE = "`stop` was run", "its hours ended"
 TAKEN_DOWN = "`down` was run"
 OFF_HOURS_IDLE_SECONDS = 3600
-"""For which a deployment that was started outside its hours may be idle."""
+"""How long a deployment that was started outside its hours may be idle."""
 
 
 class PowerChanges(TypedDict):
@@ -41,7 +41,7 @@ class PowerCommand(NamedTuple):
 
 
 def why_paused(state: GuardState, command: PowerCommand) -> str | None:
-    """Also for a command that the guard has yet to see."""
+    """Say why a deployment is paused, counting a command that the guard has yet to see."""
     if command.is_new(state):
         return BY_COMMAND if command.power == "off" else None
     return state.paused
@@ -53,7 +53,7 @@ def paused(state: GuardState, reason: str, now: float) -> GuardState:
 
 
 def woken(state: GuardState, now: float) -> GuardState:
-    """The spend and the lifetime go on. What went wrong before the pause is forgotten."""
+    """End a pause. The spend and the lifetime go on, and earlier failures are forgotten."""
     return state._replace(
         paused=None, waking=now, active=now, last_good=now, unserved=0, short_since=0
     )
@@ -62,7 +62,7 @@ def woken(state: GuardState, now: float) -> GuardState:
 def switched(
     state: GuardState, command: PowerCommand, schedule: Schedule | None, began: float, now: float
 ) -> GuardState:
-    """`schedule` is None for as long as the stack is waiting for a host."""
+    """Apply the latest command or edge of the schedule, which is None until a host has served."""
     causes: list[tuple[float, str | None]] = []
     if schedule and (edge := schedule.last_edge(now)).at > max(state.edge, began):
         causes.append((edge.at, None if edge.opens else BY_SCHEDULE))

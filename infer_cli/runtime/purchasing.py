@@ -1,4 +1,4 @@
-"""How many of a fleet's hosts are On-Demand: fall back when Spot fails, and return to it later.
+"""Decide a fleet's size and mix: fall back to On-Demand when Spot fails, and return later.
 
 Left to itself, Auto Scaling ends a host as soon as its successor is running, which is minutes
 before that one answers. So while a fleet has more On-Demand hosts than planned, it asks for a few
@@ -10,12 +10,15 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from infer_cli.runtime.limits import GuardState
 from infer_cli.runtime.observed import FleetConfig, GroupSize, HostState, Observation
 from infer_cli.runtime.refusals import is_about_spot
 
 SPOT_REFUSALS, SPOT_SECONDS = 3, 180
 MOST_EXTRA = 10
 LONGEST_DRAIN_SECONDS = 15 * 60
+QUIET_MINUTES, FEWEST_READINGS = 15, 10
+SPARE_SHARE = 0.8  # of the target load, which the hosts that stay must be under
 
 
 class Purchase(NamedTuple):
@@ -26,13 +29,13 @@ class Purchase(NamedTuple):
 
 
 def on_demand_share(hosts: int, base: int, percent: int) -> int:
-    """How many of a group's hosts are On-Demand. AWS rounds the percentage up."""
+    """Count a group's On-Demand hosts. AWS rounds the percentage up."""
     base = min(base, hosts)
     return base - (base - hosts) * percent // 100
 
 
 def most_extra(hosts: int) -> int:
-    """A tenth of the fleet, which is also what Auto Scaling allows itself."""
+    """Allow a tenth more hosts than the fleet's size, as Auto Scaling allows itself."""
     return min(-(-hosts // 10), MOST_EXTRA)
 
 
@@ -46,7 +49,7 @@ def has_drained(host: HostState, since: float, now: float) -> bool:
 
 
 def _to_retire(staying: list[HostState], hosts: int, planned: int) -> list[HostState]:
-    """Those that serve beyond the fleet's size: On-Demand ones beyond the plan, and then Spot."""
+    """Choose the surplus hosts: first On-Demand ones beyond the plan, and then Spot."""
     serving = sorted((host for host in staying if host.serves), key=lambda host: host.launched)
     on_demand = [host for host in serving if not host.spot]
     spare = [*on_demand[planned:], *(host for host in serving if host.spot)]
@@ -56,7 +59,7 @@ def _to_retire(staying: list[HostState], hosts: int, planned: int) -> list[HostS
 def purchase(
     fleet: FleetConfig, seen: Observation, retiring: Mapping[str, float], short_for: float
 ) -> Purchase:
-    """`retiring` holds the hosts that were told to drain, each with the time."""
+    """Decide a fleet's size and mix. `retiring` has the time since which each host drains."""
     now, percent = seen.now, fleet.on_demand_percent
     # A job's hosts shrink the group as they run out of work. Nothing takes their places.
     left = seen.size.maximum - seen.size.desired
@@ -84,3 +87,28 @@ def purchase(
         enough = (n for n in range(desired) if on_demand_share(desired, n, percent) >= on_demand)
         base = next(enough, desired)
     return Purchase(GroupSize(desired + left, desired, base), desired - hosts, draining, retired)
+
+
+def _can_spare_one(fleet: FleetConfig, seen: Observation, state: GuardState, hosts: int) -> bool:
+    """Say whether a host may go. A boot takes minutes, so that needs a long quiet."""
+    settled = all(host.serves for host in seen.alive) and not state.retiring
+    settled = settled and seen.now - state.launched >= QUIET_MINUTES * 60
+    if not settled or hosts <= fleet.hosts or len(seen.loads) < FEWEST_READINGS:
+        return False
+    return max(seen.loads) <= SPARE_SHARE * fleet.target_load * (hosts - 1)
+
+
+def scaled(fleet: FleetConfig, seen: Observation, state: GuardState, short_for: float) -> Purchase:
+    """Decide the size of a fleet with --max-hosts. Its scaling policy grows it, and this shrinks
+    it.
+
+    The policy would end a host in mid-request. A lifecycle hook would prevent that, but would also
+    hold up `down` and the end of the budget.
+    """
+    hosts = min(max(seen.size.desired - state.extra, fleet.hosts), fleet.max_hosts)
+    hosts -= _can_spare_one(fleet, seen, state, hosts)
+    full = seen._replace(size=seen.size._replace(maximum=seen.size.desired))
+    bought = purchase(fleet._replace(hosts=hosts), full, state.retiring, short_for)
+    # Only hosts that stand in for Spot may take it past its largest size.
+    most = max(fleet.max_hosts, bought.size.desired)
+    return bought._replace(size=GroupSize(most, bought.size.desired, bought.size.base))

@@ -24,7 +24,7 @@ def is_about_spot(message: str) -> bool:
 
 
 def hopeless(messages: Sequence[str], falls_back: bool, had_hosts: bool) -> str | None:
-    """A refusal that waiting will not cure, if the group has no way round it.
+    """Find a refusal that waiting will not cure, and that the group has no way round.
 
     A lack of capacity among them shows that some launch would have been allowed. A quota may be
     held for a moment by one of the group's own hosts, which is shutting down.

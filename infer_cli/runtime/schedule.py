@@ -36,7 +36,7 @@ class Schedule(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> Schedule:
-        """Raises ValueError with the reason."""
+        """Parse a schedule, or raise ValueError with the reason."""
         from dateutil import tz  # Lambda has it, as boto3 needs it
 
         if not (found := _WHOLE.fullmatch(text.strip())):
@@ -53,8 +53,10 @@ class Schedule(NamedTuple):
         return len(self.days) * (self.closes - self.opens) / 60
 
     def _edges(self, now: float) -> Iterator[Edge]:
-        """In order, from over a week before to over a week after. A time that daylight saving
-        skips counts as an hour later, and one that it repeats counts the first time."""
+        """Yield the openings and closings from over a week before to over a week after.
+
+        A time that daylight saving skips counts as an hour later, and a repeated one counts once.
+        """
         from dateutil import tz
 
         zone = tz.gettz(self.zone)

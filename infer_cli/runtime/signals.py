@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 
 
 def signal_stack(url: str, sender: str, status: str, reason: str) -> None:
-    """A failure to do so is ignored: once the stack is complete, the address expires."""
+    """Signal a wait condition, and ignore a failure: its address expires with the creation."""
     body = json.dumps({"Status": status, "Reason": reason, "UniqueId": sender, "Data": "-"})
     for pause in (1, 2, 0):
         with contextlib.suppress(OSError):

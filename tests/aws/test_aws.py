@@ -46,7 +46,7 @@ def test_a_group_that_fills_while_it_is_read_is_not_taken_for_emptied(cli, up, m
 
 def test_the_guard_deletes_the_stack_on_time_with_its_own_rights(cli, cloud, up):
     run = up("--ttl", "30m")
-    assert "The guard stops it at" in run.err.splitlines()[-1]
+    assert "The guard removes it at" in run.err.splitlines()[-1]
     assert 1700 < cli("status", "--json").json["seconds_left"] <= 1800
     cloud.tick(time.time() + 1600)
     assert len(cloud.running()) == 1
@@ -168,7 +168,7 @@ def test_a_failed_teardown_still_stops_the_host_and_says_what_to_type(cli, cloud
     cloud.refusals["cloudformation:DeleteStack"] = "ExpiredToken"
     told = cli("down", code=1).err
     assert "aws sso login" in told
-    assert told.endswith(f"To stop it now: infer-cli down {NAME} --region us-east-1\n")
+    assert told.endswith(f"To remove it now: infer-cli down {NAME} --region us-east-1\n")
     assert cloud.running() == []
     cloud.refusals.clear()
     cli("down")

@@ -90,7 +90,7 @@ def test_a_budget_holds_while_the_guard_is_silent_and_follows_changes(cli, cloud
     two = hours()
     cli("scale", 4, "--yes")
     assert hours() == pytest.approx(two / 2, abs=0.03)
-    assert "would stop it at once" in cli("scale", 200, "--yes", code=2).err
+    assert "would remove it at once" in cli("scale", 200, "--yes", code=2).err
     cli("extend", "--budget", 24)
     assert hours() == pytest.approx(two, abs=0.03)
     with cloud.lock:

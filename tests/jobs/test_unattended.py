@@ -10,8 +10,8 @@ import pyarrow.parquet as pq
 import pytest
 from botocore.exceptions import ClientError
 
+from infer_cli.runtime.guard import notification
 from infer_cli.runtime.limits import BUDGET, JOB_DONE, GuardState
-from infer_cli.runtime.notice import message
 from tests.rig.aws.cloudformation import Refusal
 from tests.rig.deployments import expire
 from tests.rig.jobs import SCHEMA, SUBMIT, Topic, read, write
@@ -134,5 +134,5 @@ def test_a_fleet_that_never_gets_a_host_says_so(cli, cloud, crew):
 )
 def test_the_status_follows_the_output(stopped, delivery, status):
     notice = {"topic": "t", "job": "j", "output": None}
-    sent = message(notice, GuardState(stopped=stopped), delivery, "us-east-1")
+    sent = notification(notice, GuardState(stopped=stopped), delivery, "us-east-1")
     assert json.loads(sent["Message"])["status"] == status

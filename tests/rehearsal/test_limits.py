@@ -80,6 +80,6 @@ def test_a_batch_keeps_to_the_limits_of_its_host_which_stops_itself_when_the_gua
     host.power_on()
     until(lambda: not cloud.running())
     assert [group["DesiredCapacity"] for group in cloud.groups()] == [0]
-    assert "The host stops itself: its lifetime ended" in infer("logs").out
+    assert "The host removes itself: its lifetime ended" in infer("logs").out
     infer("down")
     assert cloud.everything() == []

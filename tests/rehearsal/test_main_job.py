@@ -17,7 +17,7 @@ from tests.rig.hub import COMMIT
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
-STAGES = ("address", "keys", "cpu", "packages", "build", "download", "load", "door")
+STAGES = ("address", "keys", "cpu", "packages", "build", "download", "load", "proxy")
 # The default of 16 slots makes the engine clear 3 GB of memory, which takes seconds at each start.
 
 
@@ -67,9 +67,9 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
     )
 
     downloads, installs = len(hub.served), (host.io / "dnf.calls").read_text()
-    opened = infer("logs").out.count(" door (")
+    opened = infer("logs").out.count(" proxy (")
     assert host.run_user_data_again() == 0
-    until(lambda: infer("logs").out.count(" door (") == opened + 2)
+    until(lambda: infer("logs").out.count(" proxy (") == opened + 2)
     assert engine.is_running()
     host.cut_power()
     assert state() == "unreachable"

@@ -42,7 +42,7 @@ def test_boot(cloud, hosts, hub, tmp_path, monkeypatch):
     began = time.time()
     up()
     remote = Registry(Reporter()).pick(None).remote
-    until(lambda: (hosts.only()[1].root / "var/log/units/infer-door.service").exists(), pace + 300)
+    until(lambda: (hosts.only()[1].root / "var/log/units/infer-proxy.service").exists(), pace + 300)
     until(lambda: any(host.ready for host in remote.instances()))
     boot = time.time() - began
     events = [json.loads(event["message"]) for event in remote.logged(logStreamNamePrefix="i-")]

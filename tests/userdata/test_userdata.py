@@ -57,7 +57,7 @@ def test_units_pass_systemd_analyze(plan):
 
 
 def test_that_check_can_fail():
-    text = text_of("graviton", "infer-door.service")
+    text = text_of("graviton", "infer-proxy.service")
     assert verdict({"a.service": text.replace("Restart=", "Restarts=")}) != 0
 
 

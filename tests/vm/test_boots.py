@@ -56,7 +56,7 @@ def test_graviton_outlasts_a_reboot_in_mid_boot_and_confines_its_engine(cloud, h
     told = up(*CPU).err
     assert "failed" not in told
     assert on_host("ls -d /var/rebooted; systemctl --failed --no-legend") == "/var/rebooted\n"
-    units = "infer-engine infer-door infer-watch infer-keeper"
+    units = "infer-engine infer-proxy infer-watchdog infer-lifecycle"
     assert on_host(f"systemctl is-active {units}").split() == ["active"] * 4
     assert on_host("ps -o user= -C llama-server") == "infer\n"
     assert answers()

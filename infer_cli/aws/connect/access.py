@@ -14,7 +14,7 @@ from infer_cli.aws.account import Account
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.config.options import Options
 from infer_cli.config.values import check_inside
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.transport import NoReply, Transport
 
@@ -33,12 +33,12 @@ def caller_network() -> str:
     except (NoReply, ValueError) as error:
         raise InferError(
             f"This machine's public IPv4 address could not be found at {url}: {str(error)[:100]}",
-            "Name the address to admit, as in --allow 203.0.113.7.",
+            f"Name the address to admit, as in {flag('allow', '203.0.113.7')}.",
         ) from None
 
 
 def inside(account: Account, options: Options) -> dict[str, Any]:
-    """What --internal leaves open: whom to admit, and whether its subnets are private."""
+    """Look up the options that --internal implies: whom to admit, and whether it is private."""
     ours = [{"Name": "vpc-id", "Values": [options.vpc_id]}]
     blocks = account.items(
         "ec2:DescribeVpcs", "Vpcs[].CidrBlockAssociationSet[].CidrBlock", Filters=ours
@@ -62,19 +62,17 @@ def admitted(remote: RemoteStack) -> list[str]:
 
 
 def shut_out(remote: RemoteStack) -> str | None:
-    """What to tell someone whose connection timed out, if their address is the cause."""
+    """Explain a connection that timed out, if the caller's address is not admitted."""
     try:
         caller, listed = caller_network(), admitted(remote)
     except InferError:
         return None
     if covers(listed, caller):
         return None
-    name, before = (
-        remote.names.name,
-        f"admits only {', '.join(listed)}" if listed else "admits nobody",
-    )
+    name = remote.names.name
+    admits = f"admits only {', '.join(listed)}" if listed else "admits nobody"
     return (
-        f"This machine's address is {caller.removesuffix('/32')}, and {name} {before}. "
+        f"This machine's address is {caller.removesuffix('/32')}, and {name} {admits}. "
         f"To admit it: infer-cli allow {name} {remote.account.flags}"
     )
 
@@ -84,12 +82,8 @@ def _change(remote: RemoteStack, action: str, harmless: str, networks: Iterable[
     if record.private and not record.internal:
         raise BadInput(f"{record.name} is private, and has no address.", "Use `infer-cli tunnel`.")
     for network, port in product(networks, (PORT,) if record.internal else (PORT, SSH_PORT)):
-        rule = {
-            "IpProtocol": "tcp",
-            "FromPort": port,
-            "ToPort": port,
-            "IpRanges": [{"CidrIp": network}],
-        }
+        sources = [{"CidrIp": network}]
+        rule = {"IpProtocol": "tcp", "FromPort": port, "ToPort": port, "IpRanges": sources}
         remote.account.call(action, harmless, GroupId=record.security_group, IpPermissions=[rule])
 
 

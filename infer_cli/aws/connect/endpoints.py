@@ -56,7 +56,10 @@ class EndpointResolver:
         return str(pair["certificate"])
 
     def _direct(self, hosts: list[state.Instance]) -> list[Endpoint]:
-        """A fleet's hosts share one certificate, which cannot name their addresses."""
+        """List the endpoints that need no tunnel.
+
+        A fleet's hosts share one certificate, which cannot name their addresses.
+        """
         record = self.remote.whole_record()
         urls = [f"https://{host.address}/v1" for host in hosts if host.serves and host.address]
         return [
@@ -99,7 +102,7 @@ class EndpointResolver:
         return found
 
     def problem_with(self, hosts: list[state.Instance]) -> str | None:
-        """None if any of a few answers."""
+        """Say why the hosts do not answer, or return None if one of the first three does."""
         problem: str | None = "it has no public address"
         for endpoint in self._direct(hosts)[:3]:
             if not (problem := problem_reaching(endpoint)):

@@ -13,7 +13,7 @@ PATIENCE_SECONDS = 240
 
 
 def rotate(remote: RemoteStack) -> None:
-    """Return once no host takes the old key. One that is booting takes the new one when ready."""
+    """Replace the key, and wait until no ready host takes the old one."""
     secret, mark = remote.whole_record().key_secret, time.time_ns() // 10**6
     action = "secretsmanager:PutSecretValue"
     remote.account.call(action, SecretId=secret, SecretString=secrets.token_hex(24))

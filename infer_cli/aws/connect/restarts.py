@@ -21,7 +21,7 @@ MOST_STORED = 4096
 
 
 class HostEngine:
-    """Of a fleet's hosts, one is restarted. Those of its type follow once settings are kept."""
+    """The engine on one host. A fleet's other hosts of its type take the settings that are kept."""
 
     def __init__(self, remote: RemoteStack, reporter: Reporter) -> None:
         self._remote, self._reporter = remote, reporter
@@ -79,7 +79,7 @@ class HostEngine:
         return self._ask(self._hosts[0], "start", *words)
 
     def keep(self, started: Started) -> None:
-        """Hosts read the facts as they boot."""
+        """Store the settings for later boots, and apply them to the other hosts and copies."""
         remote = self._remote
         facts = remote.json_parameter(remote.names.facts)
         facts["tuned"] = {**facts.get("tuned", {}), self.instance_type: " ".join(started.tuned)}
@@ -92,10 +92,8 @@ class HostEngine:
         for host in self._hosts:
             if host.instance_type == self.instance_type:
                 try:
-                    if (
-                        host is not self._hosts[0]
-                        and self._ask(host, "show").tuned != started.tuned
-                    ):
+                    is_other = host is not self._hosts[0]
+                    if is_other and self._ask(host, "show").tuned != started.tuned:
                         self._ask(host, "start", *started.tuned)
                     if several:
                         self._ask(host, "spread")

@@ -1,10 +1,10 @@
 """SSH to a deployment's host, with no key pair and no trust on first use.
 
 The host publishes its key as a tag, and ours is made anew and sent through EC2 Instance Connect.
+A private host is reached through Session Manager.
 """
 
 import base64
-import contextlib
 import io
 import json
 import logging
@@ -13,7 +13,7 @@ import shutil
 import socket
 import subprocess
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, suppress
 from urllib.parse import urlsplit
 
 import paramiko
@@ -28,6 +28,10 @@ from infer_cli.errors import InferError
 from infer_cli.http.client import keep_alive
 
 _RESPONSE = "AWS_SSM_START_SESSION_RESPONSE"
+USER = "ec2-user"
+TIMEOUT_SECONDS = 15
+KEEPALIVE_SECONDS = 30
+logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks
 
 
 def plugin() -> str:
@@ -40,8 +44,9 @@ def plugin() -> str:
     )
 
 
-@contextlib.contextmanager
-def connection(account: Account, instance: str) -> Iterator[socket.socket]:
+@contextmanager
+def _session_manager(account: Account, instance: str) -> Iterator[socket.socket]:
+    """Open a socket to an instance's SSH port through Session Manager."""
     program = plugin()
     request: Json = {
         "Target": instance,
@@ -67,14 +72,8 @@ def connection(account: Account, instance: str) -> Iterator[socket.socket]:
         finally:
             process.kill()
             process.wait()
-            with contextlib.suppress(InferError):
+            with suppress(InferError):
                 account.call("ssm:TerminateSession", SessionId=session["SessionId"])
-
-
-USER = "ec2-user"
-TIMEOUT_SECONDS = 15
-KEEPALIVE_SECONDS = 30
-logging.getLogger("paramiko").addHandler(logging.NullHandler())  # or it prints tracebacks
 
 
 def _new_key() -> paramiko.Ed25519Key:
@@ -89,7 +88,7 @@ def _new_key() -> paramiko.Ed25519Key:
 def _way_to(remote: RemoteStack, host: Instance) -> AbstractContextManager[socket.socket]:
     record = remote.whole_record()
     if record.private:
-        return connection(remote.account, host.id)
+        return _session_manager(remote.account, host.id)
     address = host.address if record.fleet else urlsplit(record.base_url).hostname
     return keep_alive(socket.create_connection((address, access.SSH_PORT), TIMEOUT_SECONDS))
 
@@ -121,15 +120,15 @@ def _signed_in(
 
 
 def reachable(remote: RemoteStack, only: str | None = None) -> list[Instance]:
-    """Those that serve, or failing any, one that has got as far as publishing its key."""
+    """List the hosts that serve, or else one that has got as far as publishing its key."""
     name = remote.names.name
     hosts = [h for h in remote.instances() if h.alive and h.ssh_key and only in (None, h.id)]
     if not hosts:
+        host = f"host {only}" if only else "host"
         raise InferError(
-            f"{name} has no host{f' {only}' * bool(only)} to connect to now.",
-            f"See `infer-cli status {name}`.",
+            f"{name} has no {host} to connect to now.", f"See `infer-cli status {name}`."
         )
-    return [host for host in hosts if host.serves] or hosts[:1]
+    return [h for h in hosts if h.serves] or hosts[:1]
 
 
 @contextmanager

@@ -10,7 +10,7 @@ import paramiko
 from infer_cli.aws.connect import ssh
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.state import Instance
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.reporting import Reporter
 
 _Pipe = socket.socket | paramiko.Channel
@@ -29,21 +29,21 @@ class _Link:
     def __init__(self, remote: RemoteStack, host: Instance) -> None:
         self.held = contextlib.ExitStack()
         self.transport = self.held.enter_context(ssh.connect(remote, host))
-        self.carrying, self.wanted = 0, True
+        self.connections, self.wanted = 0, True
 
 
 class Tunnel:
-    """Each new connection goes to the host that has the fewest."""
+    """Local ports forwarded over SSH. Each new connection goes to the host that has the fewest."""
 
     def __init__(
         self, locate: Callable[[], RemoteStack], reporter: Reporter, only: str | None = None
     ) -> None:
-        """`locate` is asked again whenever the hosts are. `only` is one host's id."""
+        """`locate` finds the stack at each reconnection. `only` is the id of a host to keep to."""
         self._locate, self._reporter, self._only = locate, reporter, only
         self._connecting, self._choosing = threading.Lock(), threading.Lock()
         self._listeners: list[socket.socket] = []
         self._links: dict[str, _Link] = {}
-        self._complaint: str | None = None
+        self._last_error: str | None = None
         self._closed = threading.Event()
 
     def listen(self, port: int, far_port: int) -> int:
@@ -52,7 +52,7 @@ class Tunnel:
         except OSError as error:
             raise BadInput(
                 f"Port {port} cannot be used: {error.strerror}.",
-                "Choose another with --port or --webui-port.",
+                f"Choose another with {flag('port')} or {flag('webui_port')}.",
             ) from None
         self._listeners.append(listener)
         threading.Thread(target=self._accept, args=(listener, far_port), daemon=True).start()
@@ -64,13 +64,13 @@ class Tunnel:
         ]
 
     def connect(self) -> None:
-        """To every host that serves. Raises if none can be reached."""
+        """Connect to every host that serves. Raise if none can be reached."""
         with self._connecting:
             remote, failure = self._locate(), None
             hosts = {host.id: host for host in ssh.reachable(remote, self._only)}
             for name, link in list(self._links.items()):
                 link.wanted = name in hosts
-                if not link.transport.is_active() or not (link.wanted or link.carrying):
+                if not link.transport.is_active() or not (link.wanted or link.connections):
                     self._links.pop(name).held.close()
             for name in hosts.keys() - self._links.keys():
                 try:
@@ -79,21 +79,21 @@ class Tunnel:
                     failure = error
             if failure and not self._usable():
                 raise failure
-            if self._complaint:
+            if self._last_error:
                 self._reporter.note("The tunnel is connected again.")
-            self._complaint = None
+            self._last_error = None
 
     def mend(self) -> None:
-        """Follow the hosts, and tell of each new kind of failure once."""
+        """Reconnect, and report each new kind of failure once."""
         try:
             self.connect()
         except InferError as error:
-            if error.message != self._complaint and not self._usable():
+            if error.message != self._last_error and not self._usable():
                 self._reporter.note(f"The tunnel is down, and keeps trying. {error}")
-                self._complaint = error.message
+                self._last_error = error.message
 
     def follow(self) -> None:
-        """Until it is closed."""
+        """Keep up with the hosts until the tunnel is closed."""
         while not self._closed.wait(LOOK_EVERY_SECONDS if self._usable() else 2):
             self.mend()
 
@@ -101,8 +101,8 @@ class Tunnel:
         if not self._usable():
             self.mend()
         with self._choosing:
-            if link := min(self._usable(), key=lambda link: link.carrying, default=None):
-                link.carrying += 1
+            if link := min(self._usable(), key=lambda link: link.connections, default=None):
+                link.connections += 1
             return link
 
     def _accept(self, listener: socket.socket, far_port: int) -> None:
@@ -112,7 +112,7 @@ class Tunnel:
                 threading.Thread(target=self._carry, args=(near, far_port), daemon=True).start()
 
     def _through(self, link: _Link, near: socket.socket, far_port: int) -> bool:
-        """False if the link is dead, and another is worth trying."""
+        """Forward one connection. Return False if the link is dead, and another is worth trying."""
         ends = ("127.0.0.1", far_port), ("127.0.0.1", 0)
         try:
             far = link.transport.open_channel("direct-tcpip", *ends, timeout=ssh.TIMEOUT_SECONDS)
@@ -134,7 +134,7 @@ class Tunnel:
                     return
                 carried = self._through(link, near, far_port)
                 with self._choosing:
-                    link.carrying -= 1
+                    link.connections -= 1
                 if carried:
                     return
 

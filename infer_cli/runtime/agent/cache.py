@@ -1,15 +1,21 @@
-"""Keep the weights in the user's own bucket, so that later hosts need not ask the hub."""
+"""Keep the weights, and what the engine compiles for them, in the user's own bucket.
+
+Later hosts then need not ask the hub, and start minutes sooner. The engine checks what it finds
+compiled against its own settings, and compiles whatever is missing.
+"""
 
 from __future__ import annotations
 
 import json
+import shutil
 import subprocess
 import time
+import zipfile
 from pathlib import Path
 
 from infer_cli.errors import StepError
 from infer_cli.hub import repos
-from infer_cli.runtime.agent import compiled, weights
+from infer_cli.runtime.agent import weights
 from infer_cli.runtime.agent.host import Host
 
 UNCACHED = Path("/var/lib/infer/uncached.json")
@@ -56,10 +62,38 @@ def _source(host: Host, folder: Path) -> list[repos.HubFile]:
     return files
 
 
+def _compiled_places(host: Host, prefix: str) -> tuple[Path, str]:
+    family = host.metadata("instance-type").partition(".")[0]
+    name = f"compiled-{family}-{host.config['compiled_key']}.zip"
+    return Path(host.config["compiled"]), f"s3://{host.config['bucket']}/{prefix}{name}"
+
+
+def _restore_compiled(host: Host, prefix: str) -> None:
+    """Unpack the compiled files into a folder for each copy, or they would overwrite them."""
+    folder, stored = _compiled_places(host, prefix)
+    if folder.exists():
+        return
+    try:
+        host.copy(stored, archive := folder.with_suffix(".zip"))
+        for number in range(host.config["copies"]):
+            shutil.unpack_archive(archive, folder / str(number))
+    except (subprocess.CalledProcessError, OSError, zipfile.BadZipFile):
+        print("The cache has nothing compiled for this GPU.", flush=True)
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.with_suffix(".zip").unlink(missing_ok=True)
+
+
+def _save_compiled(host: Host, prefix: str) -> None:
+    """Upload the compiled files, unless they came from the cache or have been saved."""
+    folder, stored = _compiled_places(host, prefix)
+    if not folder.with_suffix(".zip").exists():
+        host.copy(shutil.make_archive(str(folder), "zip", folder / "0"), stored)
+
+
 def fetch(host: Host) -> None:
     weights.fetch(host, _source)
     if "compiled" in host.config:
-        compiled.restore(host, _prefix(host, host.facts()["revision"]))
+        _restore_compiled(host, _prefix(host, host.facts()["revision"]))
 
 
 def _upload(host: Host, prefix: str) -> None:
@@ -76,12 +110,12 @@ def _upload(host: Host, prefix: str) -> None:
 
 
 def fill(host: Host) -> None:
-    """The host already serves, so nothing here may fail its boot."""
+    """Upload what the cache lacks. The host already serves, so nothing here may fail its boot."""
     try:
         prefix = _prefix(host, host.facts()["revision"])
         if UNCACHED.exists():
             _upload(host, prefix)
         if "compiled" in host.config:
-            compiled.save(host, prefix)
+            _save_compiled(host, prefix)
     except (StepError, OSError, subprocess.CalledProcessError) as error:
         print(f"Warning: the cache was not filled. {error}")

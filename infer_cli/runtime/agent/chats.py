@@ -33,7 +33,7 @@ _FAILURES = (StepError, OSError, sqlite3.Error, subprocess.SubprocessError)
 
 
 def _deployment(host: Host) -> str:
-    """Tells this deployment from an earlier one with the same name, which had another password."""
+    """Identify this deployment. An earlier one with the same name had another password."""
     return hashlib.sha256(host.config["webui_secret"].encode()).hexdigest()[:16]
 
 
@@ -42,7 +42,7 @@ def _address(host: Host, archive: str) -> str:
 
 
 def set_engine_key(database: Path, url: str, key: str) -> None:
-    """Open WebUI reads the key from its environment once, and from its database ever after."""
+    """Put the engine's key in the database. Open WebUI reads its environment only once."""
     with closing(sqlite3.connect(database, timeout=30)) as db, db:
         db.execute("PRAGMA secure_delete = ON")
         stored = dict(db.execute("SELECT key, value FROM config WHERE key LIKE 'openai.api_%'"))
@@ -67,7 +67,7 @@ def take_login(database: Path, fresh: Path) -> None:
 
 
 def _stored(host: Host) -> list[str]:
-    """The archives in S3. The cdk command makes no bucket, so the first host may have to."""
+    """List the archives in S3. The cdk command makes no bucket, so the first host may have to."""
     bucket, prefix, region = (host.config[name] for name in ("bucket", "chats", "region"))
     listing = "s3api list-objects-v2 --no-paginate"
     if not (found := host.aws(listing, {"Bucket": bucket, "Prefix": prefix}, "NoSuchBucket")):
@@ -79,7 +79,7 @@ def _stored(host: Host) -> list[str]:
 
 
 def fetch(host: Host, folder: Path) -> bool | None:
-    """Unpack the copy. Gives whether this deployment made it, or None if there is none.
+    """Unpack the copy. Return whether this deployment made it, or None if there is none.
 
     A copy that cannot be read fails the boot, because an empty Open WebUI would replace it.
     """
@@ -101,7 +101,7 @@ def fetch(host: Host, folder: Path) -> bool | None:
 
 
 def _files() -> dict[str, list[Path]]:
-    """Each archive's files. The database is saved last, since it refers to the others."""
+    """List each archive's files. The database is saved last, since it refers to the others."""
     others = (path for name in ("uploads", "vector_db") for path in (DATA / name).rglob("*"))
     parts_of_databases = tuple(
         suffix + part for suffix in _SQLITE_SUFFIXES for part in ("-wal", "-shm", "-journal")
@@ -115,7 +115,7 @@ def _files() -> dict[str, list[Path]]:
 
 
 def _state(files: list[Path]) -> list[tuple[str, int, int]]:
-    """SQLite writes to a log beside the database, which itself may not change for hours."""
+    """List sizes and times, with those of SQLite's log: a database may not change for hours."""
     paths = (each for path in files for each in (path, path.with_name(f"{path.name}-wal")))
     stats = ((str(path), path.stat()) for path in paths if path.exists())
     return [(name, stat.st_size, stat.st_mtime_ns) for name, stat in stats if stat.st_size]

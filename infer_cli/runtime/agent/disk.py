@@ -24,7 +24,7 @@ class BlockDevice(NamedTuple):
 
 
 def instance_store(block: Path) -> list[BlockDevice]:
-    """Only the model tells these from EBS volumes: their names and order can change at any boot."""
+    """Find the instance store's disks by their model. Names and order can change at any boot."""
     found = []
     for disk in sorted(block.glob("nvme*")):
         model = disk / "device/model"
@@ -39,13 +39,13 @@ def _succeeds(*command: str) -> bool:
 
 
 def _tag(device: str, name: str) -> str:
-    """What blkid reads from the device itself. It is empty for a blank one."""
+    """Read a tag from the device itself with blkid. A blank device gives an empty one."""
     command = ["blkid", "--probe", "--output", "value", "--match-tag", name, device]
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
 
 
 def _is_ours(disk: BlockDevice) -> bool:
-    """An array's label is the name of the host that made it, a colon, and its own name."""
+    """Know our disk by its label. In an array, that follows a host's name and a colon."""
     return _tag(disk.path, "LABEL").rpartition(":")[2] == LABEL
 
 
@@ -54,7 +54,7 @@ def _is_blank(disk: BlockDevice) -> bool:
 
 
 def _stripe(disks: list[BlockDevice]) -> str:
-    """One device of all the disks. After a reboot it is the array that they already hold."""
+    """Join the disks into one device. After a reboot, assemble the array that they hold."""
     paths = [disk.path for disk in disks]
     if len(disks) == 1:
         return paths[0]
@@ -78,7 +78,7 @@ def _image_mounts(folder: str) -> bool:
 
 
 def prepare(host: Host) -> None:
-    """The disks keep their contents over a reboot, and are blank after a stop."""
+    """Mount the instance store, and format it if it is blank, as it is after a stop."""
     folder = host.config["local_disk"]
     if _succeeds("mountpoint", "-q", folder):
         return

@@ -17,7 +17,7 @@ SPOT_NOTICE = "AWS takes this host back in two minutes."
 
 
 class Drain:
-    """The proxy reads two files: one fails its health check, and one refuses requests."""
+    """Drains a host through two files for the proxy: one fails its check, one refuses requests."""
 
     def __init__(self, host: Host) -> None:
         self._host, self._refusing = host, Path(host.config["draining"])
@@ -44,7 +44,7 @@ class Drain:
             self._host.tag("ready_tag", value)
 
     def step(self) -> None:
-        """A lone host ignores a Spot notice, since no other could take its requests."""
+        """Take the next step, if any. A lone host ignores a Spot notice: no other could serve."""
         config = self._host.config
         if config["fleet"] or "job" in config:
             with contextlib.suppress(OSError):  # there is no such path until the notice comes
@@ -62,4 +62,4 @@ class Drain:
             reload_proxy()  # which closes idle connections, so that their clients go elsewhere
         self._refusing.touch()
         self._tag("draining")
-        self._host.report("keeper", "done", lines=[self._reason])
+        self._host.report("lifecycle", "done", lines=[self._reason])

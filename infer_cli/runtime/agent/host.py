@@ -13,8 +13,10 @@ from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
 from infer_cli.errors import StepError
-from infer_cli.runtime.agent.retune import last_words
-from infer_cli.runtime.parameters import storable as storable
+from infer_cli.runtime.agent.retune import log_tail
+from infer_cli.runtime.agent.retune import output as output
+from infer_cli.runtime.agent.retune import unit_property as unit_property
+from infer_cli.runtime.parameters import storable
 from infer_cli.runtime.signals import signal_stack
 
 ETC = Path("/etc/infer")
@@ -33,12 +35,8 @@ def write(name: str, text: str, mode: int = 0o600) -> None:
     (ETC / name).write_text(text)
 
 
-def output(*command: str) -> str:
-    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-
-
 def api_key() -> str:
-    """The engine's own key. The proxy takes it too, but only on its loopback port."""
+    """Read the engine's own key. The proxy takes it too, but only on its loopback port."""
     return (ETC / "key").read_text().strip()
 
 
@@ -46,16 +44,12 @@ def reload_proxy() -> None:
     output("nginx", "-s", "reload", "-e", "stderr", "-c", str(ETC / "nginx.conf"))
 
 
-def unit_property(unit: str, name: str) -> str:
-    return output("systemctl", "show", "--value", "--property", name, unit).strip()
-
-
 def start(unit: str, working: Callable[[], object], failure: str) -> None:
     output("systemctl", "start", unit)
     while not working():
         # While it waits to restart a dead unit, systemd calls it "activating".
         if unit_property(unit, "ActiveState") != "active":
-            print(*last_words(unit, 25), sep="\n")
+            print(*log_tail(unit, 25), sep="\n")
             raise StepError(failure)
         time.sleep(1)
 
@@ -97,7 +91,7 @@ class Host:
         raise StepError(f"aws {action} failed: {result.stderr.strip()}")
 
     def copy(self, source: str | Path, target: str | Path) -> str:
-        """To or from S3."""
+        """Copy a file to or from S3."""
         how = ["--only-show-errors", "--region", self.config["region"]]
         return output("aws", "s3", "cp", *how, str(source), str(target))
 

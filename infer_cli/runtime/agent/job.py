@@ -29,12 +29,12 @@ def start(host: Host) -> None:
 
 
 def finish(host: Host) -> None:
-    """The guard then stops the other hosts, those that are still booting too."""
+    """Mark the job as done, and leave. The guard then ends the other hosts, booting ones too."""
     host.tag("ready_tag", "finished")
     leave(host, "its job is done")
 
 
 def spare(host: Host) -> None:
-    """An On-Demand host stays: the group would launch another, to keep its base."""
+    """Leave if this is a Spot host. The group would replace an On-Demand one, to keep its base."""
     if host.metadata("instance-life-cycle") == "spot":
         leave(host, "the other hosts have the last of its job")

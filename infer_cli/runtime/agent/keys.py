@@ -1,5 +1,7 @@
-"""The keys and the certificate. The engine has a key of its own, so that the deployment's key can
-be replaced while the engine runs."""
+"""Fetch the keys and the certificate.
+
+The engine has a key of its own, so that the deployment's can be replaced while it runs.
+"""
 
 from __future__ import annotations
 
@@ -42,7 +44,7 @@ def _tell_proxy(host: Host) -> None:
 
 
 def proxy_key() -> str:
-    """The deployment's key, as the proxy has it."""
+    """Read the deployment's key from the proxy's settings."""
     return (ETC / "key.conf").read_text().split('"')[1]
 
 

@@ -1,4 +1,4 @@
-"""Tell the guard that this host is in use, and stop the host on time if the guard does not."""
+"""Tell the guard that this host is in use, and end the host on time if the guard does not."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from infer_cli.runtime.agent import keys
 from infer_cli.runtime.agent.draining import Drain
 from infer_cli.runtime.agent.host import BUSY, RUN, Host, output
 from infer_cli.runtime.agent.usage import Usage
-from infer_cli.runtime.agent.watchdog import glance
+from infer_cli.runtime.agent.watchdog import read_activity
 from infer_cli.runtime.copies import copies_in
 from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
@@ -31,38 +31,31 @@ def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
     return next((reason for reason, end in ends.items() if now >= end), None)
 
 
-def read(host: Host) -> Meter:
-    root, group = host.config["parameters"], host.config["group"]
-    names = [f"{root}/{name}" for name in ("record", "limits", "guard")]
+def _stored(host: Host, *keys: str) -> list[dict[str, Any]]:
+    """Read some of the deployment's JSON parameters."""
+    names = [f"{host.config['parameters']}/{key}" for key in keys]
     found = host.aws("ssm get-parameters", {"Names": names})["Parameters"]
     values = {item["Name"]: item["Value"] for item in found}
-    record, changes, state = (stored_object(values.get(name)) for name in names)
+    return [stored_object(values.get(name)) for name in names]
+
+
+def read(host: Host) -> Meter:
+    record, changes, state = _stored(host, "record", "limits", "guard")
     limits = Limits(*(record["terms"][field] for field in Limits._fields)).updated(changes)
-    groups = host.aws(
-        "autoscaling describe-auto-scaling-groups", {"AutoScalingGroupNames": [group]}
-    )
-    ours = groups["AutoScalingGroups"][0]
+    named = {"AutoScalingGroupNames": [host.config["group"]]}
+    ours = host.aws("autoscaling describe-auto-scaling-groups", named)["AutoScalingGroups"][0]
     began = datetime.fromisoformat(ours["CreatedTime"]).timestamp()
     return Meter(limits, GuardState.from_stored(state), began, ours["DesiredCapacity"])
 
 
 def leave(host: Host, reason: str) -> None:
-    """The group shrinks by this host, so that no other takes its place."""
-    host.report("keeper", "done", lines=[f"The host stops itself: {reason}."])
+    """End this host, and shrink the group so that no other takes its place."""
+    host.report("lifecycle", "done", lines=[f"The host removes itself: {reason}."])
     request = {"InstanceId": host.id, "ShouldDecrementDesiredCapacity": True}
     try:
         host.aws("autoscaling terminate-instance-in-auto-scaling-group", request)
     finally:
         output("poweroff")
-
-
-def _orders(host: Host) -> tuple[GuardState, dict[str, Any]]:
-    """What the guard has decided, and what commands have asked for."""
-    names = [f"{host.config['parameters']}/{name}" for name in ("guard", "limits")]
-    found = host.aws("ssm get-parameters", {"Names": names})["Parameters"]
-    values = {item["Name"]: item["Value"] for item in found}
-    state, changes = (stored_object(values.get(name)) for name in names)
-    return GuardState.from_stored(state), changes
 
 
 def run(host: Host) -> None:
@@ -73,13 +66,13 @@ def run(host: Host) -> None:
     while True:
         with contextlib.suppress(OSError, StepError, subprocess.SubprocessError):
             if time.time() - asked >= (FLEET_ASKS_SECONDS if host.config["fleet"] else ASK_SECONDS):
-                asked, (state, changes) = time.time(), _orders(host)
-                drain.follow(state, changes)
+                asked, (state, changes) = time.time(), _stored(host, "guard", "limits")
+                drain.follow(GuardState.from_stored(state), changes)
                 if (RUN / "ready").exists() and changes.get("key_at", 0) != keyed:
                     keyed = keys.replace(host, changes.get("key_at", 0))
             drain.step()
-        glances = [glance(copy, 10, counters[number]) for number, copy in enumerate(copies)]
-        busy, seen = any(found.busy for found in glances), [found.counters for found in glances]
+        readings = [read_activity(copy, 10, counters[number]) for number, copy in enumerate(copies)]
+        busy, seen = any(found.busy for found in readings), [found.counters for found in readings]
         now = time.time()
         booting = not (RUN / "ready").exists() and now - started < host.config["boot_timeout"]
         if busy or booting or seen != counters or BUSY.exists():
@@ -98,5 +91,5 @@ def run(host: Host) -> None:
                 promised = until
         if not booting:
             with contextlib.suppress(OSError, StepError):
-                usage.add([found.text for found in glances], now)
+                usage.add([found.text for found in readings], now)
         time.sleep(5)

@@ -34,27 +34,30 @@ def output(*command: str) -> str:
 
 
 def config() -> dict[str, Any]:
-    """The defaults are for hosts that earlier releases deployed."""
+    """Read the host's settings, with defaults for hosts that earlier releases deployed."""
     return {"copies": 1, "last_word": "--offline", **json.loads(CONFIG.read_text())}
 
 
-def property_of(unit: str, name: str) -> str:
+def unit_property(unit: str, name: str) -> str:
     return output("systemctl", "show", "--value", "--property", name, unit).strip()
 
 
 def with_earlier_errors(lines: list[str], count: int) -> list[str]:
-    """The last `count` lines, and the last few errors before them. vLLM's log ends in a long
-    traceback that says only "See root cause above"."""
+    """Keep the last `count` lines, and the last few errors before them.
+
+    vLLM's log ends in a long traceback that says only "See root cause above".
+    """
     errors = re.findall(r"\w+(?:Error|Exception): .*", "\n".join(lines[:-count]))
     return [*lines[-count:], *(f"Earlier: {error}" for error in list(dict.fromkeys(errors))[-3:])]
 
 
-def last_words(name: str, count: int) -> list[str]:
-    """What a unit's own program printed last. With -u, systemd's remarks would crowd that out."""
+def log_tail(name: str, count: int) -> list[str]:
+    """Read what a unit's program printed last. With -u, systemd's remarks would crowd that out."""
     words = ["journalctl", "--no-pager", "-q", "-o", "cat", "-n", "400"]
     lines = with_earlier_errors(output(*words, f"_SYSTEMD_UNIT={name}").splitlines(), count)
-    result = output("systemctl", "show", "--value", "--property", "Result", name).strip()
-    return lines + ["It ran out of memory, and the kernel killed it."] * (result == "oom-kill")
+    if unit_property(name, "Result") == "oom-kill":
+        lines.append("It ran out of memory, and the kernel killed it.")
+    return lines
 
 
 def restarts(copy: int) -> bool:
@@ -62,7 +65,7 @@ def restarts(copy: int) -> bool:
     subprocess.run(["systemctl", "restart", unit])
     address, _, port = config()["engine_url"].rpartition(":")
     url, deadline = f"{address}:{int(port) + copy}", time.monotonic() + LOAD_SECONDS
-    while property_of(unit, "ActiveState") == "active" and time.monotonic() < deadline:
+    while unit_property(unit, "ActiveState") == "active" and time.monotonic() < deadline:
         with (
             contextlib.suppress(OSError),
             build_opener(ProxyHandler({})).open(f"{url}/health", None, 9),
@@ -79,7 +82,7 @@ def starts(words: str) -> bool:
 
 
 def running() -> dict[str, object]:
-    process = property_of(UNIT, "MainPID")
+    process = unit_property(UNIT, "MainPID")
     command = Path(f"/proc/{process}/cmdline").read_text().rstrip("\0").split("\0")
     placed = dict(
         x.split("=", 1) for x in Path("/etc/infer/placement.env").read_text().splitlines()
@@ -102,7 +105,7 @@ def main(action: str, *words: str) -> dict[str, object]:
         fcntl.flock(lock, fcntl.LOCK_EX)
         before = TUNED.read_text()
         if action == "start" and not starts(" ".join(words)):
-            return {"failed": last_words(UNIT, 12), "went_back": starts(before)}
+            return {"failed": log_tail(UNIT, 12), "went_back": starts(before)}
         if action == "spread" and not all(map(restarts, range(1, config()["copies"]))):
             return {"failed": ["Another copy did not take the settings."], "went_back": False}
         return running()

@@ -18,13 +18,13 @@ REPORTED = RUN / "failed"
 
 
 def failure_reason(stage: str, lines: list[str], length: int = REASON_LENGTH) -> str:
-    """One line for the stack's events, which is all that `cdk deploy` shows."""
+    """Put a failure in one line for the stack's events, which is all that `cdk deploy` shows."""
     text = " | ".join(lines).encode("ascii", "replace").decode()
     return f"Boot failed in stage {stage}: {text[-length:]}"
 
 
 def memory_kills(kernel_log: str) -> list[str]:
-    """A killed program says nothing itself, so only the kernel knows the cause."""
+    """Find the programs that the kernel killed for lack of memory. They say nothing themselves."""
     names = re.findall(r"(?i)out of memory.*: Killed process \d+ \((.*?)\)", kernel_log)
     return [f"The host ran out of memory, and the kernel killed {n}." for n in sorted(set(names))]
 
@@ -39,7 +39,7 @@ def _fail(host: Host, name: str, seconds: int, lines: list[str]) -> None:
 
 
 def died(host: Host) -> None:
-    """The boot has ended badly. Report that, unless a stage lived to do so itself."""
+    """Report a boot that ended badly, unless a stage has done so itself."""
     if not REPORTED.exists():
         running = sorted(path.suffix[1:] for path in RUN.glob("stage.*"))
         _fail(host, ", ".join(running) or "setup", 0, ["The boot's own process was killed."])
@@ -77,12 +77,13 @@ def run_stage(host: Host, name: str, command: list[str]) -> int:
         return 0
     # A parallel build goes on printing long after the error that matters.
     lines = [line for line in tail if line not in errors] + errors
-    _fail(host, name, seconds, lines + [f"It was ended by signal {-status}."] * (status < 0))
+    lines += [f"It was ended by signal {-status}."] if status < 0 else []
+    _fail(host, name, seconds, lines)
     return 1
 
 
 def show_progress() -> Callable[[int, int], None]:
-    """For a step to print its bytes, no more often than is worth keeping."""
+    """Make a callback that prints a download's progress every few seconds."""
     due = 0.0
 
     def sometimes(done: int, total: int) -> None:

@@ -9,15 +9,7 @@ from pathlib import Path
 
 from infer_cli.errors import StepError
 from infer_cli.http import probe
-from infer_cli.runtime.agent.host import (
-    ETC,
-    RUN,
-    Host,
-    api_key,
-    output,
-    start,
-    unit_property,
-)
+from infer_cli.runtime.agent.host import ETC, RUN, Host, api_key, output, start, unit_property
 from infer_cli.runtime.agent.keys import proxy_key
 from infer_cli.runtime.copies import copies_in
 
@@ -55,9 +47,9 @@ def load(host: Host) -> None:
 
 
 def proxy(host: Host) -> None:
-    """Prove the whole path, and record what really runs."""
+    """Start the proxy and the watchdog, get an answer through the proxy, and record what runs."""
     output("nginx", "-t", "-q", "-e", "stderr", "-c", str(ETC / "nginx.conf"))
-    output("systemctl", "start", "infer-door.service", "infer-watch.service")
+    output("systemctl", "start", "infer-proxy.service", "infer-watchdog.service")
     trust = ssl.create_default_context(cafile=ETC / "tls.crt")
     trust.check_hostname = False  # the certificate names the public address
     model = host.config["model"]

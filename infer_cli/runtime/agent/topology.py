@@ -52,7 +52,7 @@ def place(nodes: list[Node], needed_gib: float, reserve: int) -> Placement:
 
 
 def variables(placement: Placement, tuned: str = "") -> dict[str, str]:
-    cores, nodes = (",".join(map(str, numbers)) for numbers in placement[:2])
+    cores, nodes = (",".join(map(str, numbers)) for numbers in (placement.cores, placement.nodes))
     tuning = f"--threads {len(placement.cores)}"
     # Page sizes and NUMA policy apply to memory that the engine allocates, not to a mapped file.
     if placement.huge_pages or nodes:

@@ -18,7 +18,7 @@ _IN_ENGINES = {
 
 
 def figures(text: str) -> dict[str, float]:
-    """From an engine's metrics, in Prometheus's format."""
+    """Read our metrics from an engine's, which are in Prometheus's format."""
     return {
         name: sum(map(float, re.findall(rf"(?m)^\w+:(?:{theirs})(?:{{.*}})? (\S+)$", text)))
         for name, theirs in _IN_ENGINES.items()
@@ -51,14 +51,14 @@ class Usage:
         self._host.aws("cloudwatch put-metric-data", request)
 
     def add(self, texts: Sequence[str], now: float) -> None:
-        """`texts` are each copy's metrics. One that is silent is taken to be as it last was."""
+        """Add a reading of each copy's metrics. A silent copy counts as unchanged."""
         for number, text in enumerate(texts):
             before = self._last.get(number, figures(""))
             found = self._last[number] = figures(text) if text else before
             for name, value in found.items():
                 # A counter starts again from 0 with its engine.
                 counted = name in metrics.COUNTS and value >= before[name]
-                self._sums[name] += value - before[name] * counted
+                self._sums[name] += value - before[name] if counted else value
         self._looks, minute = self._looks + 1, now // 60
         due, self._minute = self._minute not in (None, minute), minute
         if due:

@@ -12,41 +12,40 @@ from infer_cli.runtime.agent.host import Host, api_key, output
 from infer_cli.runtime.copies import Copy, copies_in
 
 
-class Glance(NamedTuple):
+class Activity(NamedTuple):
     busy: bool
     counters: list[str]
     text: str = ""  # all of the engine's metrics
 
 
-def glance(copy: Copy, patience: float, last: list[str]) -> Glance:
+def read_activity(copy: Copy, patience: float, last: list[str]) -> Activity:
     try:
         # llama.cpp answers only between batches of a prompt, and those can be slow.
         with probe.call(f"{copy.url}/metrics", api_key(), None, patience) as reply:
             text = reply.read().decode()
-            return Glance(*probe.activity(text), text)
+            return Activity(*probe.activity(text), text)
     except (OSError, HTTPException) as error:
         # One that is loading refuses us. Only silence means that it has work.
-        return Glance("timed out" in str(error), last)
+        return Activity("timed out" in str(error), last)
 
 
 def _watch(host: Host, copy: Copy) -> None:
     limit, since = host.config["stall_seconds"], time.monotonic()
     counters: list[str] = []
     while True:
-        busy, now, _ = glance(copy, limit, counters)
+        busy, now, _ = read_activity(copy, limit, counters)
         if not busy or now != counters:
             since, counters = time.monotonic(), now
         elif time.monotonic() - since > limit:
             output("systemctl", "kill", "--signal=KILL", copy.unit)
-            host.report(
-                "watch", "done", lines=[f"{copy.unit} made no progress, and was restarted."]
-            )
+            said = f"{copy.unit} made no progress, and was restarted."
+            host.report("watchdog", "done", lines=[said])
             since = time.monotonic()
         time.sleep(min(limit / 10, 30))
 
 
 def run(host: Host) -> None:
-    """It ends if any copy's watch does, so that systemd starts them all again."""
+    """Watch every copy. End if any copy's thread does, so that systemd starts them all again."""
     copies = copies_in(host.config)
     watches = [threading.Thread(target=_watch, args=(host, copy), daemon=True) for copy in copies]
     for watch in watches:

@@ -18,13 +18,9 @@ RESTORED = chats.DATA.with_suffix(".restored")
 
 
 def _serve(host: Host) -> None:
-    url, email, password = (
-        host.config["webui_url"],
-        host.config["webui_email"],
-        host.secret("webui_secret"),
-    )
+    url, password = host.config["webui_url"], host.secret("webui_secret")
     hidden = {
-        "WEBUI_ADMIN_EMAIL": email,
+        "WEBUI_ADMIN_EMAIL": host.config["webui_email"],
         "WEBUI_ADMIN_PASSWORD": password,
         "WEBUI_SECRET_KEY": hashlib.sha256(password.encode()).hexdigest(),
         "OPENAI_API_KEY": api_key(),

@@ -27,7 +27,7 @@ def _from_s3(host: Host, folder: Path) -> list[repos.HubFile]:
 
 
 def pin(host: Host) -> tuple[str, str, str, str]:
-    """The hub, repository, commit and token. Later hosts get the same commit."""
+    """Fix the commit for later hosts too. Return the hub, repository, commit and token."""
     config, facts = host.config, host.facts()
     token = repos.checked_token(host.secret("token_secret")) if config["token_secret"] else ""
     commit = repos.resolve(config["hub_url"], config["repo"], facts["revision"], token)
@@ -50,5 +50,5 @@ def fetch(host: Host, source: Callable[[Host, Path], list[repos.HubFile]] = from
         folder.mkdir(parents=True, exist_ok=True)
         files = (_from_s3 if host.config["s3"] else source)(host, folder)
         output("sync")
-        tower = f"PROJECTOR_FILE={folder / files[-1].name}\n" * host.config["projector"]
+        tower = f"PROJECTOR_FILE={folder / files[-1].name}\n" if host.config["projector"] else ""
         marker.write_text(f"MODEL_FILE={folder / files[0].name}\n{tower}")

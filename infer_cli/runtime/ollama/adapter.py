@@ -34,7 +34,7 @@ SILENCE_SECONDS = 3600
 
 
 def native(body: dict[str, Any]) -> dict[str, Any]:
-    """The request's prompt, in the form that Ollama's own routes take."""
+    """Put a request's prompt in the form that Ollama's own routes take."""
     if "messages" not in body:
         return {"prompt": body["prompt"], "suffix": body.get("suffix")}
     messages = []
@@ -51,13 +51,16 @@ def native(body: dict[str, Any]) -> dict[str, Any]:
 
 
 def effort(body: dict[str, Any]) -> dict[str, str]:
-    """Ollama has its own field for switching thinking off. It is on by default."""
+    """Translate `enable_thinking` into Ollama's own field. Thinking is on by default."""
     thinks = (body.get("chat_template_kwargs") or {}).get("enable_thinking")
     return {"reasoning_effort": "none"} if thinks is False else {}
 
 
 def reply_limit(body: dict[str, Any], context: int, count: Callable[[dict[str, Any]], int]) -> int:
-    """`count` costs a pass over the prompt, so a short one goes by its bytes, which are more."""
+    """Cap a reply at the room that the prompt leaves.
+
+    `count` costs a pass over the prompt, so a short one is judged by its bytes, which are more.
+    """
     wanted = body.get("max_completion_tokens") or body.get("max_tokens") or 0
     prompt = native(body)
     room = context - len(json.dumps(prompt)) - TEMPLATE_TOKENS

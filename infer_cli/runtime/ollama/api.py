@@ -19,14 +19,14 @@ PULL_PAUSES = (2, 10, 30)
 
 
 def get(url: str, body: dict[str, Any] | None = None) -> Any:
-    """Ollama's answer, or None."""
+    """Return Ollama's answer, or None."""
     with contextlib.suppress(OSError, HTTPException), probe.call(url, "", body, 60) as reply:
         return json.load(reply)
     return None
 
 
 def _follow(url: str, body: dict[str, Any], progress: Callable[[int, int], None]) -> None:
-    """A failure can come as the last line of a 200 reply."""
+    """Follow a streamed operation to its end. A failure can be the last line of a 200 reply."""
     event = {}
     try:
         with probe.call(url, "", body, 3 * 3600) as reply:
@@ -93,7 +93,7 @@ def check_words(url: str, model: str) -> None:
 
 
 def load(url: str, model: str) -> None:
-    """A model that cannot load is an error now, not a wait without end."""
+    """Load the model now, so that a failure is an error and not an endless wait."""
     try:
         probe.call(f"{url}/api/generate", "", {"model": model}, 3 * 3600).close()
     except HTTPError as error:

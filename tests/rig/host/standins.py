@@ -79,7 +79,7 @@ def supervise(name):
     unit, environment = read_unit(name), {"PATH": "/usr/sbin:/usr/bin", **ONE_THREAD}
     if name == "infer-worker.service":  # in place of the role's credentials from the metadata
         environment.update(settings()["aws"])
-    if name == "infer-keeper.service":
+    if name == "infer-lifecycle.service":
         environment["PYTHONPATH"] = str(Path(__file__).with_name("clock"))
     environment.update(word.split("=", 1) for word in shlex.split(unit.get("Environment", "")))
     for file in unit.get("EnvironmentFile", "").split():
