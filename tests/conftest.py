@@ -1,4 +1,3 @@
-import functools
 import gc
 import json
 import os
@@ -9,15 +8,15 @@ from typing import NamedTuple
 
 import psutil
 import pytest
-from botocore.loaders import JSONFileLoader
 from hypothesis import settings
 
+from tests.rig.aws import memo
 from tests.rig.command import ROOT, STARTED, Running
 from tests.rig.engines import files_in, link_into_cache
 from tests.rig.hub import Hub
 from tests.rig.jobs import Crew
 from tests.rig.llm import Llm
-from tests.rig.parts import Parts
+from tests.rig.parts import CACHE, Parts
 from tests.rig.serving import Text, until
 
 NOWHERE = "http://127.0.0.1:9"
@@ -39,6 +38,8 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     AWS_MAX_ATTEMPTS="1",
     CDK_DISABLE_CLI_TELEMETRY="true",
+    MOTO_EC2_LOAD_DEFAULT_AMIS="false",  # over a thousand, in each region of each test
+    NODE_COMPILE_CACHE=str(CACHE / "node"),
     CDK_NOTICES="false",
     CDK_DISABLE_VERSION_CHECK="true",
     HF_ENDPOINT=NOWHERE,
@@ -61,13 +62,12 @@ for number in (signal.SIGINT, signal.SIGHUP):
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 
-# Every command that runs in this process would parse botocore's large models again, and the
-# garbage collector would keep searching them. Together that was half of such a test's time.
-# A client edits S3's model, which moto must then not see.
-_parse = JSONFileLoader().load_file
-_parse_once = functools.cache(_parse)
-JSONFileLoader.load_file = lambda _, path: (_parse if "/s3/" in path else _parse_once)(path)
-gc.set_threshold(50_000)
+memo.remember()
+gc.set_threshold(50_000)  # or the collector keeps searching botocore's large models
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries that are now loaded have millions of objects
 
 
 @pytest.fixture(autouse=True)

@@ -41,7 +41,7 @@ def test_every_problem_comes_at_once_from_doctor_and_from_up(cli, cloud):
     cloud.account.quotas = {"L-F678F1CE": 1, "L-0263D0A3": 1}
     cloud.account.rights = lacking("iam:PassRole", "lambda:CreateFunction")
     cloud.aws.ec2.allocate_address(Domain="vpc")
-    image = cloud.aws.ec2.describe_images()["Images"][0]["ImageId"]
+    image = cloud.aws.ec2.register_image(Name="image")["ImageId"]
     cloud.aws.ec2.run_instances(ImageId=image, InstanceType="t3.micro", MinCount=1, MaxCount=1)
     found = problems(cli("doctor", "--json", code=1).json)
     assert list(found) == ["permissions", "quota", "vpcs", "addresses"]

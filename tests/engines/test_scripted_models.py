@@ -7,6 +7,7 @@ import openai
 import pytest
 
 from infer_cli.http import probe
+from tests.engines.proxy import BehindTheProxy
 from tests.engines.schemas import AWKWARD, USUAL, holding
 from tests.rig.proxy import KEY
 from tests.rig.served import on, scripted
@@ -97,8 +98,7 @@ class Caller:
             assert call_in(message) == ("clock", {"zone": "UTC"})
 
 
-@on("llama.cpp", "vllm", "ollama")
-class TestQwen3(Reasoner, Caller):
+class Qwen3(Reasoner, Caller):
     @staticmethod
     def model(parts):
         return scripted(parts, "qwen3-8b", "qwen3")
@@ -108,6 +108,11 @@ class TestQwen3(Reasoner, Caller):
             (message,) = user.requests({"tools": [WEATHER]}, flags=("--thinking", thinking))
             assert call_in(message) == ("weather", {"city": "Paris"})
             assert message.get("reasoning_content", "").strip() == thought
+
+
+@on("llama.cpp", "ollama")
+class TestQwen3(Qwen3):
+    pass
 
 
 @on("prebuilt")
@@ -127,9 +132,7 @@ class TestLlamaCppWithoutOurChanges(Labeller):
 
 
 @on("vllm")
-class TestOwnClientsOfVllm:
-    model = staticmethod(TestQwen3.model)
-
+class TestQwen3AndOwnClientsOfVllm(Qwen3):
     def test_its_metrics_show_the_watchdog_when_it_works(self, user, served):
         def activity():
             with probe.call(f"{served.proxy.plain_url}/metrics", KEY, None, 60) as reply:
@@ -153,7 +156,7 @@ class TestOwnClientsOfVllm:
 
 
 @on("llama.cpp", "vllm", "ollama")
-class TestR1(Reasoner):
+class TestR1(Reasoner, BehindTheProxy):
     @staticmethod
     def model(parts):
         return scripted(parts, "r1-distill-8b", "r1")

@@ -99,8 +99,9 @@ def _vllm(parts, model, folder):
         process.wait()
 
 
-def _use_one_thread(record, model):
+def use_one_thread(home, model):
     """Ollama's threads spin while they wait for each other, which takes ages on a busy machine."""
+    record = json.loads((home / "local/local/record.json").read_text())
     url = next(word for word in psutil.Process(record["pid"]).cmdline() if "http://" in word)
     api.create(url, model, {"from": model, "parameters": {}}, threads=1)
     api.load(url, model)
@@ -126,7 +127,7 @@ def _local(engine, parts, model, folder):
         variables = command("env", "--json").json
         port = int(variables["OPENAI_BASE_URL"].split(":")[2].removesuffix("/v1"))
         if engine == "ollama":
-            _use_one_thread(json.loads((folder / "home/local/local/record.json").read_text()), name)
+            use_one_thread(folder / "home", name)
         yield name, port, variables["OPENAI_API_KEY"]
     finally:
         command("down", "local")

@@ -3,7 +3,6 @@
 Each run is forked from one process that has loaded the libraries, so it costs milliseconds.
 """
 
-import functools
 import json
 import os
 import signal
@@ -93,12 +92,10 @@ def _forked(words, number, after):
 
 
 def _serve():
-    from botocore.loaders import JSONFileLoader
-
     from infer_cli.cli import main
+    from tests.rig.aws import memo
 
-    parse = functools.cache(JSONFileLoader().load_file)
-    JSONFileLoader.load_file = lambda _, path: parse(path)
+    memo.remember()
     requests, replies = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     with Path(os.devnull).open("r+") as nowhere:
         os.dup2(nowhere.fileno(), 0)

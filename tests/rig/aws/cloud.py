@@ -1,32 +1,27 @@
 """One endpoint for all of AWS: moto, our CloudFormation, and a check of each caller's rights."""
 
 import functools
-import io
 import itertools
 import json
 import os
 import re
-import subprocess
-import sys
-import sysconfig
-import tempfile
 import threading
 import time
 import uuid
-import zipfile
 from datetime import UTC, datetime
 from urllib.parse import parse_qsl, urlsplit
 
 import boto3
 import werkzeug.test
 from botocore.config import Config
+from moto.core import responses
 from moto.iam.models import iam_backends
 from moto.moto_api._internal.models import moto_api_backend
 from moto.s3.models import s3_backends
 from moto.secretsmanager.models import secretsmanager_backends
 from moto.server import DomainDispatcherApplication, create_backend_app
 
-from tests.rig.aws import inventory, rights
+from tests.rig.aws import inventory, lambdas, rights
 from tests.rig.aws.account import Account
 from tests.rig.aws.cloudformation import CloudFormation, Refusal, xml
 from tests.rig.aws.cloudwatch import CloudWatch
@@ -59,6 +54,7 @@ _NAME_HELD = {
     "Message": "A conflicting conditional operation is currently in progress against this "
     "resource. Please try again.",
 }
+responses.method_names_from_class = functools.cache(responses.method_names_from_class)
 _moto = DomainDispatcherApplication(create_backend_app)
 _session, _making_client = boto3.Session(), threading.Lock()
 
@@ -319,7 +315,7 @@ class Cloud(Server):
                     **function["Environment"]["Variables"],
                     "AWS_ACCESS_KEY_ID": self.key_for(function["Role"]),
                 }
-                run = _invoke(function, event, environment)
+                run = lambdas.invoke(function, event, environment)
                 assert not (check and run.returncode), run.stderr
                 _log(aws, function["LoggingConfig"]["LogGroup"], run.stdout.splitlines())
 
@@ -366,24 +362,6 @@ def _log(aws, group, lines):
         aws.logs.create_log_stream(**stream)
         events = [{"timestamp": int(now * 1000), "message": line} for line in lines]
         aws.logs.put_log_events(**stream, logEvents=events)
-
-
-def _invoke(function, event, environment):
-    """Run a function's own zip, in a Python that has boto3 and cannot see the checkout."""
-    module, _, entry = function["Handler"].rpartition(".")
-    program = f"import {module}; {module}.{entry}({event!r}, None)"
-    archive = zipfile.ZipFile(io.BytesIO(function["Code"]["ZipFile"]))
-    # Lambda runs as another user than the files' owner.
-    assert all(file.external_attr >> 16 & 0o004 for file in archive.infolist())
-    with archive, tempfile.TemporaryDirectory() as folder:
-        archive.extractall(folder)
-        return subprocess.run(
-            [sys.executable, "-S", "-c", program],
-            env=environment | {"PYTHONPATH": sysconfig.get_path("purelib")},
-            cwd=folder,
-            capture_output=True,
-            text=True,
-        )
 
 
 def _asked(request, service, body):

@@ -3,6 +3,7 @@
 The prices are AWS's published ones for Linux in us-east-1. A CPU family's are linear in its size.
 """
 
+import functools
 import hashlib
 
 _XLARGE = {
@@ -83,7 +84,12 @@ def _product(family, attributes, unit, usd):
     return {"product": product, "serviceCode": "AmazonEC2", "terms": terms}
 
 
+@functools.cache
 def products(region, markup):
+    return list(_products(region, markup))
+
+
+def _products(region, markup):
     for name, usd in ON_DEMAND.items():
         linux = {"regionCode": region, "instanceType": name, **_LINUX}
         yield _product("Compute Instance", linux, "Hrs", usd * markup)

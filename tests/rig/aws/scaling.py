@@ -4,6 +4,7 @@ import functools
 from datetime import UTC, datetime
 
 from moto.ec2.models import ec2_backends
+from moto.ec2.models.amis import Ami
 from moto.ec2.utils import random_ip
 
 from tests.rig.aws.cloudformation import Refusal
@@ -64,8 +65,10 @@ class AutoScaling:
         capacity.left -= 1
         (tagged,) = (t for t in data["TagSpecifications"] if t["ResourceType"] == "instance")
         tags = {tag["Key"]: tag["Value"] for tag in tagged["Tags"]}
+        if (image := data["ImageId"]) not in self.ec2.amis:
+            self.ec2.amis[image] = Ami(self.ec2, image)
         (host,) = self.ec2.run_instances(
-            data["ImageId"],
+            image,
             1,
             None,
             [],

@@ -28,6 +28,7 @@ def safetensors(**changes):
 
 
 MODEL = "smollm2-135m"
+# With the default of 16 slots, each start would spend seconds on clearing 3 GB of memory.
 SMALL = ("--model", "smollm2-135m", "--local", "--parallel", 2)
 
 

@@ -1,3 +1,4 @@
+import os
 from unittest import mock
 
 import torch
@@ -16,6 +17,13 @@ class TorchCpu(CpuPlatform):
         pass
 
     @classmethod
+    def pre_register_and_update(cls, parser=None):
+        from vllm.model_executor.models import registry
+
+        # Only CUDA needs a model to be inspected in a new process, which imports everything again.
+        registry._run_in_subprocess = lambda inspect: inspect()
+
+    @classmethod
     def uses_standalone_cpu_model_runner(cls):
         return True  # vLLM's own runner for CPUs without Triton
 
@@ -30,3 +38,4 @@ class TorchCpu(CpuPlatform):
         with mock.patch("vllm.triton_utils.HAS_TRITON", True):
             super().check_and_update_config(config)
         config.parallel_config.distributed_executor_backend = "uni"  # one process fewer
+        os.environ["VLLM_WORKER_MULTIPROC_METHOD"] = "fork"  # and it need not import again

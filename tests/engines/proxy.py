@@ -6,22 +6,16 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import psutil
-import pytest
 
 from tests.rig.proxy import KEY
-from tests.rig.served import on, scripted
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.slow
 IDLE_SECONDS = 5  # after which llama.cpp and vLLM close a connection
 WAVES, AT_ONCE = 10, 32
 
 
-@on("llama.cpp", "vllm", "ollama")
-class TestTheProxy:
-    @staticmethod
-    def model(parts):
-        return scripted(parts, "r1-distill-8b", "r1")
+class BehindTheProxy:
+    """Tests for a class that has an engine."""
 
     def test_no_request_fails_at_the_engines_idle_limit(self, served):
         """Each wave comes as the engine would close the connections of the wave before."""
