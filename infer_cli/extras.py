@@ -17,7 +17,7 @@ def _is_installed(extra: str) -> bool:
 
 
 def need(extra: str, purpose: str) -> None:
-    """A checkout's ./infer names its installer, so there the extra is installed on first use."""
+    """Raise unless an extra is installed. Under a checkout's ./infer, install it on first use."""
     if _is_installed(extra):
         return
     if installer := os.environ.get("INFER_CLI_INSTALLER"):

@@ -44,7 +44,7 @@ class _Watch:
 
     def __init__(self) -> None:
         self.signals = self.looks = 0
-        self.owed = self.raised = self.closing = False
+        self.pending = self.raised = self.closing = False
         """Whether an interrupt has yet to reach the caller, and whether it is on its way."""
         self.holds: list[Callable[[], object] | None] = []
         self.callers, self.callers_error = set(_frames(sys._getframe())), sys.exception()
@@ -63,7 +63,7 @@ class _Watch:
         self.callers.clear()
 
     def recovering(self) -> bool:
-        """Whether an `except`, `finally` or `__exit__` is dealing with an error of this call."""
+        """Say whether an `except`, `finally` or `__exit__` is handling an error of this call."""
         return sys.exception() not in (None, self.callers_error)
 
     def _replace(self, number: int, handler: Callable[[int, FrameType | None], None]) -> None:
@@ -77,7 +77,7 @@ class _Watch:
         # A closing terminal, and `timeout`, send their signal twice. That is no second Ctrl-C.
         if self.signals and number != signal.SIGINT:
             return
-        again, self.owed, self.signals = self.owed, True, self.signals + 1
+        again, self.pending, self.signals = self.pending, True, self.signals + 1
         if self.closing:
             return
         if self.signals == 1:
@@ -98,7 +98,7 @@ class _Watch:
                     told = True
                     with suppress(Exception):
                         tell()
-                if not self.owed:
+                if not self.pending:
                     continue
                 if sys.platform == "win32":
                     _thread.interrupt_main(_WAKE)
@@ -127,7 +127,7 @@ class _Watch:
                 break
             module = str(each.f_globals.get("__name__"))
             places |= {module, module.partition(".")[0], each.f_code.co_name}
-        if not self.owed or self.closing or __name__ in places:
+        if not self.pending or self.closing or __name__ in places:
             return
         if not insist:
             recovering = self.recovering()
@@ -165,10 +165,7 @@ def _watching() -> Iterator[_Watch]:
 
 @contextmanager
 def watched() -> Iterator[None]:
-    """If a signal arrives in this block, the block ends in KeyboardInterrupt.
-
-    The signals' handlers are put back when it ends.
-    """
+    """End a block in KeyboardInterrupt if a signal arrives in it, and then restore the handlers."""
     watch, failure = None, None
     try:
         with _watching() as watch:
@@ -177,10 +174,10 @@ def watched() -> Iterator[None]:
             yield
     except Exception as error:
         reported = isinstance(error, InferError) and error.exit_code == EXIT_INTERRUPTED
-        if reported or not (watch and watch.owed) or watch.holds:
+        if reported or not (watch and watch.pending) or watch.holds:
             raise
         failure = error
-    if watch and watch.owed and not watch.holds:
+    if watch and watch.pending and not watch.holds:
         watch.raised = True
         interrupt = KeyboardInterrupt()
         if failure:
@@ -190,7 +187,7 @@ def watched() -> Iterator[None]:
 
 @contextmanager
 def held(tell: Callable[[], object] | None = None) -> Iterator[None]:
-    """A first interrupt waits until this block ends. Another thread then calls `tell`."""
+    """Hold a first interrupt until the block ends. Another thread calls `tell` when one comes."""
     with watched():
         assert _here.watch
         (holds := _here.watch.holds).append(tell)
@@ -207,6 +204,6 @@ def check() -> None:
 
 
 def handled() -> None:
-    """For code that catches KeyboardInterrupt and goes on. It would otherwise be raised again."""
+    """Forget an interrupt that was caught and dealt with. It would otherwise be raised again."""
     if watch := _here.watch:
-        watch.owed = watch.raised = False
+        watch.pending = watch.raised = False

@@ -27,7 +27,7 @@ JOB_DELIVERY = "work/output"
 """In a job's folder, the note that its output is in place, or why it is not."""
 JOB_DEPLOYMENT_PREFIX = "job-"
 LEASE_SECONDS = 120
-"""For which a shard stays a worker's without being renewed."""
+"""How long a shard stays a worker's without being renewed."""
 DRAINING_FILE = "/var/lib/infer/draining"
 STAGING_STACK = "infer-cli-staging-2"
 """The commands' own. Its bucket has a new name each time that it is created, because S3 may refuse
@@ -41,12 +41,12 @@ STAGING_DESCRIPTION = "infer-cli: the bucket for deployments' templates and code
 
 
 def bucket_name(account: str, region: str) -> str:
-    """The bucket for detached jobs, cached weights and saved chats."""
+    """Name the bucket for detached jobs, cached weights and saved chats."""
     return f"infer-cli-{account}-{region}"
 
 
 def has_account_namespace(region: str) -> bool:
-    """Whether S3 reserves bucket names that end in -ACCOUNT-REGION-an for that account."""
+    """Say whether S3 reserves bucket names that end in -ACCOUNT-REGION-an for that account."""
     return region not in ("me-central-1", "me-south-1")
 
 

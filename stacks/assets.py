@@ -12,7 +12,7 @@ from infer_cli.userdata.render import AssetLocation
 
 
 def add_asset(scope: Construct, construct_id: str, asset: Asset) -> AssetLocation:
-    """Return where the asset will be in S3."""
+    """Add an asset to a stack, and return where it will be in S3."""
     # Not a temporary folder: with --no-staging, the cdk command reads it after the app has ended.
     folder = Path(cast(cdk.Stage, cdk.Stage.of(scope)).asset_outdir, "infer-cli", asset.sha256)
     asset.write(folder)

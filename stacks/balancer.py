@@ -12,9 +12,9 @@ IDLE_SECONDS = 3600  # a reply that is not streamed is silent until it ends
 
 
 class Balancer(Construct):
-    """It shares the hosts' security group, so `infer-cli allow` admits callers to both.
+    """A load balancer in the hosts' security group, so `infer-cli allow` opens both.
 
-    With no certificate of the user's it passes TCP through, and the hosts' own one names it.
+    Without a certificate of the user's it passes TCP through, and the hosts' own one names it.
     """
 
     def __init__(
@@ -77,7 +77,7 @@ class Balancer(Construct):
         accept(self.resource, "ELB2", "A bucket of access logs would outlive the deployment.")
         self.listener = elb.CfnListener(
             self,
-            "Door",
+            "Door",  # deployed stacks have this id, and another would replace the listener
             load_balancer_arn=self.resource.ref,
             port=443,
             protocol=protocol,

@@ -44,11 +44,12 @@ def cleanup_role(
 ) -> iam.CfnRole:
     names = AwsNames(plan.name)
     path = names.role_path(roles.REGION)
-    reads = _READ + " elasticloadbalancing:Describe*" * bool(balancer)
-    address = "ec2:DisassociateAddress ec2:ReleaseAddress" * plan.aws.has_address
+    reads = f"{_READ} elasticloadbalancing:Describe*" if balancer else _READ
+    address = "ec2:DisassociateAddress ec2:ReleaseAddress" if plan.aws.has_address else ""
+    ingress = "ec2:RevokeSecurityGroupIngress" if balancer else ""
     statements = [
         allow(reads, "*"),
-        allow(_EC2 + address + " ec2:RevokeSecurityGroupIngress" * bool(balancer), *ec2_arns),
+        allow(f"{_EC2} {address} {ingress}", *ec2_arns),
         allow(_IAM, arn("iam", f"role{path}*"), arn("iam", f"instance-profile{path}*")),
         allow(
             "autoscaling:DeleteAutoScalingGroup autoscaling:UpdateAutoScalingGroup",

@@ -14,7 +14,7 @@ _OTHER_KEYS = ("skip-check", "acknowledged-issue-numbers", "cli-telemetry")
 
 
 def _typed(option: Option, value: Any) -> Any:
-    """`-c` gives text, and cdk.json may give any JSON value."""
+    """Convert a context value. `-c` gives text, and cdk.json may give any JSON value."""
     shown = f"-c {option.key}={value}"
     if option.repeats:
         if not isinstance(value, str):
@@ -37,16 +37,17 @@ def _typed(option: Option, value: Any) -> Any:
 def options_from_context(lookup: Callable[[str], Any]) -> Options:
     chosen = {}
     for option in DEPLOYMENT_OPTIONS:
-        value = lookup(option.name) if lookup(option.key) is None else lookup(option.key)
-        if value is not None:
+        if (value := lookup(option.key)) is not None:
             chosen[option.name] = _typed(option, value)
+        elif lookup(option.name) is not None:  # a user's own app does not call `check_keys`
+            raise BadInput(f"-c {option.name} is not an option.", f"Write -c {option.key}.")
     return Options(**chosen)
 
 
 def check_keys(context: dict[str, Any]) -> None:
-    """A misspelt `ttl` must not deploy a host that never stops. Feature flags have a colon."""
+    """Refuse a key that is no option, such as a misspelt `ttl`. Feature flags have a colon."""
     for key in context:
-        if ":" not in key and key.replace("_", "-") not in (*KEYS, *_OTHER_KEYS):
+        if ":" not in key and key not in (*KEYS, *_OTHER_KEYS):
             raise BadInput(
                 f"-c {key} is not an option.{suggestion(key, KEYS)}",
                 f"The options are {', '.join(KEYS)}.",

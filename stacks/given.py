@@ -45,7 +45,7 @@ class Given:
 
     @property
     def identity(self) -> str:
-        """It differs if another object is given, and the host is then replaced."""
+        """Name the given objects, so that giving another replaces the host."""
         objects = (self.encryption_key, self.weights_bucket, self.hf_token)
         return "".join(given.node.path for given in objects if given)
 
@@ -68,7 +68,7 @@ class Given:
         return replace(options, **{name: value for name, value in values.items() if value})  # type: ignore[arg-type]
 
     def for_resources(self, plan: Plan) -> Plan:
-        """With the real key, and without the placeholders, to which no role may get rights."""
+        """Put the real key in a plan, and drop the placeholders, so that no role names them."""
         account, weights = plan.aws.account, plan.weights
         if self.encryption_key:
             account = replace(account, kms_key=self.encryption_key.key_arn)
@@ -89,7 +89,10 @@ class Given:
         return folder and f"{folder}/"
 
     def grant(self, plan: Plan, role: iam.IRole) -> list[iam.Grant]:
-        """Auto Scaling encrypts the disk with its own role, which may not exist yet."""
+        """Let the host read the given objects, and let Auto Scaling encrypt its disk.
+
+        Auto Scaling's own role may not exist yet, so a condition names it.
+        """
         if self.encryption_key:
             scaling = "role/aws-service-role/autoscaling.amazonaws.com/AWSServiceRoleForAutoScaling"
             arn = f"arn:{cdk.Aws.PARTITION}:iam::{cdk.Aws.ACCOUNT_ID}:{scaling}"

@@ -50,7 +50,7 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
     notice = {"topic": hosting.notify, "job": hosting.job, "output": hosting.job_output}
     notice["delivery"] = f"{JOBS_PREFIX}{hosting.job}/{JOB_DELIVERY}"
     return GuardConfig(
-        limits=Limits(*hosting.limits),
+        limits=Limits(**hosting.limits._asdict()),
         recipe=recipe,
         boot_timeout=hosting.boot_timeout_seconds,
         capacity_wait=hosting.capacity_wait_seconds,
@@ -71,7 +71,7 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
 
 
 def _launching(template: ec2.CfnLaunchTemplate, host_role: iam.CfnRole) -> list[Statement]:
-    """Auto Scaling may try a launch with the rights of whoever changes a group's policy."""
+    """Allow a launch, which Auto Scaling may try with the rights of whoever changes a group."""
     from_ours = {"ArnEquals": {"ec2:LaunchTemplate": roles.ec2_arn("launch-template", template)}}
     return [
         allow("ec2:RunInstances", "*", when=from_ours),
@@ -81,7 +81,9 @@ def _launching(template: ec2.CfnLaunchTemplate, host_role: iam.CfnRole) -> list[
 
 
 class Guard(Construct):
-    """With `cleanup_role_arn` it deletes the stack. Without, it only empties the group."""
+    """The guard's function. With `cleanup_role_arn` it deletes the stack, or else empties the
+    group.
+    """
 
     def __init__(
         self,
@@ -99,7 +101,9 @@ class Guard(Construct):
     ) -> None:
         super().__init__(scope, construct_id)
         names, config = AwsNames(plan.name), guard_config(plan, recipe)
-        spend, planned = config.spend_prefix, (*config.limits[:3], *(config.fleet or ())[:2])
+        spend, limits, fleet = config.spend_prefix, config.limits, config.fleet
+        size = (fleet.hosts, fleet.on_demand) if fleet else ()
+        planned = (limits.lifetime, limits.idle, limits.budget, *size)
         # An update rewrites a value only if it differs. So the spend is never forgotten, and what
         # `extend` and `scale` have changed lasts until the stack's own limits or size change.
         stored = [
@@ -128,9 +132,9 @@ class Guard(Construct):
                 allow("cloudformation:DeleteStack", Aws.STACK_ID),
                 allow("iam:PassRole", cleanup_role_arn),
             ]
-        if config.fleet:
+        if fleet:
             statements += _launching(template, host_role)
-        if config.fleet and config.fleet.max_hosts:
+        if fleet and fleet.max_hosts:
             statements.append(allow("cloudwatch:GetMetricStatistics", "*"))
         if spend:
             environment["BUCKET"] = roles.BUCKET

@@ -30,25 +30,19 @@ _QUEUE = "sqs:ChangeMessageVisibility sqs:DeleteMessage sqs:ReceiveMessage sqs:S
 
 
 def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
-    """What options add, and why each wildcard in it is needed."""
+    """List the rights that options add, with the reason for each wildcard in them."""
     account, statements, wildcards = plan.aws.account, [], {}
     if plan.aws.is_closed:
         statements.append(allow(_SESSIONS, "*"))
     if account.kms_key:
-        via = {
-            "StringEquals": {
-                "kms:ViaService": Fn.sub(f"secretsmanager.{roles.REGION}.amazonaws.com")
-            }
-        }
+        service = Fn.sub(f"secretsmanager.{roles.REGION}.amazonaws.com")
+        via = {"StringEquals": {"kms:ViaService": service}}
         statements.append(allow("kms:Decrypt kms:GenerateDataKey", account.kms_key, when=via))
     if secret := account.hf_token_secret:
         # A secret's ARN ends in six random characters.
-        named = (
-            secret
-            if secret.startswith("arn:")
-            else arn("secretsmanager", f"secret:{secret}-??????")
-        )
-        statements.append(allow("secretsmanager:GetSecretValue", named))
+        if not secret.startswith("arn:"):
+            secret = arn("secretsmanager", f"secret:{secret}-??????")
+        statements.append(allow("secretsmanager:GetSecretValue", secret))
     if plan.weights.s3:
         bucket, prefix = s3_place(plan.weights.s3).values()
         root = f"arn:${{AWS::Partition}}:s3:::{bucket}"
@@ -60,10 +54,10 @@ def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
 
 
 def _writing(output: str) -> tuple[list[Statement], dict[str, str]]:
-    """The rights to a job's one output, with the key that its bucket encrypts with."""
+    """List the rights to a job's one output, and to the key that its bucket encrypts with."""
     bucket, _, key = output.removeprefix("s3://").partition("/")
     root, is_folder = f"arn:{Aws.PARTITION}:s3:::{bucket}", key.endswith("/")
-    objects = f"{root}/{key}{'*' * is_folder}"
+    objects = f"{root}/{key}*" if is_folder else f"{root}/{key}"
     for_it = {
         "kms:ViaService": "s3.*.amazonaws.com",
         "kms:EncryptionContext:aws:s3:arn": [root, objects],
@@ -82,10 +76,10 @@ def _writing(output: str) -> tuple[list[Statement], dict[str, str]]:
 
 
 def _in_bucket(plan: Plan) -> tuple[list[str], list[str]]:
-    """What a host may only read, and what it may write too. It cannot change its own worker."""
+    """List the keys that a host may only read, such as its worker, and those it may write."""
     job = f"{JOBS_PREFIX}{plan.aws.job}"
-    writes = [f"{WEIGHTS_PREFIX}{plan.weights.repo}/*"] * plan.aws.cache_weights
-    writes += [f"{AwsNames(plan.name).chats}*"] * plan.aws.webui
+    writes = [f"{WEIGHTS_PREFIX}{plan.weights.repo}/*"] if plan.aws.cache_weights else []
+    writes += [f"{AwsNames(plan.name).chats}*"] if plan.aws.webui else []
     return ([f"{job}/*"], [*writes, f"{job}/work/*"]) if plan.aws.job else ([], writes)
 
 
@@ -112,6 +106,7 @@ def host_role(
     if plan.aws.job_output:
         writing, folders = _writing(plan.aws.job_output)
         statements, wildcards = statements + writing, wildcards | folders
+    own_metrics = {"StringEquals": {"cloudwatch:namespace": NAMESPACE}}
     statements += [
         _reading(asset),
         allow("logs:CreateLogStream logs:PutLogEvents", log_arn),
@@ -121,11 +116,7 @@ def host_role(
             "ssm:GetParameter ssm:PutParameter",
             *map(roles.parameter_arn, (names.facts, names.certificate)),
         ),
-        allow(
-            "cloudwatch:PutMetricData",
-            "*",
-            when={"StringEquals": {"cloudwatch:namespace": NAMESPACE}},
-        ),
+        allow("cloudwatch:PutMetricData", "*", when=own_metrics),
         allow("ssm:GetParameters", roles.parameters_arn(names)),
         allow("autoscaling:DescribeAutoScalingGroups", "*"),
         allow("autoscaling:TerminateInstanceInAutoScalingGroup", roles.group_arn(names)),

@@ -40,7 +40,7 @@ def target_load(plan: Plan) -> float:
 
 
 def scaling_policy(scope: Construct, plan: Plan, group: autoscaling.CfnAutoScalingGroup) -> None:
-    """A host that is booting counts as capacity, so the same queue launches no second one."""
+    """Grow a fleet with its load. A booting host counts, so one queue launches only one."""
     instance, size = instance_types()[plan.aws.instance_type], plan.weights.size_bytes
     boot = sizing.ready_seconds(size, instance, plan.engine, plan.aws.disk)
     load = _Policy.CustomizedMetricSpecificationProperty(

@@ -16,9 +16,11 @@ os.environ.setdefault("JSII_SILENCE_WARNING_UNTESTED_NODE_VERSION", "1")
 
 
 def _keep_node_from_ctrl_c() -> None:
-    """A terminal or a notebook signals the whole process group. That would kill Node, which jsii
-    cannot start again, and jsii would print a traceback at exit. Node still ends when Python does,
-    because its input closes. jsii has no setting for this."""
+    """Start jsii's Node in a session of its own, for which jsii has no setting.
+
+    A terminal or a notebook signals the whole process group. That would kill Node, which jsii
+    cannot start again. Node still ends when Python does, because its input closes.
+    """
     flags = 0
     if sys.platform == "win32":
         flags = subprocess.CREATE_NEW_PROCESS_GROUP

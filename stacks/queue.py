@@ -10,7 +10,7 @@ RECEIVES = 5
 
 
 def shard_queues(scope: Construct) -> tuple[sqs.CfnQueue, sqs.CfnQueue]:
-    """The queue, and the one for messages that were handed out too often. SQS encrypts both."""
+    """Make the queue of shards, and its dead-letter queue. SQS encrypts both."""
     dead = sqs.CfnQueue(scope, "DeadShards")
     live = sqs.CfnQueue(
         scope,

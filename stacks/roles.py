@@ -17,7 +17,7 @@ HERE = "<AWS::Region>:<AWS::AccountId>"  # as cdk-nag prints them
 
 
 def arn(service: str, resource: str) -> str:
-    """An ARN in this account and region. `resource` is in Fn::Sub's syntax."""
+    """Make an ARN in this account and region. `resource` is in Fn::Sub's syntax."""
     region = "" if service in ("iam", "cloudwatch") else REGION
     return Fn.sub(f"arn:${{AWS::Partition}}:{service}:{region}:${{AWS::AccountId}}:{resource}")
 
@@ -39,7 +39,7 @@ def group_arn(names: AwsNames) -> str:
 
 
 def image_arn(plan: Plan) -> str:
-    """Auto Scaling looks the image up at each change to a group, and may ask the caller's right."""
+    """Name the image's parameter, which Auto Scaling may read as whoever changes a group."""
     parameter = HOST_KINDS[plan.aws.host].image_parameter
     return Fn.sub(f"arn:${{AWS::Partition}}:ssm:{REGION}::parameter{parameter}")
 
@@ -54,7 +54,7 @@ def accept_tagged(scope: Construct, kind: str) -> None:
 
 
 def in_bucket(actions: str, *keys: str) -> Statement:
-    """The bucket's name can be guessed, so the rights hold only while this account owns it."""
+    """Allow actions in our bucket, only while this account owns it: its name can be guessed."""
     root = f"arn:${{AWS::Partition}}:s3:::{bucket_name('${AWS::AccountId}', REGION)}"
     ours = {"StringEquals": {"aws:ResourceAccount": Aws.ACCOUNT_ID}}
     return allow(actions, *(Fn.sub(f"{root}/{key}".rstrip("/")) for key in keys), when=ours)
@@ -71,12 +71,7 @@ def allow(actions: str, *resources: str, when: dict[str, Any] | None = None) -> 
 
 
 def role(
-    scope: Construct,
-    construct_id: str,
-    plan: Plan,
-    *,
-    service: str,
-    statements: list[Statement],
+    scope: Construct, construct_id: str, plan: Plan, *, service: str, statements: list[Statement]
 ) -> iam.CfnRole:
     trust = {
         "Effect": "Allow",
@@ -104,7 +99,7 @@ def accept(scope: Construct, rule: str, reason: str) -> None:
 
 
 def accept_wildcard(scope: Construct, resource: str, reason: str) -> None:
-    """`resource` is as cdk-nag prints it, from the service's name on."""
+    """Record why a wildcard is needed. `resource` is as cdk-nag prints it, from the service on."""
     prefix = "" if resource == "*" else "arn:<AWS::Partition>:"
     accept(scope, f"IAM5[Resource::{prefix}{resource}]", reason)
 

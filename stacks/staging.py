@@ -20,7 +20,7 @@ from infer_cli.naming import (
 
 
 def _bucket_name(region: str) -> str:
-    """Both the synthesizer and Fn::Sub fill this placeholder in."""
+    """Name the bucket, with a placeholder that both the synthesizer and Fn::Sub fill in."""
     return staging_bucket_name("${AWS::AccountId}", region)
 
 

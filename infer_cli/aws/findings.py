@@ -49,7 +49,8 @@ def room(check: str, quota: Quota, allowance: Allowance, needed: int, region: st
     message = f"This needs {needed:,}, and the quota in {region} is {counts}."
     if needed <= allowance.free:
         return Finding(check, "ok", message)
-    return Finding(check, "error", message, quotas.raising(quota, region, allowance.used + needed))
+    command = quotas.raising(quota, region, allowance.used + needed)
+    return Finding(check, "error", message, f"Ask for more: {command}")
 
 
 def _is_certain(refusal: Json) -> bool:

@@ -47,6 +47,6 @@ def vcpu_quota(instance_type: str, spot: bool) -> Quota:
 def raising(quota: Quota, region: str, wanted: int | str) -> str:
     """Give the command that asks for a higher quota."""
     return (
-        f"Ask for more: aws service-quotas request-service-quota-increase --region {region} "
+        f"aws service-quotas request-service-quota-increase --region {region} "
         f"--service-code {quota.service} --quota-code {quota.code} --desired-value {wanted}"
     )

@@ -265,7 +265,8 @@ def launch_failure(message: str, region: str, instance_type: str | None) -> Fail
         )
     if kind == refusals.QUOTA:
         quota = drawn_on(instance_type or "", refusals.is_about_spot(message))
-        fix = raising(quota, region, "VCPUS") if quota else "`infer-cli doctor` names the quota."
+        command = quota and raising(quota, region, "VCPUS")
+        fix = f"Ask for more: {command}" if command else "`infer-cli doctor` names the quota."
         return Failure("The account's vCPU quota is too low for this host.", said, fix)
     if kind == refusals.CAPACITY:
         summary = f"No zone of {region} has capacity for this host now."

@@ -52,7 +52,7 @@ class Parameters(NamedTuple):
 
 
 class Architecture:
-    """Raises ValueError if the config lacks what every model has."""
+    """A model's config.json. It raises ValueError if that lacks what every model has."""
 
     def __init__(self, whole: dict[str, Any]) -> None:
         given = {**whole, **table(whole, "text_config")}
@@ -66,12 +66,12 @@ class Architecture:
         self._full_head_size = self["global_head_dim"] or self._head_size
 
     def __getitem__(self, name: str) -> int:
-        """A positive number, or 0."""
+        """Give a setting as a positive number, or 0."""
         values = (self._config.get(key) for key in _ALIASES.get(name, (name,)))
         return next((value for value in values if isinstance(value, int) and 0 < value < 2**31), 0)
 
     def _kinds(self) -> list[str]:
-        """Each layer's. One that we do not know counts as full attention, which is the largest."""
+        """List each layer's kind. An unknown one counts as full attention, which is the largest."""
         listed = self._config.get("hybrid_override_pattern") or self._config.get("layer_types")
         if isinstance(listed, str | list):
             return [_KINDS.get(str(kind), "full") for kind in listed[:_MOST_LAYERS]]
@@ -80,18 +80,18 @@ class Architecture:
         return [other if (number + 1) % period else "full" for number in range(self["layers"])]
 
     def _linear(self) -> tuple[int, int]:
-        """The widths of a linear attention layer's keys and values."""
+        """Give the widths of a linear attention layer's keys and values."""
         keys = self["linear_num_key_heads"] * self["linear_key_head_dim"]
         return keys, self["linear_num_value_heads"] * self["linear_value_head_dim"]
 
     def _mamba(self) -> tuple[int, int]:
-        """A Mamba layer's inner width, and the size of its state."""
+        """Give a Mamba layer's inner width, and the size of its state."""
         inner = self["mamba_num_heads"] * self["mamba_head_dim"]
         inner = inner or self["mamba_expand"] * self["width"]
         return inner, self["ssm_state_size"] or self["mamba_d_state"]
 
     def shape(self) -> ModelShape:
-        """The state is held in 32 bits. Layers that share another's cache add none."""
+        """Work out the cache's shape. A state takes 32 bits, and a shared cache counts once."""
         kinds = Counter(self._kinds()[: -self["num_kv_shared_layers"] or None])
         if not self["sliding_window"]:
             kinds["full"] += kinds.pop("window", 0)
@@ -106,7 +106,7 @@ class Architecture:
             max_context=self["context"],
             latent=bool(rank),
             full_layers=None if kinds["full"] == self["layers"] else kinds["full"],
-            window=self["sliding_window"] * bool(kinds["window"]),
+            window=self["sliding_window"] if kinds["window"] else 0,
             window_keys=kinds["window"] * self._kv_heads * self._head_size,
             state_bytes=4 * (kinds["linear"] * linear + kinds["mamba"] * inner * state),
             width=self["width"],
@@ -124,7 +124,7 @@ class Architecture:
         return width * size * (heads * (2 + gate) + 2 * kv_heads)
 
     def _mixing(self) -> int:
-        """The parameters of the attention and recurrent layers."""
+        """Count the parameters of the attention and recurrent layers."""
         (keys, values), (inner, state), width = self._linear(), self._mamba(), self["width"]
         each = {
             "full": self._attention(self._full_kv_heads, self._full_head_size),
@@ -160,7 +160,7 @@ class Architecture:
         return 0
 
     def parameters(self, by_size: int) -> Parameters:
-        """`by_size` is a guess at the total, for a config that does not say enough."""
+        """Count the parameters. `by_size` guesses the total, if the config says too little."""
         words, blocks = self["vocab_size"] * self["width"], self._feed_forward()
         if not (words and self["expert_width"]):
             return Parameters(

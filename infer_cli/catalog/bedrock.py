@@ -8,7 +8,7 @@ from infer_cli.catalog.models import spelt
 
 
 class Offer(NamedTuple):
-    """In dollars a million tokens."""
+    """Bedrock's prices for a model, in dollars a million tokens."""
 
     id: str
     input: float

@@ -39,8 +39,10 @@ class Dialect(NamedTuple):
 
 
 def _first(rows: tuple[tuple[str, str, str], ...], architecture: str, template: str) -> str | None:
-    matching = (row for row in rows if re.fullmatch(row[0], architecture) and row[1] in template)
-    return next((parser for _, _, parser in matching), None)
+    for pattern, mark, parser in rows:
+        if re.fullmatch(pattern, architecture) and mark in template:
+            return parser
+    return None
 
 
 def _format_of(template: str) -> str | None:
@@ -51,8 +53,11 @@ def _format_of(template: str) -> str | None:
 
 
 def dialect_of(architecture: str, template: str) -> Dialect:
-    """Many templates mention <think> only to drop it from earlier turns. Their models do not
-    reason, and a parser would take the whole of each reply for unfinished reasoning."""
+    """Work out a model's parsers and chat format.
+
+    Many templates mention <think> only to drop it from earlier turns. Their models do not reason,
+    and a parser would take the whole of each reply for unfinished reasoning.
+    """
     switch, reasoning = "enable_thinking" in template, _first(_REASONING, architecture, template)
     if reasoning is None and "<think>" in template:
         opens = "<think>" in template.rpartition("add_generation_prompt")[2]

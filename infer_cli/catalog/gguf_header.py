@@ -80,7 +80,7 @@ class _Reader:
         return number
 
     def value(self) -> Value | None:
-        """The next value. Of arrays, only those with a number for each layer are kept."""
+        """Read the next value. Of arrays, only those with a number for each layer are kept."""
         kind = self.count(4, 12)
         if kind != _ARRAY:
             return self.scalar(kind)
@@ -92,7 +92,7 @@ class _Reader:
         return tuple(item for item in items if isinstance(item, int)) or None
 
     def tensor(self) -> tuple[str, tuple[int, ...], int, int]:
-        """Its name, shape, type and offset."""
+        """Read a tensor's name, shape, type and offset."""
         name = str(self.scalar(_STRING))
         shape = tuple(self.count(8, 2**40) for _ in range(self.count(4, 8)))
         return name, shape[::-1], self.count(4, 2**16), self.count(8, 2**50)
@@ -105,7 +105,7 @@ def check_mark(start: bytes) -> None:
 
 
 def read_header(stream: Stream) -> GgufHeader:
-    """Raises ValueError, with a reason, for anything that is not a GGUF header."""
+    """Read a GGUF header, or raise ValueError with the reason why this is none."""
     if (start := stream.read(4)) != b"GGUF":
         check_mark(start + stream.read(28))
     reader = _Reader(stream)
@@ -131,7 +131,7 @@ def setting(metadata: Metadata, key: str) -> Value | None:
 
 
 def number(metadata: Metadata, key: str, default: int = 0) -> int:
-    """Where each layer has its own, the largest."""
+    """Read a positive setting. Where each layer has its own, take the largest."""
     value = max(found) if isinstance(found := setting(metadata, key), tuple) else found
     return value if isinstance(value, int) and value > 0 else default
 

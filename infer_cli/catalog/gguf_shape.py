@@ -3,7 +3,7 @@
 from infer_cli.catalog.gguf_header import MAX_LAYERS, Metadata, number, setting
 from infer_cli.catalog.models import ModelShape
 
-# Every so-manyth layer has full attention. The engine knows this, and the header does not say it.
+# One layer in so many has full attention. The engine knows this, and the header does not say it.
 _PERIODS = {"gpt-oss": 2, "gemma2": 2, "gemma3": 6, "gemma3n": 5, "cohere2": 4}
 
 
@@ -24,12 +24,9 @@ def _all_but_every(period: int, layers: int) -> list[int]:
 
 def _head_size(metadata: Metadata, usual: int, suffix: str = "") -> int:
     keys = number(metadata, f"attention.key_length{suffix}", usual)
-    latent = number(metadata, "attention.key_length_mla")
-    return (
-        keys
-        if latent
-        else (keys + number(metadata, f"attention.value_length{suffix}", keys) + 1) // 2
-    )
+    if number(metadata, "attention.key_length_mla"):  # a latent cache holds no values
+        return keys
+    return (keys + number(metadata, f"attention.value_length{suffix}", keys) + 1) // 2
 
 
 def shape_of(metadata: Metadata) -> ModelShape:
@@ -60,7 +57,7 @@ def shape_of(metadata: Metadata) -> ModelShape:
         max_context=_needed(metadata, "context_length"),
         latent=bool(number(metadata, "attention.key_length_mla")),
         full_layers=None if len(full) == layers else len(full),
-        window=window * bool(windowed),
+        window=window if windowed else 0,
         window_keys=sum(windowed) * _head_size(metadata, size, "_swa"),
         state_bytes=4 * recurrent * state,
         width=width,

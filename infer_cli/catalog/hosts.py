@@ -125,7 +125,7 @@ def _offerings() -> dict[str, dict[str, str]]:
 
 
 def zones_by_region(instance_type: str) -> dict[str, list[str]]:
-    """Ids of the zones that offer the type. Zone letters would differ between accounts."""
+    """List the ids of the zones that offer a type. Zone letters differ between accounts."""
     return {region: zones.split() for region, zones in _offerings()[instance_type].items()}
 
 
@@ -134,6 +134,6 @@ def offered_in(region: str) -> set[str]:
 
 
 def regions() -> set[str]:
-    """Those that an ordinary account can use."""
+    """List the regions that an ordinary account can use."""
     known = {region for offered in _offerings().values() for region in offered}
     return {region for region in known if not region.startswith(("cn-", "us-gov-", "eusc-"))}

@@ -36,18 +36,16 @@ class ModelShape:
     width: int = 0
 
     def token_bytes(self, key_bytes: float = 2, value_bytes: float = 2) -> float:
-        """What each token adds once the window is full."""
+        """Give the bytes that each token adds to the cache, once any window is full."""
         layers = self.layers if self.full_layers is None else self.full_layers
-        return (
-            layers * self.kv_heads * self.head_size * (key_bytes + value_bytes * (not self.latent))
-        )
+        each = key_bytes if self.latent else key_bytes + value_bytes
+        return layers * self.kv_heads * self.head_size * each
 
     def cache_gib(self, tokens: int, key_bytes: float = 2, value_bytes: float = 2) -> float:
-        """Of one request."""
+        """Give the size of one request's cache."""
         windows = min(tokens, self.window) * self.window_keys * (key_bytes + value_bytes)
-        return (
-            tokens * self.token_bytes(key_bytes, value_bytes) + windows + self.state_bytes
-        ) / 2**30
+        full = tokens * self.token_bytes(key_bytes, value_bytes)
+        return (full + windows + self.state_bytes) / 2**30
 
 
 class Sampling(NamedTuple):
@@ -99,13 +97,13 @@ class Weights:
     shape: ModelShape
     parameters: float
     active_share: float = 1
-    """Of the weights that one token uses."""
+    """The share of the weights that one token uses."""
     repo: str | None = None
     revision: str = "main"
     gated: bool = False
     original: Original | None = None
     tag: str | None = None
-    """In Ollama's registry."""
+    """Its name in Ollama's registry."""
     path: str | None = None
     s3: str | None = None
     reasoning: str | None = None
@@ -148,7 +146,7 @@ class Weights:
 
     @property
     def is_converted(self) -> bool:
-        """Whether it has no GGUF file to download, so that hosts get one from this machine."""
+        """Say whether this machine makes its GGUF file, since there is none to download."""
         return bool(self.original and self.identity)
 
     @property
@@ -185,7 +183,7 @@ class Model:
 
     @property
     def any_weights(self) -> Weights:
-        """For what all of them share, such as the shape."""
+        """Give the first weights, for what all of them share, such as the shape."""
         return next(iter(next(iter(self.engines.values())).values()))
 
 
@@ -276,5 +274,5 @@ def _by_spelling() -> dict[str, tuple[Model, str | None]]:
 
 
 def spelt(name: str) -> tuple[Model, str | None] | None:
-    """The entry that its maker or Ollama calls so, and the quantisation if the name has one."""
+    """Find the entry that its maker or Ollama calls so, and any quantisation in the name."""
     return _by_spelling().get(_plain(name))

@@ -12,7 +12,7 @@ IPV4_USD_PER_HOUR = 0.005
 
 
 class Prices(NamedTuple):
-    """Each instance type's are for an hour. A type whose price is not known is left out."""
+    """A region's prices. Instance types' are for an hour, and unknown ones are left out."""
 
     region: str
     as_of: str

@@ -33,7 +33,7 @@ def _all() -> list[Published]:
 
 
 def published() -> list[Published]:
-    """For one request at a time."""
+    """List the speeds of one request at a time."""
     return [run for run in _all() if not run.full_load]
 
 

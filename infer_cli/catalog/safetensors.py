@@ -14,7 +14,7 @@ _TYPES = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
 
 
 def tensors(path: Path, unwanted: str = "") -> Iterator[tuple[str, Tensor]]:
-    """Without those whose names match `unwanted`. Raises ValueError for a file that is damaged."""
+    """Yield the tensors whose names do not match `unwanted`. A damaged file raises ValueError."""
     data = np.memmap(path, mode="r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")
     entries: dict[str, Any] = json.loads(data[8:start].tobytes())
@@ -32,6 +32,6 @@ def tensors(path: Path, unwanted: str = "") -> Iterator[tuple[str, Tensor]]:
 
 
 def interleave(weights: Tensor, heads: int) -> Tensor:
-    """Transformers rotates each head's two halves; llama.cpp's Llama rotates neighbouring pairs."""
+    """Reorder each head from Transformers' rotated halves to llama.cpp's rotated pairs."""
     halves = weights.reshape(heads, 2, -1, weights.shape[1])
     return halves.swapaxes(1, 2).reshape(weights.shape)

@@ -29,7 +29,7 @@ def _pooling(config: dict[str, Any]) -> str:
 
 
 def describe(config: dict[str, Any], text_of: Callable[[str], str]) -> Embedder:
-    """Raises ValueError if the engines would give other vectors than the model's own code."""
+    """Describe an embedding model, or raise ValueError if the engines would give other vectors."""
 
     def read(name: str) -> Any:
         return json.loads(text_of(name) or "{}")

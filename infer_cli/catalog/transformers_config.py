@@ -19,7 +19,7 @@ class Quantisation(NamedTuple):
 
 
 def _grouped(scheme: dict[str, Any]) -> tuple[str | None, Any]:
-    """The name and bits of a scheme that describes its weights in groups."""
+    """Give the name and bits of a scheme that describes its weights in groups."""
     groups = table(scheme, "config_groups")
     weights = table(table(groups, next(iter(groups), "")), "weights")
     floats = {"8": "FP8", "4": "NVFP4" if weights.get("group_size") == 16 else "MXFP4"}
@@ -34,7 +34,7 @@ def _dtype(config: dict[str, Any]) -> str:
 
 
 def quantisation_of(config: dict[str, Any], side_file: Any = None) -> Quantisation:
-    """`side_file` is hf_quant_config.json, where NVIDIA's models say it. MLX's name no method."""
+    """Read the quantisation. NVIDIA's is in `side_file`, and MLX's names no method."""
     scheme = table(config, "quantization_config")
     if beside := table(side_file, "quantization") if isinstance(side_file, dict) else {}:
         scheme = {"quant_method": "modelopt", **beside, **scheme}
@@ -51,7 +51,7 @@ def quantisation_of(config: dict[str, Any], side_file: Any = None) -> Quantisati
 def describe(
     config: Any, size_bytes: int, side_file: Any = None, embeds: bool = False
 ) -> tuple[Quantisation, Weights]:
-    """Raises ValueError with the reason."""
+    """Describe a model in safetensors, or raise ValueError with why it cannot be served."""
     if not isinstance(config, dict):
         raise ValueError("its config.json is not a JSON object")
     kinds = config.get("architectures")

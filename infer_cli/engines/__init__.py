@@ -15,14 +15,14 @@ ENGINES: Mapping[str, Engine] = {
 
 
 def engine_named(name: str) -> Engine:
-    """For a name that a deployment's record holds."""
+    """Find the engine that a deployment's record names, which a newer release may have written."""
     if name not in ENGINES:
         raise InferError(f"This infer-cli does not know the engine {name}.", "Upgrade to use it.")
     return ENGINES[name]
 
 
 def engines_on(host: str) -> dict[str, Engine]:
-    """Those that run on a kind of host, with the default first."""
+    """List the engines that run on a kind of host, with the default first."""
     return {name: engine for name, engine in ENGINES.items() if host in engine.presets}
 
 
@@ -31,6 +31,6 @@ def local_engines() -> dict[str, Engine]:
 
 
 def titles(engines: "Mapping[str, Engine] | list[Engine]") -> str:
-    """For a message, as in "llama.cpp or Ollama"."""
+    """Name engines for a message, as in "llama.cpp or Ollama"."""
     listed = engines.values() if isinstance(engines, Mapping) else engines
     return " or ".join(engine.title for engine in listed)

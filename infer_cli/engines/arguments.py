@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 def value_of(words: Sequence[str], *names: str) -> str:
-    """The last value given as `NAME VALUE` or `NAME=VALUE`, or an empty one."""
+    """Return the last value given as `NAME VALUE` or `NAME=VALUE`, or an empty string."""
     found = ""
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")

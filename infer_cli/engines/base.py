@@ -24,12 +24,12 @@ class EngineSettings:
     weights_id: str
     context: int
     parallel: int
-    """Of each copy."""
+    """The requests that each copy runs at once."""
     copies: int
     cache_tokens: int | None
     """What a copy's pooled cache holds."""
     arguments: tuple[str, ...]
-    """The user's own."""
+    """The user's own, from --engine-arg."""
     tuned: tuple[str, ...]
     registry_url: str
     sources: str
@@ -54,7 +54,7 @@ class HostSetup:
     """What an engine adds to a host's boot."""
 
     units: Mapping[str, Unit]
-    """By name. Those that `naming.engine_unit` names are started, watched and restarted."""
+    """By name. Those that `copies.engine_unit` names are started, watched and restarted."""
     packages: Sequence[str] = ()
     scripts: Mapping[str, str] = field(default_factory=dict)
     """The text of programs to install, by path."""
@@ -77,7 +77,7 @@ class ThisMachine(Protocol):
         """Download the weights, unless they are here already."""
 
     def projector_file(self) -> Path:
-        """The same, for the vision projector."""
+        """Download the vision projector, unless it is here already."""
 
     def free_ports(self, count: int) -> list[int]: ...
 
@@ -136,7 +136,7 @@ class Engine(ABC):
     gives_every_confidence = False
     """Whether a label's probability can be had, however unlikely the label is."""
     label_field = "enum"
-    """The field of a request that holds a reply to a list of texts. See batch/labels.py."""
+    """The field of a request that holds a reply to a list of texts."""
     embeds = False
     ignores: frozenset[str] = frozenset()
     """The fields of a request that it takes and does not obey. See runtime/features.py."""
@@ -153,30 +153,29 @@ class Engine(ABC):
     # Checks
 
     def alias(self, model: str) -> str:
-        """The name under which it serves a model."""
+        """Give the name under which it serves a model."""
         return model
 
     def split_arguments(self, words: tuple[str, ...]) -> tuple[str, ...]:
-        """The user's arguments, in the form that it takes them. Raises if it cannot."""
+        """Put the user's arguments in the form that it takes, or raise."""
         return words
 
-    def check_host_flag(self, flag: str) -> None:  # noqa: B027
+    def check_host_flag(self, word: str) -> None:  # noqa: B027
         """Raise if this flag of the user's would keep it from starting on a host."""
 
     @abstractmethod
     def cannot_load(self, files: "ModelFiles") -> str | None:
-        """Why it cannot load these weights, or None if it can."""
+        """Say why it cannot load these weights, or return None if it can."""
 
     def check_reasoning_budget(self, weights: Weights | None, command: Sequence[str]) -> None:  # noqa: B027
         """Raise if it would refuse a budget for this model."""
 
     @abstractmethod
     def calls_tools(self, weights: Weights | None, command: Sequence[str]) -> bool:
-        """Whether a request's tools work. `weights` is None for a running model that the catalog
-        lacks, and `command` is then all that is known."""
+        """Say whether a request's tools work. Outside the catalog, only `command` is known."""
 
     def embedding_arguments(self, settings: EngineSettings) -> tuple[str, ...]:
-        """The user's arguments, with whichever it lacks in order to give embeddings."""
+        """Add to the user's arguments whichever it needs in order to give embeddings."""
         return settings.arguments
 
     def is_embedding(self, command: Sequence[str]) -> bool:
@@ -186,31 +185,31 @@ class Engine(ABC):
 
     @abstractmethod
     def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
-        """The bytes for each number of a key and of a value, given the user's arguments."""
+        """Give the bytes for each number of a key and of a value, under the user's arguments."""
 
     @abstractmethod
     def memory_gib(
         self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
     ) -> float:
-        """What a copy needs of its GPUs, or else of memory. `cached_gib` is a request's cache."""
+        """Estimate a copy's GPU memory, or else its RAM. `cached_gib` is one request's cache."""
 
     def gpu_share(self, words: Sequence[str]) -> float | None:
-        """The share of each GPU's memory to which the user's arguments hold it, if they do."""
+        """Give the share of each GPU's memory that the user's arguments allow, if they set one."""
         return None
 
     def runs_one_at_a_time(self, weights: Weights) -> bool:
         return False
 
     def reuses_prefix(self, weights: Weights) -> bool:
-        """Whether it reads the start that prompts share only once. A state cannot be cut back."""
+        """Say whether it reads a shared prefix only once. A recurrent state cannot be rewound."""
         return not (weights.shape.state_bytes or (weights.shape.window and not self.pools_cache))
 
     def gpu_speed(self, gpus: int) -> float:
-        """Its speed on so many GPUs, as a multiple of its speed on one."""
+        """Give its speed on so many GPUs, as a multiple of its speed on one."""
         return 1
 
     def seconds_to_load(self, download: float, software: float) -> float:
-        """The time until it starts to load, given how long the weights and the software take."""
+        """Estimate when it starts to load, from how long the weights and the software take."""
         return max(download, software)
 
     # Starting it
@@ -222,15 +221,15 @@ class Engine(ABC):
     def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup: ...
 
     def local_build(self, asked: str | None) -> str | None:
-        """Which of its `builds` this machine would run."""
+        """Choose which of its `builds` this machine would run."""
         return None
 
     def advice_on(self, build: str | None) -> str | None:
-        """What to tell the user of a build that is slower than it could be."""
+        """Tell the user of a build that is slower than it could be."""
         return None
 
     def faster_build(self, build: str | None) -> tuple[str, str] | None:
-        """A better one that this machine can make, and the question that offers it."""
+        """Name a better build that this machine can make, with the question that offers it."""
         return None
 
     def launch(self, settings: EngineSettings, build: str | None, machine: ThisMachine) -> Launch:

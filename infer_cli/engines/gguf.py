@@ -14,7 +14,7 @@ CACHE_BYTES = {
 
 
 def unknown_quantisation(engine: str, files: ModelFiles, type_count: int) -> str | None:
-    """`type_count` is how many tensor types the engine's pinned release numbers."""
+    """Refuse a quantisation that an engine with `type_count` tensor types cannot load."""
     known = set(range(type_count)) - _WITHDRAWN_TYPES
     if WITHDRAWN.fullmatch(files.quant) or files.tensor_types - known:
         return (

@@ -27,7 +27,7 @@ from infer_cli.engines.base import (
     ThisMachine,
 )
 from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable, container
-from infer_cli.errors import BadInput, InferError, StepError
+from infer_cli.errors import BadInput, InferError, StepError, flag
 from infer_cli.hashing import fingerprint
 from infer_cli.reporting import Reporter, size
 from infer_cli.runtime.features import IGNORED_BY_OLLAMA
@@ -64,7 +64,7 @@ def _adapter_words(settings: EngineSettings) -> list[str]:
 
 
 def _model_settings(weights: Weights) -> dict[str, object]:
-    """What the model is created with, since Ollama's OpenAI routes take none of it."""
+    """Give the settings to create the model with, since Ollama's OpenAI routes take none."""
     parameters = {"repeat_penalty": 1, "presence_penalty": 0, "frequency_penalty": 0}
     if weights.sampling and weights.sampling.top_k:
         parameters["top_k"] = weights.sampling.top_k
@@ -117,7 +117,7 @@ class Ollama(Engine):
     cpu_speed = 0.85  # assumed, since no published figure tells it
 
     def alias(self, model: str) -> str:
-        """In its names, a slash would mean a namespace."""
+        """Replace a slash, which Ollama would read as a namespace."""
         return model.replace("/", "-")
 
     def split_arguments(self, words: tuple[str, ...]) -> tuple[str, ...]:
@@ -125,7 +125,7 @@ class Ollama(Engine):
             if not re.match(r"(OLLAMA|GGML|CUDA)_[A-Z0-9_]+=", word):
                 raise BadInput(
                     f"Ollama takes settings, not arguments such as {word!r}.",
-                    "For example: --engine-arg OLLAMA_FLASH_ATTENTION=1",
+                    f"For example: {flag('engine_arg', 'OLLAMA_FLASH_ATTENTION=1')}",
                 )
         return words
 
@@ -148,7 +148,7 @@ class Ollama(Engine):
         return weights is None or weights.shows_tools
 
     def cache_bytes(self, words: Sequence[str]) -> tuple[float, float]:
-        """Without flash attention, Ollama ignores the type that it is asked for."""
+        """Use the cache type only with flash attention, as Ollama does."""
         heeded = value_of(words, "OLLAMA_FLASH_ATTENTION").lower() in ("1", "true")
         each = gguf.CACHE_BYTES.get(value_of(words, "OLLAMA_KV_CACHE_TYPE"), 2) if heeded else 2
         return each, each
@@ -156,7 +156,7 @@ class Ollama(Engine):
     def memory_gib(
         self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
     ) -> float:
-        """Weights, a KV cache for each slot, and working buffers."""
+        """Add up the weights, a KV cache for each slot, and working buffers."""
         held = weights.size_bytes / 2**30 + cached_gib * parallel
         return held + (1.5 * gpus if gpus else weights.size_bytes * 0.05 / 2**30 + 1)
 
@@ -164,7 +164,7 @@ class Ollama(Engine):
         return bool(weights.shape.state_bytes) or weights.architecture.startswith("qwen3vl")
 
     def seconds_to_load(self, download: float, software: float) -> float:
-        """It pulls the model itself, so the download waits for the software."""
+        """Add the two, since Ollama itself pulls the model."""
         return download + software
 
     def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup:

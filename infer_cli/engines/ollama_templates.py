@@ -50,13 +50,12 @@ def has_tools(weights: Weights) -> bool:
 
 
 def template_for(weights: Weights) -> str | None:
-    """In Go's syntax. None leaves the choice to Ollama."""
+    """Write a model's template in Go's syntax, or return None to leave the choice to Ollama."""
     if weights.chat_format not in _TURNS or weights.architecture in BUILT_IN:
         return None
     begin, end, reply = _TURNS[weights.chat_format]
-    reasons, tools = bool(weights.reasoning), has_tools(weights)
-    turn = begin + _REASONING * reasons + "{{ .Content }}"
-    if tools:
-        turn = _RESULT + turn + _CALLS + "{{ end }}"
-    turns = "{{ range .Messages }}" + turn + end + "{{ end }}"
-    return _TOOLS * tools + turns + reply + _SKIP_REASONING * reasons
+    reasoning, skip = (_REASONING, _SKIP_REASONING) if weights.reasoning else ("", "")
+    tools, turn = "", begin + reasoning + "{{ .Content }}"
+    if has_tools(weights):
+        tools, turn = _TOOLS, _RESULT + turn + _CALLS + "{{ end }}"
+    return tools + "{{ range .Messages }}" + turn + end + "{{ end }}" + reply + skip

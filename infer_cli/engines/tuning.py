@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from infer_cli.engines.arguments import value_of
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 
 Settings = Mapping[str, str]
 GOALS = ("throughput", "latency")
@@ -42,7 +42,7 @@ class Tuning(ABC):
             if name not in self.patterns or not re.fullmatch(self.patterns[name], value):
                 raise BadInput(
                     f"{pair[:40]!r} is not a setting that `tune` finds.",
-                    "Give --tuned what `tune` printed, or none. "
+                    f"Give {flag('tuned')} what `tune` printed, or none. "
                     f"It sets {', '.join(self.patterns)}.",
                 )
             settings[name] = value
@@ -53,25 +53,25 @@ class Tuning(ABC):
         return ",".join(pairs) or "none"
 
     def settings_of(self, started: Started) -> dict[str, str]:
-        """Those that tuning has set."""
+        """Give the settings that tuning has changed."""
         named = self.named_in(started.tuned)
         in_force = self.in_force(started.command, started.cores)
         return {name: value for name, value in in_force.items() if name in named}
 
     @abstractmethod
     def words(self, settings: Settings, context: int) -> list[str]:
-        """The arguments that apply the settings, when they follow the usual command."""
+        """Give the arguments that apply the settings, when they follow the usual command."""
 
     @abstractmethod
     def named_in(self, arguments: Sequence[str]) -> set[str]:
-        """The settings that these arguments decide."""
+        """Name the settings that these arguments decide."""
 
     @abstractmethod
     def in_force(self, command: Sequence[str], cores: int) -> dict[str, str]:
-        """Every setting's value: what the command gives, or else the engine's default."""
+        """Give every setting's value, from the command or else the engine's default."""
 
     def added_to(self, command: Sequence[str]) -> Sequence[str]:
-        """The words that follow the usual command."""
+        """Give the words that follow the usual command."""
         return command[command.index(self.last_word) + 1 :]
 
     def model_file(self, command: Sequence[str]) -> str:
@@ -79,20 +79,20 @@ class Tuning(ABC):
 
     @abstractmethod
     def worth_trying(self, goal: str, started: Started) -> list[str]:
-        """The settings that may help this engine here, with the likeliest gain first."""
+        """List the settings that may help this engine here, with the likeliest gain first."""
 
     @abstractmethod
     def ways(
         self, name: str, started: Started, slots_fit: Callable[[int], bool]
     ) -> list[list[dict[str, str]]]:
-        """Series of changes, each of which leads step by step away from the present value."""
+        """List series of changes, each of which leads step by step away from the present value."""
 
     def across_threads(self, started: Started) -> dict[int, Settings]:
-        """The changes that run it with each of a few numbers of threads, if it uses them."""
+        """Give the settings for each of a few numbers of threads, if it uses them."""
         return {}
 
 
 def steps_from(now: int, values: Sequence[int]) -> list[list[int]]:
-    """The values above, and then those below, each with the nearest first."""
+    """List the values above, and then those below, each with the nearest first."""
     ways = ([v for v in values if v > now], [v for v in reversed(values) if v < now])
     return [way for way in ways if way]

@@ -15,7 +15,7 @@ class Variable(str):
 
 
 def unit_word(word: str) -> str:
-    """One argument of ExecStart, whatever it holds."""
+    """Quote one argument of ExecStart, whatever it holds."""
     if isinstance(word, Variable):
         return word
     if word == ";":  # systemd's separator of commands, even in quotes on older releases
@@ -40,7 +40,7 @@ class Unit:
 def container(
     name: str, options: list[str], environment: Mapping[str, str], tail: list[str], *settings: str
 ) -> Unit:
-    """`tail` is the image and its arguments."""
+    """Describe a service that runs a container. `tail` is the image and its arguments."""
     variables = [word for key, value in environment.items() for word in ("-e", f"{key}={value}")]
     words = ["/usr/bin/docker", "run", "--rm", "--name", name, *options, *variables, *tail]
     # Killing the docker command leaves its container running.

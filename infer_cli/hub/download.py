@@ -25,14 +25,16 @@ BLOCK = 1 << 20
 
 
 def _is_refusal(error: HTTPError) -> bool:
-    """Asking the same again would not help."""
+    """Say whether asking the same again would not help."""
     return error.code == 501 or (error.code < 500 and error.code not in (408, 429))
 
 
 class _Source:
-    """Opens a file's ranges. The hub limits requests and its file store does not, so the hub is
-    asked once for the file's address, and again when that expires. If the hub gives no address
-    that works for every range, it is asked for each one."""
+    """Opens a file's ranges, asking the hub as seldom as it can.
+
+    The hub limits requests and its file store does not, so the hub is asked once for the file's
+    address, and again when that expires. If no address works for every range, it is asked for each.
+    """
 
     def __init__(self, file: HubFile, keeps_address: bool) -> None:
         self.file, self.keeps_address = file, keeps_address
@@ -181,4 +183,4 @@ def _download_one(file: HubFile, folder: Path, tick: Callable[[int], None]) -> N
         transfer.part.unlink(missing_ok=True)
         if right:
             return
-    raise StepError(f"{file.name} does not match the hash that the hub lists, twice over")
+    raise StepError(f"{file.name} does not match the hash that the hub lists, on two tries")

@@ -47,14 +47,14 @@ class Offline(StepError):
 
 
 def _require_online() -> None:
-    """huggingface_hub reads the same variables."""
+    """Raise `Offline` under the variables with which huggingface_hub works offline."""
     name = "HF_HUB_OFFLINE" if os.environ.get("HF_HUB_OFFLINE") else "TRANSFORMERS_OFFLINE"
     if os.environ.get(name, "").upper() in ("1", "ON", "YES", "TRUE"):
         raise Offline(f"It is not in the cache, and {name} forbids asking the hub")
 
 
 def same_host(url: str, other: str) -> bool:
-    """With the same scheme and port. The token goes to no other address than the hub's."""
+    """Compare two addresses' scheme, host and port. The token goes only to the hub's own."""
     return urlsplit(url)[:2] == urlsplit(other)[:2]
 
 
@@ -63,7 +63,7 @@ class _Located(Exception):
 
 
 class _Redirects(HTTPRedirectHandler):
-    """Python 3.9 would follow a HEAD with a GET, and would not follow a 308."""
+    """Follows a 308, and keeps a HEAD from becoming a GET. Python 3.9 does neither."""
 
     def http_error_308(self, *details: Any) -> Any:
         return self.http_error_302(*details)
@@ -88,8 +88,11 @@ def open_url(url: str, token: str, method: str = "GET", **headers: str) -> Any:
 
 
 def locate(file: HubFile) -> str:
-    """Where the file's bytes are. The hub is asked without a Range, as huggingface_hub asks,
-    because it may sign the address for the range that was asked and for no other."""
+    """Ask the hub where a file's bytes are.
+
+    The request has no Range, like huggingface_hub's, because the hub may sign the address for that
+    range alone.
+    """
     _require_online()
     try:
         with open_url(file.url, file.token, "HEAD") as reply:
@@ -99,7 +102,7 @@ def locate(file: HubFile) -> str:
 
 
 def open_range(file: HubFile, first: int, end: int, address: str = "") -> Any:
-    """A reply whose body starts at byte `first`. `address` is one that `locate` gave."""
+    """Open a reply whose body starts at byte `first`. `address` is one that `locate` gave."""
     _require_online()
     url = address or file.url
     token = file.token if same_host(url, file.url) else ""
@@ -119,7 +122,7 @@ def open_range(file: HubFile, first: int, end: int, address: str = "") -> Any:
 
 
 def read_range(file: HubFile, first: int, count: int) -> bytes:
-    """For a header, or a small file."""
+    """Read part of a file into memory, such as its header."""
     end = min(first + count, file.size)
 
     def attempt() -> bytes:
@@ -138,7 +141,7 @@ def checked_token(secret: str) -> str:
 
 
 def seconds_to_wait(headers: Any) -> int:
-    """The hub counts requests over five minutes, and says when that window ends."""
+    """Read when the hub's rate limit ends. It counts requests over five minutes."""
     window = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
     asked = window[1] if window else headers.get("Retry-After", "")
     return min(int(asked), 300) if asked.isdecimal() else 60
@@ -188,7 +191,7 @@ def about(hub: str, repo: str, revision: str, token: str, retry: bool = True) ->
 
 
 def resolve(hub: str, repo: str, revision: str, token: str = "") -> str:
-    """The commit that `revision` names now."""
+    """Find the commit that `revision` names now."""
     if re.fullmatch("[0-9a-f]{40}", revision):
         return revision
     return str(about(hub, repo, revision, token)["sha"])
@@ -217,7 +220,7 @@ def list_files(hub: str, repo: str, commit: str, token: str = "") -> list[HubFil
 
 
 def split_parts(path: str) -> list[str]:
-    """Every part of the model that `path` belongs to, in order."""
+    """List every part of the model that `path` belongs to, in order."""
     split = SPLIT_SUFFIX.search(path)
     if not split or not int(split[1]):
         return [path]
@@ -226,7 +229,7 @@ def split_parts(path: str) -> list[str]:
 
 
 def select_gguf(files: list[HubFile], quant: str) -> list[HubFile]:
-    """The model at this path, or at exactly this quantisation: Q4_0 is not Q4_0_4_8."""
+    """Choose the model at this path, or at exactly this quantisation: Q4_0 is not Q4_0_4_8."""
     stem = re.escape(SPLIT_SUFFIX.sub("", quant).removesuffix(".gguf"))
     lead = "^" if quant.endswith(".gguf") else "[-.]"
     wanted = re.compile(rf"{lead}{stem}(-\d{{5}}-of-\d{{5}})?\.gguf$", re.IGNORECASE)
@@ -243,14 +246,14 @@ def select_gguf(files: list[HubFile], quant: str) -> list[HubFile]:
 
 
 def projector_among(paths: Iterable[str]) -> str | None:
-    """At 16 bits if there is one: fewer cost accuracy, and more gain none."""
+    """Choose a vision projector of 16 bits if possible: fewer cost accuracy, more gain none."""
     found = [path for path in paths if re.search(r"(?i)mmproj[^/]*\.gguf$", path)]
     ranks = {path: (not re.search(r"(?i)\bf16", path), "16" not in path, path) for path in found}
     return min(found, key=ranks.__getitem__, default=None)
 
 
 def select(files: list[HubFile], form: str, quant: str, projector: bool = False) -> list[HubFile]:
-    """A projector comes last."""
+    """Choose the files that an engine needs, with any projector last."""
     if form == "gguf":
         chosen = select_gguf(files, quant)
         if projector:

@@ -15,7 +15,7 @@ _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
 def _spelling(token: str) -> str:
-    """WordPiece marks what continues a word, and llama.cpp what starts one."""
+    """Respell a token. WordPiece marks what continues a word, and llama.cpp what starts one."""
     if token in _SPECIAL:
         return token
     return token[2:] if token.startswith("##") else f"\u2581{token}"

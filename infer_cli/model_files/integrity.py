@@ -14,7 +14,7 @@ def _stamp(file: Path) -> Path:
 
 
 def _marks(file: Path) -> list[int]:
-    """Any write changes the last of these, and no program can set it back."""
+    """Give a file's size and times. Any write changes its ctime, which no program can set back."""
     found = file.stat()
     return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
@@ -25,13 +25,13 @@ def _sha256(file: Path) -> str:
 
 
 def remember(file: Path, sha256: str | None = None) -> None:
-    """For a file that is known to be right."""
+    """Record the hash of a file that is known to be right."""
     fields = {"version": FORMAT, "sha256": sha256 or _sha256(file), "marks": _marks(file)}
     _stamp(file).write_text(json.dumps(fields), encoding="utf-8")
 
 
 def is_intact(file: Path) -> bool:
-    """It is read again only if it has been touched. One that was never stamped is trusted once."""
+    """Check a file's hash, if it has been touched since the last check. A new one is trusted."""
     stamp = _stamp(file)
     known = stored_object(stamp.read_text("utf-8", "replace") if stamp.exists() else None)
     if known.get("marks") == _marks(file):

@@ -39,6 +39,7 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
     assert len(cloud.formation.stacks) == 1
     for stage in STAGES:
         assert any(f"  {stage} (" in line and "done in" in line for line in again.err.splitlines())
+    assert "): started" not in again.err
 
     assert json.loads(shell(again.out.splitlines()[-1]))["choices"][0]["message"]["content"]
     variables = infer("env", "--json").json
@@ -130,7 +131,7 @@ def test_cdk_deploy_then_attach_then_destroy(cloud, hosts, cdk):
 def test_a_host_pins_a_pull_request_and_caches_it_under_its_commit(cloud, hosts, hub, cdk, cli):
     hub.revisions["refs/pr/1"] = commit = "2" * 40
     cli("cache", "--create")
-    flags = ("-c", "revision=refs/pr/1", "-c", "cache_weights=true")
+    flags = ("-c", "revision=refs/pr/1", "-c", "cache-weights=true")
     cdk("deploy", NAME, *flags, "--require-approval", "never").ends()
     (cached,) = until(lambda: cli("cache", "--json").json["weights"])
     assert (cached["revision"], cached["quant"]) == (commit, "Q4_0")

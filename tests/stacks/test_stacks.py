@@ -285,7 +285,7 @@ def test_context_takes_the_options_of_up():
     assert options_from_context(context.get) == Options(
         instance_type="m8g.8xlarge", parallel=2, allow=("192.0.2.1", "192.0.2.2")
     )
-    more = {"spot": "true", "webui": False, "engine-arg": "--a 'b, c'", "reserve_cores": 2}
+    more = {"spot": "true", "webui": False, "engine-arg": "--a 'b, c'", "reserve-cores": 2}
     assert options_from_context(more.get) == Options(
         spot=True, engine_arg=("--a", "b, c"), reserve_cores=2
     )
@@ -293,6 +293,8 @@ def test_context_takes_the_options_of_up():
         options_from_context({"private": "no"}.get)
     with pytest.raises(BadInput, match="Did you mean ttl"):
         check_keys({"ttls": "2h"})
+    with pytest.raises(BadInput, match="Write -c vpc-id"):
+        options_from_context({"vpc_id": "vpc-0123456789abcdef0"}.get)
     with pytest.raises(BadInput, match="whole number"):
         options_from_context({"context": "8k"}.get)
 

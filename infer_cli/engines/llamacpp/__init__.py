@@ -23,7 +23,7 @@ from infer_cli.engines.base import (
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.engines.llamacpp.tuning import LAST_WORD, LlamaCppTuning
 from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.reporting import suggestion
 
 # A mapped file stays resident beside the weights that are repacked from it.
@@ -39,12 +39,12 @@ _CHECKPOINTS = 4  # copies of a slot's state or windows. The engine's own 32 cou
 
 
 def prompt_cache_mib(weights: Weights) -> int:
-    """For conversations that have lost their slot. A small model reads a prompt again quickly."""
+    """Size the cache of prompts that have lost their slot. A small model rereads quickly."""
     return min(1024, weights.size_bytes // 2**25)
 
 
 def _one_cache(context: int) -> list[str]:
-    """With a cache for each slot, a step splits into several wherever the slots' work differs."""
+    """Share one cache. With one for each slot, a step splits wherever their work differs."""
     return ["--kv-unified", "--kv-unified-per-slot", str(context), "--no-cache-idle-slots"]
 
 
@@ -54,7 +54,7 @@ def _checkpoint_gib(weights: Weights) -> float:
 
 
 def _lora(weights: Weights, folder: str | None = None) -> list[str]:
-    """A host has the adapter in `folder`."""
+    """Give the arguments that load the adapter, which a host has in `folder`."""
     files = weights.adapter.files.items() if weights.adapter else ()
     return [
         w for name, path in files for w in ("--lora", f"{folder}/{name}" if folder else str(path))
@@ -80,7 +80,7 @@ def server_command(
     prebuilt: bool = False,
     more: Sequence[str] = (),
 ) -> list[str]:
-    """Hosts add threads and placement at boot. Elsewhere the engine counts the cores itself."""
+    """Make the server's command. Hosts add threads and placement at boot."""
     return [
         binary,
         "--model", model_file,
@@ -125,19 +125,18 @@ class LlamaCpp(Engine):
     tuning = LlamaCppTuning()
 
     def split_arguments(self, words: tuple[str, ...]) -> tuple[str, ...]:
-        """It stops at `--flag=value`, which on a host would be a failed boot."""
+        """Split each `--flag=value`, which llama.cpp refuses."""
         joined = (re.fullmatch(r"(--?[A-Za-z][\w-]*)=(.*)", word) or word for word in words)
         return tuple(part for w in joined for part in ((w,) if isinstance(w, str) else w.groups()))
 
-    def check_host_flag(self, flag: str) -> None:
-        if flag.startswith("--lora") and flag != "--lora-init-without-apply":
-            raise BadInput(
-                "A host has no adapter for --engine-arg to load.", "Give it with --lora."
-            )
+    def check_host_flag(self, word: str) -> None:
+        if word.startswith("--lora") and word != "--lora-init-without-apply":
+            message = f"A host has no adapter for {flag('engine_arg')} to load."
+            raise BadInput(message, f"Give it with {flag('lora')}.")
         known = Path(__file__).with_name("flags.txt").read_text(encoding="utf-8").split()
-        if flag not in known and self.sources() == binaries.SOURCES:
+        if word not in known and self.sources() == binaries.SOURCES:
             raise BadInput(
-                f"The hosts' llama.cpp has no flag {flag}.{suggestion(flag, known)}",
+                f"The hosts' llama.cpp has no flag {word}.{suggestion(word, known)}",
                 f"They run build {binaries.BUILD_NUMBER}.",
             )
 
@@ -145,7 +144,7 @@ class LlamaCpp(Engine):
         return gguf.unknown_quantisation(self.name, files, type_count=44)
 
     def calls_tools(self, weights: Weights | None, command: Sequence[str]) -> bool:
-        """It drops the tools in silence if the template has no place for them."""
+        """Ask the template, since llama.cpp silently drops tools that it has no place for."""
         replaced = any(word.startswith("--chat-template") for word in command)
         return weights is None or weights.shows_tools or replaced
 
@@ -171,7 +170,7 @@ class LlamaCpp(Engine):
     def memory_gib(
         self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
     ) -> float:
-        """Weights, a KV cache for each slot, the prompt cache, working buffers and the program."""
+        """Add up the weights, each slot's KV cache, the prompt cache, buffers and the program."""
         asked = value_of(words, "-cram", "--cache-ram")
         prompts = int(asked) if asked.isdecimal() else prompt_cache_mib(weights)
         # The buffers follow the model's width, which goes about with the root of its size.
@@ -196,7 +195,7 @@ class LlamaCpp(Engine):
             weights=settings.weights,
             more=[
                 *_lora(settings.weights, host.adapter_folder),
-                *["--mmproj", Variable("${PROJECTOR_FILE}")] * settings.weights.sees,
+                *(["--mmproj", Variable("${PROJECTOR_FILE}")] if settings.weights.sees else []),
             ],
         )
         lines = [PLACEMENT, f"EnvironmentFile={host.models_folder}/model.env"]
@@ -228,7 +227,8 @@ class LlamaCpp(Engine):
             return None
         return (
             "This is the prebuilt llama.cpp, which does not use this CPU's newer vector "
-            "instructions. --build native compiles a faster one, which is then the default."
+            f"instructions. {flag('build', 'native')} compiles a faster one, which is then the "
+            "default."
         )
 
     def faster_build(self, build: str | None) -> tuple[str, str] | None:

@@ -10,7 +10,7 @@ from infer_cli.engines.arguments import value_of
 from infer_cli.engines.base import Engine, EngineSettings, HostSetup, ModelFiles, TargetHost
 from infer_cli.engines.units import PLACEMENT, Unit, Variable, container
 from infer_cli.engines.vllm.tuning import LAST_WORD, VllmTuning
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.hashing import fingerprint
 from infer_cli.runtime.copies import engine_unit
 
@@ -41,21 +41,21 @@ def _compact(value: object) -> str:
 
 
 def _dtype(settings: EngineSettings) -> str:
-    """What it computes in. A cache of 16 bits must be of the same type."""
+    """Give the type that it computes in. A cache of 16 bits must be of the same type."""
     named = {"half": "float16", "float16": "float16", "bfloat16": "bfloat16"}
     return named.get(value_of(settings.arguments, "--dtype"), settings.weights.dtype)
 
 
 def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
-    """For one copy on so many GPUs. A default of ours is left out if the user has set it."""
+    """Give the arguments of one copy on so many GPUs, without those that the user has set."""
     weights = settings.weights
     # A longer step reads prompts faster, and its working memory comes out of the cache.
     step = 8192 if (settings.cache_tokens or 0) >= _ROOMY_CACHE_TOKENS else 2048
-    whole = settings.context * weights.embeds  # an embedding may need its text in one step
+    whole = settings.context if weights.embeds else 0  # an embedding may take one step
     sampling = weights.sampling.as_fields() if weights.sampling else {}
     values = {
         # With an adapter, the model's name must mean the adapter.
-        "--served-model-name": settings.model + "-base" * bool(weights.adapter),
+        "--served-model-name": f"{settings.model}-base" if weights.adapter else settings.model,
         "--max-model-len": str(settings.context),
         "--max-num-seqs": str(settings.parallel),
         "--max-num-batched-tokens": str(max(step, settings.parallel, whole)),
@@ -71,13 +71,14 @@ def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
         "--tool-call-parser": weights.tools,
     }
     theirs = {re.split("[=.]", word)[0].replace("_", "-") for word in settings.arguments}
-    pairs = [(flag, value) for flag, value in values.items() if value and flag not in theirs]
+    pairs = [(name, value) for name, value in values.items() if value and name not in theirs]
     words = [str(word) for pair in pairs for word in pair]
     if weights.adapter:
         rank = next(size for size in _ADAPTER_RANKS if size >= weights.adapter.rank)
         words += ["--lora-modules", f"{settings.model}=/adapter", "--max-lora-rank", str(rank)]
         words += ["--enable-lora"]
-    return [*words, *["--enable-auto-tool-choice"] * bool(weights.tools), LAST_WORD]
+    words += ["--enable-auto-tool-choice"] if weights.tools else []
+    return [*words, LAST_WORD]
 
 
 def _copy(settings: EngineSettings, host: TargetHost, number: int, compiled: str) -> Unit:
@@ -87,7 +88,7 @@ def _copy(settings: EngineSettings, host: TargetHost, number: int, compiled: str
     options = ["--gpus", "all" if settings.copies == 1 else f'"device={devices}"', "--ipc=host"]
     options += ["-p", f"127.0.0.1:{host.port + number}:{PORT}", "--env-file", "/etc/infer/key.env"]
     options += ["-v", f"{host.models_folder}:/model:ro", "-v", f"{compiled}/{number}:/compiled"]
-    options += ["-v", f"{host.adapter_folder}:/adapter:ro"] * bool(settings.weights.adapter)
+    options += ["-v", f"{host.adapter_folder}:/adapter:ro"] if settings.weights.adapter else []
     # The image's entry point is `vllm serve`.
     tail = [IMAGE, "/model", "--port", str(PORT), *serve_arguments(settings, each)]
     tail += [Variable("$TUNING"), *settings.arguments]
@@ -112,15 +113,14 @@ class Vllm(Engine):
     image = IMAGE
     host_files = "/model/|/vllm-workspace/|examples/"
 
-    def check_host_flag(self, flag: str) -> None:
-        if flag == "--lora-modules":
-            raise BadInput(
-                "A host has no adapter for --engine-arg to load.", "Give it with --lora."
-            )
-        if flag in ("-dp", "-pp", "--data-parallel-size", "--pipeline-parallel-size"):
+    def check_host_flag(self, word: str) -> None:
+        if word == "--lora-modules":
+            message = f"A host has no adapter for {flag('engine_arg')} to load."
+            raise BadInput(message, f"Give it with {flag('lora')}.")
+        if word in ("-dp", "-pp", "--data-parallel-size", "--pipeline-parallel-size"):
             raise BadInput(
                 "infer-cli shares the GPUs out itself, with a copy of the model on each.",
-                f"Leave {flag} out.",
+                f"Leave {word} out.",
             )
 
     def gpu_share(self, words: Sequence[str]) -> float | None:
@@ -143,7 +143,7 @@ class Vllm(Engine):
     def check_reasoning_budget(self, weights: Weights | None, command: Sequence[str]) -> None:
         if not (weights and weights.reasoning) and not any("--reasoning-" in w for w in command):
             raise BadInput(
-                "The model does not reason, so vLLM would refuse --reasoning-budget.",
+                f"The model does not reason, so vLLM would refuse {flag('reasoning_budget')}.",
                 "Leave it out.",
             )
 
@@ -169,11 +169,11 @@ class Vllm(Engine):
     def memory_gib(
         self, weights: Weights, cached_gib: float, parallel: int, gpus: int, words: Sequence[str]
     ) -> float:
-        """The least it starts in. What else is free becomes one cache that all requests share."""
+        """Estimate the least that it starts in. The rest becomes one shared cache."""
         repeats = max(1, gpus / weights.shape.kv_heads)  # a head is never split between GPUs
         # It refuses to start unless every request's recurrent state has a place.
         states = (parallel - 1) * weights.shape.state_bytes / 2**30
-        working = (_OVERHEAD_GIB + _VISION_GIB * weights.sees) * gpus
+        working = (_OVERHEAD_GIB + (_VISION_GIB if weights.sees else 0)) * gpus
         return weights.size_bytes / 2**30 + cached_gib * repeats + states + working
 
     def gpu_speed(self, gpus: int) -> float:
