@@ -1,4 +1,4 @@
-"""How fast a host is likely to be. docs/planning.md explains the model and gives its errors.
+"""How fast a host is likely to be. docs/tuning.md explains the model and gives its errors.
 
 A step of generation reads the weights that it uses, and each request's cache, from memory. Every
 token, read or written, also costs two operations for each active parameter.

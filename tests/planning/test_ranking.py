@@ -208,7 +208,7 @@ def test_mistakes(cli, words, told):
 
 def test_the_constants_and_the_manual_hold_the_calibration():
     assert calibrate.fitted(calibrate.RUNS) == speed.CALIBRATED
-    assert calibrate.table() in (ROOT / "docs/planning.md").read_text()
+    assert calibrate.table() in (ROOT / "docs/tuning.md").read_text()
 
 
 def test_every_instance_type_has_a_price():

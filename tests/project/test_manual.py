@@ -1,8 +1,7 @@
-"""The manual's links lead somewhere, its commands parse, and those that can run here do."""
+"""The manual is short, its links lead somewhere, and its commands do what it shows."""
 
 import csv
 import re
-import shlex
 import shutil
 from pathlib import Path
 
@@ -13,21 +12,26 @@ from infer_cli import make_plan, stacks
 from infer_cli.cli.main import cli as root
 from infer_cli.stacks.context import check_keys, options_from_context
 from scripts import reference
-from tests.rig.command import ROOT, infer
+from tests.rig.command import ROOT
+from tests.rig.manual import blocks, check_screens, lines, ours, prose, run, screens, shows
 from tests.rig.samples.adapters import peft
 
-PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("examples/*.md")])
-FENCE = re.compile(r"(?ms)^```(\w*)\n(.*?)^```$")
+README, TUTORIAL = ROOT / "README.md", ROOT / "docs/tutorial.md"
+PAGES = sorted(
+    page
+    for place in ("*.md", "docs/*.md", "examples/*.md", "tests/README.md", "tests/rig/README.md")
+    for page in ROOT.glob(place)
+)
+MOST_WORDS = 22_000
+# Read from the messages in examples/orders.csv, and not from any model's answers.
+ORDERS = [
+    ["Anna Keller", "60342", "Munich"],
+    ["James Carter", "92146", "Boston"],
+    ["Nora Lindqvist", "48213", "Stockholm"],
+    ["Laura Bennett", "73058", "London"],
+]
 COMMANDS = dict(reference.commands())
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
-
-
-def prose(page):
-    return FENCE.sub("", page.read_text())
-
-
-def blocks(page, language):
-    return [text for kind, text in FENCE.findall(page.read_text()) if kind == language]
 
 
 def anchors(page):
@@ -35,18 +39,10 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def lines(page, *programs):
-    """The words after one of `programs`, in each command of the page's shell examples."""
-    for block in blocks(page, "sh"):
-        for line in block.replace("\\\n", " ").splitlines():
-            words = shlex.split(re.sub(r'^eval "\$\((.*)\)"', r"\1", line), comments=True)
-            ends = [at for at, word in enumerate(words) if word in ("|", ">", "&&")]
-            if words and words[0] in programs:
-                yield words[1 : min(ends, default=len(words))]
-
-
-def ours(page):
-    return list(lines(page, "infer-cli", "./infer"))
+def test_a_newcomer_can_finish_it():
+    pages = {README, *ROOT.glob("docs/*.md")} - {reference.PAGE}
+    words = {page.name: len(page.read_text().split()) for page in pages}
+    assert sum(words.values()) <= MOST_WORDS, words
 
 
 @each_page
@@ -108,17 +104,55 @@ def test_examples_for_aws_get_as_far_as_a_price(cli, monkeypatch, words):
     assert (shown["options"][0] if words[0] == "plan" else shown)["usd_per_hour"] > 0
 
 
-@pytest.mark.slow
-def test_the_examples_for_this_machine_run(engines):
-    shutil.copytree(ROOT / "examples", "examples")
-    infer(*ours(ROOT / "README.md")[0])
-    with Path("out.csv").open(newline="") as written:
-        rows = list(csv.DictReader(written))
-    assert len(rows) == 8
-    assert sum(row["order_number"] in row["body"] for row in rows) >= 4
+@pytest.mark.parametrize(
+    ("shown", "printed", "same"),
+    [
+        ("Ready after 4s.", "Ready after 1m 12s.", True),
+        ("Removed batch-7e2896c4.", "Removed batch-44dd6fcc.", True),
+        ("a\n…\nd", "a\nb\nc\nd", True),
+        ("a\nd", "a\nb\nd", False),
+        ("a", "a\nb", False),
+        ("3 of 3 rows", "2 of 3 rows", False),
+        ("$0.65 an hour, for about 7m", "$0.66 an hour, for about 7m", False),
+        ("$0.65 an hour, for about 7m", "$0.65 an hour, for about 8m", False),
+    ],
+)
+def test_a_screen_may_differ_only_in_times_and_ids(shown, printed, same):
+    assert shows(shown, printed) is same
 
-    (trial,) = (words for words in ours(ROOT / "docs/batches.md") if "--local" in words)
-    assert "2 of 2 rows answered" in infer(*trial).out
+
+def test_only_pages_that_a_test_runs_show_screens():
+    assert {page for page in PAGES if screens(page)} == {README, TUTORIAL}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("build", ["engines", "fast"], ids=["prebuilt", "native"])
+def test_the_first_example_gets_every_cell_right(request, engines, build):
+    request.getfixturevalue(build)
+    shutil.copytree(ROOT / "examples", "examples")
+    check_screens(README)
+    with Path("out.csv").open(newline="") as written:
+        _, *rows = csv.reader(written)
+    assert [cells for _, *cells in rows] == [[*order, ""] for order in ORDERS]
+    assert engines() == []
+
+
+@pytest.mark.slow
+def test_the_other_examples_for_this_machine_share_one_engine(fast, engines, cli):
+    shutil.copytree(ROOT / "examples", "examples")
+    Path("in.csv").write_text("text,category\nMy parcel is late.,late\nPay me back.,refund\n")
+    Path("labels.txt").write_text("late\nrefund\n")
     (session,) = (text for text in blocks(ROOT / "docs/deploying.md", "sh") if "--local" in text)
-    infer("-ec", session, program=["bash"])
+    up, chat, down = session.splitlines()
+    others = [words for page in ROOT.glob("docs/*.md") if page != TUTORIAL for words in ours(page)]
+    batches = [words for words in others if words[0] == "batch" and "--local" in words]
+    assert batches
+
+    run(up)
+    (engine,) = engines()
+    assert "Paris" in run(chat)
+    for words in batches:
+        assert "2 of 2 rows answered" in cli(*words).out
+    assert engines() == [engine]
+    run(down)
     assert engines() == []

@@ -1,1 +1,1 @@
-"""The AWS emulator. docs/testing.md says what is real in it."""
+"""The AWS emulator. tests/rig/README.md says what is real in it."""
