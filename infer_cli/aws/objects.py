@@ -25,11 +25,19 @@ class Objects:
         # S3 redirects to the bucket's own region, so none need be set.
         self._account = Account(configured_region(region, profile) or "us-east-1", profile)
 
+    def _head(self, url: str, absent: tuple[str, ...]) -> tuple[str, str | None] | None:
+        try:
+            found = self._account.call("s3:HeadObject", **_named(url))
+        except AwsError as error:
+            if any(map(error.means, absent)):
+                return None
+            raise
+        return found["ETag"], found["Metadata"].get(_HASH)
+
     def look(self, url: str) -> tuple[str, str | None] | None:
         """Return an object's ETag and the hash that we stored with it, if it exists."""
         try:
-            found = _named(url)["Key"] and self._account.call("s3:HeadObject", "404", **_named(url))
-            return (found["ETag"], found["Metadata"].get(_HASH)) if found else None
+            return self._head(url, absent=("404",)) if _named(url)["Key"] else None
         except AwsError as error:
             if not error.means("403"):
                 raise
@@ -95,7 +103,7 @@ class Objects:
                     parts.append(
                         part | {k: sent[k] for k in ("ETag", "ChecksumCRC32") if k in sent}
                     )
-            done = upload | condition | {"MultipartUpload": {"Parts": parts}}
+            done: dict[str, Any] = upload | condition | {"MultipartUpload": {"Parts": parts}}
             self._account.call("s3:CompleteMultipartUpload", **done)
         except BaseException:
             self._abandon(upload)
