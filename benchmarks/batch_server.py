@@ -16,7 +16,7 @@ from functools import partial
 from subprocess import PIPE, Popen
 from typing import Any
 
-from infer_cli.http.open_files import allow_connections
+from infer_cli.process_settings import allow_connections, own_process
 
 
 def _replies(tokens: int) -> dict[bool, bytes]:
@@ -81,6 +81,7 @@ class Connection(asyncio.Protocol):
 
 
 async def serve(tokens: str = "2", seconds: str = "0", hosts: str = "1", slots: str = "1") -> None:
+    own_process()
     allow_connections(8192)
     ports = []
     for _ in range(int(hosts)):

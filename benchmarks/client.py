@@ -27,6 +27,7 @@ from infer_cli.batch.send.runner import in_flight_for
 from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.http.client import Endpoint
+from infer_cli.process_settings import own_process
 from infer_cli.reporting import Reporter
 
 TOKENS, IN_FLIGHT, ROWS = 200, 256, 20_000
@@ -47,6 +48,7 @@ def _bodies(rows: int) -> Iterator[workloads.Body]:
 
 def _ours(urls: list[str], rows: int, in_flight: int) -> float:
     """With reading the input, the journal and writing the output. The rate is that of sending."""
+    own_process()  # as the command does
     hosts = [Endpoint(url, "key", "m") for url in urls]
     with tempfile.TemporaryDirectory() as folder:
         requests = workloads.write_requests(_bodies(rows), Path(folder, "in.jsonl"))

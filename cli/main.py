@@ -13,6 +13,7 @@ import click
 from infer_cli import interrupts
 from infer_cli.cli.console import Console
 from infer_cli.errors import InferError
+from infer_cli.process_settings import own_process
 from infer_cli.reporting import suggestion
 
 if TYPE_CHECKING:
@@ -158,6 +159,7 @@ def _let_python_exit() -> None:
 
 
 def main() -> None:
+    own_process()
     # Being killed, or losing the terminal, cleans up as Ctrl-C does. Under nohup it stays ignored.
     for number in interrupts.SIGNALS:
         if signal.getsignal(number) == signal.SIG_DFL:

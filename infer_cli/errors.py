@@ -1,5 +1,6 @@
 """The errors that users are meant to see, and how a message names an option."""
 
+import shlex
 from collections.abc import Callable
 from contextvars import ContextVar
 
@@ -9,7 +10,9 @@ def as_flag(name: str, value: object = None) -> str:
     spelled = f"--{name.replace('_', '-')}"
     if value is None:
         return spelled
-    return f"{spelled}={value}" if str(value).startswith("-") else f"{spelled} {value}"
+    if " " in (text := str(value)) and not text.startswith(("'", '"')):
+        text = shlex.quote(text)
+    return f"{spelled}={text}" if text.startswith("-") else f"{spelled} {text}"
 
 
 SPELLING: ContextVar[Callable[[str, object], str]] = ContextVar("spelling", default=as_flag)

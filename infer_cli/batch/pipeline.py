@@ -19,17 +19,15 @@ from typing import Any, TypeVar
 from infer_cli import extras
 from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table, TableParts
-from infer_cli.batch.journal import file as journal_file
-from infer_cli.batch.journal import repeats
+from infer_cli.batch.journal import database, repeats
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Result, odd_vectors
 from infer_cli.batch.protocol.request import Row
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
-from infer_cli.batch.readers.frame_source import FrameSource
 from infer_cli.batch.readers.image_column import ImageColumn
-from infer_cli.batch.readers.python_source import PythonSource
+from infer_cli.batch.readers.python_source import FrameSource, PythonSource
 from infer_cli.batch.rows.intake import Intake
 from infer_cli.batch.rows.record import Problems
 from infer_cli.batch.scope import Scope, hashed, root_and_part
@@ -47,12 +45,16 @@ from infer_cli.batch.writers.choice import destination
 from infer_cli.batch.writers.destination import Destination, NoOutput, Output, is_same_file
 from infer_cli.batch.writers.registry import check_room
 from infer_cli.batch.writers.update import LeftAlone, Update
-from infer_cli.errors import BadInput, InferError
-from infer_cli.http.client import EMBEDDINGS, Json, Lane, NoReply
+from infer_cli.errors import BadInput, InferError, flag
+from infer_cli.http.client import Lane
+from infer_cli.http.replies import EMBEDDINGS, Json
+from infer_cli.http.transport import NoReply
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.features import features_of
 
 T = TypeVar("T")
+_log = logging.getLogger(__name__)
+_REPORT_EVERY_SECONDS = 0.2
 
 
 def sample(rows: Iterable[T], count: int, wanted: Callable[[T], bool] = lambda _: True) -> list[T]:
@@ -67,10 +69,6 @@ def sample(rows: Iterable[T], count: int, wanted: Callable[[T], bool] = lambda _
     return [row for unwanted, _, _, row in in_order if unwanted == drawn[0][0]]
 
 
-_log = logging.getLogger(__name__)
-_REPORT_EVERY_SECONDS = 0.2
-
-
 class Batch:
     def __init__(
         self,
@@ -83,8 +81,14 @@ class Batch:
     ) -> None:
         self.spec, self.destination, self.journal, self.reporter = spec, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
-        kinds = bool(labels), spec.embed is not None, spec.flatten
-        self.layout = OutputLayout(place.suffix, [], wanted.fields if wanted else {}, False, *kinds)
+        self.layout = OutputLayout(
+            place.suffix,
+            header=[],
+            fields=wanted.fields if wanted else {},
+            labelled=bool(labels),
+            embedded=spec.embed is not None,
+            flatten=spec.flatten,
+        )
         if isinstance(place, Output):
             place.fields = self.layout.fields
         self.models_named: set[str | None] = set()
@@ -135,7 +139,7 @@ class Batch:
                 row = intake.take(row, place)
                 body = row.request.body
                 request = with_settings(row.request, spec, wanted, self.labels)
-                self.journal.add(Row(request, *row[1:]), place, at + 1)
+                self.journal.add(row._replace(request=request), place, at + 1)
                 self.rows += 1
                 self.features |= features_of(request.body)
                 if len(self.models_named) < 10:
@@ -152,7 +156,7 @@ class Batch:
             kept = originals if originals.rows == self.rows else originals.only(self.chosen)
             self.layout = self.layout._replace(originals=kept)
         if spec.flatten and (not self.layout.fields or self.layout.suffix == ".jsonl"):
-            self.reporter.note("--flatten changes only the columns of a schema's fields.")
+            self.reporter.note(f"{flag('flatten')} changes only the columns of a schema's fields.")
         if spec.truth is not None:
             self.truth = intake.truth(spec.truth, list(self.layout.fields), self.labels)
             self.truth.check(self.journal.cells(), self.reporter)
@@ -166,12 +170,8 @@ class Batch:
             held.callback(setattr, self.journal, "model", before)
             if not self.journal.is_open:
                 scratch = held.enter_context(scratch_folder())
-                journal_file.copy(self.destination.journal, copy := scratch / "journal")
-                try:
-                    self.journal.open(copy, Reporter())
-                except BadInput as error:
-                    message = error.message.replace(str(copy), str(self.destination.journal))
-                    raise BadInput(message, error.fix) from None
+                database.copy(self.destination.journal, copy := scratch / "journal")
+                self.journal.open(copy, Reporter(), copy_of=self.destination.journal)
                 held.callback(self.journal.detach)
             if model_id:
                 repeats.refile_unshown(self.journal)
@@ -220,6 +220,9 @@ class Batch:
         self.journal.model = model_id
         repeats.refile_unshown(self.journal)
         self._unfinished = self.journal.count_unfinished(self.spec.retry_failed)[0]
+        self.tally.duplicates = self.journal.count_duplicates()
+        unsent = self.tally.duplicates + self.journal.count_unreadable()
+        self.tally.reused = self.rows - self._unfinished - unsent
         _log.debug("%d of %d rows need an answer from %s.", self._unfinished, self.rows, model_id)
         return self._unfinished
 
@@ -346,7 +349,7 @@ def _scope_of(spec: BatchSpec, place: Destination, store: Store | None) -> Scope
         is_folder = path.endswith("/") or not (store and store.look(path))
     else:
         is_folder = Path(path).is_dir()
-    known = place.roots_now(journal_file.last_roots(place.journal))
+    known = place.roots_now(database.last_roots(place.journal))
     return Scope(*root_and_part(path, is_folder, place.name, known), spec.trial)
 
 
@@ -366,7 +369,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = load_labels(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
-        options = hashed(spec.deciding(wanted.document if wanted else None, batch.labels))
+        options = hashed(spec.recipe_options(wanted.document if wanted else None, batch.labels))
         scope = journal.scope = _scope_of(spec, place, store)._replace(options=options)
         with scratch_folder() as scratch:
             source: Source
@@ -377,14 +380,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
             images = ImageColumn(
                 scope.root if scope.part else _folder_of(path or "-"), store, scratch
             )
-            try:
-                batch.read(source, images, TableParts(kept / "originals"), scratch)
-            except BadInput as error:
-                if spec.embed is not None:
-                    error.reword(
-                        *(t.replace("--prompt ", "--embed ") for t in (error.message, error.fix))
-                    )
-                raise
+            batch.read(source, images, TableParts(kept / "originals"), scratch)
         if isinstance(source, FileSource):
             place.permissions = source.permissions
         yield batch

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.batch.storage import is_remote
+from infer_cli.errors import flag
 from infer_cli.hashing import fingerprint
 
 Recipe = dict[str, str]
@@ -41,7 +42,7 @@ def hashed(options: Mapping[str, object]) -> Recipe:
 def differences(one: Recipe, other: Recipe) -> str:
     """Such as "--model and --prompt". It is empty if they are the same."""
     names = sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))
-    return " and ".join(f"--{name.replace('_', '-')}" for name in names)
+    return " and ".join(map(flag, names))
 
 
 def address_of(place: str) -> str:
@@ -66,5 +67,6 @@ def root_and_part(
         while end and _PARTITION.fullmatch(steps[end - 1]) and steps[end - 1] not in taken:
             end -= 1
         is_part = end < last and (is_folder or output.endswith("/"))
-        root = "/".join(steps[:end]) * is_part or whole
-    return root, "" if root == whole else whole[len(root) + 1 :] + "/" * is_folder
+        root = ("/".join(steps[:end]) if is_part else "") or whole
+    part = whole[len(root) + 1 :]
+    return root, f"{part}/" if part and is_folder else part

@@ -12,8 +12,8 @@ from typing import Any
 
 from infer_cli.batch.protocol.reply import Result, answer_of
 from infer_cli.batch.rows.template import positions
-from infer_cli.errors import BadInput
-from infer_cli.http.client import Json
+from infer_cli.errors import BadInput, flag
+from infer_cli.http.replies import Json
 from infer_cli.reporting import Reporter, suggestion
 
 CONFUSIONS = 5
@@ -95,7 +95,8 @@ class Truth:
     ) -> None:
         if not (found := positions(header, column)):
             raise BadInput(
-                f"The input has no column {column!r} for --truth.{suggestion(column, header)}",
+                f"The input has no column {column!r} for {flag('truth')}."
+                f"{suggestion(column, header)}",
                 f"Its columns are {', '.join(header[:30])}.",
             )
         self._at, self._column, self._fields = found[0], column, fields
@@ -135,7 +136,8 @@ class Truth:
             return {name: whole[name] for name in self._fields if name in whole}
         if self._field is None:
             raise BadInput(
-                f"--truth {self._column} is none of the schema's fields, and holds {text[:40]!r}.",
+                f"{flag('truth', self._column)} is none of the schema's fields, and "
+                f"holds {text[:40]!r}.",
                 f"Fill it with JSON objects, or name it after one of {', '.join(self._fields)}.",
             )
         return {self._field: text}
@@ -149,7 +151,7 @@ class Truth:
             if self._labels and (text := self.text(cells)) and self._label(text) is None:
                 strangers[text if len(strangers) < CONFUSIONS else "…"] += 1
         if blank == total:
-            raise BadInput(f"The column {self._column!r} is empty.", "Check --truth.")
+            raise BadInput(f"The column {self._column!r} is empty.", f"Check {flag('truth')}.")
         if blank:
             reporter.note(f"{blank:,} rows have no {self._column!r}, and are not scored.")
         if strangers:

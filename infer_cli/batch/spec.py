@@ -10,24 +10,31 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli.batch.protocol.payload import SCHEMA_NAME
-from infer_cli.batch.protocol.request import OURS, Request, with_ours
+from infer_cli.batch.protocol.request import META_FIELD, Request, with_meta
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.rows import json_values
-from infer_cli.config.option import flag
 from infer_cli.config.rows import RowOptions
-from infer_cli.errors import BadInput
-from infer_cli.http.client import CHAT, EMBEDDINGS, Json
+from infer_cli.errors import BadInput, as_flag, flag
+from infer_cli.http.replies import CHAT, EMBEDDINGS, Json
 from infer_cli.reporting import Reporter
 
 MOST_LABELS, MOST_CHARACTERS = 1000, 200
-_EXAMPLE = (
-    "Give --labels yes,no, a file with one label on each line, or JSON such as "
-    '{"yes": "what it means", "no": "what it means"}.'
-)
 _NOT_IN_A_LINE = ("Cc", "Cs", "Zl", "Zp")
 
 Labels = Mapping[str, str]
 """Each label with its description, which may be empty."""
+Rows = str | Iterable[Mapping[str, Any]]
+"""A path, an s3:// address, - for stdin, or the rows themselves, which may be a data frame."""
+# Servers differ in what they call the budget, and ignore a name that they do not know.
+BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")
+
+
+def _labels_error(message: str) -> BadInput:
+    return BadInput(
+        message,
+        f"Give {flag('labels', 'yes,no')}, a file with one label on each line, or JSON such as "
+        '{"yes": "what it means", "no": "what it means"}.',
+    )
 
 
 def _in_text(text: str, name: str) -> object:
@@ -39,16 +46,16 @@ def _in_text(text: str, name: str) -> object:
             return json.loads(text, parse_float=str, parse_int=str, parse_constant=str)
         except (ValueError, RecursionError) as error:
             if not all(line.count("[") == line.count("]") and '"' not in line for line in lines):
-                raise BadInput(f"{name} is not valid JSON: {error}.", _EXAMPLE) from None
+                raise _labels_error(f"{name} is not valid JSON: {error}.") from None
     found = lines if len(lines) > 1 else text.split(",")
     if as_json and any(item.count("[") != item.count("]") or "{" in item for item in found):
-        raise BadInput(f"{name} is not valid JSON. A shell may have taken its quotes.", _EXAMPLE)
+        raise _labels_error(f"{name} is not valid JSON. A shell may have taken its quotes.")
     return found  # such as "[bug] crash"
 
 
 def _text_of(value: object) -> str:
     if isinstance(value, Mapping | list | tuple) or value is None:
-        raise BadInput(f"--labels holds {str(value)[:40]}, which is not a label.", _EXAMPLE)
+        raise _labels_error(f"{flag('labels')} holds {str(value)[:40]}, which is not a label.")
     return (json.dumps(value) if isinstance(value, bool) else str(value)).strip()
 
 
@@ -58,15 +65,15 @@ def load_labels(given: str | Sequence[str] | Labels, reporter: Reporter) -> Labe
         if os.path.isfile(path := os.path.expanduser(given)):  # noqa: PTH111, PTH113 - never raise
             listed = _in_text(read_text(Path(path), reporter), path)
         elif "," in given:
-            listed = _in_text(given, "--labels")
+            listed = _in_text(given, flag("labels"))
         else:
-            raise BadInput(f"--labels {given} is neither a file nor a list.", _EXAMPLE)
+            raise _labels_error(f"{flag('labels', given)} is neither a file nor a list.")
     assert isinstance(listed, Mapping | Sequence)
     pairs = listed.items() if isinstance(listed, Mapping) else ((label, "") for label in listed)
     labels = {_text_of(label): " ".join(_text_of(about or "").split()) for label, about in pairs}
     labels.pop("", None)
     if not 2 <= len(labels) <= MOST_LABELS:
-        raise BadInput(f"--labels needs from 2 to {MOST_LABELS:,} different labels.", _EXAMPLE)
+        raise _labels_error(f"{flag('labels')} needs from 2 to {MOST_LABELS:,} different labels.")
     for label in labels:
         kinds = map(unicodedata.category, label)
         if len(label) > MOST_CHARACTERS or any(kind in _NOT_IN_A_LINE for kind in kinds):
@@ -76,13 +83,6 @@ def load_labels(given: str | Sequence[str] | Labels, reporter: Reporter) -> Labe
                 "To describe each label, give a JSON object.",
             )
     return labels
-
-
-Rows = str | Iterable[Mapping[str, Any]]
-"""A path, an s3:// address, - for stdin, or the rows themselves, which may be a data frame."""
-# Servers differ in what they call the budget, and ignore a name that they do not know.
-BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")
-_EXTRA = """For example: --extra-body '{"top_k": 20}'"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -97,12 +97,16 @@ class BatchSpec(RowOptions):
         return self.prompt if self.embed is None else self.embed
 
     @property
+    def template_option(self) -> str:
+        return "prompt" if self.embed is None else "embed"
+
+    @property
     def trial(self) -> str:
         """The option that takes only some of the rows, if there is one."""
         given = (name for name in ("limit", "sample") if getattr(self, name))
-        return " ".join(f"{flag(name)} {getattr(self, name)}" for name in given)
+        return " ".join(as_flag(name, getattr(self, name)) for name in given)
 
-    def deciding(self, wanted: Json | None, labels: Mapping[str, str]) -> dict[str, object]:
+    def recipe_options(self, wanted: Json | None, labels: Mapping[str, str]) -> dict[str, object]:
         """The options that decide the answers and their columns. None is for one that is unset."""
         names = "prompt embed image system max_tokens reasoning_budget thinking sheet"
         greedy = 0.0 if wanted is not None or labels else None
@@ -118,16 +122,18 @@ class BatchSpec(RowOptions):
     @cached_property
     def extra_fields(self) -> Json:
         given = self.extra_body or {}
+        example = "For example: " + flag("extra_body", '{"top_k": 20}')
         try:
             fields = json_values.loads(given) if isinstance(given, str) else json_values.copy(given)
         except ValueError as error:
-            raise BadInput(f"--extra-body is not JSON: {error}.", _EXTRA) from None
+            raise BadInput(f"{flag('extra_body')} is not JSON: {error}.", example) from None
         if not isinstance(fields, dict):
-            raise BadInput("--extra-body must be a JSON object.", _EXTRA)
-        if taken := sorted(
-            fields.keys() & {"model", "messages", "prompt", "input", "stream", OURS}
-        ):
-            raise BadInput(f"--extra-body cannot set {taken[0]}.", "infer-cli sets that itself.")
+            raise BadInput(f"{flag('extra_body')} must be a JSON object.", example)
+        reserved = {"model", "messages", "prompt", "input", "stream", META_FIELD}
+        if taken := sorted(fields.keys() & reserved):
+            raise BadInput(
+                f"{flag('extra_body')} cannot set {taken[0]}.", "infer-cli sets that itself."
+            )
         return fields
 
 
@@ -142,12 +148,12 @@ def _check(spec: BatchSpec, route: str, body: Json) -> None:
     if (budget := spec.reasoning_budget) is None:
         return
     if route != CHAT:
-        raise BadInput(f"--reasoning-budget needs requests to {CHAT}.", "Leave it out.")
+        raise BadInput(f"{flag('reasoning_budget')} needs requests to {CHAT}.", "Leave it out.")
     longest = body.get("max_completion_tokens") or body.get("max_tokens")
     if isinstance(longest, int) and 0 < longest <= budget:
         raise BadInput(
-            f"--reasoning-budget {budget} leaves no room for an answer in {longest} tokens.",
-            "Lower it, or raise --max-tokens, which counts reasoning too.",
+            f"{flag('reasoning_budget', budget)} leaves no room for an answer in {longest} tokens.",
+            f"Lower it, or raise {flag('max_tokens')}, which counts reasoning too.",
         )
 
 
@@ -180,11 +186,11 @@ def with_settings(
         body["chat_template_kwargs"] = (given if isinstance(given, dict) else {}) | switch
     if labels:
         body.pop("response_format", None)
-        body = with_ours(body | {"temperature": body.get("temperature", 0)}, labels=[*labels])
+        body = with_meta(body | {"temperature": body.get("temperature", 0)}, labels=[*labels])
         if described := {label: about for label, about in labels.items() if about}:
-            body = with_ours(body, descriptions=described)
+            body = with_meta(body, descriptions=described)
     elif spec.hide_schema and wanted is not None:
-        body = with_ours(body, hide_schema=True)
+        body = with_meta(body, hide_schema=True)
     body |= spec.extra_fields
     if spec.extra_fields.get("temperature", 0) is None:  # the model's own
         del body["temperature"]

@@ -13,16 +13,49 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+_Group = tuple[int, bytes]
+# A run holds a lock in each of its folders. The system drops a lock when its process dies, so a
+# folder whose lock can be taken belongs to no live run.
+_PREFIX, _LOCK, _ROWS = ".infer-cli-", "lock", "rows"
+
+
+class Store(Protocol):
+    def look(self, url: str) -> tuple[str, str | None] | None:
+        """The object's version and the hash that `put` noted on it, if the object exists."""
+
+    def under(self, url: str) -> list[str]:
+        """The names of the objects below `url`, which ends in a slash, relative to it."""
+
+    def fetch(self, url: str, path: Path) -> None: ...
+
+    def start(self, url: str, size: int) -> bytes:
+        """The object's first bytes."""
+
+    def check_writable(self, url: str) -> None: ...
+
+    def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
+        """Fails unless the object is at the version `replacing`, or for None does not exist."""
+
+    def delete(self, url: str) -> None: ...
+
+
+def is_remote(place: str) -> bool:
+    return place.lower().startswith("s3://")
+
 
 def files_under(folder: Path) -> dict[str, Path]:
     found = (path for path in sorted(folder.rglob("*")) if path.is_file())
     return {path.relative_to(folder).as_posix(): path for path in found}
 
 
+def sha256_of_files(files: dict[str, Path]) -> str:
+    listed = (f"{name}\0{sha256_of(file)}" for name, file in files.items())
+    return hashlib.sha256(os.fsencode("\n".join(listed))).hexdigest()
+
+
 def sha256_of(path: Path) -> str:
     if path.is_dir():
-        listed = (f"{name}\0{sha256_of(file)}" for name, file in files_under(path).items())
-        return hashlib.sha256(os.fsencode("\n".join(listed))).hexdigest()
+        return sha256_of_files(files_under(path))
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
@@ -42,9 +75,6 @@ def spare_name(path: Path, suffix: str) -> Path:
     """NAME.suffix, or NAME.suffix2 and so on if that is taken."""
     names = (path.with_name(f"{path.name}.{suffix}{n if n > 1 else ''}") for n in count(1))
     return next(name for name in names if not os.path.lexists(name))
-
-
-_Group = tuple[int, bytes]
 
 
 def _group_of(file: Path, found: os.stat_result) -> _Group:
@@ -108,11 +138,6 @@ class Permissions(NamedTuple):
         allowed.narrow(draft)
 
 
-# A run holds a lock in each of its folders. The system drops a lock when its process dies, so a
-# folder whose lock can be taken belongs to no live run.
-_PREFIX, _LOCK, _ROWS = ".infer-cli-", "lock", "rows"
-
-
 def _lock(root: Path) -> sqlite3.Connection | None:
     """SQLite's lock works between threads too, and wherever a journal's does."""
     db = None
@@ -160,27 +185,3 @@ def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
         yield root / _ROWS
     finally:
         _remove(root, lock)
-
-
-class Store(Protocol):
-    def look(self, url: str) -> tuple[str, str | None] | None:
-        """The object's version and the hash that `put` noted on it, if the object exists."""
-
-    def under(self, url: str) -> list[str]:
-        """The names of the objects below `url`, which ends in a slash, relative to it."""
-
-    def fetch(self, url: str, path: Path) -> None: ...
-
-    def start(self, url: str, size: int) -> bytes:
-        """The object's first bytes."""
-
-    def check_writable(self, url: str) -> None: ...
-
-    def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
-        """Fails unless the object is at the version `replacing`, or for None does not exist."""
-
-    def delete(self, url: str) -> None: ...
-
-
-def is_remote(place: str) -> bool:
-    return place.lower().startswith("s3://")

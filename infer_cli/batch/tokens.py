@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from infer_cli.batch.protocol import payload
-from infer_cli.batch.protocol.request import Request, ours
-from infer_cli.http.client import CHAT, EMBEDDINGS
+from infer_cli.batch.protocol.request import Request, meta_of
+from infer_cli.http.replies import CHAT, EMBEDDINGS
 
 BYTES_A_TOKEN = 4
 TOKENS_A_MESSAGE = 5
@@ -53,7 +53,7 @@ def estimate(request: Request) -> tuple[int, int]:
             sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
         ]
         sizes[0] += _tokens(str(request.body.get("tools", "")) + payload.instruction(request))
-        pixels = ours(request.body).get("pixels", 0)
+        pixels = meta_of(request.body).get("pixels", 0)
         sizes[0] += pixels / PIXELS_A_TOKEN or count_images(request) * TOKENS_AN_IMAGE
     else:
         given = request.body["input" if request.route == EMBEDDINGS else "prompt"]

@@ -13,7 +13,9 @@ from infer_cli.bench import prompts
 from infer_cli.bench.prompts import BenchRequest
 from infer_cli.bench.statistics import Timing
 from infer_cli.errors import InferError
-from infer_cli.http.client import CHAT, Client, Json, NoReply
+from infer_cli.http.client import Client
+from infer_cli.http.replies import CHAT, Json
+from infer_cli.http.transport import NoReply
 
 NO_REPLY = -1
 PROBE_WORDS = (8, 48)

@@ -51,10 +51,8 @@ def plots(runs: Sequence[Run]) -> list[Plot]:
         steps = list(dict.fromkeys(places))
     else:
         numbers = [(run.case.threads or 0) if threaded else run.case.concurrency for run in runs]
-        axis, places = (
-            "Threads" if threaded else "Requests at once",
-            [str(n or "as is") for n in numbers],
-        )
+        axis = "Threads" if threaded else "Requests at once"
+        places = [str(number or "as is") for number in numbers]
         steps = [str(number or "as is") for number in sorted(set(numbers))]
     names = [
         run.served.name

@@ -89,15 +89,8 @@ def _beside(compared: Sequence[Comparison]) -> ReportTable:
     notes = [f"Source: {source}." for source in dict.fromkeys(one.source for one in compared)]
     if any(one.differs for one in compared):
         notes.append("Where the model or the hardware differs, the ratio says little.")
-    columns = [
-        "NAME",
-        "FIGURE",
-        "MEASURED",
-        "PUBLISHED",
-        "RATIO",
-        "PUBLISHED FOR",
-        "OURS DIFFERS IN",
-    ]
+    columns = ["NAME", "FIGURE", "MEASURED", "PUBLISHED", "RATIO", "PUBLISHED FOR"]
+    columns.append("OURS DIFFERS IN")
     return ReportTable("Beside the published figures, one request at a time", columns, rows, notes)
 
 

@@ -25,7 +25,8 @@ class Mark(NamedTuple):
 
 def _axis(trials: Sequence[Trial]) -> tuple[str, list[float], list[str]]:
     """Its title, each candidate's place and its ticks. With no prices, time or tokens stand in."""
-    usd, hours = ([trial.whole[at] or 0 for trial in trials] for at in (1, 2))
+    usd = [trial.whole.usd or 0 for trial in trials]
+    hours = [trial.whole.hours or 0 for trial in trials]
     title, values, show = (
         ("Cost of the whole file", usd, dollars)
         if all(usd)

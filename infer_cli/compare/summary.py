@@ -6,7 +6,7 @@ from statistics import fmean
 
 from infer_cli.batch.scoring import differ, plain
 from infer_cli.compare.trial import Trial
-from infer_cli.http.client import Json
+from infer_cli.http.replies import Json
 from infer_cli.reporting import dollars, duration, table
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.protocol.reply import tokens_of
 from infer_cli.batch.scoring import Score, answer_in
-from infer_cli.http.client import Json
+from infer_cli.http.replies import Json
 
 
 class WholeFile(NamedTuple):

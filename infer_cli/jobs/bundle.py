@@ -28,9 +28,8 @@ def _files(package: str) -> Iterator[tuple[str, Path]]:
     if (spec := find_spec(package)) and spec.origin:
         origin = Path(spec.origin)
         root = origin.parent.parent if spec.submodule_search_locations else origin.parent
-        for path in (
-            sorted(origin.parent.rglob("*")) if spec.submodule_search_locations else [origin]
-        ):
+        paths = sorted(origin.parent.rglob("*")) if spec.submodule_search_locations else [origin]
+        for path in paths:
             if not _NEEDLESS.match(name := path.relative_to(root).as_posix()) and path.is_file():
                 yield name, path
 
@@ -52,8 +51,9 @@ def requirements(output: str) -> str:
     for name in (*_TO_CHECK.split(), *_TO_WRITE.get(kind, ())):
         _with_dependencies(name, found)
     lines = [f"{name}<={version}" for name, version in sorted(found.items())]
-    index = os.environ.get("INFER_CLI_PACKAGE_INDEX")
-    return "\n".join([*[f"--index-url {index}"] * bool(index), *lines, ""])
+    if index := os.environ.get("INFER_CLI_PACKAGE_INDEX"):
+        lines.insert(0, f"--index-url {index}")
+    return "\n".join([*lines, ""])
 
 
 def bundle(output: str | None = None) -> bytes:

@@ -135,17 +135,16 @@ class JobFolder:
             for item in self.bucket.listing(prefix)
         ]
 
+    def _times(self, kind: str) -> dict[int, float]:
+        return {int(path[0]): item["LastModified"].timestamp() for path, item in self._listed(kind)}
+
     def done(self) -> dict[int, float]:
-        """When each finished shard was."""
-        return {
-            int(path[0]): item["LastModified"].timestamp() for path, item in self._listed("done")
-        }
+        """Return the time at which each finished shard ended."""
+        return self._times("done")
 
     def claims(self) -> dict[int, float]:
-        """When each was last renewed."""
-        return {
-            int(path[0]): item["LastModified"].timestamp() for path, item in self._listed("claims")
-        }
+        """Return the time at which each shard's claim was last renewed."""
+        return self._times("claims")
 
     def saved(self) -> list[tuple[int, int, float]]:
         """Each part's shard, rows and time."""
@@ -174,9 +173,8 @@ class JobFolder:
     def finish(self, shard: int, outcomes: dict[int, Outcome]) -> None:
         done = self.key("work/done", shard)
         # S3 can also refuse both of two writers at once, and then the parts must stay.
-        if self.bucket.put(done, shards.pack_outcomes(outcomes), IfNoneMatch="*") or self._read(
-            done
-        ):
+        is_written = self.bucket.put(done, shards.pack_outcomes(outcomes), IfNoneMatch="*")
+        if is_written or self._read(done):
             self.bucket.delete([*self._parts(shard), self.key("work/claims", shard)])
 
     def delivery(self) -> Delivery | None:
@@ -222,10 +220,8 @@ class JobFolder:
 
     def move_to(self, bucket: Bucket) -> "JobFolder":
         """For a job with no fleet. It is whole in one bucket or the other at every moment."""
-        keys, manifest = (
-            [item["Key"] for item in self.bucket.listing(self.root)],
-            f"{self.root}job.json",
-        )
+        keys = [item["Key"] for item in self.bucket.listing(self.root)]
+        manifest = f"{self.root}job.json"
         with ThreadPoolExecutor(8) as pool:
             rest = [key for key in keys if key != manifest]
             list(pool.map(lambda key: bucket.put(key, self._read(key) or b""), rest))

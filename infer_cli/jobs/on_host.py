@@ -11,11 +11,13 @@ from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.send.runner import in_flight_for
 from infer_cli.errors import InferError
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.lease import Queue
 from infer_cli.jobs.worker import Pace, Worker
 from infer_cli.naming import LEASE_SECONDS, TUNNEL_URL
+from infer_cli.process_settings import own_process
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.agent.host import BUSY, api_key, settings
 
@@ -34,6 +36,7 @@ def _deliver(folder: JobFolder, manifest: Manifest) -> bool:
 
 
 def main() -> None:
+    own_process()
     config = settings()
     account, notice = Account(config["region"], None), Path(config["draining"])
     folder = JobFolder(Bucket(account, config["bucket"].split("-")[2]), config["job"])
@@ -42,9 +45,9 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     while True:
         engine = Endpoint(TUNNEL_URL, api_key(), config["model"])
-        ending = (
-            manifest
-            and Worker(
+        ending = None
+        if manifest:
+            ending = Worker(
                 folder,
                 manifest,
                 Queue(account, config["queue"], LEASE_SECONDS),
@@ -56,7 +59,6 @@ def main() -> None:
                 label_field=config["label_field"],
                 deliver=partial(_deliver, folder, manifest),
             ).run()
-        )
         if ending == "left":
             time.sleep(LEASE_SECONDS)
         else:

@@ -96,24 +96,23 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
     else:
         state = "cancelled" if folder.cancelled else "stopped"
         if status is None and spend and spend[-1]["stopped"]:
-            detail = f"The guard stopped it: {spend[-1]['stopped']}."
-    usd = round(sum(fleet["usd"] for fleet in spend), 2)
-    model = manifest.options["model"]
+            detail = f"The guard removed its fleet: {spend[-1]['stopped']}."
+    delivered = manifest.output if state == "done" and delivery else None
     return Progress(
-        folder.name,
-        state,
-        model,
-        sum(sizes),
-        finished,
-        hosts,
-        left,
-        usd,
-        manifest.submitted,
-        name,
-        detail,
-        manifest.output if manifest.delivers else None,
-        delivery.failed if delivery else None,
-        receipt.output if receipt else manifest.output if state == "done" and delivery else None,
-        bool(stored.input),
-        stored.in_all,
+        name=folder.name,
+        state=state,
+        model=manifest.options["model"],
+        rows=sum(sizes),
+        rows_done=finished,
+        hosts=hosts,
+        seconds_left=left,
+        usd_so_far=round(sum(fleet["usd"] for fleet in spend), 2),
+        submitted_at=manifest.submitted,
+        deployment=name,
+        detail=detail,
+        output=manifest.output if manifest.delivers else None,
+        rows_failed=delivery.failed if delivery else None,
+        collected_to=receipt.output if receipt else delivered,
+        input_stored=bool(stored.input),
+        stored_bytes=stored.in_all,
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.protocol.request import Row
 from infer_cli.batch.rows import json_values
-from infer_cli.http.client import Reply
+from infer_cli.http.replies import Reply
 
 SHARD_SECONDS = 600
 MOST_ROWS, MOST_BYTES = 20_000, 32 << 20

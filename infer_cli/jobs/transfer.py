@@ -48,7 +48,9 @@ def _in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
 
 
 def fingerprint(work: Batch) -> str:
-    digest = hashlib.sha256(json.dumps(work.layout.header).encode() + b"." * work.layout.flatten)
+    digest = hashlib.sha256(json.dumps(work.layout.header).encode())
+    if work.layout.flatten:
+        digest.update(b".")
     for row in work.journal.rows():
         digest.update(row.encode())
     return digest.hexdigest()
@@ -154,7 +156,11 @@ def collecting(
         place.vouched = [manifest.upload, *manifest.replaces]
     with scratch_folder() as scratch:
         typed = manifest.arrow_parts and place.suffix == ".parquet"
-        layout = OutputLayout("", manifest.header, {}, manifest.for_excel)._replace(
+        layout = OutputLayout(
+            place.suffix,
+            manifest.header,
+            fields={},
+            for_excel=manifest.for_excel,
             flatten=manifest.flatten,
             originals=TableParts(scratch / "originals") if typed else None,
         )

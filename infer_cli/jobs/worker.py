@@ -17,7 +17,7 @@ SUSPICIOUS_DEATHS = MOST_STRIKES = 2
 MOST_SENT_AT_ONCE = 5000
 MOST_UNSAVED_ROWS = 200
 OUTAGE_SECONDS = 15 * 60
-KILLER = Outcome(None, "no_reply", "its host died each time that it was sent")
+KILLED_ITS_HOST = Outcome(None, "no_reply", "its host died each time that it was sent")
 Ending = Literal["finished", "spare", "left"]
 
 
@@ -59,18 +59,13 @@ class Worker:
         label_field: str | None = None,
         deliver: Callable[[], bool] = lambda: True,
     ) -> None:
-        self._deliver = deliver
+        self._deliver, self._reporter, self._pace = deliver, reporter, pace
         self._folder, self._manifest, self._queue, self._client = folder, manifest, queue, client
-        self._concurrency, self._must_go, self._reporter, self._pace = (
-            concurrency,
-            must_go,
-            reporter,
-            pace,
-        )
+        self._concurrency, self._must_go = concurrency, must_go
         self._sender = Sender(client, label_field=label_field)
         self._shards = len(manifest.sizes)
         self._leases: dict[int, Lease] = {}
-        self._flying: dict[int, Lease] = {}
+        self._in_flight: dict[int, Lease] = {}
         self._saved = self._found_empty = 0.0
         self._notice: float | None = None
 
@@ -101,7 +96,7 @@ class Worker:
             for lease in self._leases.values():
                 if lease.waiting:
                     task = lease.waiting.popleft()
-                    self._flying[task.number] = lease
+                    self._in_flight[task.number] = lease
                     return task
             if time.monotonic() - self._found_empty < self._pace.poll or not self._take(1):
                 break
@@ -110,7 +105,7 @@ class Worker:
     def _keep(self, finished: Finished) -> None:
         for number, outcome in finished:
             # A shard that was lost and taken again can have a row in flight twice.
-            if sent_for := self._flying.pop(number, None):
+            if sent_for := self._in_flight.pop(number, None):
                 sent_for.add(number, outcome)
         now = time.monotonic()
         saving = now - self._saved >= self._pace.save
@@ -128,7 +123,7 @@ class Worker:
             self._saved = time.monotonic()
         if self._notice is None and self._must_go():
             self._notice = now
-        if self._notice and (now - self._notice > self._pace.grace or not self._flying):
+        if self._notice and (now - self._notice > self._pace.grace or not self._in_flight):
             raise _Leaving
 
     def _send(self, rows: Iterator[Task], concurrency: int) -> None:
@@ -145,9 +140,9 @@ class Worker:
             strikes = lease.claim.strikes if lease.claim.row == number else 0
             lease.claim = lease.claim._replace(row=number, strikes=strikes + 1)
             if strikes >= MOST_STRIKES:
-                lease.add(number, KILLER)
+                lease.add(number, KILLED_ITS_HOST)
             elif lease.renew():
-                self._flying[number] = lease
+                self._in_flight[number] = lease
                 self._send(iter([task]), 1)
             else:
                 self._leases.pop(lease.message.shard, None)
@@ -184,10 +179,8 @@ class Worker:
             elif (state := self._refill()) == "finished":
                 return "finished"
             else:
-                wait, idle_since = (
-                    self._pace.poll,
-                    time.monotonic() if state == "sent" else idle_since,
-                )
+                wait = self._pace.poll
+                idle_since = time.monotonic() if state == "sent" else idle_since
                 # Claims that stay fresh for this long are being renewed, so their hosts live.
                 if time.monotonic() - idle_since > 1.5 * self._queue.lease_seconds:
                     return "spare"

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli.batch.protocol import schema
-from infer_cli.batch.protocol.payload import for_engines, grammar_pattern
+from infer_cli.batch.protocol.grammar import for_engines, grammar_pattern
 from infer_cli.batch.readers.table import CsvRows
 from infer_cli.batch.rows.record import Problems
 from infer_cli.reporting import Reporter
@@ -100,7 +100,7 @@ def test_whatever_a_csv_writer_writes_is_read_back(rows, mark, by_name):
         [list("abc"), *rows]
     )
     read = CsvRows(io.StringIO(held.getvalue()), ["b"] * by_name, problems := Problems("in"))
-    assert ([cells for _, cells in read], problems.found) == (rows, [])
+    assert ([cells for _, cells in read], problems.found) == (rows, {})
 
 
 @pytest.mark.parametrize(

@@ -94,7 +94,7 @@ def test_a_job_stopped_by_its_budget_or_cancelled_resumes_on_a_new_fleet(cli, cl
     (job,) = cli("jobs", "j", "--json").json
     assert (job["state"], job["detail"]) == (
         "stopped",
-        "The guard stopped it: its budget was spent.",
+        "The guard removed its fleet: its budget was spent.",
     )
     assert 0 < job["rows_done"] < 200
     assert "infer-cli resume j" in cli("results", "j", "-o", "out.csv", "--wait", code=1).err

@@ -52,9 +52,9 @@ def _cell(value: object) -> object:
 
 def _array(cells: list[object]) -> Any:
     """As a struct, a dict would gain the keys of other rows, so those that differ are text."""
-    from infer_cli.batch.arrow.values import array_of, as_text
+    from infer_cli.batch.arrow.values import as_text, inferred_array
 
-    array = array_of(cells)
+    array = inferred_array(cells)
     if "struct<" in str(array.type) and as_text(array.to_pylist()) != as_text(cells):
         return as_text(cells)
     return array

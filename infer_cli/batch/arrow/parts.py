@@ -5,8 +5,6 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-
 Table = Any
 """pyarrow's, which is an extra and has no type hints."""
 FOLDER_KEY = b"infer-cli:folder"
@@ -14,6 +12,7 @@ FOLDER_KEY = b"infer-cli:folder"
 OWN_KEY = b"infer-cli:own"
 """Beside it, as JSON: the names of partitions for which the file has a column of its own."""
 PART_BYTES, PART_ROWS, _PART_CELLS = 8 << 20, 4096, 500_000
+_MOST_CATEGORY_BYTES = 256 << 10
 
 
 def part_rows(size_bytes: int, rows: int, columns: int) -> int:
@@ -77,11 +76,9 @@ class TableParts:
         return kept
 
 
-_MOST_CATEGORY_BYTES = 256 << 10
-
-
 def used_categories(array: Any) -> Any:
     """The same dictionary array, without the categories that none of its rows has."""
+    import pyarrow as pa
     import pyarrow.compute as pc
 
     used, categories = array.indices.drop_null().unique().sort(), array.dictionary
@@ -94,6 +91,8 @@ def used_categories(array: Any) -> Any:
 
 def _on_its_own(array: Any) -> Any:
     """A slice would be stored with all the categories, or all the views' text, of its column."""
+    import pyarrow as pa
+
     kind = array.type
     if pa.types.is_dictionary(kind):
         is_large = array.dictionary.get_total_buffer_size() > _MOST_CATEGORY_BYTES
@@ -104,6 +103,9 @@ def _on_its_own(array: Any) -> Any:
 
 
 def compact(table: Table) -> Table:
+    """Free a slice of what only the rest of its table needs."""
+    import pyarrow as pa
+
     fields, columns = [], []
     for field, column in zip(table.schema, table.columns, strict=True):
         chunks = list(map(_on_its_own, column.chunks))

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from infer_cli.batch.arrow import text as arrow_text
+from infer_cli.batch.arrow import display
 from infer_cli.batch.arrow.parts import unused, used_categories
 from infer_cli.batch.arrow.variant import Variant
 from infer_cli.batch.rows import json_values
@@ -95,10 +95,10 @@ def _string(data: bytes) -> str:
 def _bytes(array: Any, meaning: Meaning) -> list[Any]:
     def interval(data: bytes) -> str:
         months, days, milliseconds = struct.unpack("<iiI", data)
-        return arrow_text.interval(months, days, milliseconds * 10**6)
+        return display.interval(months, days, milliseconds * 10**6)
 
     if meaning.name in (GEOARROW, GEOMETRY, GEOPARQUET):
-        return _each(array, arrow_text.geometry)
+        return _each(array, display.geometry)
     if meaning.name == INTERVAL and array.type == pa.binary(12):
         return _each(array, interval)
     return _each(array, bytes if meaning == RAW else text_or_bytes)
@@ -110,18 +110,18 @@ def _temporal(cell: Any) -> object:
     if not cell.is_valid:
         return None
     if pa.types.is_interval(kind):
-        return arrow_text.interval(*cell.as_py())
+        return display.interval(*cell.as_py())
     if pa.types.is_time(kind):
         count = cell.value * _NANOSECONDS[kind.unit]
         is_plain = count % 1000 == 0 and 0 <= count < 86_400 * 10**9
-        return cell.as_py() if is_plain else arrow_text.clock(count)
+        return cell.as_py() if is_plain else display.clock(count)
     with suppress(*MISFIT):
         return cell.as_py()
     if pa.types.is_duration(kind):
-        return arrow_text.clock(cell.value * _NANOSECONDS[kind.unit])
+        return display.clock(cell.value * _NANOSECONDS[kind.unit])
     if pa.types.is_date(kind):
-        return arrow_text.moment(cell.value // (1 if kind == pa.date32() else 86_400_000), "D")
-    text = arrow_text.moment(cell.value, kind.unit)
+        return display.moment(cell.value // (1 if kind == pa.date32() else 86_400_000), "D")
+    text = display.moment(cell.value, kind.unit)
     return f"{text}+00:00" if kind.tz and text[-1].isdigit() else text
 
 
@@ -198,7 +198,7 @@ def _values(array: Any, meaning: Meaning) -> list[Any]:
         return _each(array.indices, categories.__getitem__)
     if meaning.name == "pandas.period":
         frequency = json.loads(meaning.details)["freq"]
-        return _each(array, lambda ordinal: arrow_text.period(ordinal, frequency))
+        return _each(array, lambda ordinal: display.period(ordinal, frequency))
     if meaning.name == "pandas.interval":
         brackets = {"left": "[)", "right": "(]", "both": "[]", "neither": "()"}
         start, end = tuple(brackets[json.loads(meaning.details)["closed"]])
@@ -257,7 +257,7 @@ def as_text(values: Sequence[object]) -> Any:
     return pa.array([text and text.encode(errors="replace") for text in texts], pa.string())
 
 
-def array_of(values: Sequence[object]) -> Any:
+def inferred_array(values: Sequence[object]) -> Any:
     """The values in the type that holds them all unchanged, or else as text."""
     keys = {key for value in values if isinstance(value, dict) for key in value}
     if len(keys) <= MOST_FIELDS:

@@ -34,7 +34,7 @@ _FRESH = """SELECT file, ordinal, cells, clues, number IN (SELECT number FROM an
     FROM seen WHERE number IN (SELECT number FROM rows)"""
 
 
-class Making(NamedTuple):
+class Provenance(NamedTuple):
     """How a version of the output was made. This is a stored format."""
 
     roots: list[str]
@@ -114,10 +114,10 @@ class Ledger:
         )
         return {_name(partition): (read, taken) for partition, read, taken in found}
 
-    def making(self, partition: str, mark: str) -> Making | None:
+    def making(self, partition: str, mark: str) -> Provenance | None:
         query = "SELECT making FROM versions WHERE partition = ? AND mark = ?"
         found = self._db.execute(query, (_bytes(partition), mark)).fetchone()
-        return Making(*json.loads(found[0])) if found else None
+        return Provenance(*json.loads(found[0])) if found else None
 
     def has_files(self, partition: str, mark: str) -> bool:
         """Whether that version's input was a folder."""
@@ -162,7 +162,7 @@ class Ledger:
         query = "SELECT partition, count(*) FROM old WHERE stays GROUP BY partition"
         return {_name(partition): count for partition, count in self._db.execute(query)}
 
-    def keeps_strangers(self) -> bool:
+    def keeps_foreign_rows(self) -> bool:
         """Whether a row stays whose cells the input does not have."""
         query = "SELECT count(*) FROM old WHERE stays AND cells NOT IN (SELECT cells FROM seen)"
         return bool(self._one(query))
@@ -207,9 +207,9 @@ class Ledger:
         )
         fresh = self._db.execute(f"{_FRESH} AND partition = ? ORDER BY number", values)
         own = (Line._make((*found, False)) for found in fresh)
-        return heapq.merge(map(Line._make, old), own, key=lambda line: line[:2])
+        return heapq.merge(map(Line._make, old), own, key=lambda line: (line.file, line.ordinal))
 
-    def record(self, partition: str, mark: str, making: Making) -> None:
+    def record(self, partition: str, mark: str, making: Provenance) -> None:
         """On disk once the journal commits."""
         self.forget(partition, mark)
         version = self._db.execute(

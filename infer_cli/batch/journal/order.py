@@ -5,7 +5,7 @@ import json
 import zlib
 
 from infer_cli.batch.protocol.request import Request, failure_of
-from infer_cli.http.client import CHAT, EMBEDDINGS
+from infer_cli.http.replies import CHAT, EMBEDDINGS
 
 BLOCK_BYTES, MOST_BLOCKS = 512, 64
 MARK_BYTES = 4

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from infer_cli.batch.journal.store import Journal, digest_of
 from infer_cli.batch.protocol import payload
 from infer_cli.batch.protocol.reply import tokens_of
-from infer_cli.batch.protocol.request import Request, ours, schema_of, with_ours
+from infer_cli.batch.protocol.request import Request, meta_of, schema_of, with_meta
 from infer_cli.batch.scope import differences
 from infer_cli.batch.tokens import estimate
+from infer_cli.errors import flag
 from infer_cli.hashing import NO_PENALTY
 
 _ANSWERS = "SELECT rowid AS id, * FROM results WHERE code IS NULL"
@@ -38,11 +39,6 @@ _UNKNOWN = (
     "has changed, or this release reads their text better. To reuse the answers, give the "
     "earlier options and input, with the earlier release if only that has changed."
 )
-_SAMPLED = (
-    "their answers were sampled, and --schema now has the temperature 0 by default. To reuse "
-    """them, add --extra-body '{"temperature": null}'."""
-)
-_UNSHOWN = "the model was not shown the schema then, and now is. To reuse them, add --hide-schema."
 _PENALISED = (
     "a repeat penalty could change their answers, and is now off. They cannot be reused: to keep "
     "them, keep the output as it is."
@@ -50,8 +46,21 @@ _PENALISED = (
 _VOTES, _TOO_FEW = 50, 0.75
 
 
+def _why_sampled() -> str:
+    undo = flag("extra_body", '{"temperature": null}')
+    return (
+        f"their answers were sampled, and {flag('schema')} now has the temperature 0 by default. "
+        f"To reuse them, add {undo}."
+    )
+
+
+def _why_unshown() -> str:
+    undo = flag("hide_schema")
+    return f"the model was not shown the schema then, and now is. To reuse them, add {undo}."
+
+
 def _hidden(request: Request) -> Request:
-    return request._replace(body=with_ours(request.body, hide_schema=True))
+    return request._replace(body=with_meta(request.body, hide_schema=True))
 
 
 def _sampled(request: Request) -> Request:
@@ -60,7 +69,9 @@ def _sampled(request: Request) -> Request:
 
 def _shows_schema(request: Request) -> bool:
     body = request.body
-    return bool(schema_of(body) and not ours(body).get("labels") and payload.instruction(request))
+    return bool(
+        schema_of(body) and not meta_of(body).get("labels") and payload.instruction(request)
+    )
 
 
 def refile_unshown(journal: Journal) -> None:
@@ -91,7 +102,8 @@ def _other_model(journal: Journal, model: str) -> str:
         name, *server = model.removeprefix("served:").split(" ")
         where = f"{name} at {server[0]}" if len(server) > 1 else name
         return f"{where} answered them, and this is another model. To reuse them, use that one."
-    return f"{model} answered them. To reuse them, give that --model, --quant and --engine."
+    options = f"{flag('model')}, {flag('quant')} and {flag('engine')}"
+    return f"{model} answered them. To reuse them, give that {options}."
 
 
 def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:
@@ -99,10 +111,11 @@ def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:
     for number, model, _ in journal.select(_SAME_REQUEST):
         yield number, _other_model(journal, model)
     if next(journal.select(_UNPLACED))[0]:
+        sampled, unshown = _why_sampled(), _why_unshown()
         for number, occurrence in journal.select("SELECT number, occurrence FROM {unfinished}"):
             if not schema_of((request := journal.request(number)).body):
                 break
-            for earlier, why in ((_sampled(request), _SAMPLED), (_hidden(request), _UNSHOWN)):
+            for earlier, why in ((_sampled(request), sampled), (_hidden(request), unshown)):
                 found = journal.select(
                     _IS_ANSWERED, digest=digest_of(earlier), occurrence=occurrence
                 )
@@ -124,7 +137,7 @@ def notices(journal: Journal, is_candidate: bool) -> list[str]:
     """
     if not (journal.count_other_answers() and (unfinished := journal.count_unfinished(False)[0])):
         return []
-    counts = Counter[str]()
+    counts, sampled, unshown = Counter[str](), _why_sampled(), _why_unshown()
     explained = bytearray(next(journal.select("SELECT max(number) FROM rows"))[0] + 1)
     for number, why in _reasons(journal):
         counts[why] += not explained[number]
@@ -132,9 +145,9 @@ def notices(journal: Journal, is_candidate: bool) -> list[str]:
     said = [
         f"{count:,} answered rows will be sent again: {why}"
         for why, count in counts.items()
-        if count and (not is_candidate or why in (_TEXT, _SAMPLED, _UNSHOWN, _PENALISED))
+        if count and (not is_candidate or why in (_TEXT, sampled, unshown, _PENALISED))
     ]
-    unplaced = next(journal.select(_UNPLACED))[0] - counts[_SAMPLED] - counts[_UNSHOWN]
+    unplaced = next(journal.select(_UNPLACED))[0] - counts[sampled] - counts[unshown]
     if (rest := min(unplaced, unfinished - counts.total())) > 0:
         said.append(f"Up to {rest:,} answered rows will be sent again: {_UNKNOWN}")
     return said

@@ -50,7 +50,7 @@ class _Shared:
         return bisect_left(range(1, most + 1), True, key=lambda count: not holds(count))
 
     def cut(self, text: str, is_typical: bool) -> tuple[int, str, int]:
-        first = self._first = self._first or text * is_typical
+        first = self._first = self._first or (text if is_typical else "")
         most = min(len(first), len(text))
         head = self._longest(most, lambda count: text.startswith(first[:count]))
         tail = self._longest(most - head, lambda count: text.endswith(first[-count:]))
@@ -99,7 +99,7 @@ class Spool:
         (tokens, longest), prefix = estimate(request), order.prefix_key(request)
         self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
         # These are the pieces of json.dumps(request), so that each is worked out only once.
-        name, text = json.dumps(request.custom_id), json.dumps(request[1:])[1:-1]
+        name, text = json.dumps(request.custom_id), json.dumps([request.route, request.body])[1:-1]
         head, own, tail = self._texts.cut(text, is_typical=not failure_of(request.body))
         values = {
             "number": number,

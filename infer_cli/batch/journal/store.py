@@ -14,14 +14,14 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli.batch.journal import file, order
+from infer_cli.batch.journal import database, order
 from infer_cli.batch.journal.ledger import Ledger
 from infer_cli.batch.journal.spool import REQUEST, Key, Spool
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
 from infer_cli.batch.protocol.request import Request, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
 from infer_cli.batch.tokens import Sample
-from infer_cli.http.client import Reply
+from infer_cli.http.replies import Reply
 from infer_cli.reporting import Reporter
 
 _PAGE_ROWS, _PAGE_CHARACTERS = 256, 4 << 20
@@ -82,10 +82,10 @@ class Journal(Spool):
     def is_open(self) -> bool:
         return self._path is not None
 
-    def open(self, path: Path, reporter: Reporter) -> None:
+    def open(self, path: Path, reporter: Reporter, copy_of: Path | None = None) -> None:
         """Lock the file, so that no other batch can use it."""
         self._db.commit()
-        file.attach(self._db, path, reporter)
+        database.attach(self._db, path, reporter, copy_of or path)
         self._path = path
 
     def let_go(self) -> None:
@@ -94,10 +94,10 @@ class Journal(Spool):
             self.detach()
 
     def absorb(self, path: Path) -> None:
-        file.absorb(self._db, path)
+        database.absorb(self._db, path)
 
     def borrow(self, path: Path) -> None:
-        file.borrow(self._db, path)
+        database.borrow(self._db, path)
 
     def commit(self) -> None:
         self._db.commit()
@@ -266,18 +266,11 @@ class Journal(Spool):
         with self._db:
             for (digest, occurrence), (reply, code, reason) in answers:
                 status, body = (reply.status, json.dumps(reply.body)) if reply else (None, None)
+                key = self.model, bytes.fromhex(digest), occurrence
                 self._db.execute(
                     f"INSERT OR {'IGNORE' if code else 'REPLACE'} INTO results "
                     "VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, NULL)",
-                    (
-                        self.model,
-                        bytes.fromhex(digest),
-                        occurrence,
-                        status,
-                        body,
-                        code,
-                        json.dumps(reason),
-                    ),
+                    (*key, status, body, code, json.dumps(reason)),
                 )
 
     def _outcome(self, original: int | None, found: Sequence[Any]) -> Outcome:

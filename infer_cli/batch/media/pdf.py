@@ -10,38 +10,15 @@ from typing import Any, Literal, NamedTuple
 from infer_cli.batch.media import pdf_layout, pictures, process
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Picture, Unreadable
 
-_LONGEST_DICTIONARY, _STEP = 8192, 16_384  # bytes
-
-
-def _packed_pages(data: bytes) -> Iterator[bytes]:
-    """A page's stream has no type, and is known by a dictionary that says nothing else."""
-    for found in re.finditer(rb">>\s*stream\r?\n", data):
-        head = data[max(found.start() - _LONGEST_DICTIONARY, 0) : found.start()]
-        head = head.rpartition(b"obj")[2]
-        names = set(re.findall(rb"/(\w+)", head))
-        is_page = b"Form" in names or names == {b"Length", b"Filter", b"FlateDecode"}
-        if is_page and re.search(rb"/Filter[\s\[]*/FlateDecode", head):
-            yield data[found.end() : data.find(b"endstream", found.end())].rstrip(b"\r\n")
-
-
-def check(data: bytes, is_encrypted: bool) -> None:
-    if data.rfind(b" obj") > max(map(data.rfind, (b"%%EOF", b"startxref", b"trailer"))):
-        raise Unreadable("the PDF is damaged: it is cut short")
-    for packed in () if is_encrypted else _packed_pages(data):
-        stream = zlib.decompressobj()
-        try:
-            for at in range(0, len(packed), _STEP):
-                stream.decompress(packed[at : at + _STEP])
-        except zlib.error:
-            raise Unreadable("the PDF is damaged: part of a page cannot be unpacked") from None
-
-
 MARK = b"%PDF-"
 MAX_PAGES = 2000
 _SECONDS_FOR_A_PAGE = 0.5  # on top of those that any file gets
 _FINEST_SCALE = 200 / 72  # dots for each point
 _DEEPEST = 3  # PDFs within PDFs
 _SCAN, _GARBLED = "a scan with no text", "in a font that does not say which letters it draws"
+_LONGEST_DICTIONARY, _STEP = 8192, 16_384  # bytes
+
+
 Drawn = Literal["none", "scans", "all"]
 File = tuple[str, bytes]
 
@@ -61,7 +38,30 @@ class _Page(NamedTuple):
     pinned: list[File]
 
 
-def _opened(data: bytes) -> Any:
+def _packed_pages(data: bytes) -> Iterator[bytes]:
+    """A page's stream has no type, and is known by a dictionary that says nothing else."""
+    for found in re.finditer(rb">>\s*stream\r?\n", data):
+        head = data[max(found.start() - _LONGEST_DICTIONARY, 0) : found.start()]
+        head = head.rpartition(b"obj")[2]
+        names = set(re.findall(rb"/(\w+)", head))
+        is_page = b"Form" in names or names == {b"Length", b"Filter", b"FlateDecode"}
+        if is_page and re.search(rb"/Filter[\s\[]*/FlateDecode", head):
+            yield data[found.end() : data.find(b"endstream", found.end())].rstrip(b"\r\n")
+
+
+def _check_damage(data: bytes, is_encrypted: bool) -> None:
+    if data.rfind(b" obj") > max(map(data.rfind, (b"%%EOF", b"startxref", b"trailer"))):
+        raise Unreadable("the PDF is damaged: it is cut short")
+    for packed in () if is_encrypted else _packed_pages(data):
+        stream = zlib.decompressobj()
+        try:
+            for at in range(0, len(packed), _STEP):
+                stream.decompress(packed[at : at + _STEP])
+        except zlib.error:
+            raise Unreadable("the PDF is damaged: part of a page cannot be unpacked") from None
+
+
+def _open(data: bytes) -> Any:
     import pypdfium2
 
     document = pypdfium2.PdfDocument(data)
@@ -143,8 +143,9 @@ def _read(data: bytes, document: Any, drawn: Drawn, depth: int) -> Pdf:
         raise Unreadable(f"the PDF has {len(document):,} pages; the limit is {MAX_PAGES:,}")
     if document.get_formtype() == pdfium.FORMTYPE_XFA_FULL:
         raise Unreadable("the PDF is an XFA form; print it to a new PDF from Adobe Reader")
-    check(data, pdfium.FPDF_GetSecurityHandlerRevision(document) >= 0)
-    pictures.check_count(len(document) * (drawn == "all"))
+    _check_damage(data, pdfium.FPDF_GetSecurityHandlerRevision(document) >= 0)
+    if drawn == "all":
+        pictures.check_count(len(document))
     pages, length = [], 0
     for number in range(len(document)):
         pages.append(page := _page(document, number))
@@ -158,7 +159,7 @@ def _read(data: bytes, document: Any, drawn: Drawn, depth: int) -> Pdf:
             shown = unread
         pictures.check_count(len(shown))
     elif drawn == "none" and unread:
-        others = f", and {len(unread) - 1:,} more pages cannot be read" * (len(unread) > 1)
+        others = f", and {len(unread) - 1:,} more pages cannot be read" if unread[1:] else ""
         missing = (
             f"page {unread[0] + 1} of the PDF is {pages[unread[0]].unread}{others}; "
             "--image shows such pages to a vision model"
@@ -167,7 +168,7 @@ def _read(data: bytes, document: Any, drawn: Drawn, depth: int) -> Pdf:
     pinned = [file for page in pages for file in page.pinned]
     parts = [Pdf(text, [], missing), *_attached(document, pinned, drawn, depth)]
     if shown:
-        with _opened(data) as unchanged:
+        with _open(data) as unchanged:
             parts.insert(0, Pdf("", [_drawn(unchanged[number]) for number in shown]))
     whole = Pdf(
         "\n\n".join(part.text for part in parts if part.text),
@@ -185,7 +186,7 @@ def read(data: bytes, drawn: Drawn, depth: int = 0) -> Pdf:
     import pypdfium2
 
     try:
-        with _opened(data) as document:
+        with _open(data) as document:
             return _read(data, document, drawn, depth)
     except pypdfium2.PdfiumError as error:
         if "password" in str(error).lower() or "security" in str(error).lower():

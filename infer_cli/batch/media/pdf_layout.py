@@ -67,7 +67,8 @@ def _runs(glyphs: list[Glyph]) -> list[list[_Word]]:
     """The words that the file draws one after another on a line. Superscripts stay in their run."""
     runs: list[list[_Word]] = []
     for glyph in glyphs:
-        word = _Word(*glyph[:5], glyph.joined is False, glyph.filled_in)
+        word = _Word(glyph.text, glyph.left, glyph.right, glyph.baseline, glyph.size)
+        word.spaced, word.filled_in = glyph.joined is False, glyph.filled_in
         if runs and not glyph.filled_in:
             last = runs[-1][-1]
             em = max(last.size, word.size)
@@ -177,7 +178,7 @@ def _block(glyphs: list[Glyph]) -> str:
     columns = _columns([cell for _, _, cells in lines for cell in cells])
     texts, above = [], math.inf
     for baseline, size, cells in lines:
-        text, used = "\n" * (baseline - above > 1.9 * size), 0
+        text, used = "\n" if baseline - above > 1.9 * size else "", 0
         for cell in cells:
             gap = max(columns[id(cell)] - used, 2 if used else 0)
             text, used = text + " " * gap + cell.text, used + gap + _width(cell.text)

@@ -236,11 +236,10 @@ def added(page: Any, angle: int) -> tuple[list[Glyph], list[str]]:
         elif kind == pdfium.FPDF_ANNOT_STRIKEOUT:
             comments.append(f'[Struck out: "{_marked(page, annotation)}"{said and " "}{said}]')
         elif kind == pdfium.FPDF_ANNOT_STAMP:
-            comments += [
-                f"[Stamp: {name}]" for name in [said or _entry(annotation, b"Name")] if name
-            ]
+            if name := said or _entry(annotation, b"Name"):
+                comments.append(f"[Stamp: {name}]")
         elif kind == pdfium.FPDF_ANNOT_INK and not said:
-            comments += [_INK] * (_INK not in comments)
+            comments += [] if _INK in comments else [_INK]
         elif said and kind not in _SILENT:
             about = _marked(page, annotation)
             comments.append(f'[Comment on "{about}": {said}]' if about else f"[Comment: {said}]")

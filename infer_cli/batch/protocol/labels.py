@@ -6,15 +6,46 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import accumulate
 
 from infer_cli.batch.protocol.reply import reasoning_and_answer
-from infer_cli.http.client import Json, Reply
+from infer_cli.http.replies import Json, Reply
 
-# That is the product of its tokens' probabilities, each taken among the tokens that lead to a
-# label.
+LLAMACPP, VLLM = "grammar", "structured_outputs"
+"""The field with which each holds a reply to labels. A batch knows its engine by this."""
+RIVALS = 20
+"""The likeliest tokens that are asked for at each step. No engine gives more by default."""
 TOLERANCE = 0.01
 """How far from the truth a confidence may be, where a server lists only its likeliest tokens."""
 Likeliest = Callable[[list[int], int], list[Json]]
 """Asks the server for so many of the likeliest tokens after these ids. Empty if it cannot say."""
 _FIRST_COUNT, _GROWTH = 256, 8
+
+
+def instruction(labels: Sequence[str], descriptions: Mapping[str, str]) -> str:
+    if descriptions:
+        lines = (f"{x}: {descriptions[x]}" if x in descriptions else x for x in labels)
+        lead = "Reply with exactly one of these labels, without its description, and nothing else:"
+        return "\n".join([lead, *lines])
+    return "Reply with exactly one of these labels, and nothing else:\n" + "\n".join(labels)
+
+
+def constraint(labels: Sequence[str], field: str | None) -> Json:
+    """An engine's own field allows the bare label, which takes the fewest tokens. A server that we
+    do not know is asked for a JSON object, which is the only schema that all accept."""
+    if field == LLAMACPP:
+        return {field: "root ::= " + " | ".join(json.dumps(x, ensure_ascii=False) for x in labels)}
+    if field == VLLM:
+        return {field: {"choice": labels}}
+    schema: Json = {"type": "string", "enum": labels}
+    if field != "enum":
+        whole = {"type": "object", "required": ["label"], "additionalProperties": False}
+        schema = whole | {"properties": {"label": schema}}
+    described = {"name": "label", "strict": True, "schema": schema}
+    return {"response_format": {"type": "json_schema", "json_schema": described}}
+
+
+def probabilities(field: str | None) -> Json:
+    """The fields that ask for what a confidence needs. See engines/llamacpp/label-probs.inc."""
+    more = {"response_fields": ["constrained_logprobs"]} if field == LLAMACPP else {}
+    return {"logprobs": True, "top_logprobs": 0 if field == VLLM else RIVALS, **more}
 
 
 def _bytes_of(entry: Json) -> bytes | None:
@@ -54,7 +85,7 @@ def _bounds(step: Json, rests: Sequence[bytes]) -> tuple[float, float]:
     return (chosen / (allowed + unknown), chosen / allowed) if chosen else (0, 1)
 
 
-def _walked(
+def _confidence_by_asking(
     likeliest: Likeliest, ids: list[int], goal: bytes, rests: list[bytes], counted: int
 ) -> float | None:
     """Write `goal` again after `ids`, a token at a time, and ask for as many rivals as it takes.
@@ -132,42 +163,7 @@ def confidence(
     ids, start = [step["id"] for step in steps[:lead]], len(written)
     counted = len((before + found)[start:].encode()) + last - len(before + found)
     rests = [other[start:].encode() for other in texts]
-    return _walked(likeliest, ids, text[start:].encode(), rests, counted)
-
-
-LLAMACPP, VLLM = "grammar", "structured_outputs"
-"""The field with which each holds a reply to labels. A batch knows its engine by this."""
-RIVALS = 20
-"""The likeliest tokens that are asked for at each step. No engine gives more by default."""
-
-
-def instruction(labels: Sequence[str], descriptions: Mapping[str, str]) -> str:
-    if descriptions:
-        lines = (f"{x}: {descriptions[x]}" if x in descriptions else x for x in labels)
-        lead = "Reply with exactly one of these labels, without its description, and nothing else:"
-        return "\n".join([lead, *lines])
-    return "Reply with exactly one of these labels, and nothing else:\n" + "\n".join(labels)
-
-
-def constraint(labels: Sequence[str], field: str | None) -> Json:
-    """An engine's own field allows the bare label, which takes the fewest tokens. A server that we
-    do not know is asked for a JSON object, which is the only schema that all accept."""
-    if field == LLAMACPP:
-        return {field: "root ::= " + " | ".join(json.dumps(x, ensure_ascii=False) for x in labels)}
-    if field == VLLM:
-        return {field: {"choice": labels}}
-    schema: Json = {"type": "string", "enum": labels}
-    if field != "enum":
-        whole = {"type": "object", "required": ["label"], "additionalProperties": False}
-        schema = whole | {"properties": {"label": schema}}
-    described = {"name": "label", "strict": True, "schema": schema}
-    return {"response_format": {"type": "json_schema", "json_schema": described}}
-
-
-def probabilities(field: str | None) -> Json:
-    """The fields that ask for what a confidence needs. See engines/llamacpp/label-probs.inc."""
-    more = {"response_fields": ["constrained_logprobs"]} if field == LLAMACPP else {}
-    return {"logprobs": True, "top_logprobs": 0 if field == VLLM else RIVALS, **more}
+    return _confidence_by_asking(likeliest, ids, text[start:].encode(), rests, counted)
 
 
 def _label_in(text: str, labels: Sequence[str]) -> str | None:

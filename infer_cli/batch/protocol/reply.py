@@ -12,89 +12,12 @@ from typing import Literal, NamedTuple
 from infer_cli.batch.protocol import reasoning, tool_calls
 from infer_cli.batch.protocol.request import Row, is_one_text, labels_of
 from infer_cli.batch.protocol.tool_calls import Check
-from infer_cli.http.client import Json, Reply
-from infer_cli.http.replies import with_plain_content
-
-CODE = "vector"
-
-
-def is_asked(body: Json) -> bool:
-    """Whether a request is for embeddings."""
-    return "input" in body and not body.keys() & {"messages", "prompt"}
-
-
-def items_of(reply: Reply) -> list[Json] | None:
-    """In the order of the request's texts, or None if the indexes do not give one."""
-    data = reply.body.get("data")
-    items = [x if isinstance(x, dict) else {} for x in data] if isinstance(data, list) else []
-    # Some servers leave out an index of 0, or every index.
-    places = {str(item.get("index", at)): item for at, item in enumerate(items)}
-    if places.keys() == set(map(str, range(len(items)))):
-        return [places[str(at)] for at in range(len(items))]
-    return items if len(items) == 1 else None
-
-
-def _numbers(vector: object, body: Json) -> "array[float] | None":
-    """As 32-bit numbers, which is how they are stored."""
-    try:
-        if isinstance(vector, str) and body.get("encoding_format") == "base64":
-            return array("f", base64.b64decode(vector, validate=True))
-        if isinstance(vector, list) and bool not in set(map(type, vector)):
-            return array("f", vector)
-    except (TypeError, ValueError, OverflowError):
-        pass
-    return None
-
-
-def length_of(reply: Reply, body: Json) -> int:
-    """Of the vectors in a reply that has no `fault`."""
-    return len(_numbers(reply.body["data"][0]["embedding"], body) or ())
-
-
-def shortfall(reply: Reply, body: Json) -> str | None:
-    texts, data = body.get("input"), reply.body.get("data")
-    are_several = isinstance(texts, list) and texts and not isinstance(texts[0], int)
-    asked = len(body["input"]) if are_several else 1
-    given = len(data) if isinstance(data, list) else 0
-    return f"the reply has {given} embeddings for {asked} texts" if given != asked else None
-
-
-def fault(reply: Reply, body: Json) -> str | None:
-    if not (items := items_of(reply)):
-        return "the indexes in the reply do not say which vector is whose"
-    lengths = set()
-    for item in items:
-        if not (numbers := _numbers(item.get("embedding"), body)):
-            return "the vector is not a list of numbers"
-        if not math.isfinite(sum(numbers)):
-            return "the vector holds NaN or infinity"
-        if not any(numbers):
-            return "the vector is all zeros"
-        lengths.add(len(numbers))
-    if len(lengths) > 1:
-        return "the vectors in the reply have different lengths"
-    if (wanted := body.get("dimensions")) and wanted != (length := lengths.pop()):
-        return f"the vector has {length} numbers, and the request asked for {wanted}"
-    return None
-
-
-def without_vectors(reply: Reply) -> Reply:
-    """What is kept of a reply that failed. NaN has no place in a JSON or Parquet output."""
-    return Reply(reply.status, {name: x for name, x in reply.body.items() if name != "data"})
-
+from infer_cli.http.replies import Json, Reply, with_plain_content
 
 Next = Literal["record", "retry", "queue", "doubt", "stop"]
 # Some servers give no reason at all.
-_NORMAL_ENDS = (
-    "",
-    "stop",
-    "tool_calls",
-    "function_call",
-    "eos",
-    "eos_token",
-    "end_turn",
-    "stop_sequence",
-)
+_NORMAL_ENDS = {"", "stop", "eos", "eos_token", "end_turn", "stop_sequence"}
+_NORMAL_ENDS |= {"tool_calls", "function_call"}
 _LIMITS = ("length", "max_tokens", "model_length")
 _OVER_A_BATCH = "too large to process"  # llama.cpp says this with the status 500
 _TOO_LONG = re.compile(rf"(?i){_OVER_A_BATCH}|context (size|length)|too long|maximum input")
@@ -118,7 +41,7 @@ class Result(NamedTuple):
 
 
 NOT_RUN = Outcome(None, "not_run", "the batch stopped first; run the same command to resume")
-UNREADABLE = "unreadable"
+UNREADABLE, BAD_VECTOR = "unreadable", "vector"
 DUPLICATE = Outcome(None, "duplicate", "an earlier row has the same request")
 """In a job's shard, this keeps a row from being sent. It gets that row's outcome."""
 
@@ -204,7 +127,7 @@ def with_reasoning_apart(body: Json) -> Json:
 
 def embedding_of(reply: Reply) -> object:
     """The reply's vector, a list of them in the order of the texts if it has several, or None."""
-    found = [item["embedding"] for item in items_of(reply) or () if item.get("embedding")]
+    found = [item["embedding"] for item in vector_items(reply) or () if item.get("embedding")]
     return found if len(found) > 1 else next(iter(found), None)
 
 
@@ -242,7 +165,7 @@ def _why_cut_short(thought: str, answer: str) -> str:
     return "the reply ran out of tokens; raise --max-tokens"
 
 
-def _fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | None:
+def _choice_fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | None:
     (thought, answer), calls = reasoning_and_answer(choice), _calls(choice)
     ending = str(choice.get("finish_reason") or "").lower()
     one_token = (body.get("max_completion_tokens") or body.get("max_tokens")) == 1
@@ -264,7 +187,7 @@ def _fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | N
     return ("schema", violation) if violation else None
 
 
-def _too_few(choices: list[Json], body: Json) -> str | None:
+def _too_few_choices(choices: list[Json], body: Json) -> str | None:
     """A request may have several prompts, and ask for several answers to each."""
     prompts, each = body.get("prompt"), body.get("n")
     are_several = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
@@ -274,27 +197,92 @@ def _too_few(choices: list[Json], body: Json) -> str | None:
     return None
 
 
+def _asks_for_vectors(body: Json) -> bool:
+    """Whether a request is for embeddings."""
+    return "input" in body and not body.keys() & {"messages", "prompt"}
+
+
+def vector_items(reply: Reply) -> list[Json] | None:
+    """In the order of the request's texts, or None if the indexes do not give one."""
+    data = reply.body.get("data")
+    items = [x if isinstance(x, dict) else {} for x in data] if isinstance(data, list) else []
+    # Some servers leave out an index of 0, or every index.
+    places = {str(item.get("index", at)): item for at, item in enumerate(items)}
+    if places.keys() == set(map(str, range(len(items)))):
+        return [places[str(at)] for at in range(len(items))]
+    return items if len(items) == 1 else None
+
+
+def _numbers(vector: object, body: Json) -> "array[float] | None":
+    """As 32-bit numbers, which is how they are stored."""
+    try:
+        if isinstance(vector, str) and body.get("encoding_format") == "base64":
+            return array("f", base64.b64decode(vector, validate=True))
+        if isinstance(vector, list) and bool not in set(map(type, vector)):
+            return array("f", vector)
+    except (TypeError, ValueError, OverflowError):
+        pass
+    return None
+
+
+def _vector_length(reply: Reply, body: Json) -> int:
+    """Of the vectors in a reply that has no `fault`."""
+    return len(_numbers(reply.body["data"][0]["embedding"], body) or ())
+
+
+def _too_few_vectors(reply: Reply, body: Json) -> str | None:
+    texts, data = body.get("input"), reply.body.get("data")
+    are_several = isinstance(texts, list) and texts and not isinstance(texts[0], int)
+    asked = len(body["input"]) if are_several else 1
+    given = len(data) if isinstance(data, list) else 0
+    return f"the reply has {given} embeddings for {asked} texts" if given != asked else None
+
+
+def _vector_fault(reply: Reply, body: Json) -> str | None:
+    if not (items := vector_items(reply)):
+        return "the indexes in the reply do not say which vector is whose"
+    lengths = set()
+    for item in items:
+        if not (numbers := _numbers(item.get("embedding"), body)):
+            return "the vector is not a list of numbers"
+        if not math.isfinite(sum(numbers)):
+            return "the vector holds NaN or infinity"
+        if not any(numbers):
+            return "the vector is all zeros"
+        lengths.add(len(numbers))
+    if len(lengths) > 1:
+        return "the vectors in the reply have different lengths"
+    if (wanted := body.get("dimensions")) and wanted != (length := lengths.pop()):
+        return f"the vector has {length} numbers, and the request asked for {wanted}"
+    return None
+
+
+def _without_vectors(reply: Reply) -> Reply:
+    """What is kept of a reply that failed. NaN has no place in a JSON or Parquet output."""
+    return Reply(reply.status, {name: x for name, x in reply.body.items() if name != "data"})
+
+
 def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
     """`body` is the request's. Every one of the reply's choices must be good."""
     if reply.status != 200:
         too_long = is_one_text(body) and _TOO_LONG.search(reply.complaint)
         return Outcome(reply, "too_long" if too_long else f"http_{reply.status}", reply.complaint)
-    if is_asked(body):
-        short = shortfall(reply, body)
-        if why := short or fault(reply, body):
-            code = "cut_short" if short else CODE
-            return Outcome(without_vectors(reply), code, why)
+    if _asks_for_vectors(body):
+        short = _too_few_vectors(reply, body)
+        if why := short or _vector_fault(reply, body):
+            code = "cut_short" if short else BAD_VECTOR
+            return Outcome(_without_vectors(reply), code, why)
         return Outcome(reply)
     if ending := _strange_ending(reply):
         return Outcome(reply, "cut_short", f"the server ended the reply with {ending[:80]!r}")
     choices = _objects(reply.body.get("choices"))
-    if why := _too_few(choices, body):
+    if why := _too_few_choices(choices, body):
         return Outcome(reply, "cut_short", why)
     limit = body.get("max_completion_tokens") or body.get("max_tokens")
     written = tokens_of(reply)[1] / max(len(choices), 1)
     if not gives_reason(reply) and isinstance(limit, int) and 1 < limit <= written:
         return Outcome(reply, "cut_short", _why_cut_short(*reasoning_and_answer(choices[0])))
-    faults = (_fault(choice, body, check) for choice in choices or [{}])
+    faults = (_choice_fault(choice, body, check) for choice in choices or [{}])
     return Outcome(reply, *next(filter(None, faults), (None, "")))
 
 
@@ -305,12 +293,12 @@ def odd_vectors(results: Callable[[], Iterable[Result]]) -> list[tuple[int, Outc
 
     def passed() -> Iterator[tuple[int, Reply, Counter[int], int, str | None]]:
         for number, row, (reply, code, _) in results():
-            if not is_asked(body := row.request.body):
+            if not _asks_for_vectors(body := row.request.body):
                 return  # a batch never mixes embeddings with completions
             if reply and not code:
-                why = fault(reply, body)
+                why = _vector_fault(reply, body)
                 alike = lengths[f"{body.get('model')} {body.get('dimensions')}"]
-                yield number, reply, alike, 0 if why else length_of(reply, body), why
+                yield number, reply, alike, 0 if why else _vector_length(reply, body), why
 
     has_fault = False
     for _, _, alike, length, why in passed():
@@ -322,5 +310,5 @@ def odd_vectors(results: Callable[[], Iterable[Result]]) -> list[tuple[int, Outc
     for number, reply, alike, length, why in passed():
         if why or length != (usual := alike.most_common(1)[0][0]):
             why = why or f"the vector has {length} numbers, and most rows have {usual}"
-            odd.append((number, Outcome(without_vectors(reply), CODE, why)))
+            odd.append((number, Outcome(_without_vectors(reply), BAD_VECTOR, why)))
     return odd

@@ -4,28 +4,29 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.batch.rows.record import Picture
-from infer_cli.http.client import CHAT, EMBEDDINGS, Json, Lane
+from infer_cli.http.client import Lane
+from infer_cli.http.replies import CHAT, EMBEDDINGS, Json
 
-OURS = "infer_cli"
+META_FIELD = "infer_cli"
 """A field of a request's body that is never sent. It says how the rest is to be sent."""
 
 
-def ours(body: Json) -> Json:
-    return found if isinstance(found := body.get(OURS), dict) else {}
+def meta_of(body: Json) -> Json:
+    return found if isinstance(found := body.get(META_FIELD), dict) else {}
 
 
 def labels_of(body: Json) -> list[str]:
-    return list(ours(body).get("labels", ()))
+    return list(meta_of(body).get("labels", ()))
 
 
 def failure_of(body: Json) -> str | None:
     """Why the row is never sent."""
-    return ours(body).get("unreadable")
+    return meta_of(body).get("unreadable")
 
 
 def is_one_text(body: Json) -> bool:
     """Whether --embed made it, so that it may share a request with others."""
-    return "embed" in ours(body)
+    return "embed" in meta_of(body)
 
 
 def function_name(tool: object) -> object:
@@ -59,15 +60,15 @@ def chat_request(custom_id: str | None, text: str, pictures: Sequence[Picture] =
     parts = [{"type": "image_url", "image_url": {"url": picture.url}} for picture in pictures]
     message = {"role": "user", "content": [{"type": "text", "text": text}, *parts]}
     pixels = sum(picture.pixels for picture in pictures)
-    return Request(custom_id, CHAT, {"messages": [message], OURS: {"pixels": pixels}})
+    return Request(custom_id, CHAT, {"messages": [message], META_FIELD: {"pixels": pixels}})
 
 
 def embedding_request(custom_id: str | None, text: str) -> Request:
-    return Request(custom_id, EMBEDDINGS, {"input": text, OURS: {"embed": True}})
+    return Request(custom_id, EMBEDDINGS, {"input": text, META_FIELD: {"embed": True}})
 
 
-def with_ours(body: Json, **fields: object) -> Json:
-    return body | {OURS: ours(body) | fields}
+def with_meta(body: Json, **fields: object) -> Json:
+    return body | {META_FIELD: meta_of(body) | fields}
 
 
 class Task(NamedTuple):

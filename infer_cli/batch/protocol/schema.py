@@ -16,8 +16,8 @@ from referencing.jsonschema import DRAFT202012
 from infer_cli.batch.protocol.request import schema_of
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.rows import json_values
-from infer_cli.errors import BadInput
-from infer_cli.http.client import Json
+from infer_cli.errors import BadInput, flag
+from infer_cli.http.replies import Json
 from infer_cli.reporting import Reporter
 
 Shape: TypeAlias = str | list["Shape"] | dict[str, "Shape"]
@@ -25,6 +25,7 @@ Shape: TypeAlias = str | list["Shape"] | dict[str, "Shape"]
 FieldPath = tuple[str, ...]
 ANY = "any"
 _TYPES = {str: "string", bool: "boolean", int: "integer", float: "number", type(None): "null"}
+_EXAMPLE = 'For example: {"type": "object", "properties": {"name": {"type": "string"}}}'
 
 
 def _parts(
@@ -46,7 +47,8 @@ def _kinds(part: dict[str, Any]) -> list[str]:
     if named := part.get("type"):
         return [named] if isinstance(named, str) else list(named)
     values = [part["const"]] if "const" in part else part.get("enum", ())
-    return [_TYPES.get(type(value), ANY) for value in values] + ["object"] * ("properties" in part)
+    kinds = [_TYPES.get(type(value), ANY) for value in values]
+    return [*kinds, "object"] if "properties" in part else kinds
 
 
 def fields_of(
@@ -88,9 +90,6 @@ def value_at(found: Any, path: FieldPath) -> Any:
     for name in path:
         found = found.get(name) if isinstance(found, dict) else None
     return found
-
-
-_EXAMPLE = 'For example: {"type": "object", "properties": {"name": {"type": "string"}}}'
 
 
 def _references(value: Any) -> Iterator[str]:
@@ -144,7 +143,8 @@ _FORMATS.checks("iri-reference")(partial(_is_international, "uri-reference"))
 
 
 class Schema:
-    def __init__(self, document: Json, name: str = "--schema") -> None:
+    def __init__(self, document: Json, name: str = "") -> None:
+        name = name or flag("schema")
         validators: Any = jsonschema.validators
         usual = validators.validator_for(document, jsonschema.Draft202012Validator)
         patterns = jsonschema.FormatChecker(())
@@ -209,14 +209,14 @@ def _parsed(source: str, reporter: Reporter) -> object:
         path = Path(source).expanduser()
         if not path.is_file():
             raise BadInput(
-                f"--schema {source} is not a file.", f"Give a file, or the JSON. {_EXAMPLE}"
+                f"{flag('schema', source)} is not a file.", f"Give a file, or the JSON. {_EXAMPLE}"
             )
         source = read_text(path, reporter)
     try:
         return json_values.loads(source)
     except ValueError as error:
         fix = _EXAMPLE if '"' in source else "A shell may have taken its quotes. Put it in a file."
-        raise BadInput(f"--schema is not valid JSON: {error}.", fix) from None
+        raise BadInput(f"{flag('schema')} is not valid JSON: {error}.", fix) from None
 
 
 def load(source: str | Mapping[str, Any], reporter: Reporter) -> Schema:
@@ -226,10 +226,10 @@ def load(source: str | Mapping[str, Any], reporter: Reporter) -> Schema:
             _parsed(source, reporter) if isinstance(source, str) else json_values.copy(source)
         )
     except ValueError as error:
-        raise BadInput(f"--schema is not JSON data: {error}.", _EXAMPLE) from None
+        raise BadInput(f"{flag('schema')} is not JSON data: {error}.", _EXAMPLE) from None
     if not isinstance(document, dict) or not isinstance(document.get("$schema", ""), str):
-        raise BadInput("--schema must be a JSON Schema object.", _EXAMPLE)
+        raise BadInput(f"{flag('schema')} must be a JSON Schema object.", _EXAMPLE)
     document = _unwrapped(document)
     if not document.keys() & {"type", "properties", "enum", "$ref", "anyOf", "oneOf", "allOf"}:
-        raise BadInput('--schema has no "type", so it would allow anything.', _EXAMPLE)
+        raise BadInput(f'{flag("schema")} has no "type", so it would allow anything.', _EXAMPLE)
     return Schema(document)

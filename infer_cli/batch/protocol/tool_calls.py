@@ -7,7 +7,7 @@ from collections.abc import Callable
 from infer_cli.batch.protocol.request import function_name
 from infer_cli.batch.rows import json_values
 from infer_cli.errors import BadInput
-from infer_cli.http.client import Json
+from infer_cli.http.replies import Json
 from infer_cli.runtime.features import FORCED_TOOL, features_of
 
 Check = Callable[[Json, str], str | None]

@@ -9,7 +9,7 @@ import re
 import unicodedata
 
 from infer_cli.batch.protocol.reply import embedding_of
-from infer_cli.http.client import Json, Reply
+from infer_cli.http.replies import Json, Reply
 
 PROBE = {"input": ["caf\u00e9", "cafe"], "encoding_format": "float"}
 """These have the same vector only if the model's tokenizer drops accents."""

@@ -19,7 +19,8 @@ from infer_cli.batch.readers.text import TextFile
 from infer_cli.batch.rows.record import Problems, Record
 from infer_cli.batch.rows.template import positions
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.http.client import Json
+from infer_cli.errors import BadInput
+from infer_cli.http.replies import Json
 from infer_cli.reporting import Reporter
 
 
@@ -65,6 +66,14 @@ class ReadContext:
     def text(self, file: InputFile) -> TextFile:
         text = TextFile(file, self.spec.encoding, self.reporter)
         self.from_excel |= text.encoding != "utf-8"
+        return text
+
+    def data(self, file: InputFile) -> TextFile:
+        """Open a text file of many rows."""
+        if next((text := self.text(file)).pieces(), "").lstrip("\ufeff \n").startswith("```"):
+            raise BadInput(
+                f"{file.name} begins with a Markdown code fence.", "Remove the lines of ```."
+            )
         return text
 
 

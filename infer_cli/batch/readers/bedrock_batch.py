@@ -5,7 +5,7 @@ from infer_cli.batch.protocol.request import Request
 from infer_cli.batch.readers.openai_batch import check_messages, settings_in
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.spec import BUDGET_FIELDS
-from infer_cli.http.client import CHAT, Json
+from infer_cli.http.replies import CHAT, Json
 
 _SETTINGS = {
     **dict.fromkeys(("max_tokens", "maxTokens", "max_new_tokens"), "max_tokens"),

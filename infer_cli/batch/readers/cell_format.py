@@ -80,9 +80,11 @@ def _decimal(value: Decimal, tokens: list[str]) -> str:
         units = f"{int(units):,}"
     left = iter(decimals)
     after = (
-        next(left, "0" * (t == "0")) if t in _DIGITS else _literal(t) for t in rest if t != ","
+        next(left, "0" if t == "0" else "") if t in _DIGITS else _literal(t)
+        for t in rest
+        if t != ","
     )
-    return _fill(whole, units) + "." * pointed + "".join(after)
+    return _fill(whole, units) + ("." if pointed else "") + "".join(after)
 
 
 def _marks(section: list[str]) -> str:
@@ -97,7 +99,8 @@ def number(value: float, number_format: str) -> str:
         sign = "-"  # only its colour showed it
     conditional = any(re.match(r"\[[<>=]", token) for token in sections[0])
     if conditional:
-        tokens, sign = next(filter(lambda s: _holds(s, value), sections), []), "-" * (value < 0)
+        tokens = next((section for section in sections if _holds(section, value)), [])
+        sign = "-" if value < 0 else ""
     # A hidden value or a fraction is given in full.
     if not tokens or "@" in tokens or ("/" in tokens and "?" in tokens):
         return general(value)

@@ -15,8 +15,8 @@ from infer_cli.batch.readers.table import check_alike
 from infer_cli.batch.rows.record import Problems, Record
 from infer_cli.batch.rows.template import needs_prompt
 from infer_cli.batch.storage import Permissions, Store, is_remote
-from infer_cli.errors import BadInput
-from infer_cli.http.client import Json
+from infer_cli.errors import BadInput, flag
+from infer_cli.http.replies import Json
 
 _log = logging.getLogger(__name__)
 
@@ -97,7 +97,7 @@ class FileSource:
             elif not file.is_empty_part():
                 kind = _begin(file, context.problems)
                 if context.spec.sheet is not None and not (kind.has_sheets or file.in_folder):
-                    raise BadInput(f"{file.name} is not a workbook.", "Leave --sheet out.")
+                    raise BadInput(f"{file.name} is not a workbook.", f"Leave {flag('sheet')} out.")
                 with _naming(file):
                     for at, record in enumerate(kind.records(file, context)):
                         if not (at or context.wanted) and kind is table.FORMAT:

@@ -11,7 +11,7 @@ from infer_cli.batch.readers.locate import Contents
 from infer_cli.batch.readers.registry import FORMATS, format_of
 from infer_cli.batch.readers.text import preview
 from infer_cli.batch.rows.template import positions
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 
 _ROWS = {suffix for kind in FORMATS for suffix in kind.row_suffixes}
 _TEXTS = {suffix for kind in FORMATS for suffix in kind.document_suffixes}
@@ -159,7 +159,7 @@ def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list
             f"The kinds that can be read are {', '.join(sorted(_KNOWN))}.",
         )
     if context.spec.template is None:
-        raise BadInput(f"{folder} has no JSONL requests.", "Other files need --prompt.")
+        raise BadInput(f"{folder} has no JSONL requests.", f"Other files need {flag('prompt')}.")
     shows, reads = context.shows("file"), context.names("text")
     only_looks = bool(rest & _MEDIA) and (shows or context.fixed_prompt) and not reads
     if only_looks or (rest and rest <= _IMAGES):

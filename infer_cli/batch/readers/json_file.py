@@ -14,11 +14,21 @@ from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import MAX_COLUMNS, MAX_ROW_CHARACTERS, Problems, Record
 from infer_cli.batch.rows.template import is_identifier, positions
 from infer_cli.errors import BadInput
-from infer_cli.http.client import Json
+from infer_cli.http.replies import Json
 
 _BLANK = re.compile(r"[\s\ufeff\x1a]*")
 _TOO_LONG = f"it is over the limit of {MAX_ROW_CHARACTERS:,} characters"
 _LONGEST_TOKEN = 64
+Keys = tuple[str, ...]
+Fits = Callable[[Collection[str]], bool]
+"""Whether objects with these keys are the ones that are wanted."""
+_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_START = re.compile(r"\s*(\{|\[\s*[{\]]|\[\s*$)")
+_WRAPPERS = 3
+_STATUSES = ("ok", "success")
+_OF_A_REPLY = re.compile(r"(?i)(request|trace|correlation)[_-]?id|data|results|records|rows")
+"""The keys of an API's reply, which is no record although it may have an id."""
+_NOT_OBJECT = 'each record must be a JSON object, such as {"text": "…"}'
 
 
 class Scanner:
@@ -101,21 +111,9 @@ class Scanner:
                 return value
 
 
-Keys = tuple[str, ...]
-Fits = Callable[[Collection[str]], bool]
-"""Whether objects with these keys are the ones that are wanted."""
-_SUFFIXES = (".jsonl", ".ndjson", ".json")
-_START = re.compile(r"\s*(```\w*\s*)?(\{|\[\s*[{\]]|\[\s*$)")
-_WRAPPERS = 3
-_STATUSES = ("ok", "success")
-_OF_A_REPLY = re.compile(r"(?i)(request|trace|correlation)[_-]?id|data|results|records|rows")
-"""The keys of an API's reply, which is no record although it may have an id."""
-_NOT_OBJECT = 'each record must be a JSON object, such as {"text": "…"}'
-
-
-def _skip_remarks(scanner: Scanner) -> str:
+def _skip_comments(scanner: Scanner) -> str:
     """Past comment lines, and the code fence of text pasted from a chat."""
-    while (mark := scanner.peek()) in ("`", "#", "/") and scanner.at(("```", "#", "//")):
+    while (mark := scanner.peek()) in ("#", "/") and scanner.at(("#", "//")):
         scanner.skip_line()
     return mark
 
@@ -169,7 +167,7 @@ def _wrapped_at(
     `wanted` has the prompt's columns, and is None for requests.
     """
     scanner, name = Scanner(text.pieces(), decoder), text.file.name
-    if _skip_remarks(scanner) != "{":
+    if _skip_comments(scanner) != "{":
         return None
     sizes: Counter[str] = Counter()
     lists: dict[Keys, set[str]] = {}
@@ -183,7 +181,7 @@ def _wrapped_at(
                 lists.setdefault(path, set()).update(value)
             if max(len(sizes), len(lists), len(lists.get(path, ()))) > MAX_COLUMNS:
                 return None
-        if _skip_remarks(scanner):
+        if _skip_comments(scanner):
             return None
     except ValueError:
         # Reading it for real will say where it breaks.
@@ -211,7 +209,7 @@ def _wrapped_at(
 
 
 def _unwrapped(scanner: Scanner, wanted: Keys, problems: Problems) -> Iterator[tuple[int, Any]]:
-    _skip_remarks(scanner)
+    _skip_comments(scanner)
     try:
         yield from ((line, item) for path, line, item in _walk(scanner) if line and path == wanted)
     except ValueError as error:
@@ -227,9 +225,9 @@ def _recover(scanner: Scanner) -> bool:
     return bool(mark)
 
 
-def _in_turn(scanner: Scanner, problems: Problems) -> Iterator[tuple[int, Any]]:
-    arrays, opened = _skip_remarks(scanner) == "[", 0
-    while _skip_remarks(scanner):
+def _top_level_values(scanner: Scanner, problems: Problems) -> Iterator[tuple[int, Any]]:
+    arrays, opened = _skip_comments(scanner) == "[", 0
+    while _skip_comments(scanner):
         line = scanner.line
         if arrays and not opened and scanner.take("["):
             opened = line
@@ -250,12 +248,14 @@ def _objects(
     file: InputFile, decoder: json.JSONDecoder, fits: Fits, context: ReadContext
 ) -> Iterator[tuple[int, Json]]:
     """Each object with the line on which it begins."""
-    text, problems, reporter = context.text(file), context.problems, context.reporter
+    text, problems, reporter = context.data(file), context.problems, context.reporter
     scanner = Scanner(text.pieces(), decoder)
     wanted = None if fits is is_request else context.wanted
     if path := _wrapped_at(text, decoder, fits, wanted):
         reporter.note(f"The records of {text.file.name} are those under {'.'.join(path)!r}.")
-    for line, value in _unwrapped(scanner, path, problems) if path else _in_turn(scanner, problems):
+    for line, value in (
+        _unwrapped(scanner, path, problems) if path else _top_level_values(scanner, problems)
+    ):
         if isinstance(value, dict):
             yield line, value
         else:
@@ -273,7 +273,7 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
         return all(positions(list(keys), name) for name in context.wanted)
 
     for line, found in _objects(file, json_values.RECORDS, fits, context):
-        refuse_request(found, file.name)
+        refuse_request(found, file.name, context.spec.template_option)
         yield Record(line, tuple(found), list(found.values()))
 
 

@@ -16,107 +16,20 @@ from infer_cli.batch.readers.message import (
     Mail,
     content_of,
     decoded,
-    readable,
+    html_text,
 )
 from infer_cli.batch.readers.text import preview
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Picture, Record, Unreadable
 from infer_cli.errors import BadInput
 
-COLUMN = "attachment_text"
+ATTACHMENT_TEXT = "attachment_text"
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".md", ".json", ".xml", ".log", ".ics", ".vcf")
 _TEXT_TYPES = ("json", "xml", "ics", "pgp-keys")
 _ARCHIVES = (b"PK\3\4", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")  # Office's files are among them
 _LOGO_SIDE, _BANNER_HEIGHT = 320, 160  # pixels
-
-
-def _is_logo(found: Attachment, data: bytes, mail: Mail, context: ReadContext) -> bool:
-    """Whether it is a small image that is set in the message's text, as in a signature."""
-    content_id = str(found.part.get("Content-ID", "")).strip("<> ")
-    in_text = content_id in mail.images
-    if in_text or found.part.get_content_disposition() != "attachment":
-        if re.search(r"logo|signature|icon|banner", found.name, re.I):
-            return True
-        in_text |= bool(content_id and re.fullmatch(r"image\d{3}\.\w+", found.name))  # Outlook's
-    if not in_text:
-        return False
-    try:
-        width, height = context.worker.run(pictures.size_of, data)
-    except Unreadable:
-        return False
-    shown = mail.images.get(content_id) or width
-    height = height * shown // width
-    return height <= (_LOGO_SIDE if shown <= _LOGO_SIDE else _BANNER_HEIGHT)
-
-
-def _read(found: Attachment, mail: Mail, context: ReadContext) -> tuple[str, list[Picture]]:
-    """Mail programs often label a file as mere bytes, so its name counts too."""
-    if found.cut_short:
-        raise Unreadable("the message is cut short")
-    if found.in_text is not None:
-        if context.names("text") or not context.names(COLUMN):
-            return "", []
-        if lacks := [reason for reason, column in mail.missing if column == "text"]:
-            raise Unreadable(lacks[0])
-        return found.in_text, []
-    data, suffix = content_of(found.part), suffix_of(found.name)
-    kind, _, subtype = found.part.get_content_type().partition("/")
-    if not data:
-        return "", []
-    if data.startswith(pdf.MARK) or "pdf" in (suffix[1:], subtype):
-        drawn = context.pages_drawn("attachments", COLUMN)
-        text, shown, missing = context.worker.run(pdf.read, data, drawn)
-        if missing:
-            raise Unreadable(missing)
-        return text, shown
-    if kind == "image" or suffix in SUFFIXES or data.startswith((b"\x89PNG", b"\xff\xd8\xff")):
-        if context.shows("attachments"):
-            try:
-                return "", context.worker.run(pictures.of_image, data)
-            except Unreadable:
-                if not _is_logo(found, data, mail, context):
-                    raise
-        elif not _is_logo(found, data, mail, context):
-            raise Unreadable("the file is an image; --image attachments shows it to a vision model")
-        return "", []
-    is_html = subtype == "html" or suffix in (".html", ".htm")
-    is_text = is_html or kind == "text" or suffix in _TEXT_SUFFIXES or subtype in _TEXT_TYPES
-    if is_text and not data.startswith(_ARCHIVES):
-        if not context.names(COLUMN):
-            return "", []
-        text = decoded(data, found.part.get_content_charset())
-        return readable(text).text if is_html else text.strip(), []
-    raise Unreadable("the file is of a kind that is not read; only PDFs, text and images are")
-
-
-def with_attachments(record: Record, mail: Mail, context: ReadContext) -> Record:
-    """The column is there only if the prompt names it."""
-    named = context.names(COLUMN)
-    if not (named or context.shows("attachments")):
-        return record
-    if named:
-        record = record._replace(header=(*record.header, COLUMN), values=[*record.values, ""])
-
-    def read() -> Record:
-        whole, texts, shown = record, [], []
-        for found in mail.attachments:
-            try:
-                text, more = _read(found, mail, context)
-            except Unreadable as error:
-                whole = whole.lacking(
-                    f"in {found.name}, {error}", COLUMN if named else "attachments"
-                )
-                continue
-            texts += [f"{found.name}:\n{text}"] * bool(text)
-            shown += more
-        values = [*record.values[:-1], "\n\n".join(texts)] if named else record.values
-        return whole._replace(values=values, pictures=shown)
-
-    return record._replace(rest=read)
-
-
 # The mailbox module would split a message at any line of its text that begins with "From ".
 _HEADER = re.compile(rb"[!-9;-~]+:")
-ENVELOPE = re.compile(
+_ENVELOPE = re.compile(
     rb"From (.*\b(Mon|Tue|Wed|Thu|Fri|Sat|Sun),? .{1,16} \d\d?:\d\d.*|\S+@\S+|-)?\s*"
 )
 _MBOX_START = re.compile(r"\s*From \S*.*\d:\d\d.*[\r\n]+[\w-]+:")
@@ -153,10 +66,10 @@ def _messages(file: InputFile) -> Iterator[tuple[int, bytes]]:
                     f'{file.name} is not an mbox: it does not begin with "From ".',
                     "If it is one message, end its name in .eml.",
                 )
-            usual = bool(ENVELOPE.fullmatch(line[:500]))
+            usual = bool(_ENVELOPE.fullmatch(line[:500]))
         # A line of a body can look like an envelope, but no header follows it.
         opens = line.startswith(b"From ") and (not began or _HEADER.match(following))
-        if opens and (not usual or ENVELOPE.fullmatch(line[:500])):
+        if opens and (not usual or _ENVELOPE.fullmatch(line[:500])):
             if held.strip():
                 yield began, bytes(held)
             began, held = number, bytearray()
@@ -164,6 +77,96 @@ def _messages(file: InputFile) -> Iterator[tuple[int, bytes]]:
             held += line[1:] if line[:1] == b">" and re.match(rb">+From ", line) else line
     if held.strip():
         yield began, bytes(held)
+
+
+def _is_logo(found: Attachment, data: bytes, mail: Mail, context: ReadContext) -> bool:
+    """Whether it is a small image that is set in the message's text, as in a signature."""
+    content_id = str(found.part.get("Content-ID", "")).strip("<> ")
+    in_text = content_id in mail.images
+    if in_text or found.part.get_content_disposition() != "attachment":
+        if re.search(r"logo|signature|icon|banner", found.name, re.I):
+            return True
+        in_text |= bool(content_id and re.fullmatch(r"image\d{3}\.\w+", found.name))  # Outlook's
+    if not in_text:
+        return False
+    try:
+        width, height = context.worker.run(pictures.size_of, data)
+    except Unreadable:
+        return False
+    shown = mail.images.get(content_id) or width
+    height = height * shown // width
+    return height <= (_LOGO_SIDE if shown <= _LOGO_SIDE else _BANNER_HEIGHT)
+
+
+def _read_attachment(
+    found: Attachment, mail: Mail, context: ReadContext
+) -> tuple[str, list[Picture]]:
+    """Mail programs often label a file as mere bytes, so its name counts too."""
+    if found.cut_short:
+        raise Unreadable("the message is cut short")
+    if found.in_text is not None:
+        if context.names("text") or not context.names(ATTACHMENT_TEXT):
+            return "", []
+        if lacks := [reason for reason, column in mail.missing if column == "text"]:
+            raise Unreadable(lacks[0])
+        return found.in_text, []
+    data, suffix = content_of(found.part), suffix_of(found.name)
+    kind, _, subtype = found.part.get_content_type().partition("/")
+    if not data:
+        return "", []
+    if data.startswith(pdf.MARK) or "pdf" in (suffix[1:], subtype):
+        drawn = context.pages_drawn("attachments", ATTACHMENT_TEXT)
+        text, shown, missing = context.worker.run(pdf.read, data, drawn)
+        if missing:
+            raise Unreadable(missing)
+        return text, shown
+    if kind == "image" or suffix in SUFFIXES or data.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+        if context.shows("attachments"):
+            try:
+                return "", context.worker.run(pictures.of_image, data)
+            except Unreadable:
+                if not _is_logo(found, data, mail, context):
+                    raise
+        elif not _is_logo(found, data, mail, context):
+            raise Unreadable("the file is an image; --image attachments shows it to a vision model")
+        return "", []
+    is_html = subtype == "html" or suffix in (".html", ".htm")
+    is_text = is_html or kind == "text" or suffix in _TEXT_SUFFIXES or subtype in _TEXT_TYPES
+    if is_text and not data.startswith(_ARCHIVES):
+        if not context.names(ATTACHMENT_TEXT):
+            return "", []
+        text = decoded(data, found.part.get_content_charset())
+        return html_text(text).text if is_html else text.strip(), []
+    raise Unreadable("the file is of a kind that is not read; only PDFs, text and images are")
+
+
+def _with_attachments(record: Record, mail: Mail, context: ReadContext) -> Record:
+    """The column is there only if the prompt names it."""
+    named = context.names(ATTACHMENT_TEXT)
+    if not (named or context.shows("attachments")):
+        return record
+    if named:
+        record = record._replace(
+            header=(*record.header, ATTACHMENT_TEXT), values=[*record.values, ""]
+        )
+
+    def read() -> Record:
+        whole, texts, shown = record, [], []
+        for found in mail.attachments:
+            try:
+                text, more = _read_attachment(found, mail, context)
+            except Unreadable as error:
+                whole = whole.lacking(
+                    f"in {found.name}, {error}", ATTACHMENT_TEXT if named else "attachments"
+                )
+                continue
+            if text:
+                texts.append(f"{found.name}:\n{text}")
+            shown += more
+        values = [*record.values[:-1], "\n\n".join(texts)] if named else record.values
+        return whole._replace(values=values, pictures=shown)
+
+    return record._replace(rest=read)
 
 
 def _is_mbox(file: InputFile, start: bytes) -> bool:
@@ -196,7 +199,7 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
                 values=[file.name, *mail.cells],
                 custom_id=None if several else file.name,
             )
-        yield with_attachments(record, mail, context)
+        yield _with_attachments(record, mail, context)
 
 
 FORMAT = InputFormat(_evidence, _records, row_suffixes=(".mbox",), document_suffixes=(".eml",))

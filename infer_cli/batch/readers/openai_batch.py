@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from infer_cli.batch.protocol.request import Request
-from infer_cli.errors import BadInput
-from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json
+from infer_cli.errors import BadInput, flag
+from infer_cli.http.replies import CHAT, COMPLETIONS, EMBEDDINGS, Json
 
 _PARTS = ("input_text", "output_text", "input_image")
 _SAME = "model temperature top_p top_k seed stop presence_penalty frequency_penalty top_logprobs"
@@ -14,6 +14,7 @@ _RENAMED = {"max_output_tokens": "max_tokens"} | {name: name for name in _SAME.s
 _NO_EFFECT = """background max_tool_calls metadata parallel_tool_calls prompt_cache_key
 prompt_cache_options prompt_cache_retention safety_identifier service_tier storage_routing store
 stream stream_options truncation user"""
+_TRANSLATED = ("input", "instructions", "text", "reasoning", "include")
 _LOGPROBS = "message.output_text.logprobs"
 
 
@@ -35,12 +36,12 @@ def is_request(keys: Collection[str]) -> bool:
     return "modelInput" in keys or ("body" in keys and ("custom_id" in keys or "url" in keys))
 
 
-def refuse_request(found: Mapping[str, object], where: str) -> None:
+def refuse_request(found: Mapping[str, object], where: str, option: str) -> None:
     """A batch with a prompt calls this for each record, since a request has its own prompt."""
     if "modelInput" in found or ("custom_id" in found and isinstance(found.get("body"), dict)):
         raise BadInput(
-            f"--prompt is for CSV and other records, and {where} holds requests.",
-            "Leave --prompt out.",
+            f"{flag(option)} is for CSV and other records, and {where} holds requests.",
+            f"Leave {flag(option)} out.",
         )
 
 
@@ -70,15 +71,7 @@ def _part(part: Any) -> Json:
 
 def _as_chat(body: Json) -> Json:
     """A request to /v1/responses, which few servers have."""
-    known = [
-        *_RENAMED,
-        *_NO_EFFECT.split(),
-        "input",
-        "instructions",
-        "text",
-        "reasoning",
-        "include",
-    ]
+    known = [*_RENAMED, *_NO_EFFECT.split(), *_TRANSLATED]
     if body.get("tool_choice") in ("auto", "none"):
         known.append("tool_choice")
     settings_in(body, "body", known)

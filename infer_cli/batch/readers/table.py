@@ -1,7 +1,6 @@
 """Read CSV as people save it: any common separator, a title above the header, blank rows."""
 
 import contextlib
-import csv
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,13 +9,26 @@ from typing import NamedTuple
 
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.input_file import InputFile
+from infer_cli.batch.readers.text import csv_parser
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Problems, Record
 from infer_cli.batch.rows.template import positions, unknown_columns
 from infer_cli.errors import BadInput
 
 SAMPLE_LINES = 200
+_csv = csv_parser(MAX_ROW_CHARACTERS)
 _HEADER_WITHIN = 10
 _NUMBER = re.compile(r"-?\d[\d.:/ T-]*")
+_SEPARATORS = ",;\t|"
+_SPLIT = (
+    "it looks like the rest of the row on line {}, cut off by a line break; put double quotes "
+    "around that cell, or if it is a row of its own, end it with a {!r} for each missing cell"
+)
+_JOINED = (
+    "a quoted cell on line {} runs over lines that look like rows; correct the stray quote, or if "
+    "the cell is right, save the table as xlsx or JSONL"
+)
+_EMPTY = "have only empty cells, and are left out."
+_CODE, _NAME, _PROSE = range(3)
 
 
 class TableHeader(NamedTuple):
@@ -74,7 +86,9 @@ def _is_title(pair: tuple[TableHeader, float], fitting: list[tuple[TableHeader, 
     )
 
 
-def choose_header(found: list[tuple[TableHeader, float]], wanted: Collection[str]) -> TableHeader:
+def choose_header(
+    found: list[tuple[TableHeader, float]], wanted: Collection[str], option: str
+) -> TableHeader:
     """The header is the first record that has every column the prompt names, and is no title."""
     if not found:
         raise BadInput("The input is empty.")
@@ -84,7 +98,7 @@ def choose_header(found: list[tuple[TableHeader, float]], wanted: Collection[str
         return min(headers, key=lambda p: (p[0].skipped, -filled(p[0].names), p[1]))[0]
     best = min(found, key=lambda p: (p[1] > 0.5, _may_be_title(p[0].names), p[0].skipped, p[1]))[0]
     if lacking := sorted(name for name in wanted if not positions(best.names, name)):
-        raise unknown_columns(lacking, best.names)
+        raise unknown_columns(option, lacking, best.names)
     return best
 
 
@@ -109,19 +123,6 @@ def check_alike(file: str, names: Sequence[str], earlier: Sequence[str]) -> None
         raise _no_header(file, names)
 
 
-_SEPARATORS = ",;\t|"
-_SPLIT = (
-    "it looks like the rest of the row on line {}, cut off by a line break; put double quotes "
-    "around that cell, or if it is a row of its own, end it with a {!r} for each missing cell"
-)
-_JOINED = (
-    "a quoted cell on line {} runs over lines that look like rows; correct the stray quote, or if "
-    "the cell is right, save the table as xlsx or JSONL"
-)
-_EMPTY = "have only empty cells, and are left out."
-_CODE, _NAME, _PROSE = range(3)
-
-
 def _kind(cell: str) -> int:
     """A number, a date or an id is a code. Up to three words are a name."""
     words = cell.split(maxsplit=3)
@@ -132,8 +133,8 @@ def _kind(cell: str) -> int:
 
 def _sample_rows(sample: list[str], separator: str) -> list[list[str]]:
     records: list[list[str]] = []
-    with contextlib.suppress(csv.Error):
-        for cells in csv.reader(sample, delimiter=separator):
+    with contextlib.suppress(_csv.Error):
+        for cells in _csv.reader(sample, delimiter=separator):
             records.append(cells)
     return records
 
@@ -143,8 +144,8 @@ def _quotes_are_text(lines: Callable[[], Iterable[str]], width: int) -> bool:
 
     That is taken to be so if every line is a whole row, and quoting would break or join them.
     """
-    with contextlib.suppress(csv.Error):
-        reader = csv.reader(lines(), delimiter="\t", strict=True)
+    with contextlib.suppress(_csv.Error):
+        reader = _csv.reader(lines(), delimiter="\t", strict=True)
         if sum(1 for _ in reader) == reader.line_num or width < 2:
             return False
     widths = (line.count("\t") + 1 for line in lines() if line.strip())
@@ -152,8 +153,13 @@ def _quotes_are_text(lines: Callable[[], Iterable[str]], width: int) -> bool:
 
 
 class CsvRows:
-    def __init__(self, lines: Iterable[str], wanted: Collection[str], problems: Problems) -> None:
-        csv.field_size_limit(MAX_ROW_CHARACTERS)
+    def __init__(
+        self,
+        lines: Iterable[str],
+        wanted: Collection[str],
+        problems: Problems,
+        option: str = "prompt",
+    ) -> None:
         rest = iter(lines)
         sample = list(islice(rest, SAMPLE_LINES))
         separators = _SEPARATORS
@@ -166,7 +172,7 @@ class CsvRows:
             for mark in separators
             for header in possible_headers(_sample_rows(sample, mark), mark)
         ]
-        self.header, self.quoted = choose_header(found, wanted), True
+        self.header, self.quoted = choose_header(found, wanted, option), True
         self._lines, self._problems = chain(sample, rest), problems
         first = self.header.names[:1]
         self._text_first = not wanted or any(positions(first, name) for name in wanted)
@@ -209,18 +215,17 @@ class CsvRows:
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         """Each row with the line on which it begins."""
         header, width = self.header, len(self.header.names)
-        reader = csv.reader(
+        reader = _csv.reader(
             self._lines,
             delimiter=header.separator,
             skipinitialspace=header.spaced,
-            quoting=csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE,
+            quoting=_csv.QUOTE_MINIMAL if self.quoted else _csv.QUOTE_NONE,
             strict=True,
         )
         line = previous = 1
         try:
             for number, cells in enumerate(reader):
-                fence = width > 1 and cells == ["```"]  # pasted from a chat or a README
-                if number <= header.skipped or fence or not cells:
+                if number <= header.skipped or not cells:
                     pass
                 elif width > 1 and not filled(cells):
                     self.empty.append(line)
@@ -237,15 +242,15 @@ class CsvRows:
                     previous = line
                     yield line, cells[:width] + [""] * (width - len(cells))
                 line = reader.line_num + 1
-        except csv.Error as error:
+        except _csv.Error as error:
             self._problems.add(
                 line, f"a quoted cell is not closed, or holds a quote that is not doubled ({error})"
             )
 
 
 def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
-    text = context.text(file)
-    rows = CsvRows(text.lines(), context.wanted, context.problems)
+    text = context.data(file)
+    rows = CsvRows(text.lines(), context.wanted, context.problems, context.spec.template_option)
     header, names = rows.header, tuple(rows.header.names)
     if not context.wanted:
         check_is_header(file.name, names)

@@ -1,16 +1,18 @@
 """Read a text file in whatever encoding it was saved."""
 
 import codecs
+import importlib.util
 import io
 import logging
 import re
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from infer_cli.batch.readers.input_file import InputFile
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.reporting import Reporter
 
 # What Windows, Excel and older Unix save in. Mac Roman and DOS would win over a lone £ or €.
@@ -24,6 +26,11 @@ _CELL_END = re.compile(rb'[,;\t\r\n"]')  # none is part of a character in any ca
 # chardet takes no prior, and reads a lone "è" as Cyrillic. A few English words make it lean
 # towards Windows-1252 where the evidence is that thin. Many more would outweigh a Czech sentence.
 _PRIOR = b"Please tell me when the order w"
+_log = logging.getLogger(__name__)
+_BLOCK = 1 << 16
+# Bytes that cannot be decoded become NUL, which no text holds, so that their line can be named.
+_AS_NUL = "infer_cli.nul"
+codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def _sample(source: Path | bytes) -> bytes:
@@ -53,13 +60,6 @@ def encoding_of(source: Path | bytes) -> str:
     return codecs.lookup(found["encoding"] or "utf-8").name
 
 
-_log = logging.getLogger(__name__)
-_BLOCK = 1 << 16
-# Bytes that cannot be decoded become NUL, which no text holds, so that their line can be named.
-_AS_NUL = "infer_cli.nul"
-codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
-
-
 def preview(start: bytes) -> str:
     """A file's first bytes as text, good enough to tell its format by its ASCII characters."""
     return start.decode(encoding_of(start), "replace")
@@ -79,14 +79,14 @@ class TextFile:
             reporter.note(
                 f"{file.name} is not UTF-8. Reading it as "
                 f"{self.encoding.replace('cp125', 'Windows-125')}, which it looks like. "
-                "If that is wrong, name its encoding with --encoding."
+                f"If that is wrong, name its encoding with {flag('encoding')}."
             )
 
     def _not_text(self, line: int) -> BadInput:
         return BadInput(
             f"{self.file.name} was read as {self.encoding}, but line {line} is not in that "
             "encoding, or holds a NUL byte.",
-            "Correct that line, or name the file's encoding with --encoding.",
+            f"Correct that line, or name the file's encoding with {flag('encoding')}.",
         )
 
     def pieces(self, by_line: bool = False) -> Iterator[str]:
@@ -123,6 +123,15 @@ class TextFile:
             if (length := length + len(piece)) > MAX_ROW_CHARACTERS:
                 raise ValueError(f"it is over the limit of {MAX_ROW_CHARACTERS:,} characters")
         return "".join(held).lstrip("\ufeff").removesuffix("\x1a")
+
+
+def csv_parser(cell_characters: int) -> Any:
+    """Load a private copy of the csv module's parser, whose limit on a cell is otherwise global."""
+    spec = importlib.util.find_spec("_csv")
+    assert spec and spec.loader
+    spec.loader.exec_module(parser := importlib.util.module_from_spec(spec))
+    parser.field_size_limit(cell_characters)
+    return parser
 
 
 def read_text(path: Path, reporter: Reporter) -> str:

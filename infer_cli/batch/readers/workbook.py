@@ -1,10 +1,9 @@
 """Read one sheet of an xlsx workbook, with each cell as Excel shows it."""
 
 import re
-import warnings
 import zipfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from datetime import date, datetime, time, timedelta
 from itertools import islice, repeat
@@ -22,12 +21,20 @@ from infer_cli.batch.readers.table import (
     possible_headers,
 )
 from infer_cli.batch.rows.record import BLANK, MAX_COLUMNS, Missing, Record, cell
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 
 _TAG = re.compile(rb"<(?:\w+:)?(row|col|mergeCell)\b([^<>]*)>")
 _HIDDEN = re.compile(rb"""\s(hidden\s*=\s*["'](1|true)|(ht|width)\s*=\s*["']0(\.0*)?)["']""")
 _RANGE = re.compile(rb"([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})")
 _BLOCK = 1 << 20
+MAX_ROWS = 1_048_576
+MAX_HELD_BYTES = 512 << 20
+"""Of the parts that are read whole, which are all but the sheets."""
+_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
+_SHEET = re.compile(r"worksheets/|(^|/)sheet[^/]*\.xml$")
+_FORMULA = re.compile(rb"<(\w+:)?f[ >]")
+_UNCALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
+_HIDDEN_ROW = "row {} is hidden or filtered out in the sheet; show it to have it sent"
 
 
 def _tags(sheet: Any) -> Iterator[tuple[bytes, bytes]]:
@@ -80,16 +87,6 @@ class SheetLayout:
             if at < len(cells):
                 self._open[at] = last, cells[at]
         return cells
-
-
-MAX_ROWS = 1_048_576
-MAX_HELD_BYTES = 512 << 20
-"""Of the parts that are read whole, which are all but the sheets."""
-_ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
-_SHEET = re.compile(r"worksheets/|(^|/)sheet[^/]*\.xml$")
-_FORMULA = re.compile(rb"<(\w+:)?f[ >]")
-_UNCALCULATED = re.compile(rb"""fullCalcOnLoad=["'](1|true)""")
-_HIDDEN_ROW = "row {} is hidden or filtered out in the sheet; show it to have it sent"
 
 
 def _has_formulas(file: InputFile) -> bool:
@@ -179,11 +176,11 @@ def _cells(row: Any) -> list[str]:
     return cells
 
 
-def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any, TableHeader]:
+def _choose(book: Any, context: ReadContext) -> tuple[Any, TableHeader]:
     """The sheet that was asked for, or else the only one that has the prompt's columns."""
     names = ", ".join(repr(sheet.title) for sheet in book.worksheets)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    if asked is not None:
+    if (asked := context.spec.sheet) is not None:
         sheets = [s for s in book.worksheets if s.title.strip().lower() == asked.strip().lower()]
         if not sheets:
             raise BadInput(f"The workbook has no sheet {asked!r}.", f"Its sheets are {names}.")
@@ -192,13 +189,14 @@ def _choose(book: Any, asked: str | None, wanted: Collection[str]) -> tuple[Any,
         sample = [_cells(row) for row in islice(_rows(sheet), SAMPLE_LINES)]
         try:
             if found := list(possible_headers(sample)):
-                fitting.append((sheet, choose_header(found, wanted)))
+                header = choose_header(found, context.wanted, context.spec.template_option)
+                fitting.append((sheet, header))
         except BadInput as error:
             errors.append(f"In the sheet {sheet.title!r}: {error.message} {error.fix}")
     if len(fitting) > 1:
         raise BadInput(
             f"Several sheets could be meant: {', '.join(repr(s.title) for s, _ in fitting)}.",
-            "Choose one with --sheet.",
+            f"Choose one with {flag('sheet')}.",
         )
     if not fitting:
         raise BadInput("\n".join(errors[:10]) or "The input is empty.")
@@ -218,11 +216,11 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
             return stack.enter_context(closing(book))
 
         formulas, book = _has_formulas(file), load(values=True)
-        sheet, layout = _choose(book, asked, context.wanted)
+        sheet, layout = _choose(book, context)
         if not context.wanted:
             check_is_header(file.name, layout.names)
         if len(book.worksheets) > 1 and asked is None:
-            reporter.note(f"Reading the sheet {sheet.title!r}; --sheet names another.")
+            reporter.note(f"Reading the sheet {sheet.title!r}; {flag('sheet')} names another.")
         if layout.skipped:
             reporter.note(f"The header is row {layout.skipped + 1}; those above are left out.")
         header, marks, empty, gap = tuple(layout.names), SheetLayout(sheet), 0, 0
@@ -257,7 +255,6 @@ def _read(file: InputFile, context: ReadContext) -> Iterator[Record]:
 
 def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     context.from_excel = True
-    warnings.filterwarnings("ignore", module="openpyxl")  # of features that we do not read
     try:
         yield from _read(file, context)
     except InferError:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from infer_cli.batch.rows.record import Unreadable
-from infer_cli.http.client import Json
+from infer_cli.http.replies import Json
 
 # Engines turn these into the tokens that end a turn, begin one or stand for an image.
 _CONTROL_TOKEN = re.compile(

@@ -12,7 +12,7 @@ from infer_cli.batch.protocol.request import (
     chat_request,
     embedding_request,
     failure_of,
-    with_ours,
+    with_meta,
 )
 from infer_cli.batch.readers import bedrock_batch, openai_batch
 from infer_cli.batch.readers.base import ReadContext, Source
@@ -30,8 +30,8 @@ from infer_cli.batch.rows.template import (
 )
 from infer_cli.batch.scoring import Truth, is_given
 from infer_cli.batch.tokens import count_images
-from infer_cli.errors import BadInput
-from infer_cli.http.client import CHAT
+from infer_cli.errors import BadInput, flag
+from infer_cli.http.replies import CHAT
 
 _UNREADABLE = "cannot be used. They are not sent, and the output gives the reason for each."
 _NO_IMAGE = "have no image to show, and are sent with their text alone."
@@ -65,15 +65,16 @@ class _Unopened(Row):
 
 
 def _failed(request: Request, reason: object) -> Request:
-    return request._replace(body=with_ours(request.body, unreadable=str(reason)))
+    return request._replace(body=with_meta(request.body, unreadable=str(reason)))
 
 
 class Intake:
     def __init__(self, context: ReadContext, images: ImageColumn) -> None:
         self._context, self._problems, self._images = context, context.problems, images
-        self._prompt = None if context.spec.template is None else Prompt(context.spec.template)
+        template, self._option = context.spec.template, context.spec.template_option
+        self._prompt = None if template is None else Prompt(template, self._option)
         self._columns: dict[tuple[str, int], int] = {}
-        self._shape = lru_cache(64)(self._work_out_shape)
+        self._layout = lru_cache(64)(self._layout_of)
         self._lacking: Counter[str] = Counter()
         self._first_lacking: dict[str, str] = {}
         self._noticed: dict[str, tuple[int, str]] = {}
@@ -102,7 +103,7 @@ class Intake:
             )
         return places
 
-    def _work_out_shape(self, prompt: Prompt, header: tuple[str, ...]) -> tuple[Index, list[int]]:
+    def _layout_of(self, prompt: Prompt, header: tuple[str, ...]) -> tuple[Index, list[int]]:
         return prompt.index(header), self._places(header)
 
     def _from_requests(self, source: Source) -> Iterator[tuple[int, Row]]:
@@ -177,42 +178,44 @@ class Intake:
             content.check_no_control_token(rendered.inserted)
             return chat_request(custom_id, rendered.text, shown)
         except Unreadable as error:
-            return self._unsent(record, error)
+            return self._failed_request(record, error)
 
-    def _unsent(self, record: Record, reason: object) -> Request:
+    def _failed_request(self, record: Record, reason: object) -> Request:
         make = chat_request if self._context.spec.embed is None else embedding_request
         return _failed(make(record.custom_id, ""), reason)
 
-    def _opened(self, prompt: Prompt, record: Record, file: str | None, unit: str) -> Row:
+    def _open_row(self, prompt: Prompt, record: Record, file: str | None, unit: str) -> Row:
         try:
             record = record.rest() if record.rest else record
         except Unreadable as error:
             record = record.lacking(str(error))
         try:
-            return self._made(prompt, record, self._request)
+            return self._build_row(prompt, record, self._request)
         except ValueError as error:
             self._problems.file, self._problems.unit = file, unit  # a sample is opened last
             self._problems.add(record.line, str(error))
-            return Row(self._unsent(record, error), [])
+            return Row(self._failed_request(record, error), [])
 
     def _row(self, prompt: Prompt, record: Record) -> Row:
         """Raises ValueError with the reason."""
-        index, _ = self._shape(prompt, record.header)
+        index, _ = self._layout(prompt, record.header)
         for name in prompt.columns:
             if index[name] is None:
                 self._lacking[name] += 1
                 self._first_lacking.setdefault(name, self._problems.place(record.line))
         if not (record.rest or self._context.spec.image):
-            return self._made(prompt, record, self._request)
+            return self._build_row(prompt, record, self._request)
         self._opens_late = True
-        row = _Unopened(*self._made(prompt, record, lambda *_: self._unsent(record, "not opened")))
-        row.open = partial(self._opened, prompt, record, self._problems.file, self._problems.unit)
+        row = _Unopened(
+            *self._build_row(prompt, record, lambda *_: self._failed_request(record, "not opened"))
+        )
+        row.open = partial(self._open_row, prompt, record, self._problems.file, self._problems.unit)
         return row
 
-    def _made(
+    def _build_row(
         self, prompt: Prompt, record: Record, ask: Callable[[Prompt, Index, Record], Request]
     ) -> Row:
-        index, places = self._shape(prompt, record.header)
+        index, places = self._layout(prompt, record.header)
         cells, values = _cells_and_values(record, places)
         numbers = [(at, *c.excel) for at, c in enumerate(cells) if isinstance(c, Cell) and c.excel]
         return Row(ask(prompt, index, record), cells, numbers, values)
@@ -240,7 +243,7 @@ class Intake:
             return
         where = " in this trial" if self._opens_late and self._context.spec.trial else ""
         raise BadInput(
-            f"--prompt uses {listed(unknown)}, which no record{where} has.",
+            f"{flag(self._option)} uses {listed(unknown)}, which no record{where} has.",
             f'Check its spelling, or write {{{{ {unknown[0]} | default("") }}}}.',
         )
 
@@ -270,21 +273,16 @@ class Intake:
         """Each row with the line on which it begins. Those that are to run need `take`."""
         prompt, reporter = self._prompt, self._context.reporter
         yield from self._from_records(prompt, source) if prompt else self._from_requests(source)
-        if (
-            (image := self._context.spec.image)
-            and self.header
-            and not positions(self.header, image)
-        ):
+        image = self._context.spec.image
+        if image and self.header and not positions(self.header, image):
             raise BadInput(
-                f"The input has no column {image!r} for --image.",
+                f"The input has no column {image!r} for {flag('image')}.",
                 f"Its columns are {listed(self.header)}.",
             )
         if unknown := sorted(name for name in self._lacking if not positions(self.header, name)):
-            error = unknown_columns(unknown, self.header)
-            if not self._problems.found:
-                raise error
-            self._problems.found.append(f"{error.message} {error.fix}")
-            return
+            error = unknown_columns(self._option, unknown, self.header)
+            self._problems.check(f"{error.message} {error.fix}")
+            raise error
         for name, count in self._lacking.items():
             reporter.note(
                 f"{name!r} is missing from {count:,} of the records, first at "

@@ -17,6 +17,10 @@ from infer_cli.batch.rows.record import Cell, cell
 
 MAX_DEPTH = 64
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} deep"
+# Excel's General format shows these digit for digit.
+_PLAIN_NUMBER = re.compile(r"(?=.{1,11}$)(?!-0$|-?0\.0000)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
+_MOST_ZEROS = 80
+_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
 
 def _finite(text: str) -> float:
@@ -65,12 +69,6 @@ def copy(value: object) -> Any:
         raise ValueError(TOO_DEEP) from None
     except TypeError as error:  # a key that is not text
         raise ValueError(str(error)) from None
-
-
-# Excel's General format shows these digit for digit.
-_PLAIN_NUMBER = re.compile(r"(?=.{1,11}$)(?!-0$|-?0\.0000)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
-_MOST_ZEROS = 80
-_ADDRESS = re.compile(r"<.* at 0x[0-9a-fA-F]+>")
 
 
 class Literal(str):

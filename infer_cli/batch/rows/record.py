@@ -8,6 +8,7 @@ from infer_cli.reporting import indent
 
 MAX_ROW_CHARACTERS = 8 << 20
 MAX_COLUMNS = 16_000
+MOST_PROBLEMS = 20
 
 
 class Unreadable(Exception):
@@ -68,16 +69,14 @@ def cell(text: str, typed: object, excel: tuple[float, str] | None = None) -> Ce
 BLANK = cell("", None)
 
 
-MOST_PROBLEMS = 20
-
-
 class Problems:
     def __init__(self, source: str) -> None:
         self.source = source
         self.file: str | None = None
         """The file being read, when the input is a folder."""
         self.unit = "line"
-        self.found: list[str] = []
+        self.found: dict[str, list[str]] = {}
+        """The places of each problem."""
 
     def place(self, line: int) -> str:
         """Line 0 is the file as a whole."""
@@ -85,14 +84,20 @@ class Problems:
         return ", ".join(filter(None, parts)) or self.source
 
     def add(self, line: int, problem: str) -> None:
-        self.found.append(f"{self.place(line)}: {problem}")
-        if len(self.found) == MOST_PROBLEMS:
-            self.found.append("(the rest was not checked)")
-            self.check()
+        self.found.setdefault(problem, []).append(self.place(line))
+        if sum(map(len, self.found.values())) == MOST_PROBLEMS:
+            self.check("(the rest was not checked)")
 
-    def check(self) -> None:
-        if self.found:
-            raise BadInput(
-                f"{self.source} cannot be run:\n{indent(self.found)}",
-                "Correct it and run the batch again. Nothing was started.",
-            )
+    def check(self, *remarks: str) -> None:
+        """Raise BadInput if there are any problems. It says each once, and then the remarks."""
+        if not self.found:
+            return
+        lines = []
+        for problem, (first, *others) in self.found.items():
+            more = f" and {len(others) - 3} more" if others[3:] else ""
+            also = f" (also {'; '.join(others[:3])}{more})" if others else ""
+            lines.append(f"{first}: {problem}{also}")
+        raise BadInput(
+            f"{self.source} cannot be run:\n{indent([*lines, *remarks])}",
+            "Correct it and run the batch again. Nothing was started.",
+        )

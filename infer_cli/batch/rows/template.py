@@ -21,7 +21,7 @@ from infer_cli.batch.rows.template_values import (
     meaning,
     with_meaning,
 )
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.reporting import suggestion
 
 _EXAMPLE = 'Name columns as in {{ text }} or {{ row["Customer name"] }}.'
@@ -56,9 +56,9 @@ def listed(header: Sequence[str]) -> str:
     return ", ".join(repr(name[:40]) for name in header[:50])
 
 
-def unknown_columns(lacking: Sequence[str], header: Sequence[str]) -> BadInput:
+def unknown_columns(option: str, lacking: Sequence[str], header: Sequence[str]) -> BadInput:
     return BadInput(
-        f"--prompt uses {', '.join(map(repr, lacking))}, which the input does not have."
+        f"{flag(option)} uses {', '.join(map(repr, lacking))}, which the input does not have."
         f"{suggestion(lacking[0], header)}",
         f"Its columns are {listed(header)}.",
     )
@@ -67,17 +67,16 @@ def unknown_columns(lacking: Sequence[str], header: Sequence[str]) -> BadInput:
 def needs_prompt(lead: str, header: Sequence[str]) -> BadInput:
     likely = [name for name in header if fold(name) in ("text", "body", "message", "question")]
     columns = f" Its columns are {listed(header)}." if header else ""
-    return BadInput(
-        f"{lead} --prompt.{columns}",
-        f"For example: --prompt 'Sum up: {{{{ {fold(likely[0]) if likely else 'row'} }}}}'",
-    )
+    example = f"Sum up: {{{{ {fold(likely[0]) if likely else 'row'} }}}}"
+    return BadInput(f"{lead} {flag('prompt')}.{columns}", f"For example: {flag('prompt', example)}")
 
 
-def _fix(source: str) -> str:
+def _fix(option: str, source: str) -> str:
     if single := re.search(r"\{ *(\w+) *\}", source):
         return f"Double the braces: {{{{ {single[1]} }}}}."
-    if re.fullmatch(r"\S+\.\w+", source):
-        return f"--prompt takes the template itself. For a file, use --prompt-file {source}."
+    if re.fullmatch(r"\S+\.\w+", source) and option == "prompt":
+        by_file = flag("prompt_file", source)
+        return f"{flag(option)} takes the template itself. For a file, use {by_file}."
     return _EXAMPLE
 
 
@@ -145,8 +144,8 @@ class Rendered(NamedTuple):
 
 
 class Prompt:
-    def __init__(self, source: str) -> None:
-        self._source, self._keys = source, Keys()
+    def __init__(self, source: str, option: str) -> None:
+        self._source, self._option, self._keys = source, option, Keys()
         self._inserted: list[object] = []
         environment = self._environment(self._insert)
         try:
@@ -159,7 +158,7 @@ class Prompt:
             self.prints_row = sum(map(is_row, tree.find_all(nodes.Name))) > len(by_name)
             self._template = environment.from_string(tree)
         except (jinja2.TemplateSyntaxError, RecursionError) as error:
-            raise BadInput(f"--prompt is not a valid template: {error}.", _EXAMPLE) from None
+            raise BadInput(f"{flag(option)} is not a valid template: {error}.", _EXAMPLE) from None
         self.columns = self._variables - {"row"} | set(map(str, by_name))
         self.is_fixed = not self._variables
 
@@ -190,8 +189,10 @@ class Prompt:
 
     def check_varies(self) -> None:
         if self.is_fixed:
-            fix = _fix(self._source)
-            raise BadInput("--prompt uses no column, so every row would be the same.", fix)
+            fix = _fix(self._option, self._source)
+            raise BadInput(
+                f"{flag(self._option)} uses no column, so every row would be the same.", fix
+            )
 
     def uses(self, column: str, header: Sequence[str]) -> bool:
         """`column` need not be in the header."""
@@ -239,7 +240,7 @@ class Prompt:
         try:
             text = template.render(values)
         except Exception as error:  # a template can raise whatever Python can
-            raise ValueError(f"--prompt fails here: {error}") from None
+            raise ValueError(f"{flag(self._option)} fails here: {error}") from None
         if len(text) > _MAX_CHARACTERS:
             raise ValueError(f"its prompt is over the limit of {_MAX_CHARACTERS:,} characters")
         blank = is_blank(text) or self._inserted_nothing(row, needs_text)

@@ -19,6 +19,7 @@ from infer_cli.batch.rows.record import Cell
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _NUMBER_FORMAT = re.compile(r".*[,_%bdeEfFgGnoxX]")
+_FILTER = "_key"
 
 
 def meaning(value: object) -> Any:
@@ -129,11 +130,9 @@ def with_meaning(value: object) -> object:
         return _scalar(value, str(json_values.from_python(value.typed)), value.typed)
     if isinstance(value, json_values.Object):
         return json_values.Object((key, with_meaning(item)) for key, item in value.items())
-    return (
-        json_values.Array(map(with_meaning, value))
-        if isinstance(value, json_values.Array)
-        else value
-    )
+    if isinstance(value, json_values.Array):
+        return json_values.Array(map(with_meaning, value))
+    return value
 
 
 def as_json(value: object, indent: int | str | None = None, **_: object) -> str:
@@ -153,10 +152,6 @@ def as_json(value: object, indent: int | str | None = None, **_: object) -> str:
         return ends[0] + ", ".join(items) + ends[1]
     step = " " * indent if isinstance(indent, int) else indent
     return ends[0] + ("\n" + ",\n".join(items)).replace("\n", f"\n{step}") + "\n" + ends[1]
-
-
-# A key that a record lacks is empty, and is never the Python method of that name.
-_FILTER = "_key"
 
 
 def is_row(node: nodes.Node) -> bool:

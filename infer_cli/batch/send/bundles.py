@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from infer_cli.batch.protocol import reply as vectors
-from infer_cli.batch.protocol.reply import Outcome, tokens_of
+from infer_cli.batch.protocol.reply import Outcome, tokens_of, vector_items
 from infer_cli.batch.protocol.request import Task, is_one_text
-from infer_cli.http.client import Reply
+from infer_cli.http.replies import Reply
 
 MOST_TEXTS, ENOUGH_CHARACTERS = 32, 32_000
 
@@ -34,7 +33,7 @@ def split(tasks: list[Task], outcome: Outcome) -> list[tuple[int, Outcome]] | No
     """None unless the reply says which vector is whose. Tokens are shared out by length."""
     if outcome.code or not (reply := outcome.reply):
         return None
-    items = vectors.items_of(reply) or []
+    items = vector_items(reply) or []
     if not all("index" in item for item in items[1:]):
         return None
     ends = list(accumulate(len(task.request.body["input"]) for task in tasks))

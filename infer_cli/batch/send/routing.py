@@ -9,7 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 from infer_cli.batch.protocol.request import Task
 from infer_cli.errors import InferError
-from infer_cli.http.client import Client, Endpoint, Json, Lane, NoReply, OnChunk, Reply
+from infer_cli.http.client import Client, Lane, OnChunk
+from infer_cli.http.endpoint import Endpoint
+from infer_cli.http.replies import Json, Reply
+from infer_cli.http.transport import NoReply
 
 _log = logging.getLogger(__name__)
 LOOK_EVERY_SECONDS = 10
@@ -19,7 +22,7 @@ Locate = Callable[[], tuple[list[Endpoint], int]]
 
 class _Member:
     def __init__(self, endpoint: Endpoint) -> None:
-        self.client, self.flying = Client(endpoint), 0
+        self.client, self.in_flight = Client(endpoint), 0
         self.problem: str | None = "it has not been tried"
 
 
@@ -45,9 +48,9 @@ class Pool(Client):
             _log.debug("The fleet now has %d endpoints. It had %d.", len(members), len(known))
         with self._choosing:
             departed = self._departed + [known[url] for url in known.keys() - members.keys()]
-            self._members, self._departed = members, [m for m in departed if m.flying]
+            self._members, self._departed = members, [m for m in departed if m.in_flight]
             for member in departed:
-                if not member.flying:
+                if not member.in_flight:
                     member.client.close()
 
     def _look(self) -> None:
@@ -61,9 +64,8 @@ class Pool(Client):
                 self._behind_each = hosts // max(len(found), 1)
             resting = [member for member in self._members.values() if member.problem]
             with ThreadPoolExecutor(16) as threads:
-                for member, problem in zip(
-                    resting, threads.map(lambda m: m.client.problem(), resting), strict=True
-                ):
+                problems = threads.map(lambda member: member.client.problem(), resting)
+                for member, problem in zip(resting, problems, strict=True):
                     member.problem = problem
 
     def _follow(self) -> None:
@@ -81,16 +83,15 @@ class Pool(Client):
     @property
     def hosts_in_reach(self) -> list[str]:
         """A load balancer chooses for itself."""
-        return [m.client.endpoint.base_url for m in self._usable()] * (self._behind_each == 1)
+        reachable = self._usable() if self._behind_each == 1 else []
+        return [member.client.endpoint.base_url for member in reachable]
 
     def problem(self) -> str | None:
         if not self._usable():
             self._look()
         if self._usable():
             return None
-        return (
-            next((member.problem for member in self._members.values()), None) or "no host is ready"
-        )
+        return next((m.problem for m in self._members.values()), None) or "no host is ready"
 
     def complete(
         self,
@@ -104,10 +105,10 @@ class Pool(Client):
         with self._choosing:
             member = self._members.get(lane.base_url) if lane else None
             if member is None or member.problem:
-                member = min(self._usable(), key=lambda member: member.flying, default=None)
+                member = min(self._usable(), key=lambda member: member.in_flight, default=None)
             if member is None:
                 raise NoReply("no host is ready")
-            member.flying += 1
+            member.in_flight += 1
         try:
             reply = member.client.complete(route, body, on_chunk, stream=stream, lane=lane)
             if reply.status in (502, 503):
@@ -118,7 +119,7 @@ class Pool(Client):
             raise
         finally:
             with self._choosing:
-                member.flying -= 1
+                member.in_flight -= 1
 
     def close(self) -> None:
         self._closed.set()

@@ -3,11 +3,10 @@
 import logging
 import queue
 import random
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from itertools import count
 
 from infer_cli.batch.protocol.reply import Outcome, gives_reason, judge, next_step
@@ -16,12 +15,53 @@ from infer_cli.batch.protocol.tool_calls import Check
 from infer_cli.batch.send import bundles
 from infer_cli.batch.send.sender import Sender
 from infer_cli.errors import InferError
-from infer_cli.http.client import CHAT, COMPLETIONS, EMBEDDINGS, Json, NoReply, Reply
-from infer_cli.http.open_files import allow_connections
+from infer_cli.http.replies import CHAT, COMPLETIONS, EMBEDDINGS, Json, Reply
+from infer_cli.http.transport import NoReply
+from infer_cli.process_settings import allow_connections, fit_switch_interval
 from infer_cli.reporting import Reporter, duration
 
+_log = logging.getLogger(__name__)
+PAUSES = (0.25, 0.5, 1, 2)
+"""Seconds between the tries of one row."""
+QUEUE_PAUSES = (0.5, 1, 2, 4, 8, 15)
+"""Seconds to wait after a 429 that names no time. The last one repeats."""
+LONGEST_PAUSE = 3600
+OUTAGE_CHECK_SECONDS = 2
+SUSPECT_AFTER = 10
+"""After this many rows in turn use up their tries, the server is sent a test request."""
+_TEST_BODIES: dict[str, Json] = {
+    CHAT: {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1},
+    COMPLETIONS: {"prompt": "Hi", "max_tokens": 1},
+    EMBEDDINGS: {"input": "Hi"},
+}
+ALONE_AFTER = 2
+REFUSALS_BEFORE_CHECKING, MOST_OWN_REFUSALS = 6, 3
+"""After six 429s, a test request follows each. A row fails if three of those in turn succeed."""
+LONGEST_QUEUE_SECONDS = 2 * 3600
+_REFUSALS_TO_STOP, _FEWEST_ROWS_TO_STOP = 20, 5
+THREAD_NAME = "infer-cli-request"
+RESUME = "Finished rows are kept: the same command resumes."
 
-class Turns:
+Finished = list[tuple[int, Outcome]]
+Patience = Callable[[float], bool]
+"""Whether an endpoint that has been down for so many seconds is worth waiting for."""
+
+
+def in_flight_for(slots: int) -> int:
+    """Some requests queue at the engine, so that slots which end together start together."""
+    return slots + max(slots // 8, min(slots, 32), 2)
+
+
+def _log_attempt(
+    number: int, attempt: int, request: Request, outcome: Outcome, took: float
+) -> None:
+    """The outcome's reason is left out, because it can quote the row or the reply."""
+    status = outcome.reply.status if outcome.reply else "none"
+    facts = number, attempt, request.route, status, outcome.code or "answered", took
+    _log.debug("Row %d, try %d: %s, status %s, %s, in %.3f s.", *facts)
+
+
+class _IsolationLock:
     """Any number go together, but none starts while one waits to go alone."""
 
     def __init__(self) -> None:
@@ -47,67 +87,6 @@ class Turns:
                 self._changed.notify_all()
 
 
-# A thread that waits for Python's interpreter lock wakes every 5 ms to ask for it. When a fleet's
-# replies arrive together, those wake-ups leave no time for the work.
-WAKE_UPS_A_SECOND = 5000
-_FEW = 300
-
-
-@contextmanager
-def calmed() -> Iterator[Callable[[int], None]]:
-    """Gives a function that takes the number of threads. The setting is restored afterwards."""
-    usual = sys.getswitchinterval()
-
-    def adjust(threads: int) -> None:
-        if threads > _FEW:
-            sys.setswitchinterval(max(usual, threads / WAKE_UPS_A_SECOND))
-
-    try:
-        yield adjust
-    finally:
-        sys.setswitchinterval(usual)
-
-
-_log = logging.getLogger(__name__)
-PAUSES = (0.25, 0.5, 1, 2)
-"""Seconds between the tries of one row."""
-QUEUE_PAUSES = (0.5, 1, 2, 4, 8, 15)
-"""Seconds to wait after a 429 that names no time. The last one repeats."""
-LONGEST_PAUSE = 3600
-OUTAGE_CHECK_SECONDS = 2
-SUSPECT_AFTER = 10
-"""When so many rows in turn use up their tries, the fault may be the server's."""
-_EASIEST: dict[str, Json] = {
-    CHAT: {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1},
-    COMPLETIONS: {"prompt": "Hi", "max_tokens": 1},
-    EMBEDDINGS: {"input": "Hi"},
-}
-ALONE_AFTER = 2
-PATIENT_REFUSALS, OWN_REFUSALS = 6, 3
-"""After so many 429s, a row fails if it is refused so often more while an easy request is not."""
-LONGEST_QUEUE_SECONDS = 2 * 3600
-THREAD_NAME = "infer-cli-request"
-RESUME = "Finished rows are kept: the same command resumes."
-
-Finished = list[tuple[int, Outcome]]
-Patience = Callable[[float], bool]
-"""Whether an endpoint that has been down for so many seconds is worth waiting for."""
-
-
-def in_flight_for(slots: int) -> int:
-    """Some requests queue at the engine, so that slots which end together start together."""
-    return slots + max(slots // 8, min(slots, 32), 2)
-
-
-def _log_attempt(
-    number: int, attempt: int, request: Request, outcome: Outcome, took: float
-) -> None:
-    """The outcome's reason is left out, because it can quote the row or the reply."""
-    status = outcome.reply.status if outcome.reply else "none"
-    facts = number, attempt, request.route, status, outcome.code or "answered", took
-    _log.debug("Row %d, try %d: %s, status %s, %s, in %.3f s.", *facts)
-
-
 class Runner:
     """With `isolate`, a row that has failed twice is sent alone. If it is what kills the engine,
     the rows beside it then do not use up their tries."""
@@ -129,7 +108,7 @@ class Runner:
         self._given_up, self._wanted, self._allowed = 0, 0, 0
         self._told_of_queue = False
         self._gives_reasons: bool | None = None
-        self._turns = Turns() if isolate else None
+        self._isolation = _IsolationLock() if isolate else None
 
     def _pause(self, seconds: float) -> None:
         if self._stop.wait(min(seconds, LONGEST_PAUSE) * random.uniform(1, 1.25)):
@@ -140,7 +119,7 @@ class Runner:
         if (problem := self._client.problem()) or self._given_up < SUSPECT_AFTER:
             return problem
         try:
-            reply = self._client.complete(route, _EASIEST[route])
+            reply = self._client.complete(route, _TEST_BODIES[route])
         except NoReply as error:
             return str(error)
         if next_step(reply) == "retry":
@@ -148,7 +127,7 @@ class Runner:
         self._given_up = 0
         return None
 
-    def _outlast_outage(self, route: str) -> None:
+    def _wait_out_outage(self, route: str) -> None:
         """Rows wait here while the server restarts, so an outage costs each only one try."""
         with self._checking:
             began, told = time.monotonic(), False
@@ -165,20 +144,20 @@ class Runner:
                 self._pause(OUTAGE_CHECK_SECONDS)
 
     def _ask(self, task: Task, failures: int) -> Reply:
-        if self._turns is None:
+        if self._isolation is None:
             return self._sender.send(task, again=failures > 0)
-        with (self._turns.alone if failures >= ALONE_AFTER else self._turns.together)():
+        with (self._isolation.alone if failures >= ALONE_AFTER else self._isolation.together)():
             if failures:  # whichever went before it may have killed the engine
-                self._outlast_outage(task.request.route)
+                self._wait_out_outage(task.request.route)
             return self._sender.send(task, again=failures > 0)
 
-    def _takes_others(self, route: str) -> bool:
-        """Whether a refusal was about one row, since the server answers an easy request."""
+    def _send_test_request(self, route: str, **fields: object) -> Reply:
+        request = Request(None, route, _TEST_BODIES[route] | fields)
+        return self._sender.send(Task(0, request), again=True)
+
+    def _accepts_test_request(self, route: str) -> bool:
         try:
-            return (
-                self._sender.send(Task(0, Request(None, route, _EASIEST[route])), True).status
-                == 200
-            )
+            return self._send_test_request(route).status == 200
         except NoReply:
             return False
 
@@ -188,7 +167,7 @@ class Runner:
             f"Check the URL, the key, the model's name and the account. {RESUME}",
         )
 
-    def _whole(self, reply: Reply, request: Request) -> Reply:
+    def _check_complete(self, reply: Reply, request: Request) -> Reply:
         """A reply that does not say why it ended was cut off, unless this server never says.
 
         A gateway may close a broken stream in good form, and Ollama so ends a reply that loops.
@@ -201,8 +180,7 @@ class Runner:
         with self._checking:
             if self._gives_reasons is None:
                 named = {"model": request.body["model"]} if "model" in request.body else {}
-                hello = Request(None, request.route, _EASIEST[request.route] | named)
-                easy = self._sender.send(Task(0, hello), True)
+                easy = self._send_test_request(request.route, **named)
                 if easy.status == 200:
                     self._gives_reasons = self._gives_reasons or gives_reason(easy)
         if self._gives_reasons is not False:
@@ -212,7 +190,7 @@ class Runner:
     def _try(self, task: Task, failures: int, attempt: int) -> Outcome:
         began = time.monotonic()
         try:
-            reply = self._whole(self._ask(task, failures), task.request)
+            reply = self._check_complete(self._ask(task, failures), task.request)
             outcome = judge(reply, task.request.body, self._check)
         except NoReply as error:
             outcome = Outcome(None, "no_reply", str(error))
@@ -220,33 +198,37 @@ class Runner:
             _log_attempt(task.number, attempt, task.request, outcome, time.monotonic() - began)
         return outcome
 
-    def _past_the_queue(self, task: Task, failures: int, attempts: Iterator[int]) -> Outcome:
+    def _try_through_429s(self, task: Task, failures: int, attempts: Iterator[int]) -> Outcome:
         """One try. A full queue is waited out, unless it is full for this row alone."""
         began, own, pauses = time.monotonic(), 0, iter(QUEUE_PAUSES)
         for refusals in count(1):
             outcome = self._try(task, failures, next(attempts))
-            if not (reply := outcome.reply) or next_step(reply) != "queue" or own == OWN_REFUSALS:
+            if (
+                not (reply := outcome.reply)
+                or next_step(reply) != "queue"
+                or own == MOST_OWN_REFUSALS
+            ):
                 break
             if time.monotonic() - began > LONGEST_QUEUE_SECONDS:
                 raise self._refusal(reply)
-            if refusals == PATIENT_REFUSALS and not self._told_of_queue:
+            if refusals == REFUSALS_BEFORE_CHECKING and not self._told_of_queue:
                 self._told_of_queue = True
                 self._reporter.note(f"The server asks us to wait ({reply.complaint}). Waiting.")
             self._pause(reply.retry_after or next(pauses, QUEUE_PAUSES[-1]))
-            if refusals >= PATIENT_REFUSALS:
-                own = own + 1 if self._takes_others(task.request.route) else 0
+            if refusals >= REFUSALS_BEFORE_CHECKING:
+                own = own + 1 if self._accepts_test_request(task.request.route) else 0
         return outcome
 
     def _answer(self, task: Task) -> Outcome:
         route, attempts = task.request.route, count(1)
         for failures, pause in enumerate((*PAUSES, None)):
-            reply = (outcome := self._past_the_queue(task, failures, attempts)).reply
+            reply = (outcome := self._try_through_429s(task, failures, attempts)).reply
             if reply and (step := next_step(reply)) != "retry":
-                if step == "stop" or (step == "doubt" and not self._takes_others(route)):
+                if step == "stop" or (step == "doubt" and not self._accepts_test_request(route)):
                     raise self._refusal(reply)
                 self._given_up = 0
                 return outcome
-            self._outlast_outage(route)
+            self._wait_out_outage(route)
             if pause is not None:
                 self._pause(max(pause, (reply and reply.retry_after) or 0))
         self._given_up += 1
@@ -256,7 +238,7 @@ class Runner:
         """A request that fails is halved, until only the row that is at fault fails."""
         if len(tasks) == 1:
             return [(tasks[0].number, self._answer(tasks[0]))]
-        outcome, half = self._past_the_queue(bundles.joined(tasks), 0, count(1)), len(tasks) // 2
+        outcome, half = self._try_through_429s(bundles.joined(tasks), 0, count(1)), len(tasks) // 2
         if found := bundles.split(tasks, outcome):
             return found
         self._pause(0)
@@ -303,40 +285,35 @@ class Runner:
         `rows` is asked again after it has run out, for as long as any are in flight. When this
         returns, its threads have ended. When it raises, they end once the client is closed.
         """
-        flying = 0
+        in_flight = 0
         threads: list[threading.Thread] = []
-        held = ExitStack()
-        calm = held.enter_context(calmed())
         try:
             while True:
                 most = self._within_limits(concurrency() if callable(concurrency) else concurrency)
-                calm(most)
-                while flying < most and (tasks := bundles.take(rows)):
+                fit_switch_interval(most)
+                while in_flight < most and (tasks := bundles.take(rows)):
                     self._work.put(tasks)
-                    if (flying := flying + 1) > len(threads):
+                    if (in_flight := in_flight + 1) > len(threads):
                         # A daemon, so that a slow reply cannot keep Python from exiting.
                         thread = threading.Thread(target=self._serve, name=THREAD_NAME, daemon=True)
                         thread.start()
                         threads.append(thread)
-                if not flying:
+                if not in_flight:
                     return
                 finished, errors = self._arrived(wait=1)
                 keep([row for request in finished for row in request])
                 if errors:
                     raise errors[0]
-                flying -= len(finished)
+                in_flight -= len(finished)
         finally:
             self._stop.set()
             for _ in threads:
                 self._work.put(None)
-            for thread in [] if flying else threads:
+            for thread in [] if in_flight else threads:
                 thread.join()
-            held.close()
+            fit_switch_interval(0)
             if last := self._arrived(wait=0)[0]:
                 keep([row for request in last for row in request])
-
-
-ENOUGH, FEWEST = 20, 5
 
 
 class EarlyStop:
@@ -346,9 +323,9 @@ class EarlyStop:
     """
 
     def __init__(self, rows: int, shortest_is_refused: Callable[[str], bool]) -> None:
-        self._enough, self._shortest_is_refused = min(rows, ENOUGH), shortest_is_refused
+        self._enough, self._shortest_is_refused = min(rows, _REFUSALS_TO_STOP), shortest_is_refused
         self._held: Finished = []
-        self._watching = rows >= FEWEST
+        self._watching = rows >= _FEWEST_ROWS_TO_STOP
 
     def admit(self, finished: Finished) -> Finished:
         """Give the results that may be recorded now. Raises if every row is being refused."""

@@ -10,22 +10,40 @@ from functools import cached_property
 from infer_cli.batch.protocol import labels, payload, wordpiece
 from infer_cli.batch.protocol.reply import tokens_of
 from infer_cli.batch.protocol.request import Task, labels_of
-from infer_cli.http.client import COMPLETIONS, EMBEDDINGS, Client, Json, Lane, NoReply, Reply
-from infer_cli.http.transport import SILENCE_SECONDS
+from infer_cli.http.client import Client, Lane
+from infer_cli.http.replies import COMPLETIONS, EMBEDDINGS, Json, Reply
+from infer_cli.http.transport import SILENCE_SECONDS, NoReply
 from infer_cli.runtime.features import REASONING_BUDGET, has_images
 
 # A stream costs both ends work for every token. It is needed only if the reply could be silent for
 # so long that something on the way drops the connection.
 USUAL_SECONDS = 29
 """What API Gateway allows by default. A load balancer allows 60."""
-_MARGIN, _FIRST = 3, 64
+_SLOW_MARGIN, _FIRST_STREAMED = 3, 64
+FIRST, MOST = 8, 256
+WORTHWHILE_GAIN = 1.25
+_FEWEST_TIMED = 16
+# A build without our label-probs.inc needs this where a reply's own probabilities say too little.
+# The token that it writes is not used, but one that ends inside a character would go unreported.
+_ONE_TOKEN = {"grammar": 'root ::= "a"', "max_tokens": 1, "temperature": 0}
+_READ_PER_WRITTEN = 10  # an engine reads about so many tokens in the time that it writes one
+# What a server may refuse, and the words by which its refusal is known. The first match counts.
+_REFUSALS = {
+    "stream_options": r"stream_options|include_usage",
+    "max_tokens": r"(?s)(?=.*\bmax_tokens).*(unsupported|not supported|unknown|unrecogni)",
+    "max_completion_tokens": r"(?s)(?=.*max_completion_tokens).*(unsupported|unknown|permitted)",
+    "stream": r"\bstream",
+    "logprobs": r"log_?probs",
+    REASONING_BUDGET: REASONING_BUDGET,
+}
+_OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
 
 
 class Silence:
     """The first replies are streamed, and all are for good once any has been slow."""
 
     def __init__(self, allowed: float, clock: Callable[[], float] = time.monotonic) -> None:
-        self._slow_after, self._clock = allowed / _MARGIN, clock
+        self._slow_after, self._clock = allowed / _SLOW_MARGIN, clock
         self._began: dict[object, float] = {}  # oldest first
         self._any_finished = self._any_slow = False
         self._lock = threading.Lock()
@@ -40,7 +58,9 @@ class Silence:
         """Times one request, and gives whether to stream it."""
         with self._lock:
             self._began[ticket := object()] = self._look()
-            streams = self._any_slow or not (self._any_finished or len(self._began) > _FIRST)
+            streams = self._any_slow or not (
+                self._any_finished or len(self._began) > _FIRST_STREAMED
+            )
         try:
             yield streams
             self._any_finished = True
@@ -48,11 +68,6 @@ class Silence:
             with self._lock:
                 self._look()
                 del self._began[ticket]
-
-
-FIRST, MOST = 8, 256
-WORTHWHILE_GAIN = 1.25
-_FEWEST_TIMED = 16
 
 
 class Throttle:
@@ -101,11 +116,6 @@ class Throttle:
         return min(2 * self.limit, self._ceiling)
 
 
-# A build without our label-probs.inc needs this where a reply's own probabilities say too little.
-# The token that it writes is not used, but one that ends inside a character would go unreported.
-_ONE_TOKEN = {"grammar": 'root ::= "a"', "max_tokens": 1, "temperature": 0}
-
-
 class NextTokens:
     """A `Likeliest` for the chat request `body`."""
 
@@ -133,19 +143,6 @@ class NextTokens:
         return list(reply.body["choices"][0]["logprobs"]["content"][0]["top_logprobs"])
 
 
-_READ_PER_WRITTEN = 10  # an engine reads about so many tokens in the time that it writes one
-# What a server may refuse, and the words by which its refusal is known. The first match counts.
-_REFUSALS = {
-    "stream_options": r"stream_options|include_usage",
-    "max_tokens": r"(?s)(?=.*\bmax_tokens).*(unsupported|not supported|unknown|unrecogni)",
-    "max_completion_tokens": r"(?s)(?=.*max_completion_tokens).*(unsupported|unknown|permitted)",
-    "stream": r"\bstream",
-    "logprobs": r"log_?probs",
-    REASONING_BUDGET: REASONING_BUDGET,
-}
-_OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "max_tokens"}
-
-
 def _without(body: Json, refused: set[str]) -> Json:
     body = {_OTHER_NAME.get(key, key) if key in refused else key: body[key] for key in body}
     if REASONING_BUDGET in refused:
@@ -170,16 +167,18 @@ class Sender:
         self._label_field, self._refused, self._second_form = label_field, set[str](), False
         self._drops_accents: bool | None = None
 
-    def _complete(self, task: Task, stream: bool) -> Reply:
+    def _complete(self, task: Task, stream: bool) -> tuple[Json, Reply]:
+        """Send a row, and return the last body that was sent with its reply."""
         request, field, second_form = task.request, self._label_field, self._second_form
         body = payload.body_of(request, field, second_form)
         if (request.route, field) == (EMBEDDINGS, labels.LLAMACPP):
-            return self._embed(task, body)
+            return body, self._embed(task, body)
         reply = self._post(task, body, stream)
         if not second_form and payload.needs_second_form(request, field, reply):
-            reply = self._post(task, payload.body_of(request, field, second_form=True), stream)
+            body = payload.body_of(request, field, second_form=True)
+            reply = self._post(task, body, stream)
             self._second_form |= reply.status == 200
-        return reply
+        return body, reply
 
     def _embed(self, task: Task, body: Json) -> Reply:
         """llama.cpp is asked once what kind of tokenizer it has, when a text depends on that."""
@@ -201,7 +200,9 @@ class Sender:
                 self._refused |= refused - {"stream"}
             if reply.status not in (400, 422, 500):
                 return reply
-            changeable = (optional & sent.keys()) | {*("stream", "stream_options") * streams}
+            changeable = optional & sent.keys()
+            if streams:
+                changeable |= {"stream", "stream_options"}
             said = reply.complaint.lower()
             named = (name for name, words in _REFUSALS.items() if re.search(words, said))
             if not (name := next((n for n in named if n in changeable - refused), None)):
@@ -217,7 +218,7 @@ class Sender:
         whole = bool(wanted) and self._label_field == labels.LLAMACPP
         whole = whole and not (again and payload.asks_for_reasoning(task.request.body))
         with self._silence.request() as streams:
-            reply = self._complete(task, (streams or again) and not whole)
+            body, reply = self._complete(task, (streams or again) and not whole)
         if throttle and reply.status == 429:
             throttle.refused(began_in)
         elif throttle and reply.status == 200:
@@ -226,8 +227,5 @@ class Sender:
             throttle.answered(began_in, time.monotonic() - began, work)
         if not (wanted and reply.status == 200):
             return reply
-        likeliest = None
-        if whole:
-            body = payload.body_of(task.request, self._label_field, self._second_form)
-            likeliest = NextTokens(self.client, body, task.lane)
+        likeliest = NextTokens(self.client, body, task.lane) if whole else None
         return labels.read(reply, wanted, self._label_field, likeliest)

@@ -67,11 +67,8 @@ class _Column:
             self.types.add(str(field.type))
             self.meanings.add(meaning_of(field))
         kind = shared_type(known.type, field.type)
-        if (
-            pa.types.is_dictionary(kind)
-            and kind.bit_width < 32
-            and self._has_new_categories(column)
-        ):
+        is_narrow = pa.types.is_dictionary(kind) and kind.bit_width < 32
+        if is_narrow and self._has_new_categories(column):
             kind = pa.dictionary(pa.int32(), kind.value_type, kind.ordered)
             self.types.add(str(kind))
         first = field if pa.types.is_null(known.type) else known

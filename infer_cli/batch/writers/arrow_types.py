@@ -7,8 +7,15 @@ from typing import Any
 
 import pyarrow as pa
 
-from infer_cli.batch.arrow import values as arrow_values
-from infer_cli.batch.arrow.values import MISFIT, MOST_FIELDS, Meaning, as_text, is_same, values_of
+from infer_cli.batch.arrow.values import (
+    MISFIT,
+    MOST_FIELDS,
+    Meaning,
+    as_text,
+    inferred_array,
+    is_same,
+    values_of,
+)
 from infer_cli.batch.protocol.schema import ANY, Shape
 from infer_cli.batch.rows import json_values
 
@@ -50,7 +57,7 @@ def array_of(values: Sequence[object], shape: Shape | None = None) -> Any:
     if shape:
         with suppress(*MISFIT):
             return pa.array([_fitted(value, shape) for value in values], _type(shape))
-    return arrow_values.array_of(values)
+    return inferred_array(values)
 
 
 def _width(kind: Any) -> int:

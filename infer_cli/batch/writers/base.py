@@ -16,7 +16,7 @@ class OutputLayout(NamedTuple):
     """The input's columns."""
     fields: Mapping[str, Shape]
     """The schema's fields. With none, the output has the column `answer`."""
-    for_excel: bool
+    for_excel: bool = False
     labelled: bool = False
     """Whether it has the columns `label` and `confidence` instead."""
     embedded: bool = False

@@ -15,7 +15,7 @@ from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from infer_cli import paths
-from infer_cli.batch.journal import file as journal_file
+from infer_cli.batch.journal import database
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol.request import Row
 from infer_cli.batch.protocol.schema import Shape
@@ -37,7 +37,7 @@ from infer_cli.batch.writers.registry import FORMATS
 from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Reporter
 
-_ANOTHER = "Choose another output."
+ANOTHER = "Choose another output."
 _CLAIMING = threading.Lock()
 
 
@@ -112,7 +112,7 @@ class NoOutput:
         """While another run has these rows' journal, take a spare one. The next run joins them."""
         busy: list[Path] = []
         for turn in count(2):
-            with suppress(journal_file.InUse), _CLAIMING:
+            with suppress(database.InUse), _CLAIMING:
                 self.claim(journal, reporter)
                 for other in busy:
                     journal.borrow(other)
@@ -205,20 +205,20 @@ class FileOutput(Output):
 
     def _check_kind(self) -> None:
         if self._given.exists() and not self._given.is_file():
-            raise BadInput(f"{self._given} is not a regular file.", _ANOTHER)
+            raise BadInput(f"{self._given} is not a regular file.", ANOTHER)
 
     def check(self, source: str | None) -> None:
         output = self._given
         if not output.parent.is_dir():
             raise BadInput(f"The folder {output.parent} does not exist.", "Create it first.")
         if self._path.is_symlink():
-            raise BadInput(f"{output} is a loop of links.", _ANOTHER)
+            raise BadInput(f"{output} is a loop of links.", ANOTHER)
         self._check_kind()
         if source is not None and is_same_file(output, source):
-            raise BadInput(f"{output} is the input.", _ANOTHER)
+            raise BadInput(f"{output} is the input.", ANOTHER)
         for folder in (output.parent, self._path.parent):
             if not os.access(folder, os.W_OK):
-                raise BadInput(f"The folder {folder} is read-only.", _ANOTHER)
+                raise BadInput(f"The folder {folder} is read-only.", ANOTHER)
 
     def is_ours(self, folder: str, name: str) -> bool:
         last = PurePath(name).name
@@ -226,10 +226,10 @@ class FileOutput(Output):
         file = Path(folder, name)
         beside = bool(named) and file.parent.resolve() == self._given.parent.resolve()
         if not beside and file.is_symlink() and file.resolve() == self._path:
-            raise BadInput(f"{self.name} is an input, through the link {name}.", _ANOTHER)
+            raise BadInput(f"{self.name} is an input, through the link {name}.", ANOTHER)
         # Without a journal, a file of that name is the user's own.
         if beside and last == self._given.name and not self.journal.exists():
-            raise BadInput(f"{self.name} is already in the input's folder.", _ANOTHER)
+            raise BadInput(f"{self.name} is already in the input's folder.", ANOTHER)
         return beside
 
     def _take_over_answers(self, reporter: Reporter) -> None:
@@ -237,7 +237,7 @@ class FileOutput(Output):
         others = (Path(f"{self._given.with_suffix(suffix)}.journal") for suffix in FORMATS)
         if not self.journal.exists() and (other := next(filter(Path.is_file, others), None)):
             reporter.note(f"Starting from the answers in {other}.")
-            journal_file.copy(other, self.journal)
+            database.copy(other, self.journal)
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         self._take_over_answers(reporter)
@@ -294,7 +294,7 @@ class S3Output(Output):
 
     def check(self, source: str | None) -> None:
         if source == self.name:
-            raise BadInput(f"{self.name} is the input.", _ANOTHER)
+            raise BadInput(f"{self.name} is the input.", ANOTHER)
         if self.name.count("/") < 3:
             raise BadInput(f"{self.name} names only a bucket.", "Write it as s3://BUCKET/KEY.")
 

@@ -1,19 +1,23 @@
 """An output that is a folder of Parquet files, here or in S3."""
 
-import hashlib
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from infer_cli.batch.journal.store import Journal
-from infer_cli.batch.storage import files_under, is_remote, link_or_copy, sha256_of
+from infer_cli.batch.storage import files_under, is_remote, link_or_copy, sha256_of_files
 from infer_cli.batch.writers import parquet
 from infer_cli.batch.writers.base import Sink
-from infer_cli.batch.writers.destination import FileOutput, Held, Output, S3Output, is_same_file
+from infer_cli.batch.writers.destination import (
+    ANOTHER,
+    FileOutput,
+    Held,
+    Output,
+    S3Output,
+    is_same_file,
+)
 from infer_cli.errors import BadInput
-
-_ANOTHER = "Choose another output."
 
 
 def _by_partition(names: Iterable[str]) -> dict[str, list[str]]:
@@ -23,11 +27,6 @@ def _by_partition(names: Iterable[str]) -> dict[str, list[str]]:
         if not (last := name.rpartition("/")[2]).startswith((".", "_")):
             found.setdefault(name.removesuffix(last), []).append(name)
     return found
-
-
-def _mark(files: dict[str, Path]) -> str:
-    listed = (f"{name}\0{sha256_of(file)}" for name, file in files.items())
-    return hashlib.sha256(os.fsencode("\n".join(listed))).hexdigest()
 
 
 class _Parquets(Output):
@@ -56,7 +55,7 @@ class _Parquets(Output):
         return draft / partition / "part-0.parquet"
 
     def mark_of(self, files: Iterable[Path]) -> str:
-        return _mark({file.name: file for file in files})
+        return sha256_of_files({file.name: file for file in files})
 
 
 class FolderOutput(_Parquets, FileOutput):
@@ -68,7 +67,7 @@ class FolderOutput(_Parquets, FileOutput):
 
     def _check_kind(self) -> None:
         if self._given.exists() and not self._given.is_dir():
-            raise BadInput(f"{self._given} is not a folder.", _ANOTHER)
+            raise BadInput(f"{self._given} is not a folder.", ANOTHER)
 
     def check(self, source: str | None) -> None:
         super().check(source)
@@ -76,7 +75,7 @@ class FolderOutput(_Parquets, FileOutput):
             return
         piped = source == "-" and any(is_same_file(f, "-") for f in self._path.rglob("*"))
         if piped or self._path in Path(os.path.realpath(source)).parents:
-            raise BadInput(f"{self.name} holds the input.", _ANOTHER)
+            raise BadInput(f"{self.name} holds the input.", ANOTHER)
 
     def is_ours(self, folder: str, name: str) -> bool:
         inside = not is_remote(folder) and self._path in Path(folder, name).resolve().parents
@@ -88,7 +87,9 @@ class FolderOutput(_Parquets, FileOutput):
         if strange := [found[p][-1] for p, mark in marks.items() if not journal.wrote(mark)]:
             # Earlier releases marked the folder as a whole.
             paths = sorted(path for files in found.values() for path in files)
-            if not journal.wrote(_mark({p.relative_to(self._path).as_posix(): p for p in paths})):
+            if not journal.wrote(
+                sha256_of_files({p.relative_to(self._path).as_posix(): p for p in paths})
+            ):
                 raise BadInput(
                     f"{self.name} holds files that this batch did not write, or that were edited "
                     f"since, in {strange[0].parent}.",
@@ -123,7 +124,7 @@ class S3FolderOutput(_Parquets, S3Output):
     def check(self, source: str | None) -> None:
         super().check(source and source.rstrip("/") + "/")
         if source and source.startswith(self.name):
-            raise BadInput(f"{self.name} holds the input.", _ANOTHER)
+            raise BadInput(f"{self.name} holds the input.", ANOTHER)
         if self.name.count("/") < 4:
             raise BadInput(f"{self.name} names only a bucket.", "Write it as s3://BUCKET/FOLDER/.")
 

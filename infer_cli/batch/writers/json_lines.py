@@ -8,7 +8,7 @@ from infer_cli.batch.protocol.reply import Result, with_reasoning_apart
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout
-from infer_cli.http.client import Json
+from infer_cli.http.replies import Json
 from infer_cli.reporting import Reporter
 
 

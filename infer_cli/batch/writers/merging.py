@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from infer_cli.batch.arrow.parts import PART_BYTES, Table
 from infer_cli.batch.protocol.schema import Shape, leaves
+from infer_cli.batch.readers.text import csv_parser
 from infer_cli.batch.writers import parquet, workbook
 from infer_cli.batch.writers.base import OutputLayout
 
@@ -21,6 +22,7 @@ Weave = Callable[[Iterator[Any], Iterator[Any]], Iterator[Any]]
 _Column = tuple[str, int]
 _IDS = re.compile(rb'\{"id": "batch_req_(\d+)"(, "custom_id": "row-\1")?')
 _PARQUET_ROWS = 512
+_csv = csv_parser(2**31 - 1)
 
 
 def _numbered(header: Sequence[str]) -> list[_Column]:
@@ -54,18 +56,8 @@ def _woven_text(
 
 
 def _csv_rows(path: Path) -> Iterator[list[str]]:
-    """The csv module's limit on a cell is shared with the reader of inputs, so it is put back."""
     with path.open(encoding="utf-8-sig", newline="") as stream:
-        rows = csv.reader(stream)
-        while True:
-            limit = csv.field_size_limit(2**31 - 1)
-            try:
-                row = next(rows, None)
-            finally:
-                csv.field_size_limit(limit)
-            if row is None:
-                return
-            yield row
+        yield from _csv.reader(stream)
 
 
 def _merge_csv(to: Path, old: list[Path], new: list[Path], weave: Weave, _: OutputLayout) -> None:

@@ -8,12 +8,7 @@ from importlib import import_module
 from infer_cli.batch.writers.base import OutputFormat
 from infer_cli.errors import BadInput
 
-_MODULES = (
-    "csv_file",
-    "workbook",
-    "json_lines",
-    "parquet",
-)
+_MODULES = ("csv_file", "workbook", "json_lines", "parquet")
 _LOADED = (import_module(f"{__package__}.{name}").FORMAT for name in _MODULES)
 FORMATS: dict[str, OutputFormat] = {kind.suffix: kind for kind in _LOADED}
 

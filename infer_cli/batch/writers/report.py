@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from infer_cli.batch.storage import Permissions, scratch_folder
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 
 _STAMP = re.compile(rb"<!-- Written by infer-cli\. Its SHA-256 up to here: (\w+) -->\n")
 # How earlier releases began their pages, which had no stamp.
@@ -42,7 +42,8 @@ class Report:
 
     def __init__(self, path: str | Path, option: str, is_page: bool = True) -> None:
         self.name, self._path = str(path), Path(os.path.realpath(path))
-        self._is_page, self._fix = is_page, f"Choose another {option}."
+        self._option = flag(option.removeprefix("--"))
+        self._is_page, self._fix = is_page, f"Choose another {self._option}."
         self._is_ours: Callable[[bytes], bool] = _is_our_page if is_page else _is_our_json
         self._check()
 
@@ -59,7 +60,7 @@ class Report:
             if not (readable and self._is_ours(path.read_bytes())):
                 raise BadInput(
                     f"{name} exists, and infer-cli did not write it, or it was edited since.",
-                    f"Move or delete it. {self._fix.replace('Choose', 'Or choose')}",
+                    f"Move or delete it. Or choose another {self._option}.",
                 )
 
     def write(self, text: str, permissions: Permissions | None = None) -> None:

@@ -11,7 +11,7 @@ from itertools import compress
 from pathlib import Path
 from typing import Any
 
-from infer_cli.batch.journal.ledger import Making
+from infer_cli.batch.journal.ledger import Provenance
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol.reply import NOT_RUN, Outcome, Result
 from infer_cli.batch.scope import differences
@@ -20,7 +20,7 @@ from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.destination import Held, Output, not_ours
 from infer_cli.batch.writers.merging import MERGERS
 from infer_cli.batch.writers.registry import check_room
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.reporting import Reporter
 
 
@@ -29,7 +29,7 @@ class LeftAlone(InferError):
 
 
 class Update:
-    """Making one compares the run with what the output holds now, and refuses what would do harm.
+    """A change to the output. Creating it raises if the change would lose or mix answers.
 
     It changes nothing until `write`.
     """
@@ -41,7 +41,7 @@ class Update:
         if not (place.is_folder and layout.originals):
             self._ledger.unpartition()
         self._held, self._counts = place.held(journal), self._ledger.counts()
-        self._made: dict[str, Making] = {}
+        self._made: dict[str, Provenance] = {}
         self._unrecorded: set[str] = set()
         """The partitions that stay although an earlier release wrote them, with no ledger."""
         self._replaces_unrecorded = False
@@ -77,12 +77,11 @@ class Update:
             if earlier and root.startswith(f"{earlier}/"):
                 raise BadInput(
                     f"{self._place.name} has changed since the input was read.",
-                    "Run the same command again, or choose another --output.",
+                    f"Run the same command again, or choose another {flag('output')}.",
                 )
             if root and earlier.startswith(f"{root}/"):
-                within = earlier[len(root) + 1 :] + "/" * self._ledger.has_files(
-                    partition, held.mark
-                )
+                within = earlier[len(root) + 1 :]
+                within += "/" if self._ledger.has_files(partition, held.mark) else ""
         self._ledger.load(partition, held.mark, within)
 
     def _count(self, held: Held) -> int:
@@ -122,7 +121,7 @@ class Update:
                 f"{self._place.name} holds rows that this run does not cover, and its journal "
                 "does not say which they are or how they were made.",
                 "Run the whole input into it once, which sends no answered row again. "
-                "Or choose another --output.",
+                f"Or choose another {flag('output')}.",
             )
 
     def _keep_copy_of_more_rows(self) -> None:
@@ -131,7 +130,7 @@ class Update:
                 f"{name} holds rows that this input lacks. An earlier release wrote it, so its "
                 "journal does not say whether this is only a part of its input.",
                 "Run the whole input into it once, which sends no answered row again. "
-                "If those rows are to go, move or delete it. Or choose another --output.",
+                f"If those rows are to go, move or delete it. Or choose another {flag('output')}.",
             )
         self._why_copy = "had more rows, from an earlier release"
 
@@ -141,7 +140,7 @@ class Update:
         is_answered = not (taken and journal.count_unfinished(retry_failed=True)[0])
         return is_answered and journal.has_answer() and journal.has_one_answer_a_row()
 
-    def _is_from_elsewhere(self, made: Making) -> bool:
+    def _is_from_elsewhere(self, made: Provenance) -> bool:
         """Stdin and Python data have no address, so only their rows tell them apart."""
         if self._scope.root not in self._place.roots_now(made.roots):
             return True
@@ -166,31 +165,31 @@ class Update:
             if changed := differences(made.recipe, self._recipe):
                 raise BadInput(
                     f"{others}, and they were made with another {changed}.",
-                    "One output never mixes the two. Choose another --output, or run the whole "
-                    "input to replace them all.",
+                    f"One output never mixes the two. Choose another {flag('output')}, or run "
+                    "the whole input to replace them all.",
                 )
         made_elsewhere = any(map(self._is_from_elsewhere, self._made.values()))
-        if made_elsewhere and self._ledger.keeps_strangers():
-            raise BadInput(f"{others}, from another input.", "Choose another --output.")
+        if made_elsewhere and self._ledger.keeps_foreign_rows():
+            raise BadInput(f"{others}, from another input.", f"Choose another {flag('output')}.")
         if doubtful := self._ledger.count_doubtful():
             raise BadInput(
                 f"The input has changed, and {doubtful:,} of the rows in {name} cannot be found "
-                f"in it. With {self._scope.trial}, they could be lost or appear twice.",
-                "Choose another --output, or run the whole input, which sends no answered row "
-                "again.",
+                f"in it. In a run of only some rows, they could be lost or appear twice.",
+                f"Choose another {flag('output')}, or run the whole input, which sends no "
+                "answered row again.",
             )
         check_room(self._place.suffix, staying + sum(n for _, n in self._counts.values()))
 
-    def _making(self) -> Making:
+    def _provenance(self) -> Provenance:
         trial = None if self.keeps_rows or not self._scope.trial else self._trial
-        return Making(self._place.roots_to_store(self._scope.root), self._recipe, trial)
+        return Provenance(self._place.roots_to_store(self._scope.root), self._recipe, trial)
 
     def expect(self, mark: str) -> None:
         """Record what a job's hosts are going to write under this mark."""
         self._ledger.set_answered(None)
         for partition, (_, taken) in self._counts.items():
             if taken:
-                self._ledger.record(partition, mark, self._making())
+                self._ledger.record(partition, mark, self._provenance())
         self._journal.remember_output(mark)
 
     def _check_nothing_is_lost(self, stopped: bool, failure: Outcome | None) -> None:
@@ -208,7 +207,7 @@ class Update:
             raise LeftAlone(
                 f"Every row failed, so {name} keeps the answers of an earlier run. "
                 f"The first failure was {failure.code}: {failure.reason}",
-                "Correct the cause, and add --retry-failed.",
+                f"Correct the cause, and add {flag('retry_failed')}.",
             )
 
     def _weave(self, partition: str, old: Iterator[Any], new: Iterator[Any]) -> Iterator[Any]:
@@ -263,7 +262,7 @@ class Update:
             marks = {p: place.mark_of(files) for p, files in place.partitions_in(draft).items()}
             for partition, mark in marks.items():
                 if partition in self._counts or partition in self._staying:
-                    ledger.record(partition, mark, self._making())
+                    ledger.record(partition, mark, self._provenance())
             if place.held(self._journal) != self._held:
                 raise InferError("Something else changed it meanwhile.")
             self._journal.remember_output(*marks.values())

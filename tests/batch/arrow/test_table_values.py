@@ -16,8 +16,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from infer_cli import Session
-from infer_cli.batch.arrow import parquet_file
-from infer_cli.batch.arrow import text as arrow_text
+from infer_cli.batch.arrow import display, parquet_file
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.writers import arrow_tables
@@ -115,12 +114,12 @@ def test_periods_read_as_in_pandas(frequency):
     rng = random.Random(frequency)
     for ordinal in (rng.randint(-500, 5000) for _ in range(20)):
         period = pd.Period(ordinal=ordinal, freq=frequency)
-        assert arrow_text.period(ordinal, period.freqstr) == str(period)
+        assert display.period(ordinal, period.freqstr) == str(period)
 
 
 def test_business_days_skip_weekends():
     for ordinal in range(-12, 12):
-        assert arrow_text.period(ordinal, "B") == str(np.busday_offset("1970-01-01", ordinal))
+        assert display.period(ordinal, "B") == str(np.busday_offset("1970-01-01", ordinal))
 
 
 def test_pandas_own_types_and_indexes_survive_its_files(batch):

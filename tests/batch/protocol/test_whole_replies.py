@@ -11,8 +11,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from infer_cli.batch.protocol import reasoning, schema
-from infer_cli.batch.protocol import reply as outcome
-from infer_cli.batch.protocol import reply as vectors
 from infer_cli.batch.protocol.reply import answer_of, embedding_of, judge
 from infer_cli.http.client import CHAT, Reply
 from infer_cli.http.replies import assemble, events
@@ -263,10 +261,10 @@ def test_a_bad_vector_that_an_earlier_release_passed_fails(batch, monkeypatch):
     serve_vectors(monkeypatch, json.loads)
     batch.write("[0,0]", "[1,2]")
     with monkeypatch.context() as patch:
-        patch.setattr(outcome.vectors, "fault", lambda *_: None)
+        patch.setattr("infer_cli.batch.protocol.reply._vector_fault", lambda *_: None)
         embedded(batch, code=0)
     assert embedded(batch, code=3) == [None, [1, 2]]
-    assert pq.read_table("out.parquet")["error"][0].as_py().startswith(vectors.CODE)
+    assert pq.read_table("out.parquet")["error"][0].as_py().startswith("vector")
 
 
 @pytest.mark.parametrize(("limit", "code", "most_requests"), [(1000, 3, 20), (10**6, 0, 3)])

@@ -97,7 +97,7 @@ def test_a_pool_closes_its_connections_to_a_host_that_has_left(llm, no_collector
             assert connections_to(llm)
             hosts[0] = Endpoint(f"{other.url}/v1", "", "m")
             pool._look()
-            assert (connections_to(llm), held.flying) == ([], 0)
+            assert (connections_to(llm), held.in_flight) == ([], 0)
 
 
 def test_the_log_names_each_try_and_holds_no_text_or_key(llm, caplog, monkeypatch):

@@ -34,7 +34,6 @@ SAVED = {
     "title": f"Export of May,\n\n{CLEAN}".encode(),
     "powershell type": f"#TYPE System.Management.Automation.PSCustomObject\n{CLEAN}".encode(),
     "gzip": gzip.compress(CLEAN.encode(), mtime=0),
-    "fenced": f"```csv\n{CLEAN}```\n".encode(),
     "header case": CLEAN.replace("text", " Text ").encode(),
     "trailing separator": CLEAN.replace("plain", "plain,,").encode(),
 }
@@ -59,7 +58,7 @@ def test_any_cells_come_back_unchanged(rows, separator):
     csv.writer(saved, delimiter=separator, lineterminator="\n").writerows([["id", "text"], *rows])
     problems = Problems("in.csv")
     read = [cells for _, cells in CsvRows(io.StringIO(saved.getvalue()), {"text"}, problems)]
-    assert (read, problems.found) == (rows, [])
+    assert (read, problems.found) == (rows, {})
 
 
 @given(values)

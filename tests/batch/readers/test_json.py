@@ -22,7 +22,6 @@ SAVED = {
     "concatenated": "".join(json.dumps(record, indent=2) for record in RECORDS).encode(),
     "arrays joined": "\n".join(json.dumps([record]) for record in RECORDS).encode(),
     "commas": LINES.replace("}\n", "},\n").encode(),
-    "fenced": f"```json\n{LINES}```\n".encode(),
     "wrapped": json.dumps({"tags": ["a"], "data": RECORDS, "links": [{"to": 1}]}).encode(),
     "wrapped twice": json.dumps({"text": "ok", "reply": {"items": RECORDS}}, indent=1).encode(),
     "key case": LINES.replace("text", "Text").encode(),

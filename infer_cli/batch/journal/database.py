@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli.batch.storage import spare_name
-from infer_cli.errors import BadInput, InferError
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http.keys import masked
 from infer_cli.reporting import Reporter
 
@@ -136,7 +136,7 @@ def _mask_keys(db: sqlite3.Connection) -> None:
                 db.execute(rename, (masked(model), model))
 
 
-def _attach(db: sqlite3.Connection, path: Path) -> bool:
+def _attach(db: sqlite3.Connection, path: Path, shown: Path) -> bool:
     """Whether it is sound. If not, it is left unattached."""
 
     def one(query: str) -> Any:
@@ -148,9 +148,9 @@ def _attach(db: sqlite3.Connection, path: Path) -> bool:
         if not one("SELECT count(*) FROM kept.sqlite_master"):
             db.executescript(_CREATE)
         if one("PRAGMA kept.application_id") != _APPLICATION:
-            raise _foreign(path)
+            raise _foreign(shown)
         if one("PRAGMA kept.user_version") > FORMAT:
-            raise BadInput(f"{path} is from a newer infer-cli.", "Upgrade to resume it.")
+            raise BadInput(f"{shown} is from a newer infer-cli.", "Upgrade to resume it.")
         whole_pages = path.stat().st_size % one("PRAGMA kept.page_size") == 0
         if whole_pages and one("PRAGMA kept.quick_check(1)") == "ok":
             if one("PRAGMA kept.user_version") < FORMAT:
@@ -161,7 +161,8 @@ def _attach(db: sqlite3.Connection, path: Path) -> bool:
     except sqlite3.DatabaseError as error:
         if error.sqlite_errorname == "SQLITE_BUSY":
             raise InUse(
-                f"Another batch is using {path}.", "Wait for it to end, or choose another --output."
+                f"Another batch is using {path}.",
+                f"Wait for it to end, or choose another {flag('output')}.",
             ) from None
         if error.sqlite_errorname not in _DAMAGE:
             raise
@@ -198,22 +199,22 @@ def _salvage(damaged: Path, db: sqlite3.Connection) -> int:
     return int(db.execute("SELECT count(*) FROM results").fetchone()[0])
 
 
-def attach(db: sqlite3.Connection, path: Path, reporter: Reporter) -> None:
+def attach(db: sqlite3.Connection, path: Path, reporter: Reporter, shown: Path) -> None:
     """As the database `kept`, which no other command can use until `db` closes."""
     db.execute("PRAGMA locking_mode = EXCLUSIVE")
     if not path.exists():
         path.touch(mode=0o600)
     # SQLite would take a file of one byte for an empty database.
-    if path.stat().st_size != 1 and _attach(db, path):
+    if path.stat().st_size != 1 and _attach(db, path, shown):
         return
     with path.open("rb") as stream:
         start = stream.read(72)
     mark = _APPLICATION.to_bytes(4)
     if not (_MAGIC.startswith(start[:16]) and mark.startswith(start[68:])):
-        raise _foreign(path)
+        raise _foreign(shown)
     damaged = path.rename(spare_name(path, "damaged"))
     with suppress(FileNotFoundError):
         _log_of(path).rename(_log_of(damaged))
-    attach(db, path, reporter)
+    attach(db, path, reporter, shown)
     saved = _salvage(damaged, db)
     reporter.note(f"{path} was damaged, and is now {damaged}. {saved:,} results were saved.")
