@@ -58,7 +58,7 @@ _REPORT_EVERY_SECONDS = 0.2
 
 
 def sample(rows: Iterable[T], count: int, wanted: Callable[[T], bool] = lambda _: True) -> list[T]:
-    """Random rows, in their order. A larger sample of the same input holds every smaller one.
+    """Draw random rows, in input order. A larger sample of an input holds every smaller one.
 
     It takes only rows that are `wanted`, unless none is.
     """
@@ -106,7 +106,7 @@ class Batch:
     def _checked(
         self, intake: Intake, source: Source, problems: Problems
     ) -> Iterator[tuple[str, Row]]:
-        """Every good row of the input, with its place."""
+        """Yield every good row of the input, with its place."""
         for line, row in intake.rows(source):
             (custom_id, route, _), place = row.request, problems.place(line)
             if isinstance(self.destination, NoOutput):
@@ -178,26 +178,25 @@ class Batch:
             yield
 
     def update(self) -> Update | None:
-        """What writing would do to the output. Raises if that would lose or mix answers."""
+        """Plan the change to the output. Raise if it would lose or mix answers."""
         if not isinstance(self.destination, Output):
             return None
         return Update(self.destination, self.journal, self.layout)
 
     def keeps_rows(self, model_id: str) -> bool:
-        """Whether the output holds rows of this model that are not this run's. It raises as
-        `update` does."""
+        """Say whether the output holds rows that this run leaves. Raise as `update` does."""
         with self.peeking(model_id):
             return bool((update := self.update()) and update.keeps_rows)
 
     def check_repeats(self, model_id: str) -> None:
-        """Before anything bills: refuse to harm the output, and say what is paid for again."""
+        """Refuse to harm the output, and say what will be paid for again. Nothing bills yet."""
         with self.peeking(model_id):
             self.update()
             for notice in repeats.notices(self.journal, self.is_candidate):
                 self.reporter.note(notice)
 
     def workload(self, model_id: str) -> Workload:
-        """What is left to do for this model."""
+        """Estimate what is left to do for this model."""
         with self.peeking(model_id):
             left = self.journal.count_unfinished(self.spec.retry_failed)
             return workload_of(*left, self.journal.samples())
@@ -227,7 +226,7 @@ class Batch:
         return self._unfinished
 
     def too_long_for(self, context: int) -> tuple[int, list[str]]:
-        """How many unfinished rows look too long, and where the first few are."""
+        """Count the unfinished rows that look too long, and give the places of the first few."""
         bound = correction(self.journal.samples()).estimate_for(context)
         places = self.journal.longer_than(bound, self.spec.retry_failed)
         first = list(islice(places, 3))
@@ -242,7 +241,7 @@ class Batch:
         check: Callable[[int], None],
         lanes: Callable[[], Sequence[Lane]] = tuple,
     ) -> None:
-        """`check` is told how many rows are done, every second at least, and may raise."""
+        """Send the unfinished rows. `check` gets the count done, every second, and may raise."""
         tally, total, began, due = self.tally, self._unfinished, time.monotonic(), 0.0
         tally.price = price
         groups, grouped = self.journal.unfinished(self.spec.retry_failed)
@@ -274,7 +273,7 @@ class Batch:
             Runner(sender, schema.violation, patience, self.reporter).run(rows, concurrency, keep)
 
     def records(self) -> Iterator[dict[str, Any]]:
-        """Every row in input order: its own values, then the columns that a CSV output adds.
+        """Yield every row in input order: its own values, then the columns that an output adds.
 
         Values keep their types, and one that is missing is None. Read them before the batch closes.
         """
@@ -282,7 +281,7 @@ class Batch:
         return columns.dicts(self.journal.results(), self.layout)
 
     def table(self) -> Table:
-        """The same rows, as an Arrow table."""
+        """Return the rows of `records` as an Arrow table."""
         extras.need("parquet", "A data frame")
         from infer_cli.batch.writers.arrow_tables import whole_table
 
@@ -361,7 +360,7 @@ def _check_is_no_input(spec: BatchSpec) -> None:
 
 @contextmanager
 def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
-    """`store` is needed for s3:// addresses."""
+    """Read and check the input, and yield the batch. `store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
     place = destination(spec.output, path, store)
     _check_is_no_input(spec)
@@ -394,7 +393,7 @@ def collecting(
     rows: int,
     reporter: Reporter,
 ) -> Iterator[Batch]:
-    """An empty batch, for rows that were checked and answered elsewhere."""
+    """Yield an empty batch, for rows that were checked and answered elsewhere."""
     spec = BatchSpec(input=os.devnull, output=place.name)
     check_room(place.suffix, rows)
     with _journal_for(place) as journal:

@@ -16,7 +16,7 @@ _PARTITION = re.compile(r"[^=\\]+=[^\\]*")
 
 
 class Scope(NamedTuple):
-    """A job's manifest and a journal hold these fields, so this is a stored format."""
+    """The rows and options of a run. Jobs and journals hold it, so it is a stored format."""
 
     root: str = ""
     """The address of the whole input. It is empty for stdin and for Python data."""
@@ -27,7 +27,7 @@ class Scope(NamedTuple):
     options: Recipe | None = None
 
     def covers(self, name: str) -> bool:
-        """Whether this run reads that file or folder of `root`."""
+        """Say whether this run reads that file or folder of `root`."""
         return name.startswith(self.part) if self.part[-1:] in "/" else name == self.part
 
     def recipe(self, model: str) -> Recipe:
@@ -35,12 +35,12 @@ class Scope(NamedTuple):
 
 
 def hashed(options: Mapping[str, object]) -> Recipe:
-    """A prompt may be private, so only its hash is stored."""
+    """Hash each option that is set. A prompt may be private, so it is never stored."""
     return {name: fingerprint(repr(value)) for name, value in options.items() if value is not None}
 
 
 def differences(one: Recipe, other: Recipe) -> str:
-    """Such as "--model and --prompt". It is empty if they are the same."""
+    """Name the options in which two recipes differ, such as "--model and --prompt"."""
     names = sorted(name for name in one.keys() | other.keys() if one.get(name) != other.get(name))
     return " and ".join(map(flag, names))
 
@@ -50,15 +50,18 @@ def address_of(place: str) -> str:
 
 
 def partition_of(file: str) -> str:
-    """Such as year=2026/, for a file's name within the input."""
+    """Return the partition in a file's name, such as year=2026/."""
     return "".join(f"{step}/" for step in file.split("/")[:-1] if _PARTITION.fullmatch(step))
 
 
 def root_and_part(
     source: str, is_folder: bool, output: str, known: Iterable[str]
 ) -> tuple[str, str]:
-    """An input is a part of a `known` root that holds it. A partition is a part of its table, and
-    so is a file in one if the output is a folder."""
+    """Split an input's address into the whole that it belongs to, and its part of that.
+
+    The whole is a `known` root that holds it, or else the table of which it is a partition. A file
+    in a partition counts as a part only if the output is a folder.
+    """
     whole = address_of(source)
     root = next((root for root in known if root and whole.startswith(f"{root}/")), None)
     if root is None:

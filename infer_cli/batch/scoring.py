@@ -25,16 +25,13 @@ _Z = NormalDist().inv_cdf(0.975)
 
 
 def interval(right: int, rows: int) -> tuple[float, float]:
-    """Wilson's, at 95%."""
+    """Return Wilson's 95% interval for the share of right answers."""
     middle, spread = right + _Z**2 / 2, _Z * math.sqrt(right * (rows - right) / rows + _Z**2 / 4)
     return max((middle - spread) / (rows + _Z**2), 0), min((middle + spread) / (rows + _Z**2), 1)
 
 
 def differ(one: Sequence[bool | None], other: Sequence[bool | None]) -> bool:
-    """Whether two candidates' marks on the same rows differ by more than chance would explain.
-
-    This is McNemar's exact test, at 5%.
-    """
+    """Say whether two candidates' marks on the same rows differ, by McNemar's exact test at 5%."""
     wins = [mine for mine, theirs in zip(one, other, strict=True) if mine != theirs]
     fewer = min(wins.count(True), wins.count(False))
     return bool(2 * sum(math.comb(len(wins), n) for n in range(fewer + 1)) * 20 < 2 ** len(wins))
@@ -62,8 +59,10 @@ def _canonical(value: Any) -> Any:
 
 
 def plain(value: Any, is_text: bool = False) -> str:
-    """Case, normal form, surrounding space or quotes, and the spelling of a number make no
-    difference. With `is_text`, 1.10 is a name and no number."""
+    """Normalise a value's case, Unicode form, surrounding space or quotes, and number format.
+
+    With `is_text`, 1.10 is a name and not a number.
+    """
     if isinstance(value, str):
         value = value.strip()
         parsed = _parsed(value.replace(",", "") if _GROUPED.fullmatch(value) else value)
@@ -77,18 +76,18 @@ def _as_text(value: Any) -> Any:
 
 
 def is_given(truth: str) -> bool:
-    """NaN is how pandas, and the files that it writes, say that a value is missing."""
+    """Say whether a cell holds a truth. pandas writes NaN for a missing value."""
     return truth.strip() not in ("", "NaN")
 
 
 def answer_in(result: Result) -> str | None:
-    """None for a row that failed."""
+    """Return a row's answer, or None if it failed."""
     outcome = result.outcome
     return answer_of(outcome.reply) if outcome.reply and not outcome.code else None
 
 
 class Truth:
-    """With a schema, the column holds a JSON object, or else the value of one field."""
+    """The column of right answers. With a schema, it holds a JSON object or one field's value."""
 
     def __init__(
         self, column: str, header: list[str], fields: list[str], labels: Iterable[str] = ()
@@ -109,7 +108,7 @@ class Truth:
                 by_spelling.setdefault(plain(label, is_text), []).append(label)
 
     def _label(self, text: str) -> str | None:
-        """The label that a truth means. Another spelling counts only if it fits just one."""
+        """Find the label that a truth means. Another spelling counts only if it fits just one."""
         alike = (by_spelling.get(plain(text, is_text), []) for is_text, by_spelling in self._alike)
         return text if text in self._labels else next((x[0] for x in alike if len(x) == 1), None)
 
@@ -128,7 +127,7 @@ class Truth:
         return [cell for at, cell in enumerate(cells) if at != self._at]
 
     def expected(self, cells: list[str]) -> Json:
-        """By field, or under "" with no schema. It is empty for a row that has no truth."""
+        """Return a row's truth by field, or under "" with no schema. It is empty if unknown."""
         if not (text := self.text(cells)) or not self._fields:
             return {"": text} if text else {}
         whole = _parsed(text)
@@ -143,7 +142,7 @@ class Truth:
         return {self._field: text}
 
     def check(self, rows: Iterable[list[str]], reporter: Reporter) -> None:
-        """Before any row is sent."""
+        """Refuse an empty column, and note the rows that have no truth or cannot be right."""
         blank, total = 0, 0
         strangers = Counter[str]()
         for cells in rows:
@@ -162,7 +161,7 @@ class Truth:
 
 
 class Score:
-    """A failed row is wrong. A row with several fields is right only if all are."""
+    """Accuracy so far. A failed row is wrong, and so is one with any wrong field."""
 
     def __init__(self, truth: Truth | None) -> None:
         self._truth, self._rows, self._right = truth, 0, 0
@@ -170,7 +169,7 @@ class Score:
         self._asked, self._matched, self._answered = Counter[str](), Counter[str](), 0
 
     def add(self, result: Result) -> bool | None:
-        """Whether it is right, if it has a truth."""
+        """Count a result, and return whether it is right, or None if it has no truth."""
         if (answer := answer_in(result)) is not None:
             self._answered += 1
             if (start := answer[:200]) in self._answers or len(self._answers) < _MOST_KINDS:

@@ -1,4 +1,4 @@
-"""What the user asked of a batch, and how that changes each request."""
+"""What the user asked of a batch: its options and labels, and how they change each request."""
 
 import json
 import os
@@ -38,7 +38,7 @@ def _labels_error(message: str) -> BadInput:
 
 
 def _in_text(text: str, name: str) -> object:
-    """JSON keeps each number as it is written, so that 1.10 is not 1.1."""
+    """Parse a list of labels. JSON keeps each number as written, so that 1.10 is not 1.1."""
     lines = [line for line in text.strip().split("\n") if line.strip()]
     as_json = text.lstrip().startswith(("[", "{"))
     if as_json:
@@ -93,7 +93,7 @@ class BatchSpec(RowOptions):
 
     @property
     def template(self) -> str | None:
-        """None if the input holds ready-made requests."""
+        """The template of each row, or None if the input holds ready-made requests."""
         return self.prompt if self.embed is None else self.embed
 
     @property
@@ -102,12 +102,12 @@ class BatchSpec(RowOptions):
 
     @property
     def trial(self) -> str:
-        """The option that takes only some of the rows, if there is one."""
+        """The option that takes only some rows, such as "--limit 5". Journals store this text."""
         given = (name for name in ("limit", "sample") if getattr(self, name))
         return " ".join(as_flag(name, getattr(self, name)) for name in given)
 
     def recipe_options(self, wanted: Json | None, labels: Mapping[str, str]) -> dict[str, object]:
-        """The options that decide the answers and their columns. None is for one that is unset."""
+        """Return the options that decide the answers and their columns, with None if unset."""
         names = "prompt embed image system max_tokens reasoning_budget thinking sheet"
         greedy = 0.0 if wanted is not None or labels else None
         return {name: getattr(self, name) for name in names.split()} | {
@@ -160,7 +160,7 @@ def _check(spec: BatchSpec, route: str, body: Json) -> None:
 def with_settings(
     request: Request, spec: BatchSpec, wanted: Json | None, labels: Mapping[str, str]
 ) -> Request:
-    """Flags override what a request says, except that its own system message stays.
+    """Apply the batch's options to a request. They win, except over its own system message.
 
     Journals are keyed by the result, with its keys in this order.
     """

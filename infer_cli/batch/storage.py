@@ -1,4 +1,4 @@
-"""What a batch needs of S3. The command line supplies it."""
+"""Where a batch keeps files: S3, local files and their permissions, and scratch folders."""
 
 import hashlib
 import os
@@ -20,21 +20,23 @@ _PREFIX, _LOCK, _ROWS = ".infer-cli-", "lock", "rows"
 
 
 class Store(Protocol):
+    """What a batch needs of S3. The caller supplies it."""
+
     def look(self, url: str) -> tuple[str, str | None] | None:
-        """The object's version and the hash that `put` noted on it, if the object exists."""
+        """Return the object's version and the hash that `put` noted, or None if it is absent."""
 
     def under(self, url: str) -> list[str]:
-        """The names of the objects below `url`, which ends in a slash, relative to it."""
+        """List the objects below `url`, which ends in a slash, by their relative names."""
 
     def fetch(self, url: str, path: Path) -> None: ...
 
     def start(self, url: str, size: int) -> bytes:
-        """The object's first bytes."""
+        """Read the object's first bytes."""
 
     def check_writable(self, url: str) -> None: ...
 
     def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
-        """Fails unless the object is at the version `replacing`, or for None does not exist."""
+        """Write the object, unless its version is not `replacing`. None means that it is absent."""
 
     def delete(self, url: str) -> None: ...
 
@@ -72,13 +74,13 @@ def link_or_copy(path: str | Path, to: str | Path) -> None:
 
 
 def spare_name(path: Path, suffix: str) -> Path:
-    """NAME.suffix, or NAME.suffix2 and so on if that is taken."""
+    """Return NAME.suffix, or NAME.suffix2 and so on if that is taken."""
     names = (path.with_name(f"{path.name}.{suffix}{n if n > 1 else ''}") for n in count(1))
     return next(name for name in names if not os.path.lexists(name))
 
 
 def _group_of(file: Path, found: os.stat_result) -> _Group:
-    """Those to whom a mode's group bits apply: the file's group, and any users in its ACL."""
+    """Return whom a mode's group bits apply to: the file's group, and any users in its ACL."""
     with suppress(OSError):
         if sys.platform == "linux":
             return found.st_gid, os.getxattr(file, "system.posix_acl_access")
@@ -94,7 +96,7 @@ class Permissions(NamedTuple):
 
     @classmethod
     def of(cls, file: Path) -> "Permissions":
-        """Of a file or a folder. Anything else, such as a pipe, counts as private."""
+        """Read those of a file or a folder. Anything else, such as a pipe, counts as private."""
         try:
             found = file.stat()
         except OSError:
@@ -107,7 +109,7 @@ class Permissions(NamedTuple):
         return cls(bits, _group_of(file, found))
 
     def _bits_for(self, group: _Group | None) -> int:
-        """Another group may do only what everyone may."""
+        """Return what a file of this group may allow. Another group gets what everyone has."""
         return self.bits if group == self.group else (self.bits & self.bits >> 3) * 0o11
 
     def within(self, other: "Permissions") -> "Permissions":
@@ -122,14 +124,14 @@ class Permissions(NamedTuple):
             path.chmod(stat.S_IMODE(found.st_mode) & ~excess)
 
     def narrow(self, path: Path) -> None:
-        """Take away whatever more a file, or a folder and all in it, allows."""
+        """Remove any wider permissions from a file, or from a folder and all in it."""
         # Some disks have no modes, and only a file's owner may change its mode.
         with suppress(FileNotFoundError, PermissionError):
             for each in [path, *path.rglob("*")] if path.is_dir() else [path]:
                 self._narrow(each)
 
     def give(self, draft: Path, replaced: Path) -> None:
-        """A draft gets the mode of what it replaces, or else the usual one, within these."""
+        """Give a draft the mode of the file that it replaces, if any, narrowed to these."""
         allowed = self
         if replaced.exists():
             allowed = self.within(Permissions.of(replaced))
@@ -139,7 +141,7 @@ class Permissions(NamedTuple):
 
 
 def _lock(root: Path) -> sqlite3.Connection | None:
-    """SQLite's lock works between threads too, and wherever a journal's does."""
+    """Lock a folder with SQLite, whose lock works between threads and wherever a journal does."""
     db = None
     try:
         db = sqlite3.connect(root / _LOCK, timeout=0, check_same_thread=False)
@@ -152,7 +154,7 @@ def _lock(root: Path) -> sqlite3.Connection | None:
 
 
 def _remove(root: Path, lock: sqlite3.Connection | None) -> None:
-    """Windows cannot delete a file that a failed reader holds, and that must not hide its error."""
+    """Delete a scratch folder. Errors are ignored, so that none hides a reader's own on Windows."""
     shutil.rmtree(root / _ROWS, ignore_errors=True)
     if lock:
         lock.close()
@@ -160,7 +162,7 @@ def _remove(root: Path, lock: sqlite3.Connection | None) -> None:
 
 
 def _is_ours(root: Path) -> bool:
-    """A folder gets its rows only once it is locked, so one that is being made does not count."""
+    """Say whether this user made the folder. One that is not locked yet has no `rows`."""
     found = root.lstat()
     is_mine = sys.platform == "win32" or found.st_uid == os.geteuid()
     return is_mine and stat.S_ISDIR(found.st_mode) and (root / _ROWS).is_dir()
@@ -176,7 +178,7 @@ def sweep(parent: Path) -> None:
 
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
-    """An empty folder that only this user can enter, in `parent` or the temporary folder."""
+    """Yield an empty, private folder in `parent` or the temporary folder, and then delete it."""
     sweep(parent := parent or Path(tempfile.gettempdir()))
     root, lock = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=parent)), None
     try:

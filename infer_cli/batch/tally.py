@@ -16,7 +16,7 @@ class Price(NamedTuple):
 
 @dataclass
 class Tally:
-    """Of this run alone."""
+    """The counts of this run, without those of earlier runs."""
 
     sent: int = 0
     failed: int = 0

@@ -47,7 +47,7 @@ def count_images(request: Request) -> int:
 
 
 def estimate(request: Request) -> tuple[int, int]:
-    """Tokens in all, and in the longest piece that must fit the context by itself."""
+    """Estimate a request's tokens: in all, and in the longest piece that must fit the context."""
     if request.route == CHAT:
         sizes = [
             sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
@@ -63,7 +63,7 @@ def estimate(request: Request) -> tuple[int, int]:
 
 
 class Correction(NamedTuple):
-    """Tokens are `added` by the chat template, and go with the text's length by `factor`."""
+    """A fit of real tokens to the estimate: `factor` times it, plus the template's `added`."""
 
     factor: float = 1
     added: float = 0

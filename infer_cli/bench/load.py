@@ -68,7 +68,7 @@ def _ask(client: Client, request: BenchRequest, limit: Limit, guessed_input: int
 
 
 class Load:
-    """The clients are a deployment's hosts. Making one warms each of them up."""
+    """A load on a deployment's hosts, one client each. Creating it warms them up."""
 
     def __init__(self, clients: Sequence[Client]) -> None:
         self._clients, self._chance = clients, random.Random()
@@ -106,7 +106,7 @@ class Load:
         until: float = math.inf,
         advance: Callable[[int], None] = lambda done: None,
     ) -> LoadResult:
-        """At `until`, a monotonic time, it gives the samples so far."""
+        """Send and time requests. At `until`, a monotonic time, return the samples so far."""
         waiting = deque(prompts.requests(shape, count, self._ruler, self._chance, ragged))
         samples: list[Timing] = []
 

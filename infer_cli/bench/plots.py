@@ -32,7 +32,7 @@ class Plot(NamedTuple):
 
 
 def ticks(highest: float) -> list[float]:
-    """Round numbers from zero to just past it."""
+    """Return round numbers from zero to just past the highest value."""
     unit = 10.0 ** math.floor(math.log10(highest / 5))
     step = next(unit * size for size in (1, 2, 5, 10) if unit * size * 5 >= highest)
     return [step * at for at in range(math.ceil(highest / step) + 1)]

@@ -44,7 +44,7 @@ class BenchRequest(NamedTuple):
 
 
 def ruler(short: tuple[int, int], long: tuple[int, int]) -> Ruler:
-    """From two prompts, each as its words and the tokens that the server counted."""
+    """Fit a `Ruler` to two prompts, each given as its words and the tokens that were counted."""
     per_word = (long[1] - short[1]) / (long[0] - short[0])
     return Ruler(short[1] - short[0] * per_word, per_word) if per_word > 0.5 else UNMEASURED
 
@@ -54,7 +54,7 @@ def text(words: int, chance: random.Random) -> str:
 
 
 def _factors(count: int) -> list[float]:
-    """Evenly spread around one, and in the same order every time."""
+    """Return factors that are evenly spread around one, in the same order every time."""
     factors = [1 + SPREAD * (2 * at + 1 - count) / count for at in range(count)]
     random.Random(count).shuffle(factors)
     return factors
@@ -63,7 +63,7 @@ def _factors(count: int) -> list[float]:
 def requests(
     shape: RequestShape, count: int, measure: Ruler, chance: random.Random, ragged: bool = False
 ) -> list[BenchRequest]:
-    """Real requests are `ragged`: they differ in length, and so do not end together."""
+    """Make requests. `ragged` ones differ in length as real ones do, and so end apart."""
     shared = round(shape.shared_tokens / measure.per_word)
     instruction = "".join(f"{word} " for word in random.Random(shared).choices(WORDS, k=shared))
     own = max(measure.words_for(shape.input_tokens) - shared, FEWEST_WORDS)

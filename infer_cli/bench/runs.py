@@ -18,7 +18,7 @@ SHORTEST_PROMPT_FOR_A_RATE = 128
 
 
 class BenchSubject(NamedTuple):
-    """Of a plain URL, only the name and the model are known."""
+    """What is measured. Of a plain URL, only the name and the model are known."""
 
     name: str
     model: str
@@ -53,7 +53,7 @@ def cases_for(
     levels: Sequence[int],
     requests: int | None,
 ) -> list[Case]:
-    """There are never more requests in flight than there are requests."""
+    """List the cases to run. None has more requests in flight than it has requests."""
     slots = served.parallel or UNKNOWN_SLOTS
     sweep = levels or [1, max(slots // 4, 1) * served.hosts, slots * served.hosts]
     return [
@@ -123,7 +123,7 @@ class Run:
         return found
 
     def measurement(self) -> Measurement | None:
-        """For the planner, which wants one host at its own settings, and no failure."""
+        """Return what the planner can use: one host at its own settings, with no failure."""
         served, shape, figures = self.served, self.case.shape, self.summary
         if not (served.instance_type and served.engine and served.quant and served.parallel):
             return None

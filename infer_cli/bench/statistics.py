@@ -28,7 +28,7 @@ class Timing(NamedTuple):
     error: str = ""
 
     def record(self) -> dict[str, Any]:
-        """As llmperf's records of requests. Its inter-token latency includes the first token's."""
+        """Return llmperf's record of a request, whose inter-token latency includes the first."""
         values = (
             self.seconds / max(self.output_tokens, 1),
             self.first_token_seconds,
@@ -51,7 +51,7 @@ def _describe(values: Sequence[float]) -> dict[str, float | None]:
 
 
 def results(records: Sequence[Mapping[str, Any]], seconds: float) -> dict[str, Any]:
-    """llmperf's `results_` fields. Failed requests count only as errors."""
+    """Compute llmperf's `results_` fields. Failed requests count only as errors."""
     done = [record for record in records if record["error_code"] is None]
     errors = Counter(float(r["error_code"]) for r in records if r["error_code"] is not None)
     found: dict[str, Any] = {
@@ -73,7 +73,7 @@ def results(records: Sequence[Mapping[str, Any]], seconds: float) -> dict[str, A
 
 
 def stream_rates(samples: Sequence[Timing]) -> tuple[float | None, float | None]:
-    """The median request's tokens a second: of its uncached prompt, and after its first token."""
+    """Return the median tokens a second: of the uncached prompt, and after the first token."""
     streamed = [s for s in samples if s.error_code is None and s.seconds > s.first_token_seconds]
     read = [(s.input_tokens - s.cached_tokens) / s.first_token_seconds for s in streamed]
     written = [

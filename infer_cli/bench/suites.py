@@ -40,7 +40,7 @@ def _published(suite: str) -> list[Published]:
 
 
 def shapes(suite: str) -> list[tuple[str | None, RequestShape]]:
-    """Each with the title that its source gives it."""
+    """List a suite's request shapes, each with the title that its source gives it."""
     if suite == "graviton":
         return [(None, RequestShape(p.input_tokens, p.output_tokens)) for p in _published(suite)]
     return list(_GPU_CASES.items()) if suite == "gpu" else [(None, _SINGLE_STREAM)]
@@ -76,7 +76,7 @@ def _measured(suite: str, theirs: Published, runs: Sequence[Run]) -> tuple[str, 
 
 
 def compare(suite: str, runs: Sequence[Run]) -> list[Comparison]:
-    """Every published figure is for one request at a time, and so are those set beside them."""
+    """Set our figures beside the published ones. Both are for one request at a time."""
     figures = _published(suite)
     figures += dict.fromkeys(
         p._replace(figure="first_token_seconds", value=p.first_token_seconds)

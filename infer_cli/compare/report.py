@@ -24,7 +24,7 @@ class Mark(NamedTuple):
 
 
 def _axis(trials: Sequence[Trial]) -> tuple[str, list[float], list[str]]:
-    """Its title, each candidate's place and its ticks. With no prices, time or tokens stand in."""
+    """Return the axis's title, places and ticks. With no prices, time or tokens stand in."""
     usd = [trial.whole.usd or 0 for trial in trials]
     hours = [trial.whole.hours or 0 for trial in trials]
     title, values, show = (

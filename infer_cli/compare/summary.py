@@ -33,7 +33,7 @@ def _candidate(trial: Trial) -> Json:
 
 
 def _pair(trials: Sequence[Trial], first: int, second: int) -> Json:
-    """Two rows that both failed do not agree."""
+    """Compare two candidates. Two rows that both failed do not agree."""
     one, other = trials[first], trials[second]
     texts = ((a.text, b.text) for a, b in zip(one.answers, other.answers, strict=True))
     return {

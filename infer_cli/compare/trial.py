@@ -39,7 +39,7 @@ class Trial(NamedTuple):
 
 
 def mean_tokens(work: Batch) -> tuple[float, float]:
-    """In and out, of the rows that have a reply."""
+    """Return the mean input and output tokens of the rows that have a reply."""
     used = [n for result in work.journal.results() if any(n := tokens_of(result.outcome.reply))]
     read, written = zip(*used or [(1, 0)], strict=True)
     return fmean(read), fmean(written)

@@ -62,7 +62,7 @@ def _watched(chunks: Iterable[Json], on_chunk: OnChunk) -> Iterator[Json]:
 
 
 class Client:
-    """It is safe to share between threads. Closing it ends the requests in flight."""
+    """A client that threads may share. Closing it ends the requests in flight."""
 
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint, self.redactor = endpoint, Redactor(endpoint.key, endpoint.base_url)
@@ -84,7 +84,7 @@ class Client:
         read: Callable[[Response], Reply],
         live: bool = False,
     ) -> Reply:
-        """The base URL stands for `/v1`, so any other route is beside it."""
+        """Send one request. The base URL stands for `/v1`, so any other route is beside it."""
         began, status = time.monotonic(), 0
         if route.startswith("/v1/"):
             path = self._root + route.removeprefix("/v1")
@@ -118,7 +118,7 @@ class Client:
         return self.look_up("/v1/models")
 
     def problem(self) -> str | None:
-        """Why the server does not accept us, or None if it does."""
+        """Say why the server does not accept us, or return None if it does."""
         try:
             reply = self.models()
         except NoReply as error:
@@ -126,7 +126,7 @@ class Client:
         return reply.complaint if reply.status in (401, 403, 407) or reply.status >= 500 else None
 
     def is_busy(self) -> bool:
-        """Whether one of our engines has requests. A server that does not say counts as busy."""
+        """Say whether our engine has requests. A server that does not tell counts as busy."""
 
         def read(found: Response) -> Reply:
             return Reply(found.status, {"text": b"".join(found.blocks).decode(errors="replace")})

@@ -24,7 +24,7 @@ class _Refused(Exception):
 
 
 def _is_cut(text: str, embed: Callable[[str], list[float]]) -> bool:
-    """A text is cut if words after its end leave its vector as it was."""
+    """Say whether words after a text's end leave its vector as it was."""
     plain = embed(text)
     change = dist(plain, embed(text + _OTHER))
     return change <= _ROUNDING * hypot(*plain) and change < _TRIFLE * dist(
@@ -33,8 +33,10 @@ def _is_cut(text: str, embed: Callable[[str], list[float]]) -> bool:
 
 
 class CutTexts:
-    """One try with a much longer text clears all texts up to a size, so most servers get only a few
-    more requests. One that cuts that text gets two or three more for each text that is not cleared.
+    """A check that a server embeds whole texts.
+
+    One much longer text clears all up to a size, so most servers get only a few more requests. One
+    that cuts that text gets two or three more for each text that is not cleared.
     """
 
     def __init__(self) -> None:
@@ -54,7 +56,7 @@ class CutTexts:
                 self._may_cut = True
 
     def refusal(self, request: Json, post: Callable[[Json], Reply]) -> Reply | None:
-        """The reply to give in place of the vectors, unless each text is read whole."""
+        """Return an error to give in place of the vectors, unless each text is read whole."""
 
         def embed(text: str) -> list[float]:
             plain = {name: request[name] for name in request if name != "encoding_format"}

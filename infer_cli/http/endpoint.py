@@ -43,7 +43,7 @@ class Endpoint:
 
 
 def authorities() -> ssl.SSLContext:
-    """The certificate authorities that are trusted where no certificate is pinned.
+    """Load the certificate authorities that are trusted where no certificate is pinned.
 
     SSL_CERT_FILE and SSL_CERT_DIR replace the system's and certifi's. The other variables add.
     """
@@ -63,6 +63,6 @@ def authorities() -> ssl.SSLContext:
 
 
 def is_loopback(url: str) -> bool:
-    """Servers often announce themselves at 0.0.0.0, which also reaches only this machine."""
+    """Say whether a URL is on this machine. Servers often announce 0.0.0.0, which counts."""
     host = urlsplit(url).hostname or ""
     return bool(re.fullmatch(r"localhost\.?|::1?|0\.0\.0\.0|(::ffff:)?127\.[.0-9]+", host))

@@ -17,7 +17,7 @@ _ONLY_NUMBERS = ("embedding", "logprobs")
 
 
 def _server(url: str) -> tuple[str, str, int, str]:
-    """The path counts, because a gateway tells its customers apart by it."""
+    """Identify a server. Its path counts, because a gateway tells its customers apart by it."""
     try:
         parts = urlsplit(url.strip())
         port = parts.port or (443 if parts.scheme == "https" else 80)
@@ -28,7 +28,7 @@ def _server(url: str) -> tuple[str, str, int, str]:
 
 
 def other_owner(key: str, url: str, environment: Mapping[str, str]) -> str | None:
-    """Whose key it is, if that is known and is not the server at `url`.
+    """Name the key's owner, if that is known and is not the server at `url`.
 
     `infer-cli env` exports a deployment's key together with its address, in OPENAI_BASE_URL.
     """
@@ -44,12 +44,12 @@ def other_owner(key: str, url: str, environment: Mapping[str, str]) -> str | Non
 
 
 def masked(url: str) -> str:
-    """The URL without any key that its query holds."""
+    """Hide any key in a URL's query."""
     return _IN_A_QUERY.sub(rf"\1{HIDDEN}", url)
 
 
 def _is_unmistakable(key: str) -> bool:
-    """A placeholder, such as "anything" or "12345678", may also be part of a right answer."""
+    """Say whether a key cannot be part of a right answer, as "anything" or "12345678" can."""
     mixed = re.search(r"[A-Za-z].*\d|\d.*[A-Za-z]|^sk-", key)
     return len(key) >= 16 or bool(mixed)
 
@@ -70,7 +70,7 @@ def _replaced(value: Any, keys: list[str]) -> Any:
 
 
 class Redactor:
-    """Takes the keys that a server was sent out of what it sends back.
+    """A filter that takes the keys that a server was sent out of what it sends back.
 
     It works on parsed JSON, where no escape can disguise a key.
     """
@@ -90,7 +90,7 @@ class Redactor:
         return _replaced(value, self._in_answers) if self._in_answers else value
 
     def split(self, text: str) -> tuple[str, str]:
-        """Of an answer so far: what can be shown now, and an end that may be a key's start."""
+        """Split an answer so far into what can be shown, and an end that may begin a key."""
         text = self.answer(text)
         longest = max(map(len, self._in_answers), default=0)
         for at in range(max(len(text) - longest, 0), len(text)):

@@ -28,8 +28,7 @@ _OPTIONS |= {"max_tokens": "num_predict", "max_completion_tokens": "num_predict"
 
 
 def is_listing(body: Json) -> bool:
-    """Whether a list of models is Ollama's. There, the owner of NAMESPACE/MODEL:TAG is its
-    namespace, or `library` if it has none."""
+    """Say whether a list of models is Ollama's, where each is owned by its namespace."""
     models = body["data"] if isinstance(body.get("data"), list) else []
     return bool(models) and all(
         isinstance(model, dict)
@@ -88,7 +87,7 @@ def _think(body: Json) -> object:
 
 
 def request_for(route: str, body: Json) -> Json:
-    """Raises ValueError, LookupError, TypeError or AttributeError if it has no such form."""
+    """Translate a request, or raise ValueError, LookupError, TypeError or AttributeError."""
     shared = {"model": body.get("model"), "truncate": False}
     if route == EMBEDDINGS:
         return shared | {"input": body["input"], "dimensions": body.get("dimensions")}
@@ -146,7 +145,7 @@ def _chunks(events: Iterable[Json], route: str) -> Iterator[Json]:
 
 
 def reply_from(blocks: Iterable[bytes], route: str, body: Json) -> Reply:
-    """`body` is the request's. A reply is one line of JSON, or a stream of them."""
+    """Translate the reply to the request `body`: one line of JSON, or a stream of them."""
     events = (json.loads(line) for line in lines(blocks) if line.strip())
     if route != EMBEDDINGS:
         return assemble(_chunks(events, route), route)

@@ -26,7 +26,7 @@ def parse_features(log: str) -> list[str]:
 
 
 def cpu_features(command: list[str]) -> list[str]:
-    """The vector instructions in a llama-server.
+    """List the vector instructions in a llama-server.
 
     It names them only at a log level too noisy to serve with, so this starts it with an empty
     model, at which it exits.
@@ -41,7 +41,7 @@ def cpu_features(command: list[str]) -> list[str]:
 def call(
     url: str, key: str, body: object, timeout: float, trust: ssl.SSLContext | None = None
 ) -> Any:
-    """A request to a server on this machine."""
+    """Send a request to a server on this machine."""
     headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json"}
     request = Request(url, None if body is None else json.dumps(body).encode(), headers)
     secure = [HTTPSHandler(context=trust)] if trust else []
@@ -51,7 +51,7 @@ def call(
 def answers(
     base_url: str, key: str, model: str, trust: ssl.SSLContext | None = None, embeds: bool = False
 ) -> bool:
-    """Whether the planned model completes a real request."""
+    """Say whether the planned model completes a real request."""
     chat = {"max_tokens": 1, "messages": [{"role": "user", "content": "Hi"}]}
     route, body = ("embeddings", {"input": "Hi"}) if embeds else ("chat/completions", chat)
     try:
@@ -65,7 +65,7 @@ def answers(
 
 
 def check_words(text: str) -> None:
-    """`text` is what became of WORDS in the model's tokenizer."""
+    """Raise unless `text`, which is WORDS after a trip through the tokenizer, still has them."""
     if WORDS not in text:
         raise StepError(
             f"The model's tokenizer turns {WORDS!r} into {text[:80]!r}, so its answers would be "
@@ -88,5 +88,5 @@ def check_tokenizer(root_url: str, key: str) -> None:
 
 
 def activity(metrics: str) -> tuple[bool, list[str]]:
-    """Whether an engine has requests, and the counters that move while it works on them."""
+    """Return whether an engine has requests, and the counters that move while it works."""
     return any(map(float, re.findall(_BUSY, metrics))), re.findall(_WORK, metrics)

@@ -22,7 +22,7 @@ _SOCKS = {"socks5": "socks5h", "socks5h": "socks5h", "socks4": "socks4a", "socks
 
 
 def _exempts(entry: str, host: str, port: int) -> bool:
-    """An entry of NO_PROXY is `*`, an address, a range or a domain, and may have a port."""
+    """Match an entry of NO_PROXY: `*`, an address, a range or a domain, perhaps with a port."""
     with suppress(ValueError):
         return ip_address(host) in ip_network(entry.strip("[]"), strict=False)
     name = re.sub(r"^\w+://|[\[\]]", "", entry).lstrip("*.")
@@ -58,7 +58,7 @@ def proxy_for(url: str) -> Url | None:
 
 
 def way_to(endpoint: Endpoint) -> Callable[[], PoolManager]:
-    """Gives a maker of urllib3's managers. Certificates are loaded once, for all of them."""
+    """Return a factory of urllib3's managers. Certificates are loaded once, for all of them."""
     settings: dict[str, Any] = {"maxsize": 0}  # any number of connections may be kept
     if parse_url(endpoint.base_url).scheme == "https":
         settings["ssl_context"] = trust = endpoint.pinned_trust() or authorities()

@@ -42,7 +42,7 @@ def _text_of(value: object) -> str:
 
 
 def with_plain_content(message: Json) -> Json:
-    """Some servers give the content as a list of parts, with their thinking among them."""
+    """Flatten content that comes as a list of parts, with the reasoning among them."""
     if not isinstance(parts := message.get("content"), list):
         return message
     fields = {"content": ""}
@@ -55,7 +55,7 @@ def with_plain_content(message: Json) -> Json:
 
 
 def _continued(held: list[Json], item: Json) -> Json | None:
-    """Some servers number every tool call 0, or not at all. A new id then begins a new call."""
+    """Find the item that a chunk continues. A new id begins a new call, whatever its index."""
     for other in reversed(held):
         if item.get("id") and other.get("id"):
             if item["id"] == other["id"]:
@@ -90,7 +90,7 @@ def _merge(whole: Json, part: Json) -> None:
 
 
 def error_in(body: Json) -> Reply | None:
-    """An error that came with the status 200."""
+    """Find an error that came with the status 200."""
     error = body.get("error") or ("error" in (body.get("object"), body.get("type")) and body)
     if not error and isinstance(choices := body.get("choices"), list):
         error = next((c["error"] for c in choices if isinstance(c, dict) and c.get("error")), None)
@@ -101,7 +101,7 @@ def error_in(body: Json) -> Reply | None:
 
 
 def assemble(chunks: Iterable[Json], route: str) -> Reply:
-    """A stream is whole if every choice gives its reason for ending, or the last event says so."""
+    """Join a stream's chunks. Raise NoReply unless it ends in DONE or every choice has ended."""
     whole: Json = {}
     is_done = False
     for chunk in chunks:
@@ -121,7 +121,7 @@ def assemble(chunks: Iterable[Json], route: str) -> Reply:
 
 
 def lines(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """Only a line feed ends a line: answers may hold U+2028 and its kin."""
+    """Split blocks at line feeds only, since answers may hold U+2028 and the like."""
     pending = b""
     for block in blocks:
         *whole, pending = (pending + block).split(b"\n")
@@ -138,7 +138,7 @@ def _failure(data: bytes) -> Json:
 
 
 def events(blocks: Iterable[bytes]) -> Iterator[Json]:
-    """Server-sent events. Raises ValueError if one is not JSON in UTF-8."""
+    """Parse server-sent events. Raise ValueError if one is not JSON in UTF-8."""
     kind, data = b"", b""
     for line in chain(lines(blocks), [b""]):
         name, _, value = line.removeprefix(BOM_UTF8).strip().partition(b":")
@@ -164,7 +164,7 @@ def events(blocks: Iterable[bytes]) -> Iterator[Json]:
 
 
 def seconds_asked(retry_after: str, now: float) -> float | None:
-    """Retry-After holds either seconds or a date."""
+    """Parse Retry-After, which holds either seconds or a date."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after.strip()):
         return float(retry_after)
     with suppress(ValueError, OverflowError):

@@ -58,7 +58,7 @@ def keep_alive(connection: socket.socket) -> socket.socket:
 
 
 class _OpenSockets:
-    """Lets one thread end the requests that others are waiting for."""
+    """The sockets in use, so that one thread can end the requests that others wait for."""
 
     def __init__(self) -> None:
         self._sockets: WeakSet[socket.socket] = WeakSet()
@@ -80,10 +80,10 @@ class _OpenSockets:
 
 
 class _FinalResponse(http.client.HTTPResponse):
-    """Skips every interim reply.
+    """A response that skips every interim reply.
 
-    urllib3 reads with http.client, which skips only 100. It takes 102 or 103 for the reply, and
-    the real one then answers the next request on that connection.
+    urllib3 reads with http.client, which skips only 100. It takes 102 or 103 for the reply, and the
+    real one then answers the next request on that connection.
     """
 
     def _read_status(self) -> tuple[str, int, str]:
@@ -110,7 +110,7 @@ class _Connection(_Base):
         self._sockets, self._query, self._is_kept = sockets, query, False
 
     def connect(self) -> None:
-        """Only connecting has the short limit. urllib3 would hold a slow upload to it too."""
+        """Connect within the short timeout. urllib3 would hold a slow upload to it too."""
         seconds, self._is_kept = self.timeout, False
         self.timeout = min(seconds or CONNECT_SECONDS, CONNECT_SECONDS)
         super().connect()
@@ -121,12 +121,12 @@ class _Connection(_Base):
 
     @property
     def is_connected(self) -> bool:
-        """A connection with bytes that nobody asked for is dropped, also if TLS holds them."""
+        """Whether it can be reused. It cannot if it has surplus bytes, even inside TLS."""
         has_surplus = isinstance(self.sock, ssl.SSLSocket) and self.sock.pending()
         return not has_surplus and super().is_connected
 
     def putrequest(self, method: str, url: str, *words: Any, **named: Any) -> None:
-        """The query may hold a key, so it is added after the URL that urllib3 logs."""
+        """Add the query, which may hold a key, after urllib3 has logged the URL."""
         if self._query:
             url += ("&" if "?" in url else "?") + self._query
         super().putrequest(method, url, *words, **named)
@@ -150,7 +150,7 @@ def _with_our_parts(kind: type) -> Any:
 
 
 def _reason(error: BaseException) -> str:
-    """The system's own words, which urllib3 wraps in several errors."""
+    """Find the system's own message, which urllib3 wraps in several errors."""
     if isinstance(error, HTTPError):
         causes = (error.__cause__, *error.args)
         if inner := next((x for x in causes if isinstance(x, BaseException)), None):
@@ -166,7 +166,7 @@ def _blocks(response: BaseHTTPResponse, live: bool) -> Iterator[bytes]:
 
 
 class Transport:
-    """It is safe to share between threads. The query of the endpoint's URL goes on each request."""
+    """Connections that threads may share. The query of the endpoint's URL goes on each request."""
 
     def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
         self._url, self._sockets = parse_url(endpoint.base_url), _OpenSockets()

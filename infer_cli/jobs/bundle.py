@@ -45,7 +45,7 @@ def _with_dependencies(name: str, found: dict[str, str]) -> None:
 
 
 def requirements(output: str) -> str:
-    """Hosts take this machine's versions, or older ones if their Python needs that."""
+    """List what hosts install: this machine's versions, or older ones if their Python needs it."""
     found: dict[str, str] = {}
     kind = PurePosixPath(output).suffix.lower() if not output.endswith("/") else ".parquet"
     for name in (*_TO_CHECK.split(), *_TO_WRITE.get(kind, ())):
@@ -57,7 +57,7 @@ def requirements(output: str) -> str:
 
 
 def bundle(output: str | None = None) -> bytes:
-    """`output` is what the hosts are to write."""
+    """Zip the worker. `output` is what the hosts are to write, if anything."""
     held = io.BytesIO()
     with zipfile.ZipFile(held, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
         for package in _PACKAGES.split():

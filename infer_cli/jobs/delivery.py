@@ -18,7 +18,7 @@ _ONE_REQUEST_BYTES = 5 * 10**9  # S3's limit
 
 
 class _Once(Objects):
-    """It marks each object as the job's, and leaves one alone that an earlier host has written.
+    """A store that marks each object as the job's, and skips one that an earlier host wrote.
 
     An object goes in one request where it can, so that a host that dies leaves no parts to bill.
     """
@@ -28,11 +28,11 @@ class _Once(Objects):
         self._mark = mark
 
     def look(self, url: str) -> tuple[str, str | None] | None:
-        """A role that may not list the bucket is refused an object that does not exist."""
+        """Take 403 as absent too, which is what a role that may not list the bucket gets."""
         return self._head(url, absent=("403", "404"))
 
     def check_writable(self, url: str) -> None:
-        """The write itself will tell."""
+        """Check nothing. The write itself will tell."""
 
     def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
         if not (replacing and self.look(url) == (replacing, self._mark)):
@@ -62,7 +62,7 @@ def deliver(
     reporter: Reporter,
     still_at_work: Callable[[], object] = lambda: None,
 ) -> bool:
-    """Whether the output is in place or has been given up. If not, a host is to try again."""
+    """Write the output. Return False if a host is to try again."""
     held = Claimed(folder.bucket, f"{folder.root}{JOB_DELIVERY}-claim", lease_seconds)
     if folder.delivery() or not held.acquire():
         return folder.delivery() is not None

@@ -72,7 +72,7 @@ class Delivery(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """The whole output is safe."""
+    """The record that a job's whole output has been written."""
 
     output: str
     mark: str
@@ -83,7 +83,7 @@ class Receipt(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """In bytes."""
+    """The bytes that a job keeps in S3."""
 
     input: int
     in_all: int
@@ -112,7 +112,7 @@ class JobFolder:
             raise InferError(f"The job.json of {self.name} is damaged.") from None
 
     def create(self, manifest: Manifest) -> bool:
-        """False if there is such a job already."""
+        """Write the manifest. Return False if there is such a job already."""
         data = json.dumps({"version": FORMAT, **asdict(manifest)}).encode()
         return self.bucket.put(f"{self.root}job.json", data, IfNoneMatch="*") is not None
 
@@ -147,7 +147,7 @@ class JobFolder:
         return self._times("claims")
 
     def saved(self) -> list[tuple[int, int, float]]:
-        """Each part's shard, rows and time."""
+        """List each saved part's shard, rows and time."""
         return [
             (int(path[0]), int(path[1].rpartition("-")[2]), item["LastModified"].timestamp())
             for path, item in self._listed("parts")
@@ -212,14 +212,14 @@ class JobFolder:
         return Stored(rows, sizes.total())
 
     def spend(self) -> list[Json]:
-        """Each fleet's, the latest last."""
+        """List each fleet's spend, the latest last."""
         listed = sorted(
             self.bucket.listing(f"{self.root}spend/"), key=lambda item: item["LastModified"]
         )
         return [json.loads(data) for item in listed if (data := self._read(item["Key"]))]
 
     def move_to(self, bucket: Bucket) -> "JobFolder":
-        """For a job with no fleet. It is whole in one bucket or the other at every moment."""
+        """Move a job that has no fleet. It is whole in one bucket or the other at every moment."""
         keys = [item["Key"] for item in self.bucket.listing(self.root)]
         manifest = f"{self.root}job.json"
         with ThreadPoolExecutor(8) as pool:

@@ -40,7 +40,7 @@ class Queue:
         return None
 
     def send(self, shards: list[int]) -> None:
-        """One that fails to go is found missing, and sent again."""
+        """Queue shards. One that fails to go is later found missing, and sent again."""
         for first in range(0, len(shards), _A_REQUEST):
             entries = [
                 {"Id": str(n), "MessageBody": str(n)} for n in shards[first : first + _A_REQUEST]
@@ -106,7 +106,7 @@ class Lease(Claimed):
         self._rows = 0
 
     def take(self, manifest: Manifest) -> bool:
-        """False if another worker has the shard, or it is finished."""
+        """Claim and load the shard. Return False if another worker has it, or it is finished."""
         folder, shard = self._folder, self.message.shard
         if not self.acquire():
             return False
@@ -140,7 +140,7 @@ class Lease(Claimed):
             self._unsaved = {}
 
     def renew(self) -> bool:
-        """False if it was held up for so long that another worker has the shard."""
+        """Extend the lease. Return False if it lapsed, and another worker has the shard."""
         self._queue.hide(self.message, self._queue.lease_seconds)
         return self.write()
 

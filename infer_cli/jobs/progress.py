@@ -61,7 +61,7 @@ def rows_a_second(
     parts: Sequence[tuple[int, int, float]],
     now: float,
 ) -> float | None:
-    """Lately. The first to finish in that time only starts the clock."""
+    """Measure the recent rate. The first shard to finish in that time only starts the clock."""
     events = [(at, sizes[shard]) for shard, at in done.items()] or [(at, n) for _, n, at in parts]
     recent = sorted(event for event in events if event[0] > now - RECENT_SECONDS)
     if len(recent) < 2 or now - recent[0][0] < 60:

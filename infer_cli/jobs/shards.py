@@ -29,7 +29,7 @@ class Sizing(NamedTuple):
     slots: int
 
     def rows(self, left: int) -> int:
-        """Shards shrink towards the end, so that the hosts finish together."""
+        """Size the next shard. They shrink towards the end, so that hosts finish together."""
         usual = min(SHARD_SECONDS / self.row_seconds, left / (2 * self.hosts))
         return max(math.ceil(usual), self.slots)
 
@@ -44,14 +44,14 @@ def _outcome(status: int | None, body: Any, code: str | None, reason: str) -> Ou
 
 
 def _typed(row: Row) -> list[tuple[int, object]]:
-    """The place and value of each cell that is more than its text, as far as JSON can say so."""
+    """List the place and value of each cell that is not text, as far as JSON can hold it."""
     kinds = (type(None), bool, int, float, list, dict)
     found = ((at, value) for at, value in enumerate(row.values or ()) if isinstance(value, kinds))
     return [(at, json_values.to_python(json_values.from_python(value))) for at, value in found]
 
 
 def _row(stored: list[Any], typed: Sequence[tuple[int, object]] = ()) -> Row:
-    """Version 1 has no `typed`."""
+    """Rebuild a stored row. Version 1 has no `typed`."""
     row, values = Row.from_stored(stored), dict(typed)
     whole = [values.get(at, text) for at, text in enumerate(row.cells)]
     return row._replace(values=whole if typed else None)
@@ -68,7 +68,7 @@ def _unpacked(data: bytes) -> Iterator[Any]:
 def cut(
     entries: Iterable[ShardRow], unanswered: int, sizing: Sizing
 ) -> Iterator[tuple[int, bytes]]:
-    """Each shard's number of rows, and its bytes."""
+    """Cut rows into shards, and yield each one's count of rows and its bytes."""
     lines: list[str] = []
     size = work = 0
     for number, row, outcome in entries:

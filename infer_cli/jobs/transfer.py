@@ -36,7 +36,7 @@ _AT_ONCE = 8
 
 
 def _in_order(work: Callable[[T], U], items: Iterable[T]) -> Iterator[U]:
-    """Side by side, and never far ahead: a job can be much larger than memory."""
+    """Map in threads, in order and never far ahead: a job can be much larger than memory."""
     with ThreadPoolExecutor(_AT_ONCE) as pool:
         begun: deque[Future[U]] = deque()
         for item in items:
@@ -57,7 +57,7 @@ def fingerprint(work: Batch) -> str:
 
 
 def _upload_file(path: Path, folder: JobFolder, kind: str) -> int:
-    """Says in how many parts."""
+    """Upload a file in parts, and return how many."""
     with path.open("rb") as file:
         parts = 0
         while block := file.read(shards.MOST_BYTES):
@@ -96,7 +96,7 @@ def upload(
     output: str | None,
     options: dict[str, Any],
 ) -> bool:
-    """Rows that a trial has answered go with their answers. False if the job exists."""
+    """Upload the rows, with any answers from a trial. Return False if the job exists."""
     unanswered, upload_id = work.unfinished_for(model_id), uuid.uuid4().hex[:12]
 
     def entries() -> Iterator[ShardRow]:
@@ -150,7 +150,7 @@ def upload(
 def collecting(
     manifest: Manifest, output: str, reporter: Reporter, store: Store | None
 ) -> Iterator[Batch]:
-    """An empty batch with the job's columns, for `collect` to fill."""
+    """Yield an empty batch with the job's columns, for `collect` to fill."""
     place = destination(output, os.devnull, store)
     if isinstance(place, S3Output) and output == manifest.output:
         place.vouched = [manifest.upload, *manifest.replaces]
@@ -173,7 +173,7 @@ def collecting(
 def _shards(
     folder: JobFolder, manifest: Manifest
 ) -> Iterator[tuple[list[ShardRow], list[tuple[int, Outcome]]]]:
-    """Each shard's rows, and the checked outcomes of those that have one."""
+    """Yield each shard's rows, and the checked outcomes of those that have one."""
 
     def fetch(shard: int) -> tuple[list[ShardRow], dict[int, Outcome]]:
         found = folder.final(shard)
@@ -192,7 +192,7 @@ def _shards(
 
 
 def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> None:
-    """Through the output's own journal, so that an attached batch can carry on from here."""
+    """Put the job's results in the output's journal, where an attached batch can go on."""
     work.claim()
     work.journal.model, sizes = manifest.model_id, manifest.sizes
     _restore_places(folder, manifest, work)
@@ -216,7 +216,7 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
 
 
 def mark_of(work: Batch) -> str | None:
-    """Identifies what is at the output now."""
+    """Identify what is at the output now."""
     if isinstance(place := work.destination, S3Output):
         return " ".join(place.marks()) or None
     return sha256_of(path) if (path := Path(str(place.name))).exists() else None

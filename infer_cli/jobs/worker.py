@@ -37,13 +37,15 @@ class _Leaving(Exception):
 def unattended(
     count: int, done: Collection[int], claims: Mapping[int, float], since: float
 ) -> list[int]:
-    """Shards that are not finished, and whose claim has not been renewed since then."""
+    """List the unfinished shards whose claim has not been renewed since then."""
     return [n for n in range(count) if n not in done and claims.get(n, 0) < since]
 
 
 class Worker:
-    """`must_go` says whether the host has been given notice. Once every shard is finished,
-    `deliver` is called until it says that the output needs no more work."""
+    """One host's worker. `must_go` says whether the host has been given notice.
+
+    Once every shard is finished, `deliver` is called until it says that the output is done.
+    """
 
     def __init__(
         self,
@@ -70,7 +72,7 @@ class Worker:
         self._notice: float | None = None
 
     def _take(self, wait: int) -> bool:
-        """False once the queue is empty. With no `wait`, SQS would not ask all its servers."""
+        """Lease a shard, unless the queue is empty. With no `wait`, SQS may miss a message."""
         while message := self._queue.receive(wait):
             if held := self._leases.get(message.shard):
                 held.message = message
@@ -91,7 +93,7 @@ class Worker:
         return self
 
     def __next__(self) -> Task:
-        """The next shard is taken while the last one's rows are in flight, so no slot waits."""
+        """Return the next row. A new shard is taken while rows are in flight, so no slot waits."""
         while not (self._notice or self._suspect()):
             for lease in self._leases.values():
                 if lease.waiting:
@@ -127,14 +129,14 @@ class Worker:
             raise _Leaving
 
     def _send(self, rows: Iterator[Task], concurrency: int) -> None:
-        """Schemas are checked when the results are collected."""
+        """Send rows without checking schemas, which is done when the results are collected."""
         runner = Runner(
             self._sender, None, lambda down: down < OUTAGE_SECONDS, self._reporter, isolate=True
         )
         runner.run(rows, concurrency, self._keep)
 
     def _one_at_a_time(self, lease: Lease) -> None:
-        """Workers have died with this shard. Naming each row first shows if one is to blame."""
+        """Send the rows of a shard whose workers died, naming each first to find the cause."""
         for _ in range(min(2 * self._concurrency, len(lease.waiting))):
             number = (task := lease.waiting.popleft()).number
             strikes = lease.claim.strikes if lease.claim.row == number else 0
@@ -152,7 +154,7 @@ class Worker:
         lease.claim = lease.claim._replace(deaths=SUSPICIOUS_DEATHS - 1)
 
     def _refill(self) -> Literal["finished", "attended", "sent"]:
-        """S3 says what is left, whatever has become of the messages."""
+        """Queue the shards that S3 says are left, whatever has become of their messages."""
         folder, now = self._folder, time.time()
         claims, done = folder.claims(), folder.done()
         if len(done) == self._shards:

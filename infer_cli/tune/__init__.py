@@ -1,1 +1,1 @@
-"""Find the settings with which a running llama.cpp is fastest."""
+"""Find the settings with which a running engine is fastest."""

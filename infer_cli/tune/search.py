@@ -1,4 +1,4 @@
-"""Settings one setting at a time, and keep a change only when noise cannot explain its gain."""
+"""Try one setting at a time, and keep a change only when noise cannot explain its gain."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,12 +15,12 @@ class OutOfTime(Exception):
 
 
 def beats(challenger: Sequence[float], holder: Sequence[float]) -> bool:
-    """By chance, three runs all beat three others one time in twenty. Fewer clear the margin."""
+    """Say whether every run beats all the holder's, by a margin. Chance alone does 1 in 20."""
     return min(challenger) > max(holder) and median(challenger) >= LEAST_GAIN * median(holder)
 
 
 class Search:
-    """`measure` gives a speed, or None for settings that do not work, and may run out of time."""
+    """A search for the best settings. `measure` gives a speed or None, or raises OutOfTime."""
 
     def __init__(
         self,
@@ -46,7 +46,7 @@ class Search:
         return speed
 
     def _wins(self, challenger: Settings) -> bool:
-        """The two run in turn, so that a drift in the machine's speed favours neither."""
+        """Run the challenger and the best in turn, so that a drift in speed favours neither."""
         ours: list[float] = []
         theirs = self.speeds[self._spell(self.best)][-1:]
         for turn in range(REPEATS):

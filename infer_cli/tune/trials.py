@@ -30,7 +30,7 @@ class Trials:
 
     @property
     def settings(self) -> Settings:
-        """Those that tuning has set on the engine as it runs now."""
+        """The settings that tuning has given the engine as it runs now."""
         return self.tuning.settings_of(self.now)
 
     def use(self, settings: Settings) -> Started:
@@ -69,7 +69,7 @@ class Trials:
     def speed(
         self, settings: Settings, shape: RequestShape, alone: bool, deadline: float = math.inf
     ) -> float | None:
-        """Requests a minute. Time for the last restart is kept back from the deadline."""
+        """Measure requests a minute. Time for the last restart is kept back from the deadline."""
         if time.monotonic() + 2 * self._restart_seconds >= deadline:
             raise OutOfTime
         name = self.tuning.spell(settings)

@@ -11,7 +11,7 @@ _NANOSECONDS = 10**9
 
 
 def moment(count: int, unit: str) -> str:
-    """A date or a time in any year, counted from 1970. DuckDB's infinity is the largest count."""
+    """Format a date or time in any year, counted from 1970. DuckDB's infinity is the top count."""
     import numpy as np
 
     if abs(count) == (2**31 if unit == "D" else 2**63) - 1:
@@ -21,14 +21,14 @@ def moment(count: int, unit: str) -> str:
 
 
 def clock(nanoseconds: int) -> str:
-    """Hours, minutes and seconds. The hours may pass 23."""
+    """Format hours, minutes and seconds. The hours may pass 23."""
     seconds, fraction = divmod(abs(nanoseconds), _NANOSECONDS)
     text = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}.{fraction:09}"
     return ("-" if nanoseconds < 0 else "") + text.rstrip("0").removesuffix(".")
 
 
 def interval(months: int, days: int, nanoseconds: int) -> str:
-    """As SQL shows it: 1 year 2 months 3 days 04:05:06."""
+    """Format an interval as SQL does: 1 year 2 months 3 days 04:05:06."""
     years = int(months / 12)
     counts = {"year": years, "month": months - 12 * years, "day": days}
     parts = [f"{n} {unit}{'' if abs(n) == 1 else 's'}" for unit, n in counts.items() if n]
@@ -36,7 +36,7 @@ def interval(months: int, days: int, nanoseconds: int) -> str:
 
 
 def period(ordinal: int, frequency: str) -> str:
-    """As pandas shows it. pandas need not be installed."""
+    """Format a period as pandas does. pandas need not be installed."""
     import numpy as np
 
     unit, _, anchor = frequency.lstrip("0123456789").partition("-")
@@ -54,7 +54,7 @@ def period(ordinal: int, frequency: str) -> str:
 
 
 def _shape(stream: io.BytesIO) -> tuple[str, str]:
-    """Its name, and its coordinates in brackets."""
+    """Read one shape, and return its name and its coordinates in brackets."""
     order = "<" if stream.read(1) == b"\1" else ">"
 
     def read(layout: str) -> tuple[Any, ...]:
@@ -77,7 +77,7 @@ def _shape(stream: io.BytesIO) -> tuple[str, str]:
 
 
 def geometry(data: bytes) -> str | bytes:
-    """Well-known binary as well-known text, such as POINT (1 2). Other bytes stay as they are."""
+    """Convert well-known binary to text, such as POINT (1 2). Other bytes stay as they are."""
     try:
         return " ".join(_shape(io.BytesIO(data)))
     except (struct.error, LookupError, RecursionError):

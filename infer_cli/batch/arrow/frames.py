@@ -17,7 +17,7 @@ Contents = tuple[Table, dict[int, list[object]]]
 
 
 def library_of(value: object) -> str:
-    """That of a class or of any that it extends."""
+    """Name the library of a frame, or of the class that it extends."""
     names = [kind.__module__.partition(".")[0] for kind in type(value).__mro__]
     return next((name for name in names if name in ("pandas", "polars")), "pyarrow")
 
@@ -27,7 +27,7 @@ def is_frame(value: object) -> bool:
 
 
 def _plain(value: Any, depth: int = 0) -> object:
-    """NumPy's arrays and numbers as Python's, which templates and Arrow both understand."""
+    """Convert NumPy's arrays and numbers to Python's, which templates and Arrow understand."""
     if depth > MAX_DEPTH:
         return value
     if isinstance(value, dict):
@@ -51,7 +51,7 @@ def _cell(value: object) -> object:
 
 
 def _array(cells: list[object]) -> Any:
-    """As a struct, a dict would gain the keys of other rows, so those that differ are text."""
+    """Make an Arrow array. Dicts with different keys become text, as a struct would add keys."""
     from infer_cli.batch.arrow.values import as_text, inferred_array
 
     array = inferred_array(cells)
@@ -61,7 +61,7 @@ def _array(cells: list[object]) -> Any:
 
 
 def _pandas_column(column: Any) -> tuple[Any, list[object] | None]:
-    """A column that Arrow takes unchanged, or else an empty one and the cells themselves."""
+    """Return the column if Arrow takes it unchanged, or else an empty one and its cells."""
     import pandas as pd
     import pyarrow as pa
 
@@ -107,7 +107,7 @@ def _from_pandas(frame: Any) -> Contents:
 
 
 def _from_polars(frame: Any) -> Contents:
-    """Arrow would be given the addresses of Python objects, and has no integers of 128 bits."""
+    """Convert a Polars frame. Python objects and 128-bit integers go cell by cell."""
     import polars as pl
     import pyarrow as pa
 
@@ -139,12 +139,12 @@ def contents(frame: Any) -> Contents:
 
 
 def to_table(frame: Any) -> Any:
-    """A stream of Arrow data can be read only once."""
+    """Read a stream of Arrow data, which can be read only once, into a table."""
     return contents(frame)[0] if library_of(frame) == "pyarrow" else frame
 
 
 def pandas_of(table: Table) -> Any:
-    """Whole numbers stay whole beside a missing value."""
+    """Convert a table to pandas. Whole numbers stay whole beside a missing value."""
     import pandas as pd
 
     def dtype(kind: Any) -> object:
@@ -156,7 +156,7 @@ def pandas_of(table: Table) -> Any:
 
 
 def extended(frame: Any, rows: Sequence[int], table: Table, width: int) -> Any:
-    """These rows of the caller's own frame, with the columns of `table` after the first `width`."""
+    """Return these rows of the caller's frame, with the columns of `table` past `width`."""
     added = table.select(range(width, table.num_columns)).replace_schema_metadata(None)
     if library_of(frame) == "polars":
         import polars as pl

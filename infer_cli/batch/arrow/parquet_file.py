@@ -34,14 +34,14 @@ def _open(stream: IO[bytes], int96_unit: str) -> Any:
 
 
 def _counts(array: Any) -> Any:
-    """The timestamps of a column that has one leaf, as integers."""
+    """Return the timestamps of a column that has one leaf, as integers."""
     while pa.types.is_nested(array.type):
         array = array.flatten()[0] if pa.types.is_struct(array.type) else array.values
     return array.drop_null().cast(pa.int64()).to_numpy()
 
 
 def _int96_unit(stream: IO[bytes], source: Any) -> str:
-    """Spark's and Hive's old timestamps overflow without an error in too fine a unit.
+    """Choose the unit for Spark's and Hive's old timestamps, which overflow in too fine a one.
 
     Microseconds hold every year in use. Nanoseconds are chosen if they are needed and all fit.
     """
@@ -70,7 +70,7 @@ def _metadata_json(schema: Any, key: bytes) -> dict[str, Any]:
 
 
 def _schema(source: Any) -> Any:
-    """Arrow's schema, with what only Parquet's own says of a column."""
+    """Return Arrow's schema, with what only Parquet's own says of a column."""
     schema, meanings = source.schema_arrow, {}
     with suppress(AttributeError):  # another program's metadata may have that name
         for name, about in _metadata_json(schema, b"geo").get("columns", {}).items():
@@ -117,7 +117,7 @@ def _gathered(batches: Iterator[Any]) -> Iterator[Table]:
 
 
 def _row_group(source: Any, group: int, schema: Any) -> Iterator[Table]:
-    """Categorical columns are read in one go, because each read copies all their categories."""
+    """Read a row group in parts. Categorical columns go whole, as a read copies all categories."""
     if not (about := source.metadata.row_group(group)).num_rows:
         return
     coded = {field.name for field in schema if "dictionary<" in str(field.type)}
@@ -136,7 +136,7 @@ def _row_group(source: Any, group: int, schema: Any) -> Iterator[Table]:
 
 
 def _counted_index(schema: Any, rows: int) -> tuple[str, range] | None:
-    """pandas stores an index that counts evenly, such as ids from 1, in the metadata alone."""
+    """Find a pandas index that counts evenly, which is stored in the metadata alone."""
     match _metadata_json(schema, b"pandas").get("index_columns"):
         case [{"name": str(name), "start": int(start), "stop": int(stop), "step": int(step)}]:
             if name not in schema.names and step and len(ids := range(start, stop, step)) == rows:
@@ -154,7 +154,7 @@ def _with_index(table: Table, name: str, ids: range) -> Table:
 
 
 def tables(path: Path) -> Iterator[Table]:
-    """Raises Unfit, or an error of Arrow's."""
+    """Read a file in parts. Raise Unfit, or an error of Arrow's."""
     with path.open("rb") as stream:
         source = _open(stream, "us")
         if _int96_unit(stream, source) == "ns":
@@ -170,7 +170,7 @@ def tables(path: Path) -> Iterator[Table]:
 
 
 class _Geometry(pa.ExtensionType):  # type: ignore[misc]
-    """Arrow writes this as Parquet's geometry type. It is not registered, since GeoArrow may be."""
+    """The type that Arrow writes as Parquet's geometry. It is unregistered, to suit GeoArrow."""
 
     def __init__(self, storage: Any, details: bytes) -> None:
         self._details = details

@@ -1,4 +1,4 @@
-"""Cut a slice of an Arrow table loose from what only the rest of that table needs."""
+"""Cut Arrow tables into parts of a few megabytes, and keep those in a file."""
 
 from collections.abc import Container, Iterable, Iterator
 from itertools import count, groupby
@@ -16,19 +16,19 @@ _MOST_CATEGORY_BYTES = 256 << 10
 
 
 def part_rows(size_bytes: int, rows: int, columns: int) -> int:
-    """How many of a table's rows to hold at a time. In Python even a null takes room."""
+    """Return how many of a table's rows to hold at a time. In Python even a null takes room."""
     most = min(PART_BYTES * rows // max(size_bytes, 1), _PART_CELLS // max(columns, 1), PART_ROWS)
     return max(most, 1)
 
 
 def unused(name: str, taken: Container[object]) -> str:
-    """The name, with a number if it is taken: year_2."""
+    """Return the name, with a number if it is taken: year_2."""
     names = (f"{name}_{n}" if n > 1 else name for n in count(1))
     return next(free for free in names if free not in taken)
 
 
 class TableParts:
-    """The file holds one Arrow IPC stream after another, each with its own schema.
+    """A file of tables, as one Arrow IPC stream after another, each with its own schema.
 
     A job's folder holds such a file, so this is a stored format.
     """
@@ -56,7 +56,7 @@ class TableParts:
                 yield pa.ipc.open_stream(file).read_all()
 
     def only(self, rows: Iterable[int]) -> "TableParts":
-        """The rows with these numbers, which count from 0 and are in order."""
+        """Copy the rows with these numbers, which count from 0 and are in order."""
         import pyarrow as pa
 
         kept, start, wanted = TableParts(self.path.with_suffix(".kept")), 0, iter(rows)
@@ -77,7 +77,7 @@ class TableParts:
 
 
 def used_categories(array: Any) -> Any:
-    """The same dictionary array, without the categories that none of its rows has."""
+    """Drop the categories that none of a dictionary array's rows has."""
     import pyarrow as pa
     import pyarrow.compute as pc
 
@@ -90,7 +90,7 @@ def used_categories(array: Any) -> Any:
 
 
 def _on_its_own(array: Any) -> Any:
-    """A slice would be stored with all the categories, or all the views' text, of its column."""
+    """Detach a slice, which would be stored with all its column's categories or views' text."""
     import pyarrow as pa
 
     kind = array.type

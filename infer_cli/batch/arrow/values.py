@@ -48,7 +48,7 @@ RAW = Meaning("infer-cli.raw")
 
 
 def meaning_of(field: Any) -> Meaning:
-    """An extension type that no library has registered is found in the field's metadata."""
+    """Find a field's extension type. One that no library has registered is in its metadata."""
     if isinstance(field.type, pa.ExtensionType):
         return Meaning(field.type.extension_name, field.type.__arrow_ext_serialize__())
     found = field.metadata or {}
@@ -68,7 +68,7 @@ def unread(text: str, reason: str) -> Unread:
 
 
 class _PlainDecimal(Decimal):
-    """Decimal prints a zero of scale 18 as 0E-18."""
+    """A Decimal that prints without an exponent: 0.000, and not 0E-3."""
 
     def __str__(self) -> str:
         return format(self, "f")
@@ -105,7 +105,7 @@ def _bytes(array: Any, meaning: Meaning) -> list[Any]:
 
 
 def _temporal(cell: Any) -> object:
-    """Text where Python has no such value: nanoseconds, 24:00, or a year past 9999."""
+    """Convert a time, or give text where Python has none: nanoseconds, 24:00, or year 10000."""
     kind = cell.type
     if not cell.is_valid:
         return None
@@ -153,7 +153,7 @@ def _variant(parts: dict[str, Any]) -> object:
 
 
 def _mapping(entries: list[dict[str, Any]]) -> object:
-    """A map whose keys repeat, or are nested, stays a list of entries."""
+    """Make a dict of a map. One whose keys repeat, or are nested, stays a list of entries."""
     with suppress(TypeError):
         if len(made := dict(tuple(entry.values()) for entry in entries)) == len(entries):
             return made
@@ -230,13 +230,13 @@ def _values(array: Any, meaning: Meaning) -> list[Any]:
 
 
 def values_of(column: Any, meaning: Meaning | None = None) -> list[Any]:
-    """Each value as the column's owner sees it. Bytes that are text become text."""
+    """Convert a column to the Python values that it stands for. Bytes of text become text."""
     chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
     return [value for chunk in chunks for value in _values(chunk, meaning or Meaning())]
 
 
 def is_same(given: Any, found: Any) -> bool:
-    """Whether `found` is the value that was given. An object may gain keys that are null."""
+    """Say whether `found` is the value that was given. An object may gain keys that are null."""
     if isinstance(given, dict) and isinstance(found, dict):
         kept = given.keys() <= found.keys()
         return kept and all(is_same(given.get(key), item) for key, item in found.items())
@@ -252,13 +252,13 @@ def is_same(given: Any, found: Any) -> bool:
 
 
 def as_text(values: Sequence[object]) -> Any:
-    """Half of a surrogate pair is no character, and Arrow would refuse it."""
+    """Make an array of text. Half of a surrogate pair is replaced, as Arrow would refuse it."""
     texts = (None if v is None else json_values.text_of(json_values.from_python(v)) for v in values)
     return pa.array([text and text.encode(errors="replace") for text in texts], pa.string())
 
 
 def inferred_array(values: Sequence[object]) -> Any:
-    """The values in the type that holds them all unchanged, or else as text."""
+    """Make an array of the type that holds all the values unchanged, or else of text."""
     keys = {key for value in values if isinstance(value, dict) for key in value}
     if len(keys) <= MOST_FIELDS:
         # Unchecked, Arrow makes true into 1.0 and cuts a time down to its date.

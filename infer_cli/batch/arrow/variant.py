@@ -27,7 +27,7 @@ _BINARY, _STRING, _UUID = 15, 16, 20
 
 
 def _numbers(data: memoryview, size: int, count: int) -> tuple[list[int], memoryview]:
-    """Unsigned integers of `size` bytes, and what follows them."""
+    """Read unsigned integers of `size` bytes, and return them with what follows."""
     if len(data) < size * count:
         raise ValueError("it is cut short")
     starts = range(0, size * count, size)
@@ -35,7 +35,7 @@ def _numbers(data: memoryview, size: int, count: int) -> tuple[list[int], memory
 
 
 class Variant:
-    """`values_of` turns an Arrow array into Python's values."""
+    """A decoder for one VARIANT. `values_of` turns an Arrow array into Python's values."""
 
     def __init__(self, metadata: bytes, values_of: Callable[[Any], list[Any]]) -> None:
         size, self._values_of = (metadata[0] >> 6) + 1, values_of
@@ -76,7 +76,7 @@ class Variant:
         return dict(zip((self._keys[at] for at in ids), items, strict=True)) if is_object else items
 
     def value(self, parts: dict[str, Any]) -> Any:
-        """A writer may move any part of a value from `value` to `typed_value`."""
+        """Put a value together. A writer may move any part from `value` to `typed_value`."""
         typed, stored = parts.get("typed_value"), parts.get("value")
         rest = None if stored is None else self._decoded(memoryview(stored))
         if isinstance(typed, list):

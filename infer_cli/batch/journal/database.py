@@ -72,7 +72,7 @@ def _log_of(path: Path) -> Path:
 
 
 def copy(path: Path, to: Path) -> None:
-    """With the log, which holds the last results of a run that was killed."""
+    """Copy a journal with its log, which holds the last results of a run that was killed."""
     for source, target in ((_log_of(path), _log_of(to)), (path, to)):
         if source.exists():
             target.touch(mode=0o600)
@@ -81,12 +81,12 @@ def copy(path: Path, to: Path) -> None:
 
 
 def _unlocked(path: Path) -> closing[sqlite3.Connection]:
-    """It takes no lock and changes no file, so it does not see what is only in the log."""
+    """Open a journal read-only, with no lock. What is only in its log is not seen."""
     return closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro&immutable=1", uri=True))
 
 
 def last_roots(path: Path) -> list[str]:
-    """The input of the latest output."""
+    """Return the addresses of the latest output's input."""
     query = "SELECT making FROM versions ORDER BY id DESC LIMIT 1"
     with suppress(sqlite3.Error, ValueError), _unlocked(path) as db:
         for (making,) in db.execute(query):
@@ -126,7 +126,7 @@ def _foreign(path: Path) -> BadInput:
 
 
 def _mask_keys(db: sqlite3.Connection) -> None:
-    """Earlier releases filed an unnamed model's answers under its whole URL, with any key in it."""
+    """Remove API keys from the URLs under which earlier releases filed an unnamed model."""
     query = "SELECT DISTINCT model FROM kept.results WHERE model GLOB 'served:http*[?]*'"
     for (model,) in db.execute(query).fetchall():
         if masked(model) != model:
@@ -137,7 +137,7 @@ def _mask_keys(db: sqlite3.Connection) -> None:
 
 
 def _attach(db: sqlite3.Connection, path: Path, shown: Path) -> bool:
-    """Whether it is sound. If not, it is left unattached."""
+    """Attach and upgrade the file, and say whether it is sound. If not, it is left detached."""
 
     def one(query: str) -> Any:
         return db.execute(query).fetchone()[0]
@@ -200,7 +200,7 @@ def _salvage(damaged: Path, db: sqlite3.Connection) -> int:
 
 
 def attach(db: sqlite3.Connection, path: Path, reporter: Reporter, shown: Path) -> None:
-    """As the database `kept`, which no other command can use until `db` closes."""
+    """Attach the file as `kept`, locked until `db` closes. Errors call it `shown`."""
     db.execute("PRAGMA locking_mode = EXCLUSIVE")
     if not path.exists():
         path.touch(mode=0o600)

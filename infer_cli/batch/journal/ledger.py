@@ -56,7 +56,7 @@ class Line(NamedTuple):
 
 
 def _bytes(name: str) -> bytes:
-    """A file's name need not be valid Unicode. These bytes sort as the names do."""
+    """Encode a file's name, which need not be valid Unicode. The bytes sort as names do."""
     return name.encode(errors="surrogatepass")
 
 
@@ -65,7 +65,7 @@ def _name(stored: bytes) -> str:
 
 
 class Ledger:
-    """It shares the journal's connection. `seen` is the input's rows, and `old` the output's."""
+    """The rows of the input (`seen`) and of the output (`old`), on the journal's connection."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -92,7 +92,7 @@ class Ledger:
         )
 
     def exported(self) -> Iterator[str]:
-        """The input's rows as lines of JSON, which a job stores."""
+        """Yield the input's rows as lines of JSON, which a job stores."""
         found = self._db.execute("SELECT number, file, cells, clues FROM seen ORDER BY number")
         for number, file, cells, clues in found:
             yield f"{json.dumps([number, _name(file), (cells + clues).hex()])}\n"
@@ -102,11 +102,11 @@ class Ledger:
             self._see(number, file, bytes.fromhex(cells))
 
     def unpartition(self) -> None:
-        """For an output that has all its rows in one place."""
+        """Put all rows in one partition, for an output that has no others."""
         self._db.execute("UPDATE seen SET partition = x'' WHERE partition != x''")
 
     def counts(self) -> dict[str, tuple[int, int]]:
-        """For each partition, how many rows the input has, and how many this run takes."""
+        """Count each partition's rows in the input, and those that this run takes."""
         self._db.execute("CREATE INDEX IF NOT EXISTS temp.seen_partitions ON seen (partition)")
         found = self._db.execute(
             "SELECT partition, count(*), sum(number IN (SELECT number FROM rows)) "
@@ -120,7 +120,7 @@ class Ledger:
         return Provenance(*json.loads(found[0])) if found else None
 
     def has_files(self, partition: str, mark: str) -> bool:
-        """Whether that version's input was a folder."""
+        """Say whether that version's input was a folder."""
         query = """SELECT EXISTS (SELECT 1 FROM versions JOIN lines ON version = id
             WHERE partition = ? AND mark = ? AND position = 0 AND file != x'')"""
         return bool(self._one(query, _bytes(partition), mark))
@@ -158,27 +158,27 @@ class Ledger:
         self._db.execute("UPDATE old SET stays = FALSE")
 
     def staying(self) -> dict[str, int]:
-        """How many old rows stay in each partition that keeps any."""
+        """Count the old rows that stay, for each partition that keeps any."""
         query = "SELECT partition, count(*) FROM old WHERE stays GROUP BY partition"
         return {_name(partition): count for partition, count in self._db.execute(query)}
 
     def keeps_foreign_rows(self) -> bool:
-        """Whether a row stays whose cells the input does not have."""
+        """Say whether a row stays whose cells the input does not have."""
         query = "SELECT count(*) FROM old WHERE stays AND cells NOT IN (SELECT cells FROM seen)"
         return bool(self._one(query))
 
     def shares_a_row(self) -> bool:
-        """Whether the input has the cells of any old row."""
+        """Say whether the input has the cells of any old row."""
         query = "SELECT EXISTS (SELECT 1 FROM old WHERE cells IN (SELECT cells FROM seen))"
         return bool(self._one(query))
 
     def stays(self, partition: str) -> Iterator[bool]:
-        """For each old row of the partition, in order."""
+        """Say of each old row of the partition, in order, whether it stays."""
         query = "SELECT stays FROM old WHERE partition = ? ORDER BY rowid"
         return (bool(stays) for (stays,) in self._db.execute(query, (_bytes(partition),)))
 
     def set_answered(self, flags: Iterable[int] | None) -> None:
-        """One for each of this run's rows, in order. None takes them all as answered."""
+        """Note which of this run's rows have answers, by a flag for each. None means all."""
         self._db.execute("DELETE FROM answered")
         numbers = self._db.execute("SELECT number FROM rows ORDER BY number")
         paired = zip(numbers, repeat(1) if flags is None else flags, strict=False)
@@ -188,17 +188,17 @@ class Ledger:
         return self._one(f"SELECT count(*) FROM old WHERE answered AND NOT stays AND {condition}")
 
     def count_replaced(self) -> int:
-        """The output's answers to rows that this run takes."""
+        """Count the output's answers to rows that this run takes."""
         return self._answers_going("cells IN (SELECT cells FROM rows JOIN seen USING (number))")
 
     def count_lost(self) -> int:
-        """The output's answers that would go with no new answer in their place."""
+        """Count the output's answers that would go with no new answer in their place."""
         return self._answers_going(
             "cells NOT IN (SELECT cells FROM answered JOIN seen USING (number))"
         )
 
     def lines(self, partition: str) -> Iterator[Line]:
-        """The partition's rows after this run: those that stay and the run's own, in order."""
+        """Yield the partition's rows after this run, in order: those that stay, and its own."""
         values = (_bytes(partition),)
         old = self._db.execute(
             "SELECT file, ordinal, cells, clues, answered, TRUE FROM old "
@@ -210,7 +210,7 @@ class Ledger:
         return heapq.merge(map(Line._make, old), own, key=lambda line: (line.file, line.ordinal))
 
     def record(self, partition: str, mark: str, making: Provenance) -> None:
-        """On disk once the journal commits."""
+        """Record a version's rows. They are on disk once the journal commits."""
         self.forget(partition, mark)
         version = self._db.execute(
             "INSERT INTO versions VALUES (NULL, ?, ?, ?)",

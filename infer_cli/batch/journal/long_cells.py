@@ -9,7 +9,7 @@ _LEAST_CHARACTERS = 2048
 
 
 class _Stored(NamedTuple):
-    """Stands for a long text among a row's values. In JSON it is a list of its key."""
+    """A reference to a long text among a row's values. In JSON it is a list of its key."""
 
     key: int
 

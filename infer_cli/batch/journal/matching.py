@@ -48,7 +48,7 @@ _EDITED = f"""SELECT min(id), now.number FROM {_IN_PLACE} WHERE file IN (
 
 
 def clues_of(cells: Sequence[str]) -> bytes:
-    """A short hash of each of a row's first cells."""
+    """Return a short hash of each of a row's first cells."""
     hashes = (zlib.crc32(cell.encode(errors="surrogatepass")) for cell in cells[:_MOST_CLUES])
     return b"".join([value.to_bytes(_CLUE_BYTES) for value in hashes])
 
@@ -58,7 +58,7 @@ def _each(clues: bytes) -> Iterator[bytes]:
 
 
 def _one_holds_the_other(one: bytes | None, other: bytes | None) -> bool:
-    """As when columns were added, removed or put in another order."""
+    """Say whether one row has all the other's cells, as when columns were added or moved."""
     if not (one and other):
         return False
     fewer, more = sorted((one, other), key=len)
@@ -94,7 +94,7 @@ def _has_free_rows(db: sqlite3.Connection) -> bool:
 
 
 def match(db: sqlite3.Connection) -> None:
-    """The connection's function `covered` says which files the run reads."""
+    """Pair old rows with the input's. The SQL function `covered` says which files are read."""
     db.create_function("one_holds_the_other", 2, _one_holds_the_other)
     db.execute("CREATE INDEX IF NOT EXISTS temp.seen_places ON seen (file, ordinal)")
     for query in (_UNCHANGED, _MOVED.format(key="file, cells")):
@@ -108,7 +108,7 @@ def match(db: sqlite3.Connection) -> None:
 
 
 def count_doubtful(db: sqlite3.Connection) -> int:
-    """The old rows that stay, although a row that the run takes may be a changed one of them."""
+    """Count the old rows that stay, although the run may be taking an edited copy of one."""
     query = f"""SELECT count(*) FROM old WHERE stays AND number IS NULL
         AND file IN (SELECT file FROM {_FREE_SEEN} WHERE taken)"""
     return int(db.execute(query).fetchone()[0])

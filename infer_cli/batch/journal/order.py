@@ -14,7 +14,7 @@ _SHORT_TOKENS = 256
 
 
 def twin_key(request: Request) -> bytes | None:
-    """Equal for requests that would get the same answer. None if the answer is left to chance."""
+    """Return a key that requests with the same answer share, or None if it is sampled."""
     if failure_of(body := request.body):
         return None
     if request.route != EMBEDDINGS and body.get("temperature") != 0:
@@ -33,20 +33,20 @@ def _text(request: Request) -> str:
 
 
 def prefix_key(request: Request) -> bytes:
-    """A mark for each whole block of the prompt. Prompts that start alike then sort together."""
+    """Hash each whole block of the prompt, so that prompts which start alike sort together."""
     text = _text(request)[: BLOCK_BYTES * MOST_BLOCKS].encode(errors="replace")
     ends = range(BLOCK_BYTES, min(len(text), BLOCK_BYTES * MOST_BLOCKS) + 1, BLOCK_BYTES)
     return b"".join(zlib.crc32(text[end - BLOCK_BYTES : end]).to_bytes(MARK_BYTES) for end in ends)
 
 
 def shared_start(one: bytes, other: bytes) -> bytes:
-    """The marks with which two prefix keys both begin."""
+    """Return the hashes with which two prefix keys both begin."""
     while not other.startswith(one):
         one = one[:-MARK_BYTES]
     return one
 
 
 def size_class(request: Request, tokens: int) -> int:
-    """It grows by one as a row doubles, so rows of much the same length keep their order."""
+    """Return a class that grows by one as a row doubles, so similar rows keep their order."""
     most = request.body.get("max_completion_tokens") or request.body.get("max_tokens")
     return ((tokens + (max(most, 0) if isinstance(most, int) else 0)) // _SHORT_TOKENS).bit_length()

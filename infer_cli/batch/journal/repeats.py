@@ -75,13 +75,15 @@ def _shows_schema(request: Request) -> bool:
 
 
 def refile_unshown(journal: Journal) -> None:
-    """The first release did not show the model its schema, and filed the answers under the same
-    key as later ones. Only the server's count of the prompt's tokens tells them apart."""
+    """Refile the answers of the first release, which did not show the model its schema.
+
+    It used the same key as later ones. Only the count of the prompt's tokens tells them apart.
+    """
     query = """SELECT number, body FROM rows JOIN results USING (digest, occurrence)
         WHERE model = :model AND recipe IS NULL AND code IS NULL ORDER BY results.rowid"""
 
     def shares() -> Iterator[tuple[int, Request, float]]:
-        """Each answer's count of tokens, as a share of the estimate with the schema."""
+        """Yield each answer's count of tokens, as a share of the estimate with the schema."""
         for number, reply in journal.replies(query):
             if not _shows_schema(request := journal.request(number)):
                 return
@@ -107,7 +109,7 @@ def _other_model(journal: Journal, model: str) -> str:
 
 
 def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:
-    """A row may have several, and its first is the most exact."""
+    """Yield why each row is sent again. It may have several reasons, the most exact first."""
     for number, model, _ in journal.select(_SAME_REQUEST):
         yield number, _other_model(journal, model)
     if next(journal.select(_UNPLACED))[0]:
@@ -131,7 +133,7 @@ def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:
 
 
 def notices(journal: Journal, is_candidate: bool) -> list[str]:
-    """What to tell the user before these rows are paid for again.
+    """Return what to tell the user before rows are paid for again.
 
     A candidate of `compare` is meant to have another model or prompt, so that goes unsaid.
     """

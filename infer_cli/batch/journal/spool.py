@@ -39,8 +39,7 @@ Key = tuple[str, int]
 
 
 class _Shared:
-    """Requests begin and end alike, with the instructions, labels and schema. The first is kept
-    whole, and each other as the part in which it differs."""
+    """A store of requests, each as its difference from the first. Most of their text is alike."""
 
     def __init__(self) -> None:
         self._first = ""
@@ -61,7 +60,7 @@ class _Shared:
 
 
 def _pickled(values: list[object]) -> bytes | None:
-    """Pickles go only to this process's temporary table. No journal's file holds one."""
+    """Pickle values for this process's temporary table. No journal's file holds a pickle."""
     try:
         return pickle.dumps(values)
     except Exception:  # the values are the caller's, and pickling runs their code
@@ -69,7 +68,7 @@ def _pickled(values: list[object]) -> bytes | None:
 
 
 class Spool:
-    """It has no file of its own. A `Journal` is a spool with the file of answers attached."""
+    """A run's rows in a temporary database. A `Journal` attaches the file of answers to it."""
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("", timeout=0, check_same_thread=False)
@@ -83,7 +82,7 @@ class Spool:
         return int(self._db.execute(query, values).fetchone()[0])
 
     def earlier_place_of(self, custom_id: str, place: str) -> str | None:
-        """Notes the id, and says where it was before if it is not new."""
+        """Note an id, and return where it was before if it is not new."""
         key = json.dumps(custom_id)
         added = self._db.execute(
             "INSERT OR IGNORE INTO ids VALUES (?, ?)", (key, json.dumps(place))
@@ -94,7 +93,7 @@ class Spool:
         return str(json.loads(first))
 
     def add(self, row: Row, place: str, number: int | None = None) -> None:
-        """Equal rows are told apart by their order, so that each can get its own answer."""
+        """Add a row. Equal rows are told apart by their order, so each can get its own answer."""
         request, typed = row.request, row.values and _pickled(self._long.shortened(row.values))
         (tokens, longest), prefix = estimate(request), order.prefix_key(request)
         self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
@@ -123,7 +122,7 @@ class Spool:
             self._unpicklable[added.lastrowid] = row.values
 
     def _json(self, name: str, head: int, own: str, tail: int, *rest: str) -> str:
-        """A request, or with the rest a row's stored form."""
+        """Rebuild the JSON of a request, or with `rest` that of a row's stored form."""
         return f"[{', '.join([name, self._texts.whole(head, own, tail), *rest])}]"
 
     def request(self, number: int) -> Request:
@@ -139,7 +138,7 @@ class Spool:
         return self._one("SELECT total(unreadable) FROM rows")
 
     def size_bytes(self) -> int:
-        """Of the rows, with each long cell as often as an output may hold it."""
+        """Measure the rows, counting each long cell as often as an output may hold it."""
         stored = self._one("PRAGMA temp.page_count") * self._one("PRAGMA temp.page_size")
         return stored + self._long.saved_bytes
 
@@ -155,7 +154,7 @@ class Spool:
         return digest.hex(), occurrence
 
     def rows(self) -> Iterator[str]:
-        """Each row's stored form, as JSON."""
+        """Yield each row's stored form, as JSON."""
         query = f"SELECT {REQUEST}, cells_and_numbers FROM rows ORDER BY number"
         for name, head, own, tail, rest in self._db.execute(query):
             yield self._json(name, head, own, tail, self._in_full(rest))
@@ -167,7 +166,7 @@ class Spool:
         return json.dumps([self._long.texts(cells), numbers])[1:-1]
 
     def _row(self, number: int, typed: bytes | None, parts: Sequence[Any]) -> Row:
-        """`parts` are the columns of `REQUEST`, and then cells_and_numbers."""
+        """Rebuild a row from `parts`: the columns of `REQUEST`, and then cells_and_numbers."""
         values = self._long.values(pickle.loads(typed)) if typed else self._unpicklable.get(number)
         row = Row.from_stored(json.loads(self._json(*parts)), values)
         return row._replace(cells=self._long.texts(row.cells)) if self._long.is_used else row

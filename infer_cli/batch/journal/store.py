@@ -66,7 +66,7 @@ class Server(NamedTuple):
 
 
 class Journal(Spool):
-    """It takes rows before it is opened, and touches no file until then.
+    """A run's rows and their answers. It touches no file until it is opened.
 
     Any thread may use it, but only one at a time.
     """
@@ -89,7 +89,7 @@ class Journal(Spool):
         self._path = path
 
     def let_go(self) -> None:
-        """After a failed `open`."""
+        """Detach the file, if a failed `open` left it attached."""
         with suppress(sqlite3.OperationalError):
             self.detach()
 
@@ -103,7 +103,7 @@ class Journal(Spool):
         self._db.commit()
 
     def select(self, query: str, **values: object) -> Iterator[Any]:
-        """`{unfinished}` stands for the rows that have no result from this model."""
+        """Run a query, in which `{unfinished}` is the rows with no result from this model."""
         unfinished = f"(SELECT rows.* FROM {_JOINED} WHERE {_UNFINISHED})"
         given = {"model": self.model, "retry": False, **values}
         return self._db.execute(query.format(unfinished=unfinished), given)
@@ -114,7 +114,7 @@ class Journal(Spool):
         self._db.execute("DETACH kept")
 
     def close(self) -> None:
-        """Delete the file if it holds nothing."""
+        """Close the journal, and delete its file if that holds nothing."""
         held = "SELECT EXISTS (SELECT 1 FROM results) OR EXISTS (SELECT 1 FROM outputs)"
         with closing(self._db):
             empty = self._path and not self._one(held)
@@ -122,20 +122,20 @@ class Journal(Spool):
             self._path.unlink(missing_ok=True)
 
     def count_unfinished(self, retry_failed: bool) -> tuple[int, float, int]:
-        """How many rows, with their mean and their greatest estimate of tokens."""
+        """Count the unfinished rows, and give their mean and greatest estimate of tokens."""
         query = f"SELECT count(*), avg(tokens), max(longest) FROM {_JOINED} WHERE {_UNFINISHED}"
         values = {"model": self.model, "retry": retry_failed}
         count, mean, longest = self._db.execute(query, values).fetchone()
         return count, mean or 0, longest or 0
 
     def longer_than(self, tokens: float, retry_failed: bool) -> Iterator[str]:
-        """Where the unfinished rows are whose estimate is above `tokens`."""
+        """Yield the places of the unfinished rows whose estimate is above `tokens`."""
         query = f"SELECT place FROM {_JOINED} WHERE longest > :n AND {_UNFINISHED} ORDER BY number"
         found = self._db.execute(query, {"model": self.model, "retry": retry_failed, "n": tokens})
         return (json.loads(place) for (place,) in found)
 
     def samples(self) -> list[Sample]:
-        """The token counts of past answers. These weights' and these rows' are preferred.
+        """Return the token counts of past answers, preferring these weights and these rows.
 
         Another quantisation or engine of the same model counts too, and another model never.
         """
@@ -175,7 +175,7 @@ class Journal(Spool):
         return page
 
     def _groups(self) -> Iterator[list[Task]]:
-        """Read by the page, because results are written in between."""
+        """Yield the schedule's groups a page at a time, because results are written in between."""
         after = 0
         while page := self._page(after):
             for _, group in groupby(page, lambda entry: entry[1]):
@@ -183,7 +183,7 @@ class Journal(Spool):
             after = page[-1][0]
 
     def unfinished(self, retry_failed: bool) -> tuple[Iterator[list[Task]], bool]:
-        """Groups of rows that share a prefix, long ones first, and whether any has several."""
+        """Return groups of rows that share a prefix, long ones first, and if any has several."""
         self._schedule(_UNFINISHED, retry_failed)
         grouped = self._one("SELECT EXISTS (SELECT 1 FROM schedule WHERE leader != number)")
         return self._groups(), bool(grouped)
@@ -198,31 +198,31 @@ class Journal(Spool):
         return Task(number, self.request(number))
 
     def answers(self, most: int) -> list[tuple[Task, Reply]]:
-        """This model's oldest answers to the run's rows."""
+        """Return this model's oldest answers to the run's rows."""
         query = f"""SELECT number, body FROM {_JOINED} WHERE status = 200 AND code IS NULL
             ORDER BY results.rowid LIMIT :most"""
         return [(Task(n, self.request(n)), reply) for n, reply in self.replies(query, most=most)]
 
     def replies(self, query: str, **values: object) -> Iterator[tuple[int, Reply]]:
-        """The query selects rows' numbers and the bodies of their answers."""
+        """Run a query that selects rows' numbers and the bodies of their answers."""
         return ((n, Reply(200, json.loads(body))) for n, body in self.select(query, **values))
 
     def count_answers(self, model: str) -> int:
-        """To the run's rows."""
+        """Count a model's answers to the run's rows."""
         query = f"SELECT count(model) FROM {_JOINED} WHERE code IS NULL"
         return self._one(query, {"model": model})
 
     def count_other_answers(self) -> int:
-        """Those to other requests than this run's, or from other models."""
+        """Count the answers to other requests than this run's, or from other models."""
         every = self._one("SELECT count(*) FROM results WHERE code IS NULL")
         return every - self.count_answers(self.model)
 
     def has_one_answer_a_row(self) -> bool:
-        """At most, for the rows that were read. A second prompt or model would make more."""
+        """Say whether results do not outnumber rows, as they would after a second prompt."""
         return bool(self._one("SELECT count(*) <= (SELECT count(*) FROM seen) FROM results"))
 
     def refile(self, number: int, request: Request) -> None:
-        """This row's answer was really to that request."""
+        """File this row's answer under another request."""
         with self._db:
             self._db.execute(
                 "UPDATE OR IGNORE results SET digest = ? WHERE (model, digest, occurrence) = "
@@ -231,7 +231,7 @@ class Journal(Spool):
             )
 
     def servers(self, name: str) -> list[Server]:
-        """The latest comes first."""
+        """List the servers that have had a model of this name, the latest first."""
         found = self._db.execute("SELECT * FROM servers WHERE name = ? ORDER BY rowid DESC", [name])
         return list(map(Server._make, found))
 
@@ -243,14 +243,14 @@ class Journal(Spool):
         return bool(self._one("SELECT EXISTS (SELECT 1 FROM results WHERE model = ?)", (model,)))
 
     def _recipe_id(self, recipe: Recipe) -> int:
-        """It depends only on the recipe, so that two journals can be joined."""
+        """Store a recipe under an id that depends only on it, so that journals can be joined."""
         text = json.dumps(recipe, sort_keys=True)
         key = int.from_bytes(hashlib.sha256(text.encode()).digest()[:6])
         self._db.execute("INSERT OR IGNORE INTO recipes VALUES (?, ?)", (key, text))
         return key
 
     def record(self, finished: Iterable[tuple[int, Outcome]], replace: bool = True) -> None:
-        """On disk when this returns."""
+        """Store outcomes. They are on disk when this returns."""
         with self._db:
             recipe = None
             for number, (reply, code, reason) in finished:
@@ -274,7 +274,7 @@ class Journal(Spool):
                 )
 
     def _outcome(self, original: int | None, found: Sequence[Any]) -> Outcome:
-        """A duplicate may have an answer of its own, from a release that sent every row."""
+        """Return a row's outcome. A duplicate has its original's, unless it has its own answer."""
         status, body, code, why = found
         if original and (code or not why):
             query = f"SELECT {_OUTCOME} FROM {_JOINED} WHERE number = :number"
@@ -293,11 +293,11 @@ class Journal(Spool):
             yield Result(number, stored, outcome), bool(original)
 
     def results(self) -> Iterator[Result]:
-        """One for every row, in input order."""
+        """Yield every row's result, in input order."""
         return (result for result, _ in self._results(_JOINED, "ORDER BY rows.number"))
 
     def results_as_sent(self) -> Iterator[tuple[Result, bool]]:
-        """One for every row, in the order of sending, with whether it is a duplicate."""
+        """Yield every row's result in the order of sending, with whether it is a duplicate."""
         self._schedule("TRUE", False)
         ordering = "WHERE rows.number = schedule.number ORDER BY turn"
         return self._results(f"schedule CROSS JOIN {_JOINED}", ordering)

@@ -39,7 +39,7 @@ class _Page(NamedTuple):
 
 
 def _packed_pages(data: bytes) -> Iterator[bytes]:
-    """A page's stream has no type, and is known by a dictionary that says nothing else."""
+    """Yield the pages' compressed streams, known by a dictionary that says nothing else."""
     for found in re.finditer(rb">>\s*stream\r?\n", data):
         head = data[max(found.start() - _LONGEST_DICTIONARY, 0) : found.start()]
         head = head.rpartition(b"obj")[2]
@@ -50,6 +50,7 @@ def _packed_pages(data: bytes) -> Iterator[bytes]:
 
 
 def _check_damage(data: bytes, is_encrypted: bool) -> None:
+    """Raise Unreadable for a file that is cut short, or has a page that cannot be unpacked."""
     if data.rfind(b" obj") > max(map(data.rfind, (b"%%EOF", b"startxref", b"trailer"))):
         raise Unreadable("the PDF is damaged: it is cut short")
     for packed in () if is_encrypted else _packed_pages(data):
@@ -113,13 +114,13 @@ def _page(document: Any, number: int) -> _Page:
 
 
 def _is_portfolio(document: Any) -> bool:
-    """PDFium has no call for this. In a saved copy, no object is hidden by compression."""
+    """Search a saved copy, where no object is compressed, for a portfolio. PDFium has no call."""
     document.save(copy := io.BytesIO())
     return bool(re.search(rb"/Collection\s*(<<|\d+ \d+ R)", copy.getvalue()))
 
 
 def _attached(document: Any, pinned: list[File], drawn: Drawn, depth: int) -> list[Pdf]:
-    """Attached PDFs are read too. Another file is named, unless the pages are only its wrapper."""
+    """Read attached PDFs, and name other files. Raise if the pages are only their wrapper."""
     found, listed = [], map(document.get_attachment, range(document.count_attachments()))
     files = [(file.get_name(), bytes(file.get_data())) for file in listed]
     for name, data in dict.fromkeys(files + pinned):

@@ -23,7 +23,7 @@ _ACCENTS = dict(
 
 
 class Glyph(NamedTuple):
-    """Positions are in points, on a page that is turned so that this character is upright."""
+    """A character. Positions are in points, on a page that is turned so that it is upright."""
 
     text: str
     left: float
@@ -39,7 +39,7 @@ class Glyph(NamedTuple):
 
 
 def upright(x: float, y: float, angle: int) -> tuple[float, float]:
-    """How far a point of the page is along a line that runs at this angle, and down from it."""
+    """Return how far a point is along a line that runs at this angle, and down from it."""
     if not angle:
         return x, -y
     cos, sin = math.cos(math.radians(angle)), math.sin(math.radians(angle))
@@ -58,13 +58,13 @@ class _Word:
 
 
 def _direction(text: str) -> str:
-    """R for a script that is written from the right, L for other letters, and otherwise empty."""
+    """Return R for a right-to-left script, L for other letters, and otherwise nothing."""
     kinds = {unicodedata.bidirectional(letter) for letter in text}
     return "R" if kinds & {"R", "AL"} else "L" if "L" in kinds else ""
 
 
 def _runs(glyphs: list[Glyph]) -> list[list[_Word]]:
-    """The words that the file draws one after another on a line. Superscripts stay in their run."""
+    """Group words that the file draws in turn on a line. Superscripts stay in their run."""
     runs: list[list[_Word]] = []
     for glyph in glyphs:
         word = _Word(glyph.text, glyph.left, glyph.right, glyph.baseline, glyph.size)
@@ -99,7 +99,7 @@ def _collide(one: _Word, other: _Word) -> bool:
 
 
 def _lines(runs: list[list[_Word]]) -> Iterator[tuple[_Word, list[_Word]]]:
-    """Each with the word that sets its height. Text printed over other text gets its own line."""
+    """Yield each line with the word that sets its height. Overprinted text gets its own."""
     bands: list[tuple[_Word, list[list[_Word]]]] = []
     led = [(max(run, key=lambda word: word.size), run) for run in runs]
     for lead, run in sorted(led, key=lambda pair: pair[0].baseline):
@@ -116,7 +116,7 @@ def _lines(runs: list[list[_Word]]) -> Iterator[tuple[_Word, list[_Word]]]:
 
 
 def _in_reading_order(words: list[str]) -> list[str]:
-    """They come from left to right. Phrases in Hebrew or Arabic are read the other way."""
+    """Reorder words that come from left to right, reversing Hebrew and Arabic phrases."""
     directions = [_direction(word) for word in words] if not "".join(words).isascii() else []
     if "R" not in directions:
         return words
@@ -157,7 +157,7 @@ def _is_wide(letter: str) -> bool:
 
 
 def _columns(cells: list[_Word]) -> dict[int, int]:
-    """Where each cell starts, by its id. Cells that start at one place get one column."""
+    """Return the column of each cell, by its id. Cells that start at one place share one."""
     start, end = min(cell.left for cell in cells), max(cell.right for cell in cells)
     pitch = statistics.median((cell.right - cell.left) / _width(cell.text) for cell in cells)
     pitch = max(pitch, (end - start) / _WIDEST, 0.01)
@@ -188,7 +188,7 @@ def _block(glyphs: list[Glyph]) -> str:
 
 
 def _with_vertical_writing(glyphs: list[Glyph]) -> list[Glyph]:
-    """Chinese and Japanese may run down the page, in lines that follow from right to left."""
+    """Turn Chinese and Japanese that runs down the page, from right to left, into lines."""
     stacked = set()
     for at, (one, other) in enumerate(pairwise(glyphs)):
         drop, aside = (other.baseline - one.baseline) / one.size, abs(other.left - one.left)
@@ -205,7 +205,7 @@ def _with_vertical_writing(glyphs: list[Glyph]) -> list[Glyph]:
 
 
 def _with_accents(glyphs: list[Glyph]) -> list[Glyph]:
-    """TeX draws an accent by itself, over the letter that comes before or after it."""
+    """Join accents to their letters. TeX draws one by itself, before or after its letter."""
     joined: list[Glyph] = []
     for glyph in glyphs:
         if joined and (glyph.text in _ACCENTS or joined[-1].text in _ACCENTS):
@@ -228,7 +228,7 @@ def main_angle(glyphs: Iterable[Glyph], otherwise: int) -> int:
 
 
 def text_of(glyphs: list[Glyph]) -> str:
-    """Text that runs another way, such as a watermark, follows the page's main text."""
+    """Lay a page out. Text that runs another way, such as a watermark, comes last."""
     by_angle = defaultdict(list)
     for glyph in _with_vertical_writing(_with_accents(glyphs)):
         by_angle[glyph.angle].append(glyph)

@@ -65,7 +65,7 @@ def _style(text: Any, at: int, drawn_by: Any) -> _Style:
 
 
 def _letter(code: int, unmapped: bool, is_bitmap: bool) -> str:
-    """An unmapped character has its code in the font. TeX's bitmap fonts follow ASCII there."""
+    """Decode a character. If unmapped it has its font's code, which is ASCII in TeX's bitmaps."""
     if unmapped and is_bitmap and code in _TEX_LIGATURES:
         return _TEX_LIGATURES[code]
     if code > 0x10FFFF or (unmapped and not (is_bitmap and 32 <= code < 127)):
@@ -79,7 +79,7 @@ def _letter(code: int, unmapped: bool, is_bitmap: bool) -> str:
 
 
 def _is_garbled(letters: str, codes: list[int]) -> bool:
-    """A lone symbol, such as a bullet, is often unmapped. Words and numbers must not be."""
+    """Say whether words or numbers are unmapped. A lone symbol, such as a bullet, often is."""
     letters = re.sub("[\ue000-\uf8ff]", _UNKNOWN, letters)
     if letters.count(_UNKNOWN) > max(len(letters) / 4, 3) and len(set(codes)) > 3:
         return True
@@ -89,7 +89,7 @@ def _is_garbled(letters: str, codes: list[int]) -> bool:
 
 
 def _emoji(page: Any, seen: list[Any]) -> Iterator[Glyph]:
-    """Browsers give an emoji as the "actual text" of a picture, which PDFium's text leaves out."""
+    """Yield the emoji that browsers store as a picture's "actual text", which PDFium skips."""
     done = {ctypes.addressof(drawn_by.contents) for drawn_by in seen if drawn_by}
     buffer, length = (ctypes.c_ubyte * 256)(), ctypes.c_ulong()
     for at in range(pdfium.FPDFPage_CountObjects(page)):
@@ -112,7 +112,7 @@ def _emoji(page: Any, seen: list[Any]) -> Iterator[Glyph]:
 
 
 def printed(page: Any) -> Printed:
-    """What lies outside the page is not on it."""
+    """Read the characters that are printed within the page's bounds."""
     held = page.get_textpage()
     text, (x0, y0, x1, y1) = held.raw, page.get_bbox()
     inset_x, inset_y = (x1 - x0) * _MARGIN, (y1 - y0) * _MARGIN
@@ -212,7 +212,7 @@ def _placed(text: str, annotation: Any, angle: int) -> Iterator[Glyph]:
 
 
 def _marked(page: Any, annotation: Any) -> str:
-    """The words that a highlight or a strike-out covers."""
+    """Return the words that a highlight or a strike-out covers."""
     text, quad, found = page.get_textpage(), pdfium.FS_QUADPOINTSF(), []
     for at in range(pdfium.FPDFAnnot_CountAttachmentPoints(annotation)):
         pdfium.FPDFAnnot_GetAttachmentPoints(annotation, at, quad)
@@ -224,7 +224,7 @@ def _marked(page: Any, annotation: Any) -> str:
 
 
 def added(page: Any, angle: int) -> tuple[list[Glyph], list[str]]:
-    """What was typed into fields or on to the page, and the comments beside it."""
+    """Read what was typed into fields or on to the page, and the comments beside it."""
     glyphs: list[Glyph] = []
     comments = []
     for annotation, kind in _annotations(page):
@@ -247,7 +247,7 @@ def added(page: Any, angle: int) -> tuple[list[Glyph], list[str]]:
 
 
 def pinned(page: Any) -> Iterator[tuple[str, bytes]]:
-    """The name and content of each file that is attached to the page itself."""
+    """Yield the name and content of each file that is attached to the page itself."""
     for annotation, kind in _annotations(page):
         is_file = kind == pdfium.FPDF_ANNOT_FILEATTACHMENT
         if is_file and (raw := pdfium.FPDFAnnot_GetFileAttachment(annotation)):
@@ -283,7 +283,7 @@ def text_of(glyphs: list[Glyph], comments: list[str]) -> str:
 
 
 def image_area(holder: Any, is_page: bool = True) -> float:
-    """The area that images cover, in the units of the page or of the form object."""
+    """Measure the area that images cover, in the units of the page or of the form object."""
     count = pdfium.FPDFPage_CountObjects if is_page else pdfium.FPDFFormObj_CountObjects
     get = pdfium.FPDFPage_GetObject if is_page else pdfium.FPDFFormObj_GetObject
     area, m = 0.0, pdfium.FS_MATRIX()

@@ -40,7 +40,7 @@ def check_together(pictures: Sequence[Picture]) -> None:
 
 
 def _in_eight_bits(image: "Image") -> "Image":
-    """Cameras and scanners put 10, 12 or 14 bits in a file of 16, so the values set the scale."""
+    """Scale a deep image by its values. Cameras put 10, 12 or 14 bits in a file of 16."""
     import numpy as np
     from PIL import Image
 
@@ -53,7 +53,7 @@ def _in_eight_bits(image: "Image") -> "Image":
 
 
 def _backdrop(image: "Image") -> str:
-    """White, unless what borders on the transparent parts would vanish against white."""
+    """Choose a background: white, unless the edges of the image would vanish against it."""
     from PIL import ImageChops, ImageFilter
 
     alpha = image.getchannel("A")
@@ -93,7 +93,7 @@ def _is_opaque(image: "Image") -> bool:
 
 
 def _brightened(image: "Image") -> "Image":
-    """Of 16 bits for a colour, Pillow keeps the top 8, and a 12-bit picture has little there."""
+    """Brighten a 12-bit picture in a 16-bit file, of which Pillow keeps only the top 8 bits."""
     brightest = max(level % 256 for level, n in enumerate(image.convert("RGB").histogram()) if n)
     if brightest >= 64:
         return image
@@ -116,7 +116,7 @@ def _page(image: "Image", number: int) -> "Image":
 
 
 def of_image(data: bytes) -> list[Picture]:
-    """One for each page of a TIFF file or frame of an animation. It runs in a `LimitedProcess`."""
+    """Make a picture of each TIFF page or animation frame. It runs in a `LimitedProcess`."""
     from PIL import Image, UnidentifiedImageError
 
     try:

@@ -51,7 +51,7 @@ def _watch(used: Callable[[], int], most: int) -> None:
 
 
 def serve() -> None:
-    """The worker's own program. It ends when its input closes."""
+    """Run calls in the child process until its input closes."""
     global _deadline
     import psutil
 
@@ -96,7 +96,7 @@ def _cannot_start(cause: object) -> InferError:
 
 
 class LimitedProcess:
-    """It starts when first needed, and again after a file has ended it."""
+    """A child process that starts when first needed, and again after a file has ended it."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None

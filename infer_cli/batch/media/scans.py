@@ -13,7 +13,7 @@ MOST_LETTERS = 1500
 
 
 def _writing(ink: NDArray[np.bool_], is_paper: NDArray[np.bool_]) -> tuple[float, int]:
-    """About how many letters there are, and their ink.
+    """Estimate how many letters there are, and their ink.
 
     A line of writing is a low band of rows that cross several strokes, between rows that cross few.
     Narrow strips keep such bands apart on a page that lies askew.
@@ -37,7 +37,7 @@ def _writing(ink: NDArray[np.bool_], is_paper: NDArray[np.bool_]) -> tuple[float
 
 
 def is_scan(page: Image.Image, covered: float, own_letters: int) -> bool:
-    """`page` is drawn without its own text. `covered` is the share of it that images cover."""
+    """Say whether a page, drawn without its text, shows writing. Images fill `covered` of it."""
     if _is_on_paper(page, covered, own_letters):
         return True
     # Microfilm and dark screens have light writing. A dark photograph is no whole sheet.

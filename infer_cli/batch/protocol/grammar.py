@@ -59,7 +59,7 @@ def _piece(token: str) -> str | None:
 
 
 def grammar_pattern(pattern: str) -> str | None:
-    """An anchored pattern in the plain syntax that all engines read, or None if there is none."""
+    """Rewrite a pattern, anchored, in the syntax that all engines read, or return None."""
     tokens = _TOKEN.findall(pattern)
     starts, ends = tokens[:1] == ["^"], tokens[-1:] == ["$"]
     pieces = [_piece(token) for token in tokens[starts : len(tokens) - ends]]
@@ -70,7 +70,7 @@ def grammar_pattern(pattern: str) -> str | None:
 
 
 def _in_latest_draft(schema: dict[str, Any]) -> dict[str, Any]:
-    """Older drafts spell a tuple and an exclusive bound in ways that grammars refuse or ignore."""
+    """Respell older drafts' tuples and exclusive bounds, which grammars refuse or ignore."""
     schema = dict(schema)
     if isinstance(schema.get("items"), list):
         schema["prefixItems"] = schema.pop("items")
@@ -83,7 +83,7 @@ def _in_latest_draft(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 def _merged(schema: dict[str, Any]) -> dict[str, Any]:
-    """Without allOf, for which xgrammar allows anything. Where parts overlap, the first wins."""
+    """Merge allOf, for which xgrammar allows anything. Where parts overlap, the first wins."""
     parts = [part for part in schema["allOf"] if isinstance(part, dict)]
     if any("$ref" in part for part in parts):
         return schema
@@ -99,7 +99,7 @@ def _merged(schema: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Rewriter:
-    """References are written out, because Ollama allows anything for one within another."""
+    """A rewriter that inlines references, because Ollama allows anything for a nested one."""
 
     def __init__(self, root: Any) -> None:
         self.root, self.inlined, self.keeps_references = root, 0, False
@@ -115,7 +115,7 @@ class _Rewriter:
         return found
 
     def rewrite(self, schema: Any, inside: tuple[str, ...] = ("#",)) -> Any:
-        """`inside` lists the references that led here."""
+        """Rewrite one subschema. `inside` lists the references that led here."""
         if isinstance(schema, list):
             return [self.rewrite(item, inside) for item in schema]
         if not isinstance(schema, dict):

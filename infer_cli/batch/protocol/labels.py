@@ -1,4 +1,8 @@
-"""Hold a reply to one of some labels, and read the label from it."""
+"""Constrain a reply to a list of labels, and read the label and its confidence from it.
+
+A label's confidence is the product of its tokens' probabilities, each taken among the tokens that
+lead to a label.
+"""
 
 import json
 import math
@@ -28,8 +32,11 @@ def instruction(labels: Sequence[str], descriptions: Mapping[str, str]) -> str:
 
 
 def constraint(labels: Sequence[str], field: str | None) -> Json:
-    """An engine's own field allows the bare label, which takes the fewest tokens. A server that we
-    do not know is asked for a JSON object, which is the only schema that all accept."""
+    """Return the fields that constrain a reply to the labels.
+
+    An engine's own field allows the bare label, which takes the fewest tokens. An unknown server is
+    asked for a JSON object, which is the only schema that all accept.
+    """
     if field == LLAMACPP:
         return {field: "root ::= " + " | ".join(json.dumps(x, ensure_ascii=False) for x in labels)}
     if field == VLLM:
@@ -43,13 +50,13 @@ def constraint(labels: Sequence[str], field: str | None) -> Json:
 
 
 def probabilities(field: str | None) -> Json:
-    """The fields that ask for what a confidence needs. See engines/llamacpp/label-probs.inc."""
+    """Return the fields that ask for probabilities. See engines/llamacpp/label-probs.inc."""
     more = {"response_fields": ["constrained_logprobs"]} if field == LLAMACPP else {}
     return {"logprobs": True, "top_logprobs": 0 if field == VLLM else RIVALS, **more}
 
 
 def _bytes_of(entry: Json) -> bytes | None:
-    """None for part of a character, if the server has lost its bytes."""
+    """Return a token's bytes, or None for part of a character whose bytes the server has lost."""
     data = bytes(entry["bytes"]) if entry.get("bytes") else str(entry["token"]).encode()
     return None if "\ufffd".encode() in data else data
 
@@ -63,12 +70,12 @@ def _leads_to(token: bytes, rests: Sequence[bytes]) -> bool:
 
 
 def _most_tokens(rests: Sequence[bytes]) -> int:
-    """How many different tokens could lead to one of them."""
+    """Count the different tokens that could begin one of these texts."""
     return len({rest[:end] for rest in rests for end in range(len(rest) + 1)})
 
 
 def _bounds(step: Json, rests: Sequence[bytes]) -> tuple[float, float]:
-    """The least and most that a token's share can be, from probabilities before the constraint.
+    """Bound a token's share among the allowed ones, from probabilities before the constraint.
 
     `rests` is what is left to write of each label that is still possible.
     """
@@ -124,8 +131,10 @@ def confidence(
     is_constrained: Callable[[Json], bool],
     likeliest: Likeliest | None = None,
 ) -> float | None:
-    """None unless the steps, or `likeliest`, tell it. `is_constrained` says whether a step's
-    probability is already among the tokens that the constraint allowed."""
+    """Return the label's confidence, or None if neither the steps nor `likeliest` tell it.
+
+    `is_constrained` says whether a step's probability is already among the allowed tokens.
+    """
     tokens = [str(step["token"]) for step in steps]
     whole = "".join(tokens)
     in_quotes: list[Callable[[str], str]] = [
@@ -181,7 +190,7 @@ def _label_in(text: str, labels: Sequence[str]) -> str | None:
 def read(
     reply: Reply, labels: Sequence[str], field: str | None, likeliest: Likeliest | None
 ) -> Reply:
-    """The reply with the bare label as its content, and `confidence` in place of its logprobs."""
+    """Make the bare label the reply's content, and put `confidence` in place of its logprobs."""
 
     def is_constrained(step: Json) -> bool:
         """Our build of llama.cpp shows that by listing no alternatives."""

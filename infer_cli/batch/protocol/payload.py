@@ -37,7 +37,7 @@ def _schema_text(body: Json) -> str:
 
 
 def instruction(request: Request) -> str:
-    """An engine enforces a schema or labels, but does not show them to the model."""
+    """Return the text that shows the model its schema or labels, which engines only enforce."""
     return _instruction(request, _schema_text(request.body))
 
 
@@ -53,7 +53,7 @@ def _instruction(request: Request, schema: str) -> str:
 
 
 def _told(messages: list[Json], text: str) -> list[Json]:
-    """It goes in the system message, which every row shares."""
+    """Add text to the system message, which every row shares."""
     first, *rest = messages
     if first.get("role") != "system":
         return [{"role": "system", "content": text}, *messages]
@@ -68,7 +68,7 @@ def asks_for_reasoning(body: Json) -> bool:
 
 
 def _for_labels(body: Json, wanted: list[str], label_field: str | None, second_form: bool) -> Json:
-    """Unless reasoning is asked for, the label is all that the model writes."""
+    """Return the fields for a labelled request. They turn reasoning off, unless it is asked for."""
     reasons = asks_for_reasoning(body)
     # llama.cpp starts a grammar at once, and a schema only when the answer begins.
     waits = label_field == labels.LLAMACPP and (reasons or second_form)
@@ -83,8 +83,7 @@ def _for_labels(body: Json, wanted: list[str], label_field: str | None, second_f
 
 
 def _with_one_tool(body: Json) -> Json:
-    """llama.cpp takes a named tool as `auto`. Offering only that tool, as required, means the same
-    to every server."""
+    """Offer only the named tool, as required. llama.cpp takes a named tool as `auto`."""
     name = function_name(body.get("tool_choice"))
     if not (name and isinstance(body.get("tools"), list)):
         return body
@@ -93,7 +92,7 @@ def _with_one_tool(body: Json) -> Json:
 
 
 def _with_strict_tools(body: Json) -> Json:
-    """Otherwise vLLM holds the arguments of a required call to no schema."""
+    """Mark a required call's tools as strict, or vLLM holds its arguments to no schema."""
     if FORCED_TOOL not in features_of(body) or not isinstance(body.get("tools"), list):
         return body
     tools = [
@@ -104,7 +103,7 @@ def _with_strict_tools(body: Json) -> Json:
 
 
 def body_of(request: Request, label_field: str | None, second_form: bool = False) -> Json:
-    """`label_field` is how the engine is held to labels. See `needs_second_form` for the other."""
+    """Build the body for the engine whose `label_field` this is. See `needs_second_form` too."""
     body = _with_one_tool(
         {name: value for name, value in request.body.items() if name != META_FIELD}
     )
@@ -126,7 +125,7 @@ def body_of(request: Request, label_field: str | None, second_form: bool = False
 
 
 def needs_second_form(request: Request, label_field: str | None, reply: Reply) -> bool:
-    """Whether the engine lost the answer because of how it was constrained.
+    """Say whether the engine lost the answer because of how it was constrained.
 
     llama.cpp's grammar forces a label inside R1's reasoning, and before gpt-oss has named its
     channel. vLLM lets gpt-oss name its channel `final json` for a schema, and then drops the text.

@@ -53,7 +53,7 @@ _BARE_HARMONY = re.compile(r"(?s)(?:analysis(?=\S)(.*?\S\s*)(?<! ))?assistantfin
 
 
 def _of_harmony(text: str) -> tuple[str, str] | None:
-    """gpt-oss writes messages to channels, and only the channel `final` is the answer."""
+    """Split gpt-oss's messages, of which only those on the channel `final` are the answer."""
     if bare := _BARE_HARMONY.fullmatch(text):
         return bare[1] or "", bare[2]
     first = _HARMONY_HEADER.search(text) if "<|channel|>" in text else None
@@ -70,7 +70,7 @@ def _of_harmony(text: str) -> tuple[str, str] | None:
 
 
 def _end_of_thought(rest: str, opening: str, closing: str) -> int:
-    """The reasoning may quote its own closing tag, or use it in a sentence."""
+    """Find the real closing tag. The reasoning may quote it, or use it in a sentence."""
     ends = [found.start() for found in re.finditer(re.escape(closing), rest)]
     first = next((at for at in ends if not rest.endswith("`", 0, at)), rest.find(closing))
     after = first + len(closing)
@@ -108,7 +108,7 @@ def _is_quoted(text: str, at: int) -> bool:
 
 
 def _before_closing_tag(text: str) -> tuple[str, str] | None:
-    """The prompt may hold the opening tag, as R1's does."""
+    """Split at a lone closing tag. The prompt may hold the opening one, as R1's does."""
     for tag in _ANY_CLOSING.finditer(text):
         before, after = text[: tag.start()], text[tag.end() :]
         if any(opening in before for opening in _TAGS):
@@ -126,7 +126,7 @@ def _before_closing_tag(text: str) -> tuple[str, str] | None:
 
 
 def split(text: str, has_reasoning: bool = False) -> tuple[str, str]:
-    """The reasoning and the answer. `has_reasoning` says that the server gave some in a field."""
+    """Return the reasoning and the answer. With `has_reasoning`, the server gave some apart."""
     if not any(sign in text for sign in _SIGNS):
         return "", text
     rest, thoughts = text.strip(), []

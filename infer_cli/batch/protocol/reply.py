@@ -1,4 +1,4 @@
-"""Judge a reply. Nothing here does any input or output."""
+"""Read a reply's answer or vectors, and judge whether it is whole and valid."""
 
 import base64
 import json
@@ -47,8 +47,11 @@ DUPLICATE = Outcome(None, "duplicate", "an earlier row has the same request")
 
 
 def next_step(reply: Reply) -> Next:
-    """`stop` means that every row would fail, and `doubt` that every row might. `queue` means wait,
-    without using up a try."""
+    """Decide what to do about a reply.
+
+    `stop` means that every row would fail, and `doubt` that every row might. `queue` means wait,
+    without using up a try.
+    """
     if reply.status == 200:
         return "retry" if _strange_ending(reply) else "record"
     if reply.status == 429:
@@ -67,7 +70,7 @@ def _endings(reply: Reply) -> list[str]:
 
 
 def gives_reason(reply: Reply) -> bool:
-    """Whether each choice says why it ended."""
+    """Say whether each choice has a finish_reason."""
     return all(_endings(reply))
 
 
@@ -90,7 +93,7 @@ def _message(choice: Json) -> Json:
 
 
 def _text(choice: Json) -> str:
-    """Some servers give a JSON answer already parsed."""
+    """Return a choice's text. Some servers give a JSON answer already parsed."""
     given = _message(choice).get("content")
     given = choice.get("text") if given in (None, "") else given
     if given is None or isinstance(given, str):
@@ -99,7 +102,7 @@ def _text(choice: Json) -> str:
 
 
 def reasoning_and_answer(choice: Json) -> tuple[str, str]:
-    """Reasoning comes in a field, or in the text."""
+    """Separate a choice's reasoning, which comes in a field or in the text, from its answer."""
     message = _message(choice)
     apart = str(message.get("reasoning_content") or message.get("reasoning") or "")
     thought, answer = reasoning.split(_text(choice), has_reasoning=bool(apart))
@@ -107,7 +110,7 @@ def reasoning_and_answer(choice: Json) -> tuple[str, str]:
 
 
 def with_reasoning_apart(body: Json) -> Json:
-    """Whatever the engine did, reasoning ends up in `reasoning_content` and not in the answer."""
+    """Move any reasoning out of the answer and into `reasoning_content`."""
 
     def tidy(choice: Json) -> Json:
         thought, answer = reasoning_and_answer(choice)
@@ -126,7 +129,7 @@ def with_reasoning_apart(body: Json) -> Json:
 
 
 def embedding_of(reply: Reply) -> object:
-    """The reply's vector, a list of them in the order of the texts if it has several, or None."""
+    """Return the reply's vector, a list of them if it has several, or None."""
     found = [item["embedding"] for item in vector_items(reply) or () if item.get("embedding")]
     return found if len(found) > 1 else next(iter(found), None)
 
@@ -138,7 +141,7 @@ def _calls(choice: Json) -> list[Json]:
 
 
 def answer_of(reply: Reply) -> str:
-    """Without reasoning. Embeddings and tool calls are given as JSON."""
+    """Return the answer without reasoning. Embeddings and tool calls are given as JSON."""
     if value := embedding_of(reply):
         return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
     choice = _choice(reply)
@@ -149,7 +152,7 @@ def answer_of(reply: Reply) -> str:
 
 
 def tokens_of(reply: Reply | None) -> tuple[int, int]:
-    """Tokens in and out."""
+    """Return the counts of input and output tokens."""
     usage = reply.body.get("usage") if reply else None
     if not isinstance(usage, dict):
         return 0, 0
@@ -188,7 +191,7 @@ def _choice_fault(choice: Json, body: Json, check: Check | None) -> tuple[str, s
 
 
 def _too_few_choices(choices: list[Json], body: Json) -> str | None:
-    """A request may have several prompts, and ask for several answers to each."""
+    """Say how many answers are missing. A request may ask for `n` to each of several prompts."""
     prompts, each = body.get("prompt"), body.get("n")
     are_several = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
     asked = (len(body["prompt"]) if are_several else 1) * (each if isinstance(each, int) else 1)
@@ -198,12 +201,11 @@ def _too_few_choices(choices: list[Json], body: Json) -> str | None:
 
 
 def _asks_for_vectors(body: Json) -> bool:
-    """Whether a request is for embeddings."""
     return "input" in body and not body.keys() & {"messages", "prompt"}
 
 
 def vector_items(reply: Reply) -> list[Json] | None:
-    """In the order of the request's texts, or None if the indexes do not give one."""
+    """Return the vectors' items in the order of the texts, or None if the indexes give none."""
     data = reply.body.get("data")
     items = [x if isinstance(x, dict) else {} for x in data] if isinstance(data, list) else []
     # Some servers leave out an index of 0, or every index.
@@ -214,7 +216,7 @@ def vector_items(reply: Reply) -> list[Json] | None:
 
 
 def _numbers(vector: object, body: Json) -> "array[float] | None":
-    """As 32-bit numbers, which is how they are stored."""
+    """Parse a vector as 32-bit numbers, which is how it is stored."""
     try:
         if isinstance(vector, str) and body.get("encoding_format") == "base64":
             return array("f", base64.b64decode(vector, validate=True))
@@ -226,7 +228,6 @@ def _numbers(vector: object, body: Json) -> "array[float] | None":
 
 
 def _vector_length(reply: Reply, body: Json) -> int:
-    """Of the vectors in a reply that has no `fault`."""
     return len(_numbers(reply.body["data"][0]["embedding"], body) or ())
 
 
@@ -258,12 +259,12 @@ def _vector_fault(reply: Reply, body: Json) -> str | None:
 
 
 def _without_vectors(reply: Reply) -> Reply:
-    """What is kept of a reply that failed. NaN has no place in a JSON or Parquet output."""
+    """Drop a failed reply's vectors. NaN has no place in a JSON or Parquet output."""
     return Reply(reply.status, {name: x for name, x in reply.body.items() if name != "data"})
 
 
 def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
-    """`body` is the request's. Every one of the reply's choices must be good."""
+    """Decide a row's outcome from the reply to the request `body`. Every choice must be good."""
     if reply.status != 200:
         too_long = is_one_text(body) and _TOO_LONG.search(reply.complaint)
         return Outcome(reply, "too_long" if too_long else f"http_{reply.status}", reply.complaint)
@@ -287,8 +288,7 @@ def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
 
 
 def odd_vectors(results: Callable[[], Iterable[Result]]) -> list[tuple[int, Outcome]]:
-    """The rows that passed and must fail, now that all can be compared: those whose vectors differ
-    in length from most, and those that an earlier release passed unchecked."""
+    """Fail the rows whose vectors differ in length from most, or were stored unchecked and bad."""
     lengths: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
     def passed() -> Iterator[tuple[int, Reply, Counter[int], int, str | None]]:

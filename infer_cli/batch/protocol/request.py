@@ -20,23 +20,23 @@ def labels_of(body: Json) -> list[str]:
 
 
 def failure_of(body: Json) -> str | None:
-    """Why the row is never sent."""
+    """Return the reason why the row is never sent, if there is one."""
     return meta_of(body).get("unreadable")
 
 
 def is_one_text(body: Json) -> bool:
-    """Whether --embed made it, so that it may share a request with others."""
+    """Say whether --embed made it, so that it may share a request with others."""
     return "embed" in meta_of(body)
 
 
 def function_name(tool: object) -> object:
-    """The name in one of a request's `tools`, or in its `tool_choice`."""
+    """Return the name in one of a request's `tools`, or in its `tool_choice`."""
     function = tool.get("function") if isinstance(tool, dict) else None
     return function.get("name") if isinstance(function, dict) else None
 
 
 def schema_of(body: Json) -> Json | None:
-    """The schema that a request asks for. Plain JSON mode asks for any object."""
+    """Return the schema that a request asks for. Plain JSON mode asks for any object."""
     if not isinstance(asked := body.get("response_format"), dict) or asked.get("type") == "text":
         return None
     inner = asked.get("json_schema")
@@ -45,7 +45,7 @@ def schema_of(body: Json) -> Json | None:
 
 
 class Request(NamedTuple):
-    """Journals file each answer under the JSON of these three fields."""
+    """One row's request. Journals file each answer under the JSON of these three fields."""
 
     custom_id: str | None
     """The user's own id. A table's rows have none."""
@@ -54,7 +54,7 @@ class Request(NamedTuple):
 
 
 def chat_request(custom_id: str | None, text: str, pictures: Sequence[Picture] = ()) -> Request:
-    """Text alone is sent as a string, which every server takes and old journals hold."""
+    """Build a chat request. Text alone is a string, which every server takes and journals hold."""
     if not pictures:
         return Request(custom_id, CHAT, {"messages": [{"role": "user", "content": text}]})
     parts = [{"type": "image_url", "image_url": {"url": picture.url}} for picture in pictures]
@@ -89,7 +89,7 @@ class Row(NamedTuple):
     """The same values with their types, or None if they are all text."""
 
     def stored(self) -> list[Any]:
-        """The form that a job's shards hold. This is a stored format, and it has no `values`."""
+        """Return the form that a job's shards hold. It is a stored format, without `values`."""
         return [*self.request, self.cells, self.numbers]
 
     @classmethod

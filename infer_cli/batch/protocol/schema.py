@@ -1,4 +1,4 @@
-"""The JSON Schema that replies must follow."""
+"""Load the JSON Schema that replies must follow, find its fields' types, and check replies."""
 
 import json
 import re
@@ -31,7 +31,7 @@ _EXAMPLE = 'For example: {"type": "object", "properties": {"name": {"type": "str
 def _parts(
     schema: Any, targets: Mapping[str, Any], seen: tuple[str, ...]
 ) -> Iterator[tuple[dict[str, Any], tuple[str, ...]]]:
-    """The schema and all that it is composed of, each with the references that led to it."""
+    """Yield the schema and all its parts, each with the references that led to it."""
     if isinstance(schema, list):
         for part in schema:
             yield from _parts(part, targets, seen)
@@ -54,7 +54,7 @@ def _kinds(part: dict[str, Any]) -> list[str]:
 def fields_of(
     schema: Any, targets: Mapping[str, Any], seen: tuple[str, ...] = ()
 ) -> dict[str, Shape]:
-    """Those that an object may have. `targets` holds what each reference means."""
+    """Return the fields that an object may have. `targets` holds what each reference means."""
     found: dict[str, list[Any]] = {}
     for part, way in _parts(schema, targets, seen):
         for name, inner in part.get("properties", {}).items():
@@ -103,14 +103,14 @@ def _references(value: Any) -> Iterator[str]:
 
 
 def _multiple_of(validator: Any, step: float, value: Any, schema: Json) -> Iterator[Exception]:
-    """By their digits: as binary fractions, 19.99 is no multiple of 0.01."""
+    """Check multipleOf in decimal. As binary fractions, 19.99 is no multiple of 0.01."""
     if validator.is_type(value, "number") and Fraction(str(value)) % Fraction(str(step)):
         yield jsonschema.ValidationError(f"{value!r} is not a multiple of {step}")
 
 
 @lru_cache(256)
 def _compiled(pattern: str) -> Any:
-    """As JavaScript reads it: \\d and \\w are ASCII, and $ is the very end."""
+    """Compile a pattern as JavaScript reads it: \\d and \\w are ASCII, and $ is the very end."""
     import regex  # unlike re, it has \p{L}
 
     def translated(found: re.Match[str]) -> str:
@@ -131,7 +131,7 @@ def _pattern(validator: Any, pattern: str, value: Any, schema: Json) -> Iterator
 
 
 def _is_international(plain: str, value: object) -> bool:
-    """An IRI is a URI that may have letters beyond ASCII."""
+    """Check an IRI, which is a URI that may have letters beyond ASCII."""
     ascii_only = re.sub(r"[^\x00-\x9f]", "%41", value) if isinstance(value, str) else value
     return _FORMATS.conforms(ascii_only, plain)
 
@@ -193,12 +193,12 @@ def of_request(body: Json) -> Schema | None:
 
 
 def violation(body: Json, answer: str) -> str | None:
-    """How an answer breaks the schema of its request."""
+    """Say how an answer breaks the schema of its request, if it does."""
     return wanted.violation(answer) if (wanted := of_request(body)) else None
 
 
 def _unwrapped(document: Json) -> Json:
-    """A schema is often copied with what surrounds it in a request to OpenAI."""
+    """Take a schema out of the wrapper that it has in a request to OpenAI."""
     inner = document.get("json_schema", document)
     wrapped = isinstance(inner, dict) and isinstance(inner.get("schema"), dict)
     return dict(inner["schema"]) if wrapped and "properties" not in document else document
@@ -220,7 +220,7 @@ def _parsed(source: str, reporter: Reporter) -> object:
 
 
 def load(source: str | Mapping[str, Any], reporter: Reporter) -> Schema:
-    """`source` is a file's name, the JSON itself, or the schema as a mapping."""
+    """Load a schema from a file's name, the JSON itself, or a mapping."""
     try:
         document = (
             _parsed(source, reporter) if isinstance(source, str) else json_values.copy(source)

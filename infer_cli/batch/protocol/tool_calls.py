@@ -20,7 +20,7 @@ _UNREAD_CALL = re.compile(
 
 
 def _offered(body: Json) -> dict[str, Json]:
-    """`functions` is the older name of `tools`."""
+    """Return the request's tools by name. `functions` is the older name of `tools`."""
     tools, older = (x if isinstance(x := body.get(k), list) else [] for k in ("tools", "functions"))
     functions = [tool["function"] for tool in tools if function_name(tool)] + older
     return {str(one.get("name")): one for one in functions if isinstance(one, dict)}
@@ -47,7 +47,7 @@ def _argument_fault(given: object, parameters: object, check: Check | None) -> s
 def fault(
     calls: list[Json], answer: str, ending: str, body: Json, check: Check | None
 ) -> str | None:
-    """`calls` hold a name and arguments each, and `answer` is the text beside them."""
+    """Say what is wrong with the tool calls, if anything. `answer` is the text beside them."""
     offered, choice = _offered(body), body.get("tool_choice")
     if offered and _UNREAD_CALL.search(answer):
         return "the server left a tool call in the reply's text; it may lack a tool parser"

@@ -19,7 +19,7 @@ _LONG_WORD = re.compile(rf"[^\W_{_IDEOGRAPHS}]{{101,}}")
 
 
 def drops_accents(reply: Reply) -> bool:
-    """`reply` is the one to PROBE."""
+    """Tell from the reply to PROBE whether the tokenizer drops accents."""
     match embedding_of(reply):
         case [list(one), list(other)] if len(one) == len(other):
             return math.dist(one, other) <= 0.001 * math.hypot(*one)

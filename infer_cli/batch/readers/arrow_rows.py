@@ -30,7 +30,7 @@ def _missing(name: str, values: Sequence[object]) -> Iterator[tuple[int, Missing
 def records_in(
     tables: Iterable[Table], context: ReadContext, cells: Mapping[int, Sequence[object]] = {}
 ) -> Iterator[Record]:
-    """`cells` has the values of those columns, by position, that Arrow cannot hold as they are."""
+    """Yield the tables' records. `cells` has, by position, the columns that Arrow cannot hold."""
     number = 0
     for table in map(compact, tables):
         header = tuple(table.column_names)

@@ -41,7 +41,8 @@ class ReadContext:
     """Whether any of the input was saved as Excel and Windows save it."""
 
     def keep(self, file: InputFile) -> Callable[[], bytes]:
-        """A way to get the file's bytes for as long as `Record.rest` may be called.
+        """Return a reader of the file's bytes that works for as long as `Record.rest` may be
+        called.
 
         A sample is drawn once all files are seen, and the next file overwrites a fetched one.
         """
@@ -58,7 +59,7 @@ class ReadContext:
         return bool(self.spec.image and positions([column], self.spec.image))
 
     def pages_drawn(self, column: str, text_column: str) -> Drawn:
-        """A prompt that has the text needs to be shown only the pages without any."""
+        """Choose the pages to show. A prompt that has the text needs only those without any."""
         if not self.shows(column):
             return "none"
         return "scans" if self.names(text_column) else "all"
@@ -84,10 +85,10 @@ class Source(Protocol):
     """What errors call it."""
 
     def records(self, context: ReadContext) -> Iterator[Record]:
-        """For a batch with a prompt."""
+        """Yield the records, for a batch with a prompt."""
 
     def requests(self, context: ReadContext) -> Iterator[tuple[int, Json]]:
-        """For a batch with no prompt: each object that should be a request, with its line."""
+        """Yield each object that should be a request, with its line, for a batch with no prompt."""
 
 
 class Evidence(IntEnum):

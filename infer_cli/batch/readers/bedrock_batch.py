@@ -60,7 +60,7 @@ def _thinking(given: object, where: str) -> Json:
 
 
 def _response_format(given: object, where: str) -> Json:
-    """Anthropic's form holds the schema. Converse holds its text, two levels further down."""
+    """Translate a schema. Anthropic's form holds it, and Converse its text, two levels down."""
     found = settings_in(given, where, ("type", "schema", "structure"))
     if "structure" in found:
         inner = settings_in(found["structure"], "structure", ("jsonSchema",)).get("jsonSchema")
@@ -75,7 +75,7 @@ def _response_format(given: object, where: str) -> Json:
 
 
 def _settings(group: object, where: str) -> Json:
-    """Raises ValueError for a setting that has no equivalent."""
+    """Translate a group of settings. Raise ValueError for one that has no equivalent."""
     body: Json = {}
     found = settings_in(group, where, _KNOWN)
     for key, value in group.items() if isinstance(group, dict) else ():
@@ -110,7 +110,7 @@ def _translated(given: Json) -> Json:
 
 
 def parse_request(record: Json) -> Request:
-    """Raises ValueError with the reason."""
+    """Make a chat request of a Bedrock record, or raise ValueError with the reason."""
     name, given = record.get("recordId"), record["modelInput"]
     if not isinstance(name, str | int | None):
         raise ValueError('"recordId" must be a string')

@@ -37,7 +37,7 @@ def _literal(token: str) -> str:
 
 
 def general(value: float) -> str:
-    """Every digit but the noise of binary arithmetic, as in 0.1 + 0.2."""
+    """Format a number with every digit but the noise of binary arithmetic, as in 0.1 + 0.2."""
     if isinstance(value, int):
         return str(value)
     kept = Decimal(f"{value:.15g}")
@@ -146,7 +146,7 @@ def _hides_part(when: datetime, elapsed: timedelta, tokens: list[str]) -> bool:
 
 
 def moment(when: datetime, elapsed: timedelta, number_format: str) -> str:
-    """`elapsed` is the same value as a duration, for formats such as [h]:mm."""
+    """Format a date or time. `elapsed` is the same value as a duration, for [h]:mm and the like."""
     tokens = _sections(number_format)[0]
     letters = "".join(token for token in tokens if token.isalpha() and token.isascii())
     # These letters stand for an era, or a year of another calendar.

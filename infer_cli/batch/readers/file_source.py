@@ -52,7 +52,7 @@ def _failed(member: Member, context: ReadContext) -> Record:
 
 
 class FileSource:
-    """`is_ours` takes a folder and a name in it, and says whether the batch wrote that file.
+    """An input of files. `is_ours` says whether the batch wrote a folder's file of some name.
 
     `part` is where the input lies within a wider one, whose names its files then have.
     """

@@ -56,7 +56,7 @@ _PART = re.compile(
 
 
 def _refuse_logged_table(folder: str, names: list[str]) -> None:
-    """Only such a table's log says which of its files hold live rows."""
+    """Refuse a table such as Delta's, where only a log says which files hold live rows."""
     found = (
         what for what, mark in _LOGS.items() if any(map(re.compile(f"(^|/){mark}").search, names))
     )
@@ -68,7 +68,7 @@ def _refuse_logged_table(folder: str, names: list[str]) -> None:
 
 
 def _refuse_unfinished(folder: str, names: list[str]) -> None:
-    """Spark and Hadoop move the parts out of _temporary, and then write _SUCCESS."""
+    """Refuse a folder in which Spark or Hadoop has left _temporary and no _SUCCESS."""
     begun = {found[1] for name in names if (found := re.match(r"(|.*?/)_temporary/", name))}
     if {f"{place}_SUCCESS" for place in begun} - set(names):
         raise BadInput(
@@ -78,7 +78,7 @@ def _refuse_unfinished(folder: str, names: list[str]) -> None:
 
 
 def _uncommitted(names: list[str]) -> str | None:
-    """Databricks marks every plain output so. One finished write in each folder is whole."""
+    """Describe a Databricks output, unless each of its folders has one finished write."""
     if not any(re.search(r"(^|/)_(started|committed)_\d+$", name) for name in names):
         return None
     writes = {found.groups() for n in names if (found := re.match(r"(.*/|)[^/]*-tid-(\d+)-", n))}
@@ -94,7 +94,7 @@ def _has_header(text: str, wanted: Collection[str]) -> bool:
 
 
 def _by_content(file: InputFile, wanted: Collection[str]) -> str:
-    """The suffix that a file with these first bytes would ordinarily have."""
+    """Return the suffix that a file with these first bytes would ordinarily have."""
     kind, start, last = format_of(file), file.start(), PurePosixPath(file.name).name
     if not start:
         return _EMPTY
@@ -118,7 +118,7 @@ def _kind_of(name: str, listing: Contents, wanted: Collection[str]) -> str:
 
 
 def as_in_folder(file: InputFile, name: str, context: ReadContext) -> InputFile:
-    """A file that is given alone, read as it is when its folder is."""
+    """Prepare a file that is given alone to be read as it is when its folder is."""
     kind = "" if file.suffix in _KNOWN else _by_content(file, context.wanted)
     return InputFile(name, file.path, True, kind if kind in _KNOWN else "")
 
@@ -129,7 +129,7 @@ def _some(names: Iterable[str]) -> str:
 
 
 def _data_files(folder: str, kinds: dict[str, str], context: ReadContext) -> list[Member]:
-    """For a folder that has files of rows."""
+    """Choose the files of rows in a folder that has some, and refuse a mixed one."""
     named_by_cells = _MEDIA if context.spec.image and not context.shows("file") else set()
     rows = [name for name in kinds if kinds[name] in _ROWS]
     others = [
@@ -150,7 +150,7 @@ def _data_files(folder: str, kinds: dict[str, str], context: ReadContext) -> lis
 
 
 def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list[Member]:
-    """A row for each file. One that the prompt cannot use is a failed row."""
+    """Make each file a row. One that the prompt cannot use is a failed row."""
     about = {name for name, kind in kinds.items() if _ABOUT.search(name) and kind not in _MEDIA}
     rest = {kinds[name] for name in kinds.keys() - about}
     if rest <= {_BINARY} and (rest or not about):
@@ -180,7 +180,7 @@ def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list
 
 
 def _without_outputs(folder: str, kinds: dict[str, str], names: set[str]) -> dict[str, str]:
-    """What other batches wrote is no document. Beside data files, it may or may not be meant."""
+    """Leave out other batches' outputs. Beside data files they may be meant, so refuse them."""
     outputs = [name for name in kinds if f"{name}.journal" in names]
     rest = {name: kind for name, kind in kinds.items() if f"{name}.journal" not in names}
     if outputs and not _ROWS.isdisjoint(rest.values()):
@@ -192,7 +192,7 @@ def _without_outputs(folder: str, kinds: dict[str, str], names: set[str]) -> dic
 
 
 def members(folder: str, listing: Contents, context: ReadContext) -> list[Member]:
-    """The files to read, in order of name. Raises BadInput if the folder cannot be read whole."""
+    """List the files to read, by name. Raise BadInput if the folder cannot be read whole."""
     _refuse_logged_table(folder, [*listing.names, *listing.logs_above])
     _refuse_unfinished(folder, listing.names)
     names = sorted(name for name in listing.names if not _SYSTEM.search(name))

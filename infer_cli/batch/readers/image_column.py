@@ -29,7 +29,7 @@ def _pictures(data: bytes, worker: LimitedProcess) -> list[Picture]:
 
 
 class ImageColumn:
-    """A relative path starts at `beside`, the input's folder, or else at the current folder."""
+    """The loader of images. A relative path starts at `beside`, or else at the current folder."""
 
     def __init__(self, beside: str, store: Store | None, scratch: Path) -> None:
         self._beside, self._store, self._copy = beside, store, scratch / "image"
@@ -55,7 +55,7 @@ class ImageColumn:
         raise Unreadable(f"there is no file {name[:200]}")
 
     def pictures_in(self, value: object, worker: LimitedProcess) -> list[Picture]:
-        """An empty cell has none."""
+        """Load the images that a cell holds or names. An empty cell has none."""
         if isinstance(value, str) and value.lstrip().startswith("["):  # a list in a table's cell
             with contextlib.suppress(ValueError):
                 value = json_values.loads(value)

@@ -35,7 +35,7 @@ class InputFile(NamedTuple):
         return self.kind or suffix_of(self.name)
 
     def is_empty_part(self) -> bool:
-        """Spark and Hive leave an empty text file for each task that had no rows."""
+        """Say whether it is the empty file that Spark and Hive leave for a task with no rows."""
         return self.kind in (".csv", ".tsv") and not self.path.stat().st_size
 
     def start(self) -> bytes:

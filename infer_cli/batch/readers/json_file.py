@@ -32,13 +32,15 @@ _NOT_OBJECT = 'each record must be a JSON object, such as {"text": "…"}'
 
 
 class Scanner:
+    """A reader of JSON values from text that comes in pieces. It tracks the line and column."""
+
     def __init__(self, pieces: Iterator[str], decoder: json.JSONDecoder) -> None:
         self._pieces, self._decoder = pieces, decoder
         self._text, self._at = "", 0
         self.line, self.column = 1, 0
 
     def _more(self) -> bool:
-        """Doubles what is held, so that a long value is parsed only a few times over."""
+        """Double the text that is held, so that a long value is parsed only a few times over."""
         held, added = [self._text[self._at :]], 0
         while added <= len(held[0]) and (piece := next(self._pieces, "")):
             held.append(piece)
@@ -56,7 +58,7 @@ class Scanner:
         self._at = to
 
     def peek(self) -> str:
-        """The next character that is not blank, or nothing at the end."""
+        """Skip blanks, and return the next character, or nothing at the end."""
         while True:
             blank = _BLANK.match(self._text, self._at)
             self._move(blank.end() if blank else self._at)
@@ -87,7 +89,7 @@ class Scanner:
         return f"{error.msg} (column {self.column + error.pos - self._at + 1})"
 
     def value(self) -> Any:
-        """Raises ValueError with the reason, and then has not moved."""
+        """Read one value, or raise ValueError with the reason and stay in place."""
         self.peek()
         while True:
             try:
@@ -112,14 +114,14 @@ class Scanner:
 
 
 def _skip_comments(scanner: Scanner) -> str:
-    """Past comment lines, and the code fence of text pasted from a chat."""
+    """Skip comment lines, and return the next character."""
     while (mark := scanner.peek()) in ("#", "/") and scanner.at(("#", "//")):
         scanner.skip_line()
     return mark
 
 
 def _walk(scanner: Scanner, path: Keys = ()) -> Iterator[tuple[Keys, int | None, Any]]:
-    """Each item of the lists in an object, with its line, and each other value with None."""
+    """Yield each item of the lists in an object with its line, and other values with None."""
     if len(path) < _WRAPPERS and scanner.take("{"):
         while not scanner.take("}"):
             if not isinstance(key := scanner.value(), str) or not scanner.take(":"):
@@ -137,7 +139,7 @@ def _walk(scanner: Scanner, path: Keys = ()) -> Iterator[tuple[Keys, int | None,
 def _is_record(
     name: str, own: list[str], lists: dict[Keys, set[str]], wanted: Collection[str]
 ) -> bool:
-    """Whether an object is itself the record, as a ticket with a list of comments is."""
+    """Say whether an object is itself the record, as a ticket with a list of comments is."""
 
     def count(keys: Collection[str]) -> int:
         return sum(bool(positions(list(keys), column)) for column in wanted)
@@ -162,7 +164,7 @@ def _is_record(
 def _wrapped_at(
     text: TextFile, decoder: json.JSONDecoder, fits: Fits, wanted: Collection[str] | None
 ) -> Keys | None:
-    """Where the records are, if the file is one object that holds a list of them.
+    """Find the keys that lead to the records, if the file is one object with a list of them.
 
     `wanted` has the prompt's columns, and is None for requests.
     """
@@ -247,7 +249,7 @@ def _top_level_values(scanner: Scanner, problems: Problems) -> Iterator[tuple[in
 def _objects(
     file: InputFile, decoder: json.JSONDecoder, fits: Fits, context: ReadContext
 ) -> Iterator[tuple[int, Json]]:
-    """Each object with the line on which it begins."""
+    """Yield each object with the line on which it begins."""
     text, problems, reporter = context.data(file), context.problems, context.reporter
     scanner = Scanner(text.pieces(), decoder)
     wanted = None if fits is is_request else context.wanted

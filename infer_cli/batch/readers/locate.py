@@ -57,7 +57,7 @@ def _drained(name: str, pipe: BinaryIO, scratch: Path) -> InputFile:
 
 
 def _files_in(folder: Path) -> Iterator[str]:
-    """Linked folders come last, so that one which is met twice is read under its own name."""
+    """List a folder. Links come last, so a folder that is met twice is read by its own name."""
     waiting, seen = deque([folder]), set()
     while waiting:
         if (real := (parent := waiting.popleft()).resolve()) in seen:
@@ -76,7 +76,7 @@ def _files_in(folder: Path) -> Iterator[str]:
 
 
 def _log_folders(address: str) -> list[str]:
-    """Where a table would keep its log, if this folder is some of its partitions."""
+    """List where a table would keep its log, if this folder is some of its partitions."""
     table = re.sub(r"(/data)?(/[^/=]+=[^/]*)*$", "", address, count=1)
     is_part = table != address and table != "s3:/"
     return [f"{table}/{log}/" for log in _LOG_FOLDERS] if is_part else []
@@ -156,7 +156,7 @@ def _local(source: str, choose: Choose, scratch: Path) -> Iterator[InputFile | M
 def local_files(
     source: str, store: Store | None, choose: Choose, scratch: Path
 ) -> Iterator[InputFile | Member]:
-    """Each file lasts until the next is taken. A member with a flaw is passed on unopened."""
+    """Yield each file, which lasts until the next is taken. A flawed member is not opened."""
     if is_remote(source) and store:
         found = _fetched(source, store, choose, scratch)
     else:

@@ -1,4 +1,4 @@
-"""Read a file of mail: one message, or an mbox of them."""
+"""Read a file of mail, which is one message or an mbox, and the attachments that a prompt uses."""
 
 import codecs
 import re
@@ -38,7 +38,7 @@ _USUAL_HEADERS = {"from", "subject", "date", "received", "mime-version", "messag
 
 
 def _lines(file: InputFile) -> Iterator[bytes]:
-    """Each message names its own encodings, unless an editor has saved the file as UTF-16."""
+    """Yield a file's lines undecoded, unless an editor has saved it as UTF-16."""
     wide = file.start().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     with file.path.open(encoding="utf-16" if wide else "latin-1", newline="") as stream:
         try:
@@ -80,7 +80,7 @@ def _messages(file: InputFile) -> Iterator[tuple[int, bytes]]:
 
 
 def _is_logo(found: Attachment, data: bytes, mail: Mail, context: ReadContext) -> bool:
-    """Whether it is a small image that is set in the message's text, as in a signature."""
+    """Say whether it is a small image that is set in the message's text, as in a signature."""
     content_id = str(found.part.get("Content-ID", "")).strip("<> ")
     in_text = content_id in mail.images
     if in_text or found.part.get_content_disposition() != "attachment":
@@ -101,7 +101,7 @@ def _is_logo(found: Attachment, data: bytes, mail: Mail, context: ReadContext) -
 def _read_attachment(
     found: Attachment, mail: Mail, context: ReadContext
 ) -> tuple[str, list[Picture]]:
-    """Mail programs often label a file as mere bytes, so its name counts too."""
+    """Read an attachment's text and images. Its name counts too, as its type is often vague."""
     if found.cut_short:
         raise Unreadable("the message is cut short")
     if found.in_text is not None:
@@ -141,7 +141,7 @@ def _read_attachment(
 
 
 def _with_attachments(record: Record, mail: Mail, context: ReadContext) -> Record:
-    """The column is there only if the prompt names it."""
+    """Add a message's attachments to its record, if the batch uses their text or images."""
     named = context.names(ATTACHMENT_TEXT)
     if not (named or context.shows("attachments")):
         return record

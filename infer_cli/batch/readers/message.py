@@ -1,4 +1,4 @@
-"""What a mail program shows of one message. The standard library parses it."""
+"""Give the headers and text of one message as a mail program shows them, HTML included."""
 
 import codecs
 import email
@@ -34,7 +34,7 @@ _LOCKED = ("encrypted", "pkcs7-mime")
 
 
 def _encoding(data: bytes, label: str | None) -> str:
-    """Senders leave ASCII and Latin-1 as the label of any text, so those need a look."""
+    """Choose a text's codec. Senders label any text as ASCII or Latin-1, so those are checked."""
     try:
         named = codecs.lookup(_WIDER.get(label or "", label or "ascii")).name
         "".encode(named)  # some of Python's codecs are not for text
@@ -169,7 +169,7 @@ def content_of(part: Message) -> bytes:
 
 
 def _unflowed(text: str, delete_space: bool) -> str:
-    """In format=flowed, a line that ends in a space goes on in the next (RFC 3676)."""
+    """Join the lines of format=flowed, in which a space at the end continues one (RFC 3676)."""
     lines: list[list[str]] = []
     depth, flows = 0, False
     for line in text.split("\n"):
@@ -191,7 +191,7 @@ class Attachment(NamedTuple):
 
 
 class Mail:
-    """`cells` are in the order of COLUMNS, and `missing` says which of them are not whole."""
+    """A parsed message. `cells` follow COLUMNS, and `missing` says which are not whole."""
 
     def __init__(self, raw: bytes) -> None:
         self.attachments: list[Attachment] = []
@@ -230,7 +230,7 @@ class Mail:
         return words
 
     def _alternative(self, choices: list[Message], cut_short: bool) -> str:
-        """The sender puts the fullest one last. Another may be a mere "view this as HTML"."""
+        """Take the last alternative that has text. An earlier one may say "view this as HTML"."""
         if choices[1:] and choices[-1].get_content_type() == "text/calendar":
             invitation = self._alternative(choices[:-1], False)
             return invitation or self._text(choices[-1], cut_short)
@@ -259,7 +259,7 @@ class Mail:
         return text.strip()
 
     def _text(self, part: Message, cut_short: bool) -> str:
-        """`cut_short` says that the file ends within this part."""
+        """Return a part's text, and note its attachments. If `cut_short`, the file ends in it."""
         kind, _, subtype = part.get_content_type().partition("/")
         if subtype.removeprefix("x-") in _SIGNATURES:
             return ""
@@ -304,7 +304,7 @@ class Mail:
 
 
 def _unwrapped(wrapper: Message, misread: Message) -> Message:
-    """The standard library parses an attached message without undoing its transfer encoding."""
+    """Parse an attached message again, after undoing its transfer encoding."""
     plain = Message()
     plain["Content-Transfer-Encoding"] = wrapper["Content-Transfer-Encoding"]
     plain.set_payload(misread.as_string(policy=email.policy.compat32.clone(max_line_length=0)))

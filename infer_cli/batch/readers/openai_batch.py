@@ -19,7 +19,7 @@ _LOGPROBS = "message.output_text.logprobs"
 
 
 def settings_in(group: object, where: str, known: Collection[str]) -> Json:
-    """The settings that have a value. Raises ValueError if one of them would be ignored."""
+    """Return the settings that have a value. Raise ValueError if one would be ignored."""
     if not isinstance(group, dict | None):
         raise ValueError(f'"{where}" must be an object')
     given = {key: value for key, value in (group or {}).items() if value not in (None, [], {})}
@@ -32,12 +32,12 @@ def settings_in(group: object, where: str, known: Collection[str]) -> Json:
 
 
 def is_request(keys: Collection[str]) -> bool:
-    """Whether an object with these keys is an OpenAI Batch or Bedrock request."""
+    """Say whether an object with these keys is an OpenAI Batch or Bedrock request."""
     return "modelInput" in keys or ("body" in keys and ("custom_id" in keys or "url" in keys))
 
 
 def refuse_request(found: Mapping[str, object], where: str, option: str) -> None:
-    """A batch with a prompt calls this for each record, since a request has its own prompt."""
+    """Refuse a ready-made request in a batch that has a template."""
     if "modelInput" in found or ("custom_id" in found and isinstance(found.get("body"), dict)):
         raise BadInput(
             f"{flag(option)} is for CSV and other records, and {where} holds requests.",
@@ -70,7 +70,7 @@ def _part(part: Any) -> Json:
 
 
 def _as_chat(body: Json) -> Json:
-    """A request to /v1/responses, which few servers have."""
+    """Translate a request to /v1/responses, which few servers have, into a chat request."""
     known = [*_RENAMED, *_NO_EFFECT.split(), *_TRANSLATED]
     if body.get("tool_choice") in ("auto", "none"):
         known.append("tool_choice")
@@ -108,7 +108,7 @@ def _as_chat(body: Json) -> Json:
 
 
 def _route(given: Json) -> str:
-    """Providers differ in what comes before a route's name."""
+    """Find a request's route by its end, since providers differ in what comes before."""
     path = "/" + str(given.get("url", CHAT)).partition("?")[0].strip("/")
     for route in (CHAT, COMPLETIONS, EMBEDDINGS):
         if path.endswith(route.removeprefix("/v1")):
@@ -117,7 +117,7 @@ def _route(given: Json) -> str:
 
 
 def parse_request(given: Json) -> Request:
-    """Raises ValueError with the reason."""
+    """Check a line of an OpenAI Batch file, or raise ValueError with the reason."""
     custom_id, body = given.get("custom_id"), given.get("body")
     if not isinstance(body, dict):
         raise ValueError('it has no "body" object, so it is not an OpenAI Batch request')

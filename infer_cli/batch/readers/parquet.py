@@ -31,7 +31,7 @@ def _partition_value(text: str) -> object:
 
 
 def _differs(file: InputFile, name: str, value: object) -> bool:
-    """Whether the file's own column ever says something else than the folder of that name."""
+    """Say whether the file's own column ever disagrees with the folder of that name."""
     from infer_cli.batch.arrow import parquet_file
     from infer_cli.batch.arrow.values import meaning_of, values_of
 
@@ -44,7 +44,7 @@ def _differs(file: InputFile, name: str, value: object) -> bool:
 
 
 def _partitions(file: InputFile, steps: list[str], own: list[str]) -> dict[str, object]:
-    """The columns that the folders add. One whose name the file uses is numbered: year_2."""
+    """Return the columns that the folders add. One whose name is taken is numbered: year_2."""
     added: dict[str, object] = {}
     for key, _, text in (step.partition("=") for step in steps):
         name, value = unquote(key), _partition_value(text)

@@ -1,4 +1,4 @@
-"""The input as Python data: any iterable of mappings."""
+"""The input as Python data: an iterable of mappings, or a data frame."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any

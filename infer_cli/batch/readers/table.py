@@ -47,7 +47,7 @@ def filled(cells: list[str]) -> int:
 def possible_headers(
     records: list[list[str]], separator: str = ""
 ) -> Iterator[tuple[TableHeader, float]]:
-    """Each record that could be the header, and the share of later ones that do not fit it."""
+    """Yield each record that could be the header, with the share of later ones that misfit."""
     widest_title = 0
     used = [at for at, cells in enumerate(records) if filled(cells)]
     for at in used[:_HEADER_WITHIN]:
@@ -71,12 +71,12 @@ def possible_headers(
 
 
 def _may_be_title(names: list[str]) -> bool:
-    """pandas leaves its index's name empty, so one column's header is an empty cell and a name."""
+    """Say whether it is a lone cell. pandas' header of an unnamed index and a column is not."""
     return filled(names) < 2 and not (len(names) == 2 and not names[0])
 
 
 def _is_title(pair: tuple[TableHeader, float], fitting: list[tuple[TableHeader, float]]) -> bool:
-    """A title may be a column's name. A fuller record below it then has that name too."""
+    """Say whether a record with the prompt's columns is a title above a fuller one with them."""
     header, misfits = pair
     return (_may_be_title(header.names) or misfits > 0.5) and any(
         other.skipped > header.skipped
@@ -89,7 +89,7 @@ def _is_title(pair: tuple[TableHeader, float], fitting: list[tuple[TableHeader, 
 def choose_header(
     found: list[tuple[TableHeader, float]], wanted: Collection[str], option: str
 ) -> TableHeader:
-    """The header is the first record that has every column the prompt names, and is no title."""
+    """Choose the first record that has every column the prompt names, and is no title."""
     if not found:
         raise BadInput("The input is empty.")
     fitting = [pair for pair in found if all(positions(pair[0].names, name) for name in wanted)]
@@ -110,7 +110,7 @@ def _no_header(file: str, names: Sequence[str]) -> BadInput:
 
 
 def check_is_header(file: str, names: Sequence[str]) -> None:
-    """For a prompt that names no column, since a first row would then pass for the header."""
+    """Refuse a header that looks like a row. It is for a prompt that names no column."""
     # Columns may be numbered, or be years or dates, but the first is not the only such one.
     numbered = _NUMBER.fullmatch(names[0]) and not all(map(_NUMBER.fullmatch, names))
     if numbered or (len(names) == 1 and len(names[0].split()) > 3 and names[0][-1] not in "?:"):
@@ -118,13 +118,13 @@ def check_is_header(file: str, names: Sequence[str]) -> None:
 
 
 def check_alike(file: str, names: Sequence[str], earlier: Sequence[str]) -> None:
-    """Spark writes its parts without headers, so each seems to have other columns."""
+    """Refuse a file that shares no column with the last. Spark writes parts with no header."""
     if len(names) == len(earlier) and set(names).isdisjoint(earlier):
         raise _no_header(file, names)
 
 
 def _kind(cell: str) -> int:
-    """A number, a date or an id is a code. Up to three words are a name."""
+    """Classify a cell. A number, a date or an id is a code, and up to three words are a name."""
     words = cell.split(maxsplit=3)
     if re.search(r"\d", cell) and (len(words) == 1 or not re.search(r"[^\W\d]", cell)):
         return _CODE
@@ -140,7 +140,7 @@ def _sample_rows(sample: list[str], separator: str) -> list[list[str]]:
 
 
 def _quotes_are_text(lines: Callable[[], Iterable[str]], width: int) -> bool:
-    """Databases and scripts write TSV with no quoting, in which a quote means nothing special.
+    """Say whether a TSV file has no quoting, as when a database or a script wrote it.
 
     That is taken to be so if every line is a whole row, and quoting would break or join them.
     """
@@ -181,13 +181,12 @@ class CsvRows:
         """The lines that hold only separators."""
 
     def _fits_first_column(self, cell: str, rows: Iterable[list[str]]) -> bool:
-        """Whether it is no wordier than that column is in one of these rows."""
+        """Say whether a cell is no wordier than the first column is in one of these rows."""
         kind = min(_kind(cell), _NAME if self._text_first else _PROSE)
         return any(kind <= _kind(row[0]) for row in rows)
 
     def _is_rest_of_row(self, cells: list[str]) -> bool:
-        """A short row may only lack optional cells. It is the rest of the row above if the two
-        fit in one, and its cells do not belong under the columns where they stand."""
+        """Say whether a short row fits on the end of the one above, and not under its columns."""
         width, recent = len(self.header.names), self._recent
         if not recent or len(cells) >= width or len(recent[-1]) + len(cells) - 1 > width:
             return False
@@ -200,7 +199,7 @@ class CsvRows:
         return bool(above) and all(_kind(cell) == _PROSE and cell for cell in above)
 
     def swallows_rows(self, cells: list[str]) -> bool:
-        """Whether a stray quote has made several rows into this one."""
+        """Say whether a stray quote has made several rows into this one."""
         mark, width = self.header.separator, len(cells)
         if width < 2 or "\n" not in (joined := mark.join(cells)):
             return False
@@ -213,7 +212,7 @@ class CsvRows:
         return all(self._fits_first_column(line[0], lines[:1]) for line in lines[1:])
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
-        """Each row with the line on which it begins."""
+        """Yield each row with the line on which it begins."""
         header, width = self.header, len(self.header.names)
         reader = _csv.reader(
             self._lines,

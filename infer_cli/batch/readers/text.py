@@ -34,7 +34,7 @@ codecs.register_error(_AS_NUL, lambda error: ("\0", getattr(error, "end", 0)))
 
 
 def _sample(source: Path | bytes) -> bytes:
-    """chardet weighs only its first 16 KiB, so it gets the lines that are not plain ASCII."""
+    """Take the lines that are not plain ASCII, since chardet weighs only 16 KiB."""
     sample = b""
     with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as stream:
         for line in iter(partial(stream.readline, _LINE_BYTES), b""):
@@ -61,7 +61,7 @@ def encoding_of(source: Path | bytes) -> str:
 
 
 def preview(start: bytes) -> str:
-    """A file's first bytes as text, good enough to tell its format by its ASCII characters."""
+    """Decode a file's first bytes well enough to tell its format by its ASCII characters."""
     return start.decode(encoding_of(start), "replace")
 
 
@@ -90,7 +90,7 @@ class TextFile:
         )
 
     def pieces(self, by_line: bool = False) -> Iterator[str]:
-        """The text a bit at a time, with any kind of line end turned into a line feed."""
+        """Yield the text a bit at a time, with any kind of line end turned into a line feed."""
         line = 1
         with self.file.path.open(encoding=self.encoding, errors=_AS_NUL) as stream:
             try:
@@ -116,7 +116,7 @@ class TextFile:
             yield line.lstrip("\ufeff").removesuffix("\x1a")
 
     def whole(self) -> str:
-        """Raises ValueError past the limit."""
+        """Read all the text, or raise ValueError past the limit."""
         held, length = [], 0
         for piece in self.pieces():
             held.append(piece)
@@ -135,7 +135,7 @@ def csv_parser(cell_characters: int) -> Any:
 
 
 def read_text(path: Path, reporter: Reporter) -> str:
-    """A small file, such as a prompt or a schema, with line feeds and no byte-order mark."""
+    """Read a small file, such as a prompt or a schema, with line feeds and no byte-order mark."""
     try:
         return TextFile(InputFile(str(path), path), None, reporter).whole()
     except ValueError as error:

@@ -38,7 +38,7 @@ _HIDDEN_ROW = "row {} is hidden or filtered out in the sheet; show it to have it
 
 
 def _tags(sheet: Any) -> Iterator[tuple[bytes, bytes]]:
-    """The name and attributes of each tag that describes a row, a column or a merged cell."""
+    """Yield the name and attributes of each tag of a row, a column or a merged cell."""
     with sheet._get_source() as source:
         rest = b""
         while block := source.read(_BLOCK):
@@ -52,6 +52,8 @@ def _number(attributes: bytes, name: bytes) -> int:
 
 
 class SheetLayout:
+    """A sheet's hidden rows and columns and its merged cells, which read-only openpyxl omits."""
+
     def __init__(self, sheet: Any) -> None:
         from openpyxl.utils import column_index_from_string
 
@@ -90,7 +92,7 @@ class SheetLayout:
 
 
 def _has_formulas(file: InputFile) -> bool:
-    """Also refuses what is no workbook, or would not fit in memory."""
+    """Say whether a sheet has formulas. Refuse what is no workbook, or would not fit in memory."""
     with zipfile.ZipFile(file.path) as archive:
         items = archive.infolist()
         for item in items:
@@ -118,14 +120,14 @@ def _has_formulas(file: InputFile) -> bool:
 
 
 def _is_uncalculated(file: InputFile) -> bool:
-    """Libraries such as XlsxWriter store 0 for each formula, and ask Excel to work them out."""
+    """Say whether the writer left the formulas to Excel, storing 0 as XlsxWriter does."""
     with zipfile.ZipFile(file.path) as archive:
         books = (name for name in archive.namelist() if name.endswith("workbook.xml"))
         return any(_UNCALCULATED.search(archive.read(name)) for name in books)
 
 
 def _flaws(row: Any, sources: Any, uncalculated: bool) -> Iterator[tuple[int, str, str]]:
-    """The place, text and reason of each cell that has no true value."""
+    """Yield the place, text and reason of each cell that has no true value."""
     for at, stored in enumerate(row):
         if stored.data_type == "e":
             yield at, stored.value, f"the cell {stored.coordinate} holds the error {stored.value}"
@@ -177,7 +179,7 @@ def _cells(row: Any) -> list[str]:
 
 
 def _choose(book: Any, context: ReadContext) -> tuple[Any, TableHeader]:
-    """The sheet that was asked for, or else the only one that has the prompt's columns."""
+    """Choose the sheet that was asked for, or else the only one with the prompt's columns."""
     names = ", ".join(repr(sheet.title) for sheet in book.worksheets)
     sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
     if (asked := context.spec.sheet) is not None:

@@ -19,7 +19,7 @@ _NOTHING = re.compile(r'[\s\u200b-\u200d\u2060\ufeff]*|""')
 
 
 def is_blank(text: str) -> bool:
-    """Two quotes count, since the `tojson` filter prints an empty text so."""
+    """Say whether a text is empty. Two quotes count, which is how `tojson` prints one."""
     return bool(_NOTHING.fullmatch(text))
 
 

@@ -39,7 +39,7 @@ _RESPONSES = "are for /v1/responses. They are sent as chat completions, and answ
 
 
 def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], list[object] | None]:
-    """Both in the output's order. Raises ValueError with the reason."""
+    """Return a record's text and values in the output's order, or raise ValueError."""
     width = max(places, default=-1) + 1
     cells, all_text = [""] * width, len(places) == width
     values: list[object] = [None] * width
@@ -140,7 +140,7 @@ class Intake:
         return request
 
     def _check_whole(self, prompt: Prompt, record: Record) -> None:
-        """The one place that fails a row for what its reader could not read."""
+        """Fail a row that needs something which its reader could not read."""
         image, header = self._context.spec.image, record.header
         for reason, column in record.missing:
             if column is None or prompt.uses(column, header):
@@ -197,7 +197,7 @@ class Intake:
             return Row(self._failed_request(record, error), [])
 
     def _row(self, prompt: Prompt, record: Record) -> Row:
-        """Raises ValueError with the reason."""
+        """Make a record's row, or raise ValueError. Its documents are opened later, by `take`."""
         index, _ = self._layout(prompt, record.header)
         for name in prompt.columns:
             if index[name] is None:
@@ -253,7 +253,7 @@ class Intake:
             self._context.reporter.note(f"{count:,} of the rows, first at {first}, {what}")
 
     def has_truth(self, row: Row) -> bool:
-        """Every row does if no truth is asked for."""
+        """Say whether a row has a truth. Every row does if none is asked for."""
         if (column := self._context.spec.truth) is None:
             return True
         return any(
@@ -270,7 +270,7 @@ class Intake:
         return found
 
     def rows(self, source: Source) -> Iterator[tuple[int, Row]]:
-        """Each row with the line on which it begins. Those that are to run need `take`."""
+        """Yield each row with the line on which it begins. Those that are to run need `take`."""
         prompt, reporter = self._prompt, self._context.reporter
         yield from self._from_records(prompt, source) if prompt else self._from_requests(source)
         image = self._context.spec.image

@@ -1,4 +1,4 @@
-"""JSON values that print as they were written: 1.10 stays 1.10, and true stays true.
+"""Parse JSON strictly, and keep values as they were written: 1.10 stays 1.10.
 
 Python's own values are shown by way of these, so a dict reads as it would in a JSON file.
 """
@@ -43,7 +43,7 @@ def check_depth(value: object) -> None:
 
 
 def loads(text: str) -> Any:
-    """Raises ValueError with the reason."""
+    """Parse JSON with no NaN or deep nesting, or raise ValueError with the reason."""
     try:
         value = DECODER.decode(text)
     except RecursionError:
@@ -62,7 +62,7 @@ def _as_dict(value: object) -> dict[Any, Any]:
 
 
 def copy(value: object) -> Any:
-    """Python data as JSON would carry it. Raises ValueError with the reason."""
+    """Copy Python data by way of JSON, or raise ValueError with the reason."""
     try:
         return loads(json.dumps(value, default=_as_dict))
     except RecursionError:
@@ -128,7 +128,7 @@ REPLIES = json.JSONDecoder(object_pairs_hook=_object, **_NUMBERS)
 
 
 def text_of(value: object) -> str:
-    """What a table shows for the value. It is a `Cell` if a workbook can store it as a number."""
+    """Return a value's text in a table. It is a `Cell` if a workbook can store it as a number."""
     if not isinstance(value, Literal):
         return value if isinstance(value, str) else str(value)
     if _PLAIN_NUMBER.fullmatch(value):
@@ -137,7 +137,7 @@ def text_of(value: object) -> str:
 
 
 def _exact(written: str) -> object:
-    """A number that a float would change becomes a Decimal."""
+    """Parse a literal. A number that a float would change becomes a Decimal."""
     try:
         value = json.loads(written)
     except ValueError:  # Python limits the digits of an int
@@ -153,13 +153,13 @@ def _exact(written: str) -> object:
 
 
 def _digits(number: int | Decimal) -> str:
-    """Without an exponent, unless that would take a line of zeros."""
+    """Write a number without an exponent, unless that would take a line of zeros."""
     exact = Decimal(number)
     return format(exact, "f") if abs(exact.adjusted()) <= _MOST_ZEROS else str(exact)
 
 
 def to_python(value: object) -> object:
-    """The ordinary value behind one that was read from a file."""
+    """Convert a value that was read from a file to an ordinary Python one."""
     if isinstance(value, Cell):
         return value.typed
     if isinstance(value, Literal):
@@ -170,12 +170,12 @@ def to_python(value: object) -> object:
 
 
 def is_na(value: object) -> bool:
-    """Whether it is one of pandas' marks for a missing value."""
+    """Say whether it is one of pandas' marks for a missing value."""
     return type(value).__name__ in ("NAType", "NaTType")
 
 
 def from_python(value: Any, depth: int = 0) -> object:
-    """A kind that JSON lacks, such as a date, becomes text. Raises ValueError with the reason."""
+    """Convert a Python value, or raise ValueError. A kind that JSON lacks becomes text."""
     if depth > MAX_DEPTH:
         raise ValueError(f"{TOO_DEEP}; flatten it")
     if isinstance(value, Enum):

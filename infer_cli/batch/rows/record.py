@@ -1,4 +1,4 @@
-"""A record: one item of the input, as every reader gives it."""
+"""One item of the input, as every reader gives it, and the problems that readers find."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -31,7 +31,7 @@ class Missing(NamedTuple):
 
 
 class Record(NamedTuple):
-    """A reader gives it whole, or says in `missing` what it lacks."""
+    """One item of the input. A reader gives it whole, or says in `missing` what it lacks."""
 
     line: int
     """Where it begins. Line 0 is the file as a whole."""
@@ -70,6 +70,8 @@ BLANK = cell("", None)
 
 
 class Problems:
+    """The faults in the input that keep the batch from starting."""
+
     def __init__(self, source: str) -> None:
         self.source = source
         self.file: str | None = None
@@ -79,7 +81,7 @@ class Problems:
         """The places of each problem."""
 
     def place(self, line: int) -> str:
-        """Line 0 is the file as a whole."""
+        """Name a line of the current file. Line 0 is the file as a whole."""
         parts = [self.file, f"{self.unit} {line}" if line else None]
         return ", ".join(filter(None, parts)) or self.source
 

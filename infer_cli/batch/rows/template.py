@@ -33,18 +33,18 @@ Index = dict[str, int | None]
 
 
 def fold(name: str) -> str:
-    """`Customer name`, ` customer_name ` and `CUSTOMER-NAME` are one column."""
+    """Normalise a column's name: `Customer name` and `CUSTOMER-NAME` are one column."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFKC", name).strip()).casefold()
 
 
 def positions(header: Sequence[str], name: str) -> list[int]:
-    """The columns that `name` may mean. An exact match wins."""
+    """Find the columns that `name` may mean. An exact match wins."""
     exact = [at for at, cell in enumerate(header) if cell == name]
     return exact or [at for at, cell in enumerate(header) if fold(cell) == fold(name)]
 
 
 def means(name: str, column: str, header: Sequence[str]) -> bool:
-    """Whether `name`, as the user wrote it, stands for this column."""
+    """Say whether `name`, as the user wrote it, stands for this column."""
     return name == column or (name not in header and fold(name) == fold(column))
 
 
@@ -118,14 +118,14 @@ class _Cells(Mapping[str, object]):
 
 
 def _printed(value: object) -> object:
-    """A Python value prints as it would if it had been read from a JSON file."""
+    """Make a Python value print as it would if it had been read from a JSON file."""
     if isinstance(value, bytes | bytearray):
         raise ValueError("it would print bytes; decode them to a str first")
     return value if isinstance(value, _Cells | jinja2.Undefined) else json_values.from_python(value)
 
 
 def _without_repr(value: object) -> object:
-    """`map`, `values()` and `get()` give objects that would print as Python describes them."""
+    """Make what `map`, `values()` and `get()` return print as data, and not as its repr."""
     if isinstance(value, Iterator | MappingView) and isinstance(value, Iterable):
         return json_values.from_python(list(value))
     return "" if value is None else value
@@ -195,7 +195,7 @@ class Prompt:
             )
 
     def uses(self, column: str, header: Sequence[str]) -> bool:
-        """`column` need not be in the header."""
+        """Say whether the template prints this column, which need not be in the header."""
         return self.prints_row or any(means(name, column, header) for name in self.columns)
 
     def index(self, header: Sequence[str]) -> Index:
@@ -229,7 +229,7 @@ class Prompt:
         return ids.issuperset(filled)
 
     def render(self, index: Index, record: Record, needs_text: bool = False) -> Rendered:
-        """Raises ValueError with the reason. A record's text is never read as a template.
+        """Fill the template in, or raise ValueError. A record's text is never read as a template.
 
         With `needs_text` it is blank if it prints only ids, even though none of them is empty.
         """

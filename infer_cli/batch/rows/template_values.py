@@ -1,4 +1,8 @@
-"""Give a file's numbers and booleans their meaning in a template. They still print as written."""
+"""Make a file's values work in a template: typed numbers and booleans, and optional keys.
+
+Numbers still print as written. A key that a record lacks is empty, and is never the Python method
+of that name.
+"""
 
 import json
 import operator
@@ -23,14 +27,14 @@ _FILTER = "_key"
 
 
 def meaning(value: object) -> Any:
-    """The Python value that a cell stands for."""
+    """Return the Python value that a cell stands for."""
     if isinstance(value, Scalar):
         return value.value
     return None if isinstance(value, Cell) and value.typed is None else value
 
 
 def _arithmetic(apply: Callable[[Any, Any], Any]) -> tuple[Any, Any]:
-    """The method and its reflection. Text is still joined by `+`, and filled in by `%`."""
+    """Make an operator's method and its reflection. `+` and `%` still work on text."""
 
     def forward(self: "Scalar", other: object) -> Any:
         if apply is operator.add and isinstance(meaning(other), str):
@@ -55,7 +59,7 @@ def _ordering(apply: Callable[[Any, Any], Any]) -> Any:
 
 
 class Scalar(json_values.Literal):
-    """It is text to whatever takes text, such as `id[:3]` or `truncate`, and equals its text."""
+    """A number or boolean that also acts as its text, as in `id[:3]` or `truncate`."""
 
     @cached_property
     def value(self) -> Any:
@@ -100,7 +104,7 @@ class Scalar(json_values.Literal):
         return -self.value
 
     def lower(self) -> str:
-        """Jinja sorts text by this."""
+        """Keep the value, since Jinja sorts by what this returns."""
         return _scalar(str(self).lower(), self.written, self.value)
 
     __add__, __radd__ = _arithmetic(operator.add)
@@ -121,7 +125,7 @@ def _scalar(text: str, written: str, value: object) -> Scalar:
 
 
 def with_meaning(value: object) -> object:
-    """A value of a JSON file or a workbook, as a template gets it."""
+    """Convert a value of a JSON file or a workbook for a template."""
     if isinstance(value, json_values.Literal):
         made = Scalar(value)
         made.written = value.written
@@ -136,7 +140,7 @@ def with_meaning(value: object) -> object:
 
 
 def as_json(value: object, indent: int | str | None = None, **_: object) -> str:
-    """What `json.dumps` gives with sorted keys, but each number is as it was written."""
+    """Write JSON as `json.dumps` does with sorted keys, but each number as it was written."""
     if isinstance(value, Undefined):
         return str(value) or "null"  # a strict one raises
     if isinstance(value, Mapping):
@@ -159,7 +163,7 @@ def is_row(node: nodes.Node) -> bool:
 
 
 def is_empty(value: object) -> bool:
-    """pandas gives NaN or NA for a missing text."""
+    """Say whether a value is blank or missing. pandas gives NaN or NA for a missing text."""
     if value is None or json_values.is_na(value):
         return True
     return is_blank(text := str(value)) or (text in ("NaN", "nan") and type(value) is not str)
@@ -177,7 +181,7 @@ class Sandbox(SandboxedEnvironment):
 
 
 class _Absent(jinja2.ChainableUndefined):
-    """It reports being used as a value, which `default` and `is defined` do not do."""
+    """A missing key. It reports being used as a value, except by `default` and `is defined`."""
 
     def __init__(self, used: Callable[[], None]) -> None:
         super().__init__("a key that it needs is missing")
@@ -207,7 +211,7 @@ class _Absent(jinja2.ChainableUndefined):
 
 
 class Keys(NodeTransformer):
-    """Rewrites a template's lookups, and keeps track of them, so that a misspelt key is noticed."""
+    """A rewriter of a template's lookups. It tracks them, so that a misspelt key is noticed."""
 
     def __init__(self) -> None:
         self._paths: dict[int, str] = {}
@@ -250,7 +254,7 @@ class Keys(NodeTransformer):
         return self.generic_visit(node)
 
     def visit_Call(self, node: nodes.Call) -> nodes.Node:
-        """A name that is called is a method."""
+        """Leave a name that is called as a method."""
         if not isinstance(method := node.node, nodes.Getattr):
             return self.generic_visit(node)
         node.node = method.node
@@ -259,7 +263,7 @@ class Keys(NodeTransformer):
         return node
 
     def visit_Name(self, node: nodes.Name) -> nodes.Node:
-        """Jinja would give the template itself for a column called `self`."""
+        """Look `self` up as a column. Jinja would give the template itself."""
         if (node.name, node.ctx) != ("self", "load"):
             return node
         return self._lookup(nodes.Name("row", "load", lineno=node.lineno), node.name)

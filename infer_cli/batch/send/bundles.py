@@ -11,7 +11,7 @@ MOST_TEXTS, ENOUGH_CHARACTERS = 32, 32_000
 
 
 def take(tasks: Iterator[Task]) -> list[Task]:
-    """The rows of the next request. Only those of --embed go together."""
+    """Take the rows of the next request. Only those of --embed go together."""
     taken, characters = [], 0
     for task in tasks:
         taken.append(task)
@@ -30,7 +30,7 @@ def joined(tasks: list[Task]) -> Task:
 
 
 def split(tasks: list[Task], outcome: Outcome) -> list[tuple[int, Outcome]] | None:
-    """None unless the reply says which vector is whose. Tokens are shared out by length."""
+    """Give each row its vector, and tokens by its length. Return None if the order is unknown."""
     if outcome.code or not (reply := outcome.reply):
         return None
     items = vector_items(reply) or []

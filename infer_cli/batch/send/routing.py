@@ -1,4 +1,4 @@
-"""Send the rows that share a prefix to the same engine, whose cache then holds that prefix."""
+"""Choose a host for each request. Rows that share a prefix go to the engine that cached it."""
 
 import contextlib
 import logging
@@ -27,7 +27,7 @@ class _Member:
 
 
 class Pool(Client):
-    """A request goes to its lane's host, or the least busy. One that fails is rested."""
+    """A client for a fleet. It uses a lane's host or the least busy, and skips failing ones."""
 
     def __init__(self, first: Endpoint, locate: Locate) -> None:
         super().__init__(first)
@@ -41,7 +41,7 @@ class Pool(Client):
         self._follower.start()
 
     def _update(self, found: list[Endpoint]) -> None:
-        """The connections to a host that has left are closed once its requests have ended."""
+        """Replace the hosts. Connections to one that has left close once its requests end."""
         known = self._members
         members = {e.base_url: known.get(e.base_url) or _Member(e) for e in found}
         if members.keys() != known.keys():
@@ -82,7 +82,7 @@ class Pool(Client):
 
     @property
     def hosts_in_reach(self) -> list[str]:
-        """A load balancer chooses for itself."""
+        """The base URLs that a `Lane` can choose. There are none behind a load balancer."""
         reachable = self._usable() if self._behind_each == 1 else []
         return [member.client.endpoint.base_url for member in reachable]
 
@@ -131,7 +131,7 @@ class Pool(Client):
 
 
 class Lanes:
-    """Each engine works through one group of rows at a time. The least busy gets the next row."""
+    """The rows to send, each given to the least busy engine. An engine keeps to one group."""
 
     def __init__(self, groups: Iterator[list[Task]], lanes: Callable[[], Sequence[Lane]]) -> None:
         self._groups, self._lanes = groups, lanes
@@ -143,7 +143,7 @@ class Lanes:
         return self
 
     def _half_of_longest(self) -> list[Task]:
-        """At the end, reading a prefix twice is better than leaving an engine idle."""
+        """Take half of the longest queue. Reading a prefix twice beats leaving an engine idle."""
         longest = max(self._waiting.values(), key=len)
         return [longest.pop() for _ in range((len(longest) + 1) // 2)][::-1]
 

@@ -1,4 +1,4 @@
-"""Keep requests in flight, and hand on each result as it arrives."""
+"""Keep requests in flight, retry them through outages, and hand on each result as it arrives."""
 
 import logging
 import queue
@@ -48,21 +48,21 @@ Patience = Callable[[float], bool]
 
 
 def in_flight_for(slots: int) -> int:
-    """Some requests queue at the engine, so that slots which end together start together."""
+    """Return how many requests to keep in flight: the slots, and some to queue behind them."""
     return slots + max(slots // 8, min(slots, 32), 2)
 
 
 def _log_attempt(
     number: int, attempt: int, request: Request, outcome: Outcome, took: float
 ) -> None:
-    """The outcome's reason is left out, because it can quote the row or the reply."""
+    """Log a try. The outcome's reason is left out, because it can quote the row or the reply."""
     status = outcome.reply.status if outcome.reply else "none"
     facts = number, attempt, request.route, status, outcome.code or "answered", took
     _log.debug("Row %d, try %d: %s, status %s, %s, in %.3f s.", *facts)
 
 
 class _IsolationLock:
-    """Any number go together, but none starts while one waits to go alone."""
+    """A reader-writer lock. No request starts while one is waiting to go alone."""
 
     def __init__(self) -> None:
         self._changed, self._first = threading.Condition(), threading.Lock()
@@ -88,8 +88,11 @@ class _IsolationLock:
 
 
 class Runner:
-    """With `isolate`, a row that has failed twice is sent alone. If it is what kills the engine,
-    the rows beside it then do not use up their tries."""
+    """The request loop, with a thread for each request in flight.
+
+    With `isolate`, a row that has failed twice is sent alone. If it is what kills the engine, the
+    rows beside it then do not use up their tries.
+    """
 
     def __init__(
         self,
@@ -115,7 +118,7 @@ class Runner:
             raise InferError("The batch has stopped.")
 
     def _problem(self, route: str) -> str | None:
-        """A server can list its models and still fail every request, so a suspect gets one."""
+        """Say why the server is down, if it is. It may list models and yet fail all requests."""
         if (problem := self._client.problem()) or self._given_up < SUSPECT_AFTER:
             return problem
         try:
@@ -128,7 +131,7 @@ class Runner:
         return None
 
     def _wait_out_outage(self, route: str) -> None:
-        """Rows wait here while the server restarts, so an outage costs each only one try."""
+        """Wait until the server answers, so that an outage costs each row only one try."""
         with self._checking:
             began, told = time.monotonic(), False
             while not self._stop.is_set() and (problem := self._problem(route)):
@@ -168,7 +171,7 @@ class Runner:
         )
 
     def _check_complete(self, reply: Reply, request: Request) -> Reply:
-        """A reply that does not say why it ended was cut off, unless this server never says.
+        """Raise NoReply for a reply with no finish_reason, unless this server never gives one.
 
         A gateway may close a broken stream in good form, and Ollama so ends a reply that loops.
         """
@@ -199,7 +202,7 @@ class Runner:
         return outcome
 
     def _try_through_429s(self, task: Task, failures: int, attempts: Iterator[int]) -> Outcome:
-        """One try. A full queue is waited out, unless it is full for this row alone."""
+        """Make one try, waiting out 429s unless the server refuses only this row."""
         began, own, pauses = time.monotonic(), 0, iter(QUEUE_PAUSES)
         for refusals in count(1):
             outcome = self._try(task, failures, next(attempts))
@@ -235,7 +238,7 @@ class Runner:
         return outcome
 
     def _answer_together(self, tasks: list[Task]) -> Finished:
-        """A request that fails is halved, until only the row that is at fault fails."""
+        """Send rows in one request. If it fails, halve it until only the faulty row fails."""
         if len(tasks) == 1:
             return [(tasks[0].number, self._answer(tasks[0]))]
         outcome, half = self._try_through_429s(bundles.joined(tasks), 0, count(1)), len(tasks) // 2
@@ -253,7 +256,7 @@ class Runner:
             self._stop.set()
 
     def _arrived(self, wait: float) -> tuple[list[Finished], list[Exception]]:
-        """The results of each request that has ended."""
+        """Collect the results of the requests that have ended."""
         items = []
         try:
             items.append(self._results.get(timeout=wait))
@@ -280,7 +283,7 @@ class Runner:
         concurrency: int | Callable[[], int],
         keep: Callable[[Finished], None],
     ) -> None:
-        """A row goes out once an earlier result is kept, so a crash loses only those in flight.
+        """Send every row. Each waits until a result is kept, so a crash loses only those in flight.
 
         `rows` is asked again after it has run out, for as long as any are in flight. When this
         returns, its threads have ended. When it raises, they end once the client is closed.
@@ -317,7 +320,7 @@ class Runner:
 
 
 class EarlyStop:
-    """It holds the first refusals back until a row has another outcome.
+    """A check that ends a batch whose first rows are all refused alike.
 
     Long rows go first and may all be too long, so `shortest_is_refused` is asked before stopping.
     """
@@ -328,7 +331,7 @@ class EarlyStop:
         self._watching = rows >= _FEWEST_ROWS_TO_STOP
 
     def admit(self, finished: Finished) -> Finished:
-        """Give the results that may be recorded now. Raises if every row is being refused."""
+        """Return the results that may be recorded now. Raise if every row is being refused."""
         if not (self._watching and finished):
             return finished
         self._held += finished

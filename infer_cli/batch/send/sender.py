@@ -1,4 +1,4 @@
-"""Make one try at a row, in the cheapest form that is safe with this server."""
+"""Make one try at a row, and adapt to the server: streaming, its fields and its concurrency."""
 
 import re
 import threading
@@ -40,7 +40,7 @@ _OTHER_NAME = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "
 
 
 class Silence:
-    """The first replies are streamed, and all are for good once any has been slow."""
+    """The choice of whether to stream. The first replies are, and all once any has been slow."""
 
     def __init__(self, allowed: float, clock: Callable[[], float] = time.monotonic) -> None:
         self._slow_after, self._clock = allowed / _SLOW_MARGIN, clock
@@ -55,7 +55,7 @@ class Silence:
 
     @contextmanager
     def request(self) -> Iterator[bool]:
-        """Times one request, and gives whether to stream it."""
+        """Time one request, and yield whether to stream it."""
         with self._lock:
             self._began[ticket := object()] = self._look()
             streams = self._any_slow or not (
@@ -71,7 +71,7 @@ class Silence:
 
 
 class Throttle:
-    """It doubles the limit while that raises the rate, and halves it when the server says 429.
+    """A limit on requests in flight. It doubles while that raises the rate, and halves on a 429.
 
     The rate is the limit over the time that a request takes, so only requests that began under the
     present limit are timed. After a 429, the limit climbs back one at a time.
@@ -88,14 +88,14 @@ class Throttle:
         self._timed, self._seconds, self._work = 0, 0.0, 0.0
 
     def refused(self, began_in: int) -> None:
-        """One burst of refusals halves the limit only once."""
+        """Halve the limit, only once for a burst of refusals."""
         with self._lock:
             if began_in == self.round:
                 self._doubling = False
                 self._set(max(self.limit // 2, 1))
 
     def answered(self, began_in: int, seconds: float, work: float) -> None:
-        """`work` is in any unit that grows with the time that a request should take."""
+        """Time a request. `work` is in any unit that grows with the time that it should take."""
         with self._lock:
             if began_in != self.round:
                 return
@@ -153,8 +153,11 @@ def _without(body: Json, refused: set[str]) -> Json:
 
 
 class Sender:
-    """`silent_seconds` is how long the way to the server lets a connection be idle. `label_field`
-    is the field of a request that holds its engine to labels."""
+    """A client that sends rows in the cheapest form that is safe with its server.
+
+    `silent_seconds` is how long a connection may be idle on the way to the server. `label_field` is
+    the field of a request that constrains its engine to labels.
+    """
 
     def __init__(
         self,
@@ -181,7 +184,7 @@ class Sender:
         return body, reply
 
     def _embed(self, task: Task, body: Json) -> Reply:
-        """llama.cpp is asked once what kind of tokenizer it has, when a text depends on that."""
+        """Ask llama.cpp for vectors. Its tokenizer is probed once, when a text depends on it."""
         if (prepared := wordpiece.prepared(body)) != body and self._drops_accents is None:
             if (reply := self._post(task, body | wordpiece.PROBE, False)).status != 200:
                 return reply
@@ -189,7 +192,7 @@ class Sender:
         return self._post(task, prepared if self._drops_accents else body, False)
 
     def _post(self, task: Task, body: Json, stream: bool) -> Reply:
-        """A field that the server refuses is changed, and stays so once that has helped."""
+        """Send a body, changing any field that the server refuses. A change that helps is kept."""
         refused = set(self._refused)
         # These may be left out only if we added them, and not the user.
         optional = {*_OTHER_NAME, *({"logprobs", REASONING_BUDGET} - task.request.body.keys())}
@@ -210,7 +213,7 @@ class Sender:
             refused.add(name)
 
     def send(self, task: Task, again: bool) -> Reply:
-        """A later try is streamed, in case silence is what ended the first."""
+        """Make one try. A later one is streamed, in case an idle timeout ended the first."""
         throttle, wanted = self._throttle, labels_of(task.request.body)
         began, began_in = time.monotonic(), throttle.round if throttle else 0
         # llama.cpp's streams leave out probabilities, so its labels come whole. Only a later try

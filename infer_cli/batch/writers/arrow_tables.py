@@ -39,7 +39,7 @@ def _with_added(
 
 
 def pieces_of(results: Iterable[Result], layout: OutputLayout) -> Iterator[Table]:
-    """Each has the types that suit its own rows."""
+    """Yield the results as tables, each with the types that suit its own rows."""
     names, width, results = columns.unique_names(layout), len(layout.header), iter(results)
     for whole in layout.originals or ():
         for at in range(0, whole.num_rows, _ROWS):
@@ -75,7 +75,7 @@ class _Column:
         self.field = first.with_type(kind).with_nullable(known.nullable or field.nullable)
 
     def _has_new_categories(self, column: Any) -> bool:
-        """If so, narrow codes may not be enough for those of all the pieces."""
+        """Say whether the categories have changed, so that narrow codes may not hold them all."""
         for chunk in column.chunks if pa.types.is_dictionary(column.type) else ():
             if self._categories is None:
                 self._categories = chunk.dictionary
@@ -85,14 +85,14 @@ class _Column:
 
     @property
     def needs_text(self) -> bool:
-        """Months in one file and days in another are both integers, for instance."""
+        """Whether only text holds it, as when one file's integers are months and another's days."""
         if len(self.meanings) > 1 or self.meanings & {Meaning(INTERVAL), Meaning(VARIANT)}:
             return True
         return len(self.types) > 1 and self.field.type == pa.string()
 
 
 def _misfits(parts: TableParts, types: dict[str, Any]) -> set[str]:
-    """The columns with a value that their shared type would change, such as a large integer."""
+    """Find the columns with a value that their shared type would change, such as a big integer."""
     found = set()
     for table in parts if types else ():
         for field, column in zip(table.schema, table.columns, strict=True):
@@ -105,7 +105,7 @@ def _misfits(parts: TableParts, types: dict[str, Any]) -> set[str]:
 
 
 def _kept(metadata: Metadata, changed: set[str], texts: set[str]) -> Metadata:
-    """What pandas and GeoParquet say of the columns, as far as it is still true."""
+    """Keep what pandas and GeoParquet say of the columns, as far as it is still true."""
     # pandas would turn a column back into the type that it once wrote.
     kept = {b"pandas": metadata[b"pandas"]} if b"pandas" in metadata and not changed else {}
     with suppress(*MISFIT):
@@ -133,7 +133,7 @@ def unified(
     reporter: Reporter,
     can_store: Callable[[Any], bool] = lambda kind: True,
 ) -> Iterator[tuple[Metadata, Table]]:
-    """Each piece in the schema that suits them all, with the metadata that it came with."""
+    """Yield each piece in the schema that suits them all, with the metadata that it came with."""
     with scratch_folder() as scratch:
         parts, metadata, found = TableParts(scratch / "parts"), Metadata(), dict[str, _Column]()
         for table in pieces:

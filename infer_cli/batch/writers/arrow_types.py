@@ -37,7 +37,7 @@ def _type(shape: Shape) -> Any:
 
 
 def _fitted(value: Any, shape: Shape) -> Any:
-    """Raises if the value does not have the shape, so that no part of it is dropped."""
+    """Convert a value to a shape. Raise if it does not fit, so that no part is dropped."""
     if value is None or shape == ["float32"]:
         return value
     if isinstance(shape, dict):
@@ -61,12 +61,12 @@ def array_of(values: Sequence[object], shape: Shape | None = None) -> Any:
 
 
 def _width(kind: Any) -> int:
-    """How many fields it has, at all depths."""
+    """Count a type's fields, at all depths."""
     return int(sum(1 + _width(kind.field(at).type) for at in range(kind.num_fields)))
 
 
 def shared_type(one: Any, other: Any) -> Any:
-    """The type that may hold the values of both. `converted` tells whether it does."""
+    """Find a type that may hold the values of both. `converted` tells whether it does."""
     if one == other:
         return one
     schemas = [pa.schema({"": kind}) for kind in (one, other)]
@@ -78,7 +78,7 @@ def shared_type(one: Any, other: Any) -> Any:
 
 
 def converted(column: Any, kind: Any, meaning: Meaning | None = None) -> Any:
-    """Raises one of MISFIT if a value would change."""
+    """Convert a column to a type. Raise one of MISFIT if a value would change."""
     if column.type == kind:
         return column
     values = values_of(column, meaning)

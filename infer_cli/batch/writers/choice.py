@@ -11,7 +11,7 @@ from infer_cli.errors import BadInput
 
 
 def destination(output: str | None, source: str | None, store: Store | None) -> Destination:
-    """`source` is the input's path, or None for Python data."""
+    """Choose and check the output. `source` is the input's path, or None for Python data."""
     if output is None:
         return NoOutput(source)
     if output == "-":

@@ -35,7 +35,7 @@ def added_shapes(layout: OutputLayout) -> list[Shape]:
 
 
 def column_names(layout: OutputLayout) -> list[str]:
-    """A new column whose name is taken gets a number, as in `answer_2`."""
+    """List the output's columns. A new one whose name is taken gets a number: `answer_2`."""
     names = list(layout.header)
     for name in [*map(".".join, _answer_columns(layout)), "error"]:
         names.append(_unused(name, names))
@@ -57,7 +57,7 @@ def _label(outcome: Outcome, answer: str) -> tuple[str | None, float | None]:
 
 
 def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[str]]:
-    """Each row as text. A number that a workbook can store is a `Cell`."""
+    """Yield each row as text. A number that a workbook can store is a `Cell`."""
     width, fields = len(layout.header), list(_answer_columns(layout) if layout.fields else ())
     for _, row, outcome in results:
         cells = row.cells + [""] * (width - len(row.cells))
@@ -77,7 +77,7 @@ def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[
 
 
 def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[object]]:
-    """Each row with its values' types, and None where it has no value."""
+    """Yield each row with its values' types, and None where it has no value."""
     width, fields = len(layout.header), list(_answer_columns(layout) if layout.fields else ())
     for _, row, outcome in results:
         values = [*(row.cells if row.values is None else row.values)]
@@ -97,7 +97,7 @@ def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list
 
 
 def unique_names(layout: OutputLayout) -> list[str]:
-    """Input columns that share a name are numbered, since a dict would keep only one."""
+    """List the columns, numbering those that share a name, since a dict would keep only one."""
     names, seen = column_names(layout), set()
     for at, name in enumerate(names):
         if name in seen:
@@ -112,7 +112,7 @@ def dicts(results: Iterable[Result], layout: OutputLayout) -> Iterator[dict[str,
 
 
 def table_of(records: list[dict[str, Any]], layout: OutputLayout) -> Any:
-    """What `dicts` gave, as an Arrow table."""
+    """Convert what `dicts` gave to an Arrow table."""
     extras.need("parquet", "A data frame")
     import pyarrow as pa
 

@@ -16,7 +16,7 @@ _NUMBER = re.compile(r"\s*[+-](\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*")
 
 
 def _as_text(cell: str) -> str:
-    """A spreadsheet takes what follows an apostrophe as text."""
+    """Put an apostrophe before a cell that a spreadsheet would run as a formula."""
     return f"'{cell}" if _FORMULA.match(cell) and not _NUMBER.fullmatch(cell) else cell
 
 

@@ -79,7 +79,7 @@ def _open_privately(journal: Journal, path: Path, reporter: Reporter) -> None:
 
 
 class NoOutput:
-    """Only a journal is kept. It is in a private folder, and is named after the input."""
+    """A destination with only a journal, which is private and named after the input."""
 
     name, suffix, permissions = None, "", Permissions()
 
@@ -90,7 +90,7 @@ class NoOutput:
             self._mark.update(os.fsencode(source if is_remote(source) else Path(source).resolve()))
 
     def see(self, row: Row, from_template: bool) -> None:
-        """An input with no path is known by its rows, whatever the prompt and the settings."""
+        """Hash a row into the journal's name, if the input has no path to name it by."""
         if self._by_rows:
             self._mark.update(json.dumps(row.cells if from_template else row.request).encode())
 
@@ -148,7 +148,7 @@ class Output(ABC):
 
     @abstractmethod
     def is_ours(self, folder: str, name: str) -> bool:
-        """Whether this file of an input folder is the output, or one that goes with it."""
+        """Say whether this file of an input folder is the output, or one that goes with it."""
 
     @abstractmethod
     def claim(self, journal: Journal, reporter: Reporter) -> None:
@@ -156,13 +156,13 @@ class Output(ABC):
 
     @abstractmethod
     def held(self, journal: Journal) -> dict[str, Held]:
-        """By partition. A single file is the partition "". Raises if anything is not ours."""
+        """Return what is there, by partition; a file is partition "". Raise if it is not ours."""
 
     def fetch(self, held: Held, scratch: Path) -> list[Path]:
         return list(map(Path, held.files))
 
     def keep_copy(self) -> Path | None:
-        """Of what is there now, just before it is replaced. None where no copy is made."""
+        """Copy the output before it is replaced, and return the copy's path if one is made."""
         return None
 
     @contextmanager
@@ -233,7 +233,7 @@ class FileOutput(Output):
         return beside
 
     def _take_over_answers(self, reporter: Reporter) -> None:
-        """Asking for the same output in another format must not pay for every row again."""
+        """Copy the journal of the same output in another format, so no row is paid for again."""
         others = (Path(f"{self._given.with_suffix(suffix)}.journal") for suffix in FORMATS)
         if not self.journal.exists() and (other := next(filter(Path.is_file, others), None)):
             reporter.note(f"Starting from the answers in {other}.")
@@ -284,7 +284,7 @@ class FileOutput(Output):
 
 
 class S3Output(Output):
-    """An object cannot be added to row by row, so its journal stays on this machine."""
+    """An object in S3. It cannot be appended to, so its journal stays on this machine."""
 
     def __init__(self, url: str, store: Store) -> None:
         self.name, self._store = url, store
@@ -302,7 +302,7 @@ class S3Output(Output):
         return f"{folder.rstrip('/')}/{name}" == self.name
 
     def _objects(self) -> dict[str, list[str]]:
-        """The addresses that may exist, by partition."""
+        """List the addresses that may exist, by partition."""
         return {"": [self.name]}
 
     def held(self, journal: Journal) -> dict[str, Held]:
@@ -335,7 +335,7 @@ class S3Output(Output):
         self.held(journal)
 
     def marks(self) -> list[str]:
-        """What was noted on the objects that are there now."""
+        """List the hashes that were noted on the objects that are there now."""
         urls = (url for urls in self._objects().values() for url in urls)
         found = filter(None, map(self._store.look, urls))
         return sorted({mark or "" for _, mark in found})

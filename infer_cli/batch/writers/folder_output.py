@@ -21,7 +21,7 @@ from infer_cli.errors import BadInput
 
 
 def _by_partition(names: Iterable[str]) -> dict[str, list[str]]:
-    """In the order of their rows. Files such as .DS_Store and _SUCCESS are no part of the table."""
+    """Group files by partition, in row order, without those such as .DS_Store and _SUCCESS."""
     found: dict[str, list[str]] = {}
     for name in sorted(names, key=lambda name: (len(name), name)):
         if not (last := name.rpartition("/")[2]).startswith((".", "_")):
@@ -101,7 +101,7 @@ class FolderOutput(_Parquets, FileOutput):
     def publish(
         self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
     ) -> None:
-        """The folder is swapped as a whole, so the draft first gets every file that stays."""
+        """Swap the folder as a whole, after giving the draft every file that stays."""
         going = {file for p, old in held.items() if p not in untouched for file in old.files}
         self.permissions.give(draft, self._path)
         for name, path in files_under(self._path).items():
@@ -138,7 +138,7 @@ class S3FolderOutput(_Parquets, S3Output):
     def publish(
         self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
     ) -> None:
-        """New objects come before old ones go, and those that would not change are left."""
+        """Write the objects that have changed, and only then delete the old ones."""
         same = untouched | {p for p, old in held.items() if old.mark == marks.get(p)}
         old = {url: v for p in held.keys() - same for url, v in held[p].files.items()}
         for partition, files in self.partitions_in(draft).items():

@@ -13,7 +13,7 @@ from infer_cli.reporting import Reporter
 
 
 def _line(result: Result) -> Json:
-    """As at OpenAI, a refusal by the server is a `response` and not an `error`."""
+    """Make a line of Batch output. As at OpenAI, a refusal is a `response` and not an `error`."""
     number, row, outcome = result
     response = error = None
     if reply := outcome.reply:
@@ -31,7 +31,7 @@ def _line(result: Result) -> Json:
 
 
 def _with_vector(row: Json) -> str:
-    """The input's values keep their digits. The vector takes the quicker way."""
+    """Write a row with its input's digits unchanged. Its vector goes the quick way."""
     *own, vector, error = row.items()
     start = str(json_values.from_python(dict(own)))
     return f"{start[:-1]}, {json.dumps(dict([vector, error]))[1:]}"

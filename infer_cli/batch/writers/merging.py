@@ -26,13 +26,13 @@ _csv = csv_parser(2**31 - 1)
 
 
 def _numbered(header: Sequence[str]) -> list[_Column]:
-    """Columns may share a name."""
+    """Number the columns, which may share a name."""
     seen = Counter[str]()
     return [seen.update([name]) or (name, seen[name]) for name in header]
 
 
 def _all_columns(old: Sequence[_Column], new: Sequence[_Column]) -> list[_Column]:
-    """Those with which both end, such as `answer` and `error`, stay last."""
+    """Join two lists of columns. Those that end both, such as `answer` and `error`, stay last."""
     last = 0
     while last < min(len(old), len(new)) and old[-last - 1] == new[-last - 1]:
         last += 1
@@ -42,7 +42,7 @@ def _all_columns(old: Sequence[_Column], new: Sequence[_Column]) -> list[_Column
 def _woven_text(
     old: Iterator[list[str]], new: Iterator[list[str]], weave: Weave
 ) -> Iterator[list[str]]:
-    """Each begins with its header."""
+    """Merge two tables of text, each of which begins with its header."""
     headers = _numbered(next(old)), _numbered(next(new))
     columns = _all_columns(*headers)
 
@@ -80,7 +80,7 @@ def _lines(path: Path) -> Iterator[bytes]:
 def _merge_lines(
     to: Path, old: list[Path], new: list[Path], weave: Weave, layout: OutputLayout
 ) -> None:
-    """A part of the input counts its rows from 1, so the ids that we made up may need raising."""
+    """Merge JSON Lines. A part of the input counts from 1, so made-up ids may be raised."""
     number, has_own_ids = 0, layout.header == ["custom_id"]
     with to.open("wb") as stream:
         for line in weave(_lines(old[0]), _lines(new[0])):
@@ -102,7 +102,7 @@ def _table_rows(paths: Iterable[Path]) -> Iterator[tuple[Table, int]]:
 
 
 def _pieces(rows: Iterator[tuple[Table, int]]) -> Iterator[Table]:
-    """A sample's rows alternate with the old ones, so short runs of one schema are joined."""
+    """Join rows into tables. A sample's rows alternate with the old ones, in short runs."""
     import pyarrow as pa
 
     from infer_cli.batch.arrow.parts import compact
@@ -134,7 +134,7 @@ def _count(rows: Iterable[object]) -> int:
 
 
 def _csv_names(path: Path) -> list[str]:
-    """A spreadsheet may have saved it with another separator or encoding."""
+    """Read a header that a spreadsheet may have saved with another separator or encoding."""
     with path.open(encoding="latin-1") as stream:
         return re.findall(r'[^,;\t"\n]+', stream.readline(1 << 20))
 
@@ -146,7 +146,7 @@ def _parquet_names(path: Path) -> list[str]:
 
 
 class Merger(NamedTuple):
-    """Only a partition of a Parquet folder can have several files."""
+    """How to merge, count and name one format. Only a Parquet partition has several files."""
 
     merge: Callable[[Path, list[Path], list[Path], Weave, OutputLayout], None]
     count: Callable[[Path], int]
@@ -168,8 +168,10 @@ MERGERS = {
 
 
 def looks_like_an_output(path: Path, suffix: str, fields: Mapping[str, Shape]) -> bool:
-    """Whether it has our answer's columns and then `error`. Each has a number if its name was
-    taken, and a reviewer may have added columns after them. `fields` are the run's schema's."""
+    """Say whether a file has our answer's columns, or the schema's `fields`, and then `error`.
+
+    Each has a number if its name was taken, and the user may have added columns after them.
+    """
     answers = [["embedding"], ["custom_id", "response"]]
     if suffix != ".jsonl":
         flat = [".".join(steps) for steps, _ in leaves(fields)]

@@ -66,7 +66,7 @@ def _write(path: Path, results: Iterable[Result], layout: OutputLayout, reporter
 
 
 def _partition(metadata: dict[bytes, bytes]) -> tuple[str, list[str]]:
-    """A piece's folder, and the columns that hold nothing but the values in its name."""
+    """Return a piece's folder, and the columns that hold nothing but the values in its name."""
     folder = metadata.get(FOLDER_KEY, b"").decode()
     keys = {unquote(step.partition("=")[0]) for step in folder.split("/")[:-1]}
     return folder, sorted(keys.difference(json.loads(metadata.get(OWN_KEY, b"[]"))))
@@ -75,7 +75,7 @@ def _partition(metadata: dict[bytes, bytes]) -> tuple[str, list[str]]:
 def write_folder(
     path: Path, results: Iterable[Result], layout: OutputLayout, reporter: Reporter
 ) -> None:
-    """A partition's column is in its folder's name alone, unless the input's file had it too."""
+    """Write partitions. Their columns are in the folders' names, and in files as in the input."""
     files, pieces = Counter[str](), _tables(results, layout, reporter)
     for (folder, keys), group in groupby(pieces, lambda piece: _partition(piece[0])):
         (path / folder).mkdir(parents=True, exist_ok=True)

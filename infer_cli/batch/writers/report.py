@@ -38,7 +38,7 @@ def _is_our_json(content: bytes) -> bool:
 
 
 class Report:
-    """Making one checks that it can be written, so that is known before anything bills."""
+    """A report's file. Creating this checks that it can be written, before anything bills."""
 
     def __init__(self, path: str | Path, option: str, is_page: bool = True) -> None:
         self.name, self._path = str(path), Path(os.path.realpath(path))
@@ -64,7 +64,7 @@ class Report:
                 )
 
     def write(self, text: str, permissions: Permissions | None = None) -> None:
-        """Give the input's `permissions` if it quotes rows."""
+        """Write the file. Give the input's `permissions` if it quotes rows."""
         content = text.encode(errors="replace")
         try:
             self._check()

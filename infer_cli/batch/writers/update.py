@@ -89,7 +89,7 @@ class Update:
             return sum(map(MERGERS[self._place.suffix].count, self._place.fetch(held, scratch)))
 
     def _load_unknown(self, held: Held) -> None:
-        """Its rows cannot be told apart, so only a run that has as many may take its place."""
+        """Refuse to replace an edited output with fewer rows, as its rows cannot be told apart."""
         is_wide = not self._trial
         with suppress(Exception):  # another program saved it, and it may not be readable
             is_wide = is_wide or self._count(held) <= self._counts[""][1]
@@ -98,7 +98,7 @@ class Update:
         self._why_copy = "was edited, or its journal is gone"
 
     def _load_unrecorded(self, partition: str, held: Held) -> None:
-        """Only the count of its rows, and the journal's answers, can tell what it holds."""
+        """Judge an output that has no ledger, by its count of rows and the journal's answers."""
         scope, journal = self._scope, self._journal
         read, taken = self._counts.get(partition, (0, 0))
         is_covered = scope.covers(partition)
@@ -135,19 +135,19 @@ class Update:
         self._why_copy = "had more rows, from an earlier release"
 
     def _has_nothing_new(self, taken: int) -> bool:
-        """Rows may have moved since, so a partition with no ledger can only stay as it is."""
+        """Say whether the run adds no answer, so that a partition with no ledger can stay."""
         journal = self._journal
         is_answered = not (taken and journal.count_unfinished(retry_failed=True)[0])
         return is_answered and journal.has_answer() and journal.has_one_answer_a_row()
 
     def _is_from_elsewhere(self, made: Provenance) -> bool:
-        """Stdin and Python data have no address, so only their rows tell them apart."""
+        """Say whether it had another input. Stdin and Python data are known by their rows."""
         if self._scope.root not in self._place.roots_now(made.roots):
             return True
         return not (self._scope.root or self._ledger.shares_a_row())
 
     def _is_another_trial(self) -> bool:
-        """The same trial with a new prompt, model or input replaces the one before it."""
+        """Say whether this repeats the output's trial with a new prompt, model or input."""
         return (
             bool(self._scope.trial)
             and all(
@@ -193,7 +193,7 @@ class Update:
         self._journal.remember_output(mark)
 
     def _check_nothing_is_lost(self, stopped: bool, failure: Outcome | None) -> None:
-        """`failure` is the first row's, if no row has an answer."""
+        """Raise LeftAlone if writing would lose answers. `failure` is set if every row failed."""
         name, ledger = self._place.name, self._ledger
         if stopped:
             changed = any(made.recipe != self._recipe for made in self._made.values())
@@ -218,7 +218,7 @@ class Update:
             yield row
 
     def _merge(self, partition: str, new: list[Path], draft: Path) -> None:
-        """With no `new` files, this only takes out the rows that have left the input."""
+        """Merge `new` files into a partition. With none, drop the rows that left the input."""
         with scratch_folder(draft.parent) as aside:
             old = self._place.fetch(self._held[partition], aside)
             weave, merged = partial(self._weave, partition), aside / "merged"

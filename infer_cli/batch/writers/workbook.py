@@ -29,12 +29,12 @@ def _stored(text: str) -> str:
 
 
 def _length(text: str) -> int:
-    """Excel counts UTF-16 units, and openpyxl counts the escapes too."""
+    """Measure a cell. Excel counts UTF-16 units, and openpyxl counts the escapes too."""
     return len(_stored(text).encode("utf-16-le")) // 2
 
 
 def pieces(text: str) -> Iterator[str]:
-    """Each fits in a cell, with room for CONTINUED."""
+    """Cut a text into pieces that each fit in a cell, with room for CONTINUED."""
     room, at = CELL_CHARACTERS - len(CONTINUED), 0
     while at < len(text):
         count = room
@@ -56,7 +56,7 @@ def _filled(cell: Any, value: str) -> Any:
 
 
 def _new_sheet(book: Any, title: str, scratch: Path, freeze_panes: str | None = None) -> Any:
-    """openpyxl would keep its rows in a temporary file of its own, which a kill leaves for ever."""
+    """Add a sheet that spools to `scratch`. A kill would leave openpyxl's own file for ever."""
     from openpyxl.worksheet._writer import ALL_TEMP_FILES, WorksheetWriter
 
     sheet, file = book.create_sheet(title), str(scratch / title)
@@ -82,7 +82,7 @@ def _text_in(stored: Any) -> str:
 
 
 def rows_in(path: Path) -> Iterator[list[str]]:
-    """What `save` was given, with the names first."""
+    """Read back what `save` was given, with the names first."""
     import openpyxl
 
     with path.open("rb") as stream:
@@ -100,7 +100,7 @@ def rows_in(path: Path) -> Iterator[list[str]]:
 
 
 def save(path: Path, names: list[str], rows: Iterable[list[str]]) -> int:
-    """Says how many cells were too long."""
+    """Write a workbook, and return how many cells were too long."""
     with scratch_folder() as scratch:
         try:
             return _save(path, names, rows, scratch)

@@ -148,3 +148,17 @@ def test_a_bad_output_is_refused(batch, output, words):
     batch.write("a")
     assert words in batch.run(output=output, code=2).err
     assert Path("in.csv").read_text() == "text\na\n"
+
+
+@pytest.mark.parametrize(("name", "rows"), [("in.csv", "text\na"), ("in.jsonl", '{"text": "a"}')])
+def test_a_code_fence_is_refused(batch, name, rows):
+    Path(name).write_text(f"```\n{rows}\n```\n")
+    assert f"{name} begins with a Markdown code fence" in refusal(name)
+
+
+def test_a_problem_of_many_rows_is_said_once(batch):
+    Path("in.csv").write_text("id,text\n" + "1,a\n" * 50 + "2,b,c\n" * 30)
+    said = refusal("in.csv")
+    assert said.count("3 cells under 2 columns") == 1
+    assert "line 52: 3 cells" in said
+    assert "(also line 53; line 54; line 55 and 16 more)" in said

@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli.batch.protocol.request import failure_of
-from infer_cli.batch.readers.message import COLUMNS, Mail, content_of, readable
+from infer_cli.batch.readers.message import COLUMNS, Mail, content_of, html_text
 from infer_cli.batch.rows.record import Unreadable
 from tests.rig.batches import prompts_of, rows_of
 from tests.rig.parts import need_programs
@@ -154,12 +154,12 @@ def test_a_bad_message_fails_only_the_rows_that_need_its_bad_part():
     ],
 )
 def test_html_reads_as_it_is_shown(html, text):
-    assert readable(html).text == text
+    assert html_text(html).text == text
 
 
 def test_html_is_never_read_in_part():
     with pytest.raises(Unreadable, match="its HTML"):
-        readable("<div>a" * 5000)
+        html_text("<div>a" * 5000)
 
 
 def failure(source, prompt="{{ attachment_text }}", **more):
