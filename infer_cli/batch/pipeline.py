@@ -219,9 +219,6 @@ class Batch:
         self.journal.model = model_id
         repeats.refile_unshown(self.journal)
         self._unfinished = self.journal.count_unfinished(self.spec.retry_failed)[0]
-        self.tally.duplicates = self.journal.count_duplicates()
-        unsent = self.tally.duplicates + self.journal.count_unreadable()
-        self.tally.reused = self.rows - self._unfinished - unsent
         _log.debug("%d of %d rows need an answer from %s.", self._unfinished, self.rows, model_id)
         return self._unfinished
 

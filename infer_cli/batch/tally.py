@@ -20,10 +20,6 @@ class Tally:
 
     sent: int = 0
     failed: int = 0
-    reused: int = 0
-    """Rows whose results were in the journal already. No duplicate is among them."""
-    duplicates: int = 0
-    """Rows that are not sent, because they share an earlier row's answer."""
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0

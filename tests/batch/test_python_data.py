@@ -178,13 +178,3 @@ def asking(**body):
 )
 def test_bad_data_is_refused_with_its_row_and_the_fix(source, more, words):
     assert words in refusal(source, **more)
-
-
-def test_duplicates_are_counted_apart_from_reused_rows(batch):
-    batch.write("a", "a", "b", "c")
-    batch.run("--temperature", 0, "--limit", 3)
-    spec = BatchSpec(input="in.csv", output="out.csv", prompt="{{ text }}", temperature=0.0)
-    with prepared(spec, Reporter()) as work:
-        work.claim()
-        (model,) = next(work.journal.select("SELECT model FROM results"))
-        assert (work.unfinished_for(model), work.tally.reused, work.tally.duplicates) == (1, 2, 1)

@@ -1,6 +1,7 @@
 """Find the rows that were answered before and are to be sent again, and say why."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 
@@ -97,6 +98,12 @@ def refile_unshown(journal: Journal) -> None:
             journal.refile(number, _hidden(journal.request(number)))
 
 
+def _parts_of(model: str) -> tuple[str, str, bool]:
+    """Split NAME:QUANT[+ADAPTER][:HASH] into its name, its quant and whether it has a hash."""
+    name, _, rest = model.partition(":")
+    return name, re.split("[+:]", rest)[0], ":" in rest
+
+
 def _other_model(journal: Journal, model: str) -> str:
     if journal.model == model + NO_PENALTY:
         return _PENALISED
@@ -104,8 +111,17 @@ def _other_model(journal: Journal, model: str) -> str:
         name, *server = model.removeprefix("served:").split(" ")
         where = f"{name} at {server[0]}" if len(server) > 1 else name
         return f"{where} answered them, and this is another model. To reuse them, use that one."
-    options = f"{flag('model')}, {flag('quant')} and {flag('engine')}"
-    return f"{model} answered them. To reuse them, give that {options}."
+    name, quant, has_hash = _parts_of(model)
+    name_now, quant_now, _ = _parts_of(journal.model)
+    if name != name_now:
+        fix = f"give {flag('model', name)} and {flag('quant', quant)}"
+    elif quant != quant_now:
+        fix = f"add {flag('quant', quant)}"
+    else:
+        fix = f"give the earlier {flag('engine')}, its arguments and any adapter or revision"
+        return f"{model} answered them. To reuse them, {fix}."
+    fix += ", with the same engine and its arguments" if has_hash else ""
+    return f"{model} answered them. To reuse them, {fix}."
 
 
 def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:

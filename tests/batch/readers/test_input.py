@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from infer_cli.batch.readers.table import CsvRows
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Problems
+from tests.rig.batches import refusal
 from tests.rig.samples.inputs import request, values
 
 CLEAN = 'id,text\n007,"Café, ""quoted""\nand £5"\n2,plain\n'
