@@ -210,6 +210,7 @@ def at_random_moments(runs, count, seconds, words):
         yield turn, err
 
 
+@pytest.mark.slow
 def test_200_interrupted_batches_can_each_be_resumed(interrupter, llm, cli):
     def words(turn):
         return (*BATCH, "-o", f"out{turn}.csv", "--endpoint", llm.url, "--model", "m")
@@ -223,6 +224,7 @@ def test_200_interrupted_batches_can_each_be_resumed(interrupter, llm, cli):
     assert {path.suffix for path in Path().glob("*out*")} == {".csv", ".journal"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("count", "loaded"), [(100, True), (8, False)])
 def test_interrupts_among_imports_and_calls_to_aws(interrupter, cloud, count, loaded):
     with interrupter() as runs:

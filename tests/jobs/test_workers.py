@@ -1,49 +1,16 @@
 """Real worker processes on the emulator's S3 and SQS."""
 
-import random
-import signal
-
 import pytest
 
-from tests.rig.jobs import SUBMIT, read, write
-from tests.rig.serving import until
+from tests.rig.jobs import SUBMIT, disturb_a_job, read, write
 
 pytestmark = pytest.mark.slow
 
 
-def test_100000_rows_come_out_once_through_kills_notices_and_duplicates(cli, cloud, crew):
-    texts = [f"row {n}" for n in range(100_000)]
-    write(texts)
-    cli(
-        *SUBMIT,
-        "--job-name",
-        "j",
-        "--hosts",
-        8,
-        "--host",
-        "gpu",
-        "--max-tokens",
-        20,
-        "--skip-check",
-        "weights",
-    )
-    workers, chance = [crew.worker() for _ in range(8)], random.Random(7)
-    for turn in range(10):
-        until(lambda: crew.requests > 8000 * (turn + 1), 600)  # noqa: B023
-        victim = workers.pop(0)
-        victim.send_signal(signal.SIGUSR1 if turn % 2 else signal.SIGKILL)
-        assert victim.wait(120) == (0 if turn % 2 else -9)
-        workers.append(crew.worker())
-        for shard in chance.sample(range(60), 5):
-            cloud.aws.sqs.send_message(QueueUrl=crew.queue, MessageBody=str(shard))
-        if turn == 5:  # as if every message had expired
-            cloud.aws.sqs.purge_queue(QueueUrl=crew.queue)
-    assert [worker.wait(900) for worker in workers] == [0] * 8
-    assert cli("results", "j", "-o", "out.csv", "--json").json["succeeded"] == len(texts)
-    assert [(row["text"], row["answer"]) for row in read()] == [(text, text) for text in texts]
-    print(f"{crew.requests - len(texts)} rows were repeated")
-    assert crew.requests < len(texts) * 1.02
-    assert cloud.everything() == []
+def test_rows_come_out_once_through_kills_notices_and_duplicates(cli, cloud, crew):
+    """at_scale.py does the same with 100,000 rows."""
+    crew.start_engine(seconds=0.25)  # so that the job lasts until the last worker is disturbed
+    assert disturb_a_job(cli, cloud, crew, 5000) < 500
 
 
 def test_a_row_that_kills_its_engine_or_its_host_fails_alone(cli, crew, monkeypatch):

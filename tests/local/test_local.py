@@ -20,7 +20,7 @@ from infer_cli.local import native, prebuilt, processes
 from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 from tests.rig.command import Running, infer
-from tests.rig.engines import link_into_cache
+from tests.rig.engines import link_into_cache, use_one_thread
 from tests.rig.host import source
 from tests.rig.hub import Hub
 from tests.rig.parts import need_programs
@@ -28,7 +28,6 @@ from tests.rig.samples.models import SMALL
 from tests.rig.serving import until
 
 slow = pytest.mark.slow
-# With the default of 16 slots, each start would spend seconds on clearing 3 GB of memory.
 BATCH = ("batch", "in.csv", "-o", "out.csv", "--prompt", "What is the capital of {{ country }}?")
 
 
@@ -125,6 +124,7 @@ def test_a_failed_compile_shows_its_error_and_is_not_cached(engines, tmp_path, m
 def test_ollama_never_cuts_a_prompt_or_a_reply_unflagged(engines, parts, tmp_path):
     link_into_cache(tmp_path, parts.ollama.parents[1])
     infer("up", *SMALL, "--engine", "ollama", "--context", "256")
+    use_one_thread(tmp_path / "home", "smollm2-135m")
     variables = infer("env", "--json").json
     url = variables["OPENAI_BASE_URL"]
     client = openai.OpenAI(base_url=url, api_key=variables["OPENAI_API_KEY"])

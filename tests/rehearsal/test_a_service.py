@@ -21,13 +21,13 @@ from tests.rig.serving import until
 pytestmark = pytest.mark.slow
 
 
-def status():
-    return infer("status", "--json").json
+def status(cli):
+    return cli("status", "--json").json
 
 
-def test_one_client_lasts_through_a_stop_and_a_start_until_the_key_is_replaced(cloud, hosts):
-    infer("up", *SMALL, "--yes")
-    variables, (first, host) = infer("env", "--json").json, hosts.only()
+def test_one_client_lasts_through_a_stop_and_a_start_until_the_key_is_replaced(cli, cloud, hosts):
+    cli("up", *SMALL, "--yes")
+    variables, (first, host) = cli("env", "--json").json, hosts.only()
     trust = ssl.create_default_context(cafile=variables["SSL_CERT_FILE"])
     client = openai.OpenAI(
         base_url=variables["OPENAI_BASE_URL"],
@@ -45,9 +45,9 @@ def test_one_client_lasts_through_a_stop_and_a_start_until_the_key_is_replaced(c
         with pytest.raises(openai.BadRequestError):
             client.chat.completions.create(model="r1-distill-70b", messages="wrong")
         host.advance_clock(61)
-        served = until(lambda: (found := status()["activity"]) and found["errors"] and found)
+        served = until(lambda: (found := status(cli)["activity"]) and found["errors"] and found)
         assert (served["errors"], served["requests"] >= 2, served["in_flight"] < 1) == (1, 1, 1)
-        assert served["output_tokens"] >= 7 and "1 errors" in infer("status").out
+        assert served["output_tokens"] >= 7 and "1 errors" in cli("status").out
 
         chunks = iter(ask(500, stream=True))
         next(chunks)
@@ -55,7 +55,7 @@ def test_one_client_lasts_through_a_stop_and_a_start_until_the_key_is_replaced(c
         stopping = Running("stop")
         assert list(chunks)[-1].choices[0].finish_reason == "length"
         stopping.ends()
-        assert (cloud.running(), status()["state"]) == ([], "paused")
+        assert (cloud.running(), status(cli)["state"]) == ([], "paused")
         cloud.tick(time.time())
 
         assert "Start it?" in infer("chat", "-m", "Hello", "--max-tokens", 3, typed="y\n").err
@@ -63,13 +63,13 @@ def test_one_client_lasts_through_a_stop_and_a_start_until_the_key_is_replaced(c
         second, host = hosts.only()
         assert second != first
 
-        infer("rotate-key", "--yes")
+        cli("rotate-key", "--yes")
         with pytest.raises(openai.AuthenticationError):
             ask()
-        client.api_key = infer("env", "--json").json["OPENAI_API_KEY"]
+        client.api_key = cli("env", "--json").json["OPENAI_API_KEY"]
         assert (ask().usage.completion_tokens, hosts.only()[0]) == (5, second)
         assert client.api_key not in host.logs()
-    infer("down")
+    cli("down")
     assert cloud.everything() == []
 
 
@@ -96,9 +96,9 @@ class Balancer:
         return connection
 
 
-def example_function(cloud, balancer, monkeypatch):
+def example_function(cli, cloud, balancer, monkeypatch):
     """The example app's Lambda function, for which the address resolves to the balancer."""
-    shown, connect = status(), socket.create_connection
+    shown, connect = status(cli), socket.create_connection
     secrets = cloud.aws.secretsmanager.list_secrets()["SecretList"]
     monkeypatch.setenv("KEY_SECRET", next(s["ARN"] for s in secrets if "Key" in s["Name"]))
     monkeypatch.setenv("CERTIFICATE_PARAMETER", f"/infer-cli/{shown['name']}/certificate")
@@ -126,6 +126,7 @@ class Connection(socket.socket):
 
 
 def test_an_internal_fleet_grows_and_shrinks_and_loses_no_request(
+    cli,
     cloud,
     hosts,
     session_plugin,
@@ -133,11 +134,11 @@ def test_an_internal_fleet_grows_and_shrinks_and_loses_no_request(
 ):
     vpc, _, subnet = cloud.make_vpc()
     place = ("--internal", "--vpc-id", vpc, "--subnet-id", subnet)
-    infer("up", "--model", "r1-distill-70b", "--parallel", 2, "--max-hosts", 2, *place, "--yes")
+    cli("up", "--model", "r1-distill-70b", "--parallel", 2, "--max-hosts", 2, *place, "--yes")
     (group,), balancer = cloud.region("us-east-1").scaling.groups.values(), Balancer(hosts)
-    call, callers = example_function(cloud, balancer, monkeypatch), {0, 1, 2, 3}
+    call, callers = example_function(cli, cloud, balancer, monkeypatch), {0, 1, 2, 3}
 
-    variables = infer("env", "--json").json
+    variables = cli("env", "--json").json
     key = {"Authorization": f"Bearer {variables['OPENAI_API_KEY']}"}
     trust = ssl.create_default_context(cafile=variables["SSL_CERT_FILE"])
 
@@ -172,12 +173,12 @@ def test_an_internal_fleet_grows_and_shrinks_and_loses_no_request(
             assert 2 in (pass_minutes(1) for _ in range(12))
             callers -= {1, 2, 3}
             until(lambda: balancer.check() == 2 and len(balancer.chosen) == 2, 300)
-            until(lambda: [host["stage"] for host in status()["hosts"]] == ["ready"] * 2)
+            until(lambda: [host["stage"] for host in status(cli)["hosts"]] == ["ready"] * 2)
             sizes = list(itertools.takewhile(lambda n: n > 1, (pass_minutes(1) for _ in range(60))))
         finally:
             callers.clear()
     assert all(done.result() and all(done.result()) for done in calls)
     assert 10 < len(sizes) < 60
-    assert "is no longer needed" in infer("logs", "-n", 999).out
-    infer("down")
+    assert "is no longer needed" in cli("logs", "-n", 999).out
+    cli("down")
     assert cloud.aws.elbv2.describe_load_balancers()["LoadBalancers"] == cloud.running() == []

@@ -8,7 +8,6 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.rig.aws.cloudformation import Refusal
-from tests.rig.command import infer
 from tests.rig.jobs import Topic
 from tests.rig.parts import EMBEDDER
 from tests.rig.serving import until
@@ -22,7 +21,7 @@ def hub(embedder_hub):
 
 
 def test_an_embedding_job_outlasts_the_host_that_was_writing_its_output(
-    cloud, hosts, hub, parts, monkeypatch
+    cli, cloud, hosts, hub, parts, monkeypatch
 ):
     hub.wheels, topic, s3 = parts.wheels, Topic(cloud), cloud.aws.s3
     monkeypatch.setenv("INFER_CLI_PACKAGE_INDEX", f"{hub.url}/simple")
@@ -39,7 +38,7 @@ def test_an_embedding_job_outlasts_the_host_that_was_writing_its_output(
                 raise Refusal("RequestTimeout", "The host has gone")
 
     embed = ("--embed", "{{ text }}", "--model", EMBEDDER, "--detach", "--notify", topic.arn)
-    infer("batch", "in.parquet", "-o", "s3://data/out.parquet", *embed, "--yes")
+    cli("batch", "in.parquet", "-o", "s3://data/out.parquet", *embed, "--yes")
     cloud.before_call = lose_the_first_writer
     hosts.terminate(until(lambda: writers, 300)[0])
     until(lambda: len(writers) == 2 and not cloud.running(), 600)

@@ -10,7 +10,6 @@ from infer_cli.api.registry import Registry
 from infer_cli.aws.connect.restarts import HostEngine
 from infer_cli.http.client import CHAT, Client, Lane
 from infer_cli.reporting import Reporter
-from tests.rig.command import infer
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -18,13 +17,13 @@ HI = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 1}
 
 
 def test_copies_share_an_address_are_restarted_alone_and_keep_what_they_compiled(
-    cloud, hosts, hub, parts
+    cli, cloud, hosts, hub, parts
 ):
     hub.put("model.safetensors", parts.model.read_bytes())
     hub.put("config.json", b"{}")
     hosts.faults["several_gpus"] = True
     words = ("--model", "smollm2-135m", "--instance-type", "g7e.12xlarge", "--cache-weights")
-    status = infer("up", *words, "--yes", "--json").json
+    status = cli("up", *words, "--yes", "--json").json
     assert (status["copies"], status["parallel"]) == (2, 1024)
     instance, host = hosts.only()
     assert (host.root / "var/lib/docker").readlink() == Path("/opt/dlami/nvme/docker")
@@ -53,20 +52,20 @@ def test_copies_share_an_address_are_restarted_alone_and_keep_what_they_compiled
         stalled.suspend()
         until(lambda: not stalled.is_running())
         assert (ask(1), steady.is_running()) == (200, True)
-        until(lambda: "infer-engine-1.service made no progress" in infer("logs").out)
+        until(lambda: "infer-engine-1.service made no progress" in cli("logs").out)
 
     with closing(HostEngine(deployment.remote, Reporter())) as engine:
         engine.keep(engine.restart(["--max-num-seqs", "64"]))
-    assert infer("status", "--json").json["parallel"] == 128
+    assert cli("status", "--json").json["parallel"] == 128
     assert host.process_with("vllm-1").cmdline()[-2:] == ["--max-num-seqs", "64"]
 
     hosts.terminate(instance)
     until(
-        lambda: len(hosts.past_logs) == 1 and infer("status", "--json").json["state"] == "ready",
+        lambda: len(hosts.past_logs) == 1 and cli("status", "--json").json["state"] == "ready",
         300,
     )
     _, successor = hosts.only()
     assert successor.logs().count("Directly load the compiled graph") == 2
     assert successor.process_with("vllm-1").cmdline()[-2:] == ["--max-num-seqs", "64"]
-    infer("down")
-    infer("cache", "--clear", "--yes")
+    cli("down")
+    cli("cache", "--clear", "--yes")

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import pytest
 
-from tests.rig.command import infer
 from tests.rig.deployments import NAME
 from tests.rig.host import source
 from tests.rig.host.rehearsal import SMALL, failure_in
@@ -14,8 +13,8 @@ from tests.rig.serving import until
 pytestmark = pytest.mark.slow
 
 
-def fails(cloud, stage, words, command):
-    run = infer(*command, "--model", "r1-distill-70b", "--yes", code=1)
+def fails(cli, cloud, stage, words, command):
+    run = cli(*command, "--model", "r1-distill-70b", "--yes", code=1)
     told, _, cleanup = run.err.partition("Removing ")
     assert f"The boot failed in stage {stage}" in told
     assert words in told
@@ -30,26 +29,26 @@ def stall_downloads(hosts, hub):
     hub.fault = lambda *_: hosts.sandboxes and not until(lambda: hosts.past_logs, 600)
 
 
-def test_a_download_with_wrong_bytes_in_a_batch(cloud, hosts, hub):
+def test_a_download_with_wrong_bytes_in_a_batch(cli, cloud, hosts, hub):
     hub.fault = lambda request, start, data: (
         hosts.sandboxes and not request.send(206, bytes(len(data)))
     )
     Path("in.csv").write_text("text\nhello\n")
     batch = ("batch", "in.csv", "-o", "out.csv", "--prompt", "{{ text }}")
-    fails(cloud, "download", "does not match the hash", batch)
+    fails(cli, cloud, "download", "does not match the hash", batch)
     assert not list(Path().glob("out.csv*"))
 
 
-def test_an_image_that_will_not_start_on_the_driver(cloud, hosts, hub):
+def test_an_image_that_will_not_start_on_the_driver(cli, cloud, hosts, hub):
     hub.put("config.json", b"{}")
     hub.put("model.safetensors", b"slow")
     stall_downloads(hosts, hub)
     hosts.faults["old_driver"] = True
-    fails(cloud, "image", "unsatisfied condition: cuda>=13.2", ("up", "--host", "gpu"))
-    assert "unsatisfied condition" in infer("logs", "GpuVllmStack").out
+    fails(cli, cloud, "image", "unsatisfied condition: cuda>=13.2", ("up", "--host", "gpu"))
+    assert "unsatisfied condition" in cli("logs", "GpuVllmStack").out
 
 
-def test_a_failure_before_the_agent_runs(cloud, hosts):
+def test_a_failure_before_the_agent_runs(cli, cloud, hosts):
     def damage_the_hosts_asset(stack):
         for bucket in cloud.aws.s3.list_buckets()["Buckets"]:
             for found in cloud.aws.s3.list_objects_v2(Bucket=bucket["Name"]).get("Contents", ()):
@@ -57,13 +56,13 @@ def test_a_failure_before_the_agent_runs(cloud, hosts):
                     cloud.aws.s3.put_object(Bucket=bucket["Name"], Key=found["Key"], Body=b"x")
 
     cloud.before_imports = damage_the_hosts_asset
-    run = infer("up", "--model", "r1-distill-70b", "--yes", code=1)
+    run = cli("up", "--model", "r1-distill-70b", "--yes", code=1)
     assert "Boot failed in stage setup" in run.err
     assert cloud.everything() == []
 
 
 def test_cdk_deploy_rolls_back_up_recovers_and_failing_replacements_end_it(
-    cloud, hosts, hub, cdk, set_source
+    cli, cloud, hosts, hub, cdk, set_source
 ):
     stall_downloads(hosts, hub)
     set_source("int main() { return undeclared_name; }")
@@ -71,13 +70,13 @@ def test_cdk_deploy_rolls_back_up_recovers_and_failing_replacements_end_it(
     assert "Boot failed in stage build" in run.err
     assert "undeclared_name" in run.err
     assert cloud.billing() == []
-    status = infer("status", "--json").json
+    status = cli("status", "--json").json
     assert (status["state"], status["stage"], status["usd_per_hour"]) == ("failed", "build", 0)
 
     set_source(source.HANDS_OVER)
     until(lambda: not hosts.sandboxes)
-    assert "does not record who started it" in infer("up", *SMALL, "--yes", code=2).err
-    assert infer("up", *SMALL, "--name", NAME, "--yes", "--json").json["state"] == "ready"
+    assert "does not record who started it" in cli("up", *SMALL, "--yes", code=2).err
+    assert cli("up", *SMALL, "--name", NAME, "--yes", "--json").json["state"] == "ready"
 
     # Each replacement fails in another stage: the third on this file.
     hub.put("m-Q4_0.gguf", next(data for data in hub.files.values() if len(data) > 99)[:3_000_000])
@@ -89,7 +88,7 @@ def test_cdk_deploy_rolls_back_up_recovers_and_failing_replacements_end_it(
     cloud.tick(time.time())
     until(lambda: not cloud.formation.live())
     assert cloud.billing() == []
-    shown = infer("logs", NAME, "-n", 999).out
+    shown = cli("logs", NAME, "-n", 999).out
     expected = {
         "packages": "Failed to download metadata",
         "download": "No space left",

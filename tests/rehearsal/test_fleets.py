@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.rig.command import Running, infer
+from tests.rig.command import Running
 from tests.rig.host.rehearsal import EMAILS
 from tests.rig.jobs import BUCKET
 from tests.rig.serving import until
@@ -26,8 +26,8 @@ def answered(sandbox):
     return len(re.findall("release: .*stop processing", sandbox.logs()))
 
 
-def stages():
-    return sorted(host["stage"] for host in infer("status", "--json").json["hosts"])
+def stages(cli):
+    return sorted(host["stage"] for host in cli("status", "--json").json["hosts"])
 
 
 def check_output():
@@ -36,8 +36,8 @@ def check_output():
     assert all(row["order_number"].isdigit() for row in rows)
 
 
-def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, hosts, hub):
-    status = infer("up", *FLEET, "--cache-weights", "--json").json
+def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cli, cloud, hosts, hub):
+    status = cli("up", *FLEET, "--cache-weights", "--json").json
     assert {host["stage"] for host in status["hosts"]} == {"ready"}
     (spot,) = (host["id"] for host in status["hosts"] if host["purchase"] == "spot")
 
@@ -45,14 +45,14 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
         return [answered(sandbox) for sandbox in hosts.sandboxes.values()]
 
     before = counts()
-    infer("batch", *EMAILS, "--name", "SpotFleetStack", "--concurrency", 4)
+    cli("batch", *EMAILS, "--name", "SpotFleetStack", "--concurrency", 4)
     check_output()
     assert all(now > was for now, was in zip(counts(), before, strict=True))
 
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     tunnel, before = Running("tunnel", "--port", port).says("has the key"), counts()
-    key = {"Authorization": f"Bearer {infer('env', '--json').json['OPENAI_API_KEY']}"}
+    key = {"Authorization": f"Bearer {cli('env', '--json').json['OPENAI_API_KEY']}"}
 
     with ExitStack() as held:  # each connection stays open, so the next finds its host busy
         for _ in range(4):
@@ -64,13 +64,13 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
     tunnel.ends()
 
     hosts.noticed.add(spot)
-    until(lambda: stages() == ["draining", "ready"])
+    until(lambda: stages(cli) == ["draining", "ready"])
     health = f"https://{cloud.addresses[spot]}/health"
     assert httpx.get(health, verify=False, trust_env=False).status_code == 503
     until(lambda: "files.json" in str(cloud.aws.s3.list_objects_v2(Bucket=BUCKET)))
     served = len(hub.served)
     hosts.terminate(spot)
-    until(lambda: stages() == ["ready", "ready"], 300)
+    until(lambda: stages(cli) == ["ready", "ready"], 300)
     assert len(hub.served) == served
 
     # A damaged copy is noticed, and the hub is used instead.
@@ -80,20 +80,20 @@ def test_requests_spread_a_host_drains_and_its_successor_skips_the_hub(cloud, ho
         if o["Key"].endswith(".gguf")
     )
     cloud.aws.s3.put_object(Bucket=BUCKET, Key=part, Body=b"GGUF")
-    infer("scale", 3, "--yes")
-    until(lambda: "the cache is damaged" in infer("logs", "-n", 999).out, 300)
+    cli("scale", 3, "--yes")
+    until(lambda: "the cache is damaged" in cli("logs", "-n", 999).out, 300)
     assert len(hub.served) > served
 
-    (kept,) = infer("down", "--json").json["kept"]
+    (kept,) = cli("down", "--json").json["kept"]
     assert (kept["kind"], cloud.everything()) == ("weights cache", [])
-    assert infer("cache", "--json").json["weights"][0]["quant"] == "Q4_0"
-    infer("cache", "--clear")
-    assert infer("cache", "--json").json["weights"] == []
+    assert cli("cache", "--json").json["weights"][0]["quant"] == "Q4_0"
+    cli("cache", "--clear")
+    assert cli("cache", "--json").json["weights"] == []
 
 
-def test_a_detached_job_outlasts_two_failed_boots_and_its_hosts_go_by_themselves(cloud, hosts):
+def test_a_detached_job_outlasts_two_failed_boots_and_its_hosts_go_by_themselves(cli, cloud, hosts):
     hosts.next_faults = [{"cpu_flags": "fp"}, {"installed": ["awscli-2"], "dnf_failures": 99}]
-    infer("batch", *EMAILS, *FLEET, "--detach", "--job-name", "emails")
+    cli("batch", *EMAILS, *FLEET, "--detach", "--job-name", "emails")
     until(lambda: len(hosts.past_logs) == 2 and len(hosts.sandboxes) == 2)
     listed = cloud.aws.ec2.describe_tags(Filters=[{"Name": "key", "Values": ["infer-cli:boot"]}])
     failures = re.findall(r"Boot failed in stage (\w+)", str(listed))
@@ -104,12 +104,12 @@ def test_a_detached_job_outlasts_two_failed_boots_and_its_hosts_go_by_themselves
     until(lambda: not cloud.formation.live())
     assert cloud.billing() == []
     assert "Shard 1" in "".join(hosts.past_logs)
-    (job,) = infer("jobs", "--json").json
+    (job,) = cli("jobs", "--json").json
     assert (job["state"], job["usd_so_far"] > 0) == ("done", True)
-    infer("results", "emails")
+    cli("results", "emails")
     check_output()
-    assert "then deleted" in infer("results", "emails", "-o", "out.jsonl", code=1).err
-    assert infer("batch", *EMAILS, *FLEET, "-o", "out.jsonl", "--json").json["sent"] == 0
+    assert "then deleted" in cli("results", "emails", "-o", "out.jsonl", code=1).err
+    assert cli("batch", *EMAILS, *FLEET, "-o", "out.jsonl", "--json").json["sent"] == 0
     records = map(json.loads, Path("out.jsonl").read_text().splitlines())
     usages = [record["response"]["body"]["usage"] for record in records]
     cached = sorted(usage["prompt_tokens_details"]["cached_tokens"] for usage in usages)

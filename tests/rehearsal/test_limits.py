@@ -8,7 +8,6 @@ import httpx
 import pytest
 
 from infer_cli.http import probe
-from tests.rig.command import infer
 from tests.rig.deployments import NAME
 from tests.rig.host.rehearsal import EMAILS, SMALL
 from tests.rig.serving import until
@@ -26,9 +25,9 @@ def set_limits(cloud, **limits):
     cloud.aws.ssm.put_parameter(Name=name, Value=json.dumps(limits), Overwrite=True)
 
 
-def test_a_long_reply_is_activity_and_probes_and_refusals_are_not(cloud, hosts):
-    infer("up", *SMALL, "--idle", "1m", "--yes")
-    variables, (_, host) = infer("env", "--json").json, hosts.only()
+def test_a_long_reply_is_activity_and_probes_and_refusals_are_not(cli, cloud, hosts):
+    cli("up", *SMALL, "--idle", "1m", "--yes")
+    variables, (_, host) = cli("env", "--json").json, hosts.only()
     key = {"Authorization": f"Bearer {variables['OPENAI_API_KEY']}"}
     trust = httpx.create_ssl_context()
     trust.load_verify_locations(variables["SSL_CERT_FILE"])
@@ -51,25 +50,25 @@ def test_a_long_reply_is_activity_and_probes_and_refusals_are_not(cloud, hosts):
     cloud.tick(ended + 95)
     until(lambda: not cloud.formation.live())
     assert cloud.billing() == []
-    assert "it was idle" in infer("logs", NAME).out
+    assert "it was idle" in cli("logs", NAME).out
 
 
 def test_a_batch_keeps_to_the_limits_of_its_host_which_stops_itself_when_the_guard_does_not(
-    cloud, hosts
+    cli, cloud, hosts
 ):
-    status = infer("up", *SMALL, "--yes", "--json").json
+    status = cli("up", *SMALL, "--yes", "--json").json
     age = round(time.time() - status["started_at"])
     set_limits(cloud, lifetime=age + 300, budget=50)
-    assert "`infer-cli extend` moves" in infer("batch", *EMAILS, "--name", NAME, "--limit", 1).err
-    assert infer("status", "--json").json["seconds_left"] <= 300
-    status = infer("extend", "--by", "20m", "--json").json
+    assert "`infer-cli extend` moves" in cli("batch", *EMAILS, "--name", NAME, "--limit", 1).err
+    assert cli("status", "--json").json["seconds_left"] <= 300
+    status = cli("extend", "--by", "20m", "--json").json
     assert (status["seconds_left"] > 1000, status["budget_usd"]) == (True, 50)
 
     borrowing = ("batch", *EMAILS, *SMALL, "--budget", "0.5", "--ttl", "12m", "--limit", 1)
-    assert "This run is held to --ttl, --budget" in infer(*borrowing, "-o", "held.csv").err
+    assert "This run is held to --ttl, --budget" in cli(*borrowing, "-o", "held.csv").err
 
     set_limits(cloud, budget=status["usd_so_far"] + 0.07)
-    stopped = infer("batch", *EMAILS, "--name", NAME, code=1).err
+    stopped = cli("batch", *EMAILS, "--name", NAME, code=1).err
     assert "all but spent its budget" in stopped
     assert "made-up-01" in Path("out.csv").read_text()
 
@@ -80,6 +79,6 @@ def test_a_batch_keeps_to_the_limits_of_its_host_which_stops_itself_when_the_gua
     host.power_on()
     until(lambda: not cloud.running())
     assert [group["DesiredCapacity"] for group in cloud.groups()] == [0]
-    assert "The host removes itself: its lifetime ended" in infer("logs").out
-    infer("down")
+    assert "The host removes itself: its lifetime ended" in cli("logs").out
+    cli("down")
     assert cloud.everything() == []

@@ -18,14 +18,13 @@ from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
 STAGES = ("address", "keys", "cpu", "packages", "build", "download", "load", "proxy")
-# The default of 16 slots makes the engine clear 3 GB of memory, which takes seconds at each start.
 
 
-def state():
-    return infer("status", "--json").json["state"]
+def state(cli):
+    return cli("status", "--json").json["state"]
 
 
-def test_up_use_reboot_and_down(cloud, hosts, hub):
+def test_up_use_reboot_and_down(cli, cloud, hosts, hub):
     hosts.faults["dnf_failures"] = 1
     first = Running("up", "--model", "r1-distill-70b", typed="y\n").says("is launched")
     first.process.send_signal(signal.SIGINT)
@@ -42,10 +41,10 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
     assert "): started" not in again.err
 
     assert json.loads(shell(again.out.splitlines()[-1]))["choices"][0]["message"]["content"]
-    variables = infer("env", "--json").json
+    variables = cli("env", "--json").json
     check_proxy("r1-distill-70b")
 
-    status = infer("status", "--json").json
+    status = cli("status", "--json").json
     assert status["engine_command"][0] == "/opt/infer/llama/llama-server"
     assert "/var/lib/infer/models/m-Q4_0-00001-of-00003.gguf" in status["engine_command"]
     assert status["cpu_features"]
@@ -55,7 +54,7 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
     _, host = hosts.only()
     assert (host.root / "sys/kernel/mm/transparent_hugepage/enabled").read_text() == "always"
     commands = [" ".join(words) for words in host.commands().values()]
-    public = [first.err, again.out, again.err, infer("logs").out, host.logs(), *commands, facts]
+    public = [first.err, again.out, again.err, cli("logs").out, host.logs(), *commands, facts]
     public += [cloud.formation.stacks[0].body, (host.root / "var/lib/user-data").read_text()]
     assert not [text for text in public if variables["OPENAI_API_KEY"] in text]
     engine = host.process_with("--alias")
@@ -68,16 +67,16 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
     )
 
     downloads, installs = len(hub.served), (host.io / "dnf.calls").read_text()
-    opened = infer("logs").out.count(" proxy (")
+    opened = cli("logs").out.count(" proxy (")
     assert host.run_user_data_again() == 0
-    until(lambda: infer("logs").out.count(" proxy (") == opened + 2)
+    until(lambda: cli("logs").out.count(" proxy (") == opened + 2)
     assert engine.is_running()
     host.cut_power()
-    assert state() == "unreachable"
+    assert state(cli) == "unreachable"
     host.power_on()
-    until(lambda: state() == "ready")
+    until(lambda: state(cli) == "ready")
     assert (len(hub.served), (host.io / "dnf.calls").read_text()) == (downloads, installs)
-    assert infer("env", "--json").json == variables
+    assert cli("env", "--json").json == variables
 
     infer("batch", *EMAILS, "--name", NAME, "--limit", "2")
     assert (
@@ -87,7 +86,7 @@ def test_up_use_reboot_and_down(cloud, hosts, hub):
     assert cloud.everything() == []
 
 
-def test_batch_goes_up_outlives_its_host_and_comes_down(cloud, hosts):
+def test_batch_goes_up_outlives_its_host_and_comes_down(cli, cloud, hosts):
     run = Running("batch", *EMAILS, *SMALL, "--yes", "--json", "--concurrency", "1")
     run.says("Batch...")
     lost, _ = hosts.only()
@@ -101,11 +100,11 @@ def test_batch_goes_up_outlives_its_host_and_comes_down(cloud, hosts):
     assert all(row["order_number"].isdigit() and not row["error"] for row in rows)
     assert cloud.everything() == []
 
-    assert infer("batch", *EMAILS, *SMALL, "--json").json["reused"] == 8
+    assert cli("batch", *EMAILS, *SMALL, "--json").json["reused"] == 8
     assert len(cloud.formation.stacks) == 1
 
 
-def test_cdk_deploy_then_attach_then_destroy(cloud, hosts, cdk):
+def test_cdk_deploy_then_attach_then_destroy(cli, cloud, hosts, cdk):
     deployed = cdk("deploy", NAME, "--require-approval", "never").ends()
     assert f"infer-cli allow {NAME}" in deployed.err
     assert "sts:AssumeRole" not in cloud.calls
@@ -113,7 +112,7 @@ def test_cdk_deploy_then_attach_then_destroy(cloud, hosts, cdk):
     assert [stack.status for stack in cloud.formation.staging] == ["CREATE_COMPLETE"]
     instance, _ = hosts.only()
 
-    status = infer("status", "--json").json
+    status = cli("status", "--json").json
     assert (status["state"], status["seconds_left"]) == ("unreachable", None)
     assert "infer-cli allow" in infer("up", "--model", "r1-distill-70b", typed="n\n", code=1).err
     attached = infer("up", "--model", "r1-distill-70b", "--json", typed="y\n")
@@ -124,7 +123,7 @@ def test_cdk_deploy_then_attach_then_destroy(cloud, hosts, cdk):
     assert hosts.only()[0] == instance
     cdk("destroy", NAME, "--force").ends()
     assert cloud.billing() == []
-    assert "left behind" in infer("down", NAME).err
+    assert "left behind" in cli("down", NAME).err
     assert cloud.everything() == []
 
 
@@ -138,7 +137,7 @@ def test_a_host_pins_a_pull_request_and_caches_it_under_its_commit(cloud, hosts,
     assert hub.resolved == 3 < len(hub.served)
 
 
-def test_compare_starts_each_model_once_under_one_budget_and_removes_them(cloud, hosts):
+def test_compare_starts_each_model_once_under_one_budget_and_removes_them(cli, cloud, hosts):
     Path("in.csv").write_text("text,kind\n" + "I love it,glad\nI hate it,cross\n" * 5000)
     words = (
         "--model",
@@ -158,4 +157,4 @@ def test_compare_starts_each_model_once_under_one_budget_and_removes_them(cloud,
     assert (run.err.count("Start them?"), "Start it?" in run.err) == (1, False)
     assert re.search(r"Budget +\$4\.9\d", run.err)
     assert (len(hosts.past_logs), cloud.everything()) == (2, [])
-    assert infer("compare", "in.csv", *words).json["usd"] == 0
+    assert cli("compare", "in.csv", *words).json["usd"] == 0

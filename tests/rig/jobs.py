@@ -3,6 +3,8 @@
 import csv
 import json
 import os
+import random
+import signal
 import subprocess
 import sys
 import tempfile
@@ -86,3 +88,27 @@ class Topic:
 
 
 SCHEMA = '{"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}'
+
+
+def disturb_a_job(cli, cloud, crew, rows):
+    """Run a job through kills, notices and duplicate messages. Gives the rows sent twice."""
+    texts = [f"row {n}" for n in range(rows)]
+    write(texts)
+    fleet = ("--hosts", 8, "--host", "gpu", "--parallel", 6)
+    cli(*SUBMIT, "--job-name", "j", *fleet, "--max-tokens", 20, "--skip-check", "weights")
+    workers, chance = [crew.worker() for _ in range(8)], random.Random(7)
+    for turn in range(10):
+        until(lambda: crew.requests > 0.07 * rows * (turn + 1), 600)  # noqa: B023
+        victim = workers.pop(0)
+        victim.send_signal(signal.SIGUSR1 if turn % 2 else signal.SIGKILL)
+        assert victim.wait(120) == (0 if turn % 2 else -9)
+        workers.append(crew.worker())
+        for shard in chance.sample(range(60), 5):
+            cloud.aws.sqs.send_message(QueueUrl=crew.queue, MessageBody=str(shard))
+        if turn == 5:  # as if every message had expired
+            cloud.aws.sqs.purge_queue(QueueUrl=crew.queue)
+    assert [worker.wait(900) for worker in workers] == [0] * 8
+    assert cli("results", "j", "-o", "out.csv", "--json").json["succeeded"] == len(texts)
+    assert [(row["text"], row["answer"]) for row in read()] == [(text, text) for text in texts]
+    assert cloud.everything() == []
+    return crew.requests - rows

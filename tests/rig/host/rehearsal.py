@@ -6,6 +6,7 @@ import signal
 
 from tests.rig.command import ROOT
 
+# With the default of 16 slots, each start would spend seconds on clearing 3 GB of memory.
 SMALL = ("--model", "r1-distill-70b", "--parallel", 2)
 EMAILS = [
     *(ROOT / "examples/emails.csv", "-o", "out.csv", "--temperature", "0"),

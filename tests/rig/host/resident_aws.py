@@ -41,9 +41,13 @@ def serve():
     gc.disable()
     warnings.filterwarnings("ignore", ".*multi-threaded")  # the other thread is an idle logger
     listener, driver = socket.socket(fileno=os.dup(0)), create_clidriver()
+    loader = driver.session.get_component("data_loader")
     for service in SERVICES:
-        driver.session.get_service_model(service)
-    driver.session.get_component("data_loader").load_data("endpoints")
+        for kind in ("service-2", "endpoint-rule-set-1", "paginators-1"):
+            loader.load_service_model(service, kind)
+        len(driver.subcommand_table[service].subcommand_table)  # which builds it
+    for name in ("endpoints", "partitions"):
+        loader.load_data(name)
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     while True:
         with listener.accept()[0] as caller:

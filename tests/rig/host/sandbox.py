@@ -136,7 +136,7 @@ class Sandbox:
             (self.root / "etc" / name).write_text(text)
 
     def make_hardware(self, flags):
-        cores = [(cpu,) for cpu in sorted(os.sched_getaffinity(0))[:4]]
+        cores = [(cpu,) for cpu in sorted(os.sched_getaffinity(0))[: self.faults.get("cores", 4)]]
         machine.write_topology(self.root / "sys/devices/system", [(0, 128, cores)])
         (self.root / "sys/kernel/mm/transparent_hugepage").mkdir(parents=True)
         # The root volume is not always the first disk.
@@ -144,7 +144,7 @@ class Sandbox:
         for number, model in enumerate([*models, "Amazon Elastic Block Store"]):
             (device := self.root / f"sys/block/nvme{number}n1/device").mkdir(parents=True)
             (device / "model").write_text(f"{model:40}\n")
-        real = Path("/proc/cpuinfo").read_text()
+        real = "".join(re.findall(r"(?s).*?\n\n", Path("/proc/cpuinfo").read_text())[: len(cores)])
         (self.io / "cpuinfo").write_text(
             re.sub(r"(?m)^(flags|Features)\b.*", rf"\1 : {flags}", real)
         )
