@@ -20,6 +20,7 @@ import platformdirs
 import pytest
 from filelock import FileLock
 
+from benchmarks import graviton_build
 from infer_cli import Options, make_plan
 from infer_cli.engines import ollama
 from infer_cli.engines.llamacpp import binaries
@@ -210,6 +211,16 @@ class Parts:
         """The versions of GCC, glibc's headers and CMake that Amazon Linux 2023 has."""
         compiler = ("gxx_impl_linux-64 14.*", "sysroot_linux-64 2.34.*")
         return _conda("gcc14-cmake3.22", *compiler, "cmake 3.22.*")
+
+    @cached_property
+    def arm_tools(self):
+        """The Graviton hosts' GCC as a cross compiler, and QEMU."""
+        return _conda(f"arm-{fingerprint(graviton_build.PACKAGES)}", *graviton_build.PACKAGES)
+
+    @cached_property
+    def arm_sources(self):
+        folder = CACHE / f"llama-source-{graviton_build.recipe_key()}"
+        return once(folder, partial(graviton_build.fetch, PACKAGED_SOURCE))
 
     @cached_property
     def nginx(self):

@@ -53,6 +53,16 @@ def test_placement(tmp_path, nodes, gib, reserve, pin, tuning):
     assert ("--cpuset-mems" in variables["CPUSET"]) == (len(nodes) > 1)
 
 
+@pytest.mark.parametrize(("gib", "reserve"), [(5, 0), (200, 0), (5, 2)])
+def test_graviton5s_two_nodes_in_one_socket_both_serve(tmp_path, gib, reserve):
+    """As on an m9g.16xlarge. Keeping to one node would leave half of the cores idle."""
+    write_topology(tmp_path, [(0, 128, cores(0, 32)), (0, 128, cores(32, 32))])
+    variables = topology.variables(topology.place(topology.read_nodes(tmp_path), gib, reserve))
+    used = ",".join(str(cpu) for cpu in range(64) if cpu % 32 >= reserve / 2)
+    assert variables["PIN"] == f"numactl --physcpubind={used} --interleave=0,1"
+    assert variables["TUNING"] == f"--threads {64 - reserve}{NUMA}"
+
+
 def test_reserving_every_core_is_refused(tmp_path):
     write_topology(tmp_path, SMT)
     with pytest.raises(StepError, match="leave none"):

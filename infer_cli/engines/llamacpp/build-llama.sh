@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
 # Builds llama-server, or $LLAMA_TOOL. Hosts and `--build native` both run this file.
+# With LLAMA_TOOL=source, it stops at the changed source.
 # usage: build-llama.sh DEST SOURCES [CMAKE_OPTION...]
 # SOURCES holds "KIND LOCATION HASH" entries, separated by ";" and tried in order.
 set -euo pipefail
@@ -57,6 +58,19 @@ include label-probs.inc $server 'struct server_slot {' 2
 include label-probs.inc $server 'common_sampler_accept(slot.smpl.get(), id, true);' 3
 include label-probs.inc $server 'const size_t n_probs_request =' 4
 include wordpiece.inc src/llama-vocab.cpp 'if (normalizer_opts.strip_accents && flags.is_accent_mark) {'
+cpu=ggml/src/ggml-cpu
+include arm-attention.inc $cpu/ops.cpp 'static void ggml_compute_forward_flash_attn_ext_tiled(' 1
+include arm-attention.inc $cpu/ops.cpp '// skip the tile entirely if all the masks are -inf' 2
+include arm-attention.inc $cpu/ops.cpp '// Pack K tile transposed' 3
+include arm-attention.inc $cpu/ops.cpp 'ggml_vec_max_f32(KV_TILE_SZ, &tile_max, kq_row);' 4
+include arm-dot.inc $cpu/vec.cpp '// on AVX512 and AVX with F16C, x is widened' 1
+include arm-dot.inc $cpu/vec.cpp '#if defined(__AVX512BF16__)' 2
+include arm-quantize.inc $cpu/repack.cpp 'ggml_quantize_mat_q8_K_4x8(x, vy, n_per_row);'
+
+if [ "${LLAMA_TOOL:=llama-server}" = source ]; then
+  mv "$work/src" "$dest/source"
+  exit
+fi
 
 # A compiler process takes up to 1.5 GiB.
 jobs=$(getconf _NPROCESSORS_ONLN)
@@ -67,5 +81,5 @@ fi
 cmake -S "$work/src" -B "$work/build" -DCMAKE_BUILD_TYPE=Release \
   -DBUILD_SHARED_LIBS=OFF -DLLAMA_BUILD_TESTS=OFF -DLLAMA_BUILD_EXAMPLES=OFF \
   -DLLAMA_BUILD_UI=OFF -DLLAMA_USE_PREBUILT_UI=OFF -DLLAMA_OPENSSL=OFF "$@"
-cmake --build "$work/build" --target "${LLAMA_TOOL:=llama-server}" --parallel "$jobs"
+cmake --build "$work/build" --target "$LLAMA_TOOL" --parallel "$jobs"
 mv "$work/build/bin/$LLAMA_TOOL" "$dest"

@@ -13,7 +13,10 @@ set_target_properties(llama-server PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_B
 """
 _WAIT = "add_custom_command(TARGET llama-server POST_BUILD COMMAND sleep {})\n"
 _CHANGES = re.findall(r"(?m)^include \S+ \S+ '(.*)'", binaries.RECIPE.read_text())
-_CHANGED_FILES = ("tools/server/server-context.cpp", "common/sampling.cpp", "src/llama-vocab.cpp")
+_CHANGED_FILES = (
+    *("tools/server/server-context.cpp", "common/sampling.cpp", "src/llama-vocab.cpp"),
+    *(f"ggml/src/ggml-cpu/{name}.cpp" for name in ("ops", "vec", "repack")),
+)
 HANDS_OVER = """
 #include <unistd.h>
 int main(int, char **words) { return execv("/rig/llama-server", words); }
