@@ -146,9 +146,15 @@ def embedder_hub(parts, monkeypatch):
 def cdk(cloud, parts, tmp_path, monkeypatch):
     """The real command, with the project's own cdk.json."""
     monkeypatch.setenv("CDK_HOME", str(tmp_path / "cdk-home"))
-    return lambda *words: Running(
-        *words, "--output", tmp_path / "cdk.out", "--no-ci", program=parts.cdk, cwd=ROOT
-    )
+
+    def start(*words):
+        # The CDK's own check of the templates takes more than half of the app's time.
+        validates = words[0] == "ls" or "--strict" in words
+        monkeypatch.setenv("CDK_VALIDATION", str(validates).lower())
+        output = ("--output", tmp_path / "cdk.out")
+        return Running(*words, *output, "--no-ci", program=parts.cdk, cwd=ROOT)
+
+    return start
 
 
 @pytest.fixture
