@@ -67,6 +67,14 @@ def test_it_finds_real_gains_through_noise(seed):
     assert found.untried == []
 
 
+def test_it_turns_repacking_off_where_that_is_faster():
+    found = search(lambda now: 1.5 if now["repack"] == "off" else 1)
+    assert tuning.words(found.best, 8192) == ["--no-repack"]
+    own = started({}, own=["-nr"])
+    assert tuning.in_force(own.command, 64)["repack"] == "off"
+    assert "repack" not in tuning.worth_trying("throughput", own)
+
+
 @pytest.mark.parametrize("drift", [0, 0.05, -0.002])
 def test_neither_noise_nor_drift_chooses(drift):
     changed = 0
@@ -100,7 +108,7 @@ def test_what_fails_or_does_not_fit_is_not_chosen_and_time_ends_the_search():
 def test_the_user_s_own_settings_and_a_fleet_s_slots_are_left_alone():
     own = started({}, own=["-t", "8", "--flash_attn=on", "-ctk", "q8_0"], nodes=1)
     assert set(to_try(tuning, "throughput", own, is_fleet=True)) == {
-        *("kv-unified", "threads-batch", "ubatch-size", "batch-size")
+        *("repack", "kv-unified", "threads-batch", "ubatch-size", "batch-size")
     }
     assert set(to_try(tuning, "throughput", started({}), is_fleet=False)) == set(tuning.patterns)
     assert "parallel" not in to_try(tuning, "latency", started({}), is_fleet=False)

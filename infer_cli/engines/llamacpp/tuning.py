@@ -14,24 +14,35 @@ _SETTINGS = {
     "parallel": (_NUMBER, ("-np",)),
     "kv-unified": (_SWITCH, ("-kvu", "-no-kvu", "--no-kv-unified")),
     "flash-attn": (_SWITCH, ("-fa",)),
+    # Off, K-quants take a tiled kernel on x86 that reads prompts faster, and may write slower.
+    "repack": (_SWITCH, ("-nr", "--no-repack")),
     "threads": (_NUMBER, ("-t",)),
     "threads-batch": (_NUMBER, ("-tb",)),
     "batch-size": (_NUMBER, ("-b",)),
     "ubatch-size": (_NUMBER, ("-ub",)),
     "numa": ("numactl|distribute", ()),
 }
+# The switches that take no value: the flag turns them on, and its --no- form turns them off.
+_BARE = {"kv-unified": "off", "repack": "on"}  # with the engine's default
 _SIZES = {"ubatch-size": (64, 128, 256, 512, 1024, 2048), "batch-size": (512, 2048, 8192)}
 # The engine uses `threads` only when it generates a single token.
 _ORDER = {
-    "throughput": "numa parallel flash-attn kv-unified threads-batch ubatch-size batch-size "
-    "threads",
-    "latency": "numa threads flash-attn threads-batch ubatch-size kv-unified batch-size",
+    "throughput": "numa parallel flash-attn repack kv-unified threads-batch ubatch-size "
+    "batch-size threads",
+    "latency": "numa threads flash-attn repack threads-batch ubatch-size kv-unified batch-size",
 }
 
 
 def _thread_counts(cores: int) -> list[int]:
     """Memory runs out of speed before the cores do, so fewer threads can be faster."""
     return sorted({max(cores * eighths // 8, 1) for eighths in (2, 4, 6, 7, 8)})
+
+
+def _bare_switch(name: str, command: Sequence[str]) -> str:
+    given = [word for word in command if word in (f"--{name}", *_SETTINGS[name][1])]
+    if not given:
+        return _BARE[name]
+    return "off" if given[-1].lstrip("-").startswith("n") else "on"
 
 
 class LlamaCppTuning(Tuning):
@@ -41,8 +52,8 @@ class LlamaCppTuning(Tuning):
     def words(self, settings: Settings, context: int) -> list[str]:
         found = []
         for name, value in settings.items():
-            if name == "kv-unified":
-                found += ["--kv-unified" if value == "on" else "--no-kv-unified"]
+            if name in _BARE:
+                found += [f"--{name}" if value == "on" else f"--no-{name}"]
             else:
                 found += [f"--{name}", value]
         if "parallel" in settings:
@@ -55,11 +66,10 @@ class LlamaCppTuning(Tuning):
 
     def in_force(self, command: Sequence[str], cores: int) -> dict[str, str]:
         given = {n: value_of(command, f"--{n}", *others) for n, (_, others) in _SETTINGS.items()}
-        layouts = [w for w in command if w in ("--kv-unified", *_SETTINGS["kv-unified"][1])]
         threads = given["threads"] or str(cores)
         return {
             "parallel": given["parallel"],
-            "kv-unified": "on" if layouts and "no-" not in layouts[-1] else "off",
+            **{name: _bare_switch(name, command) for name in _BARE},
             "flash-attn": "off" if given["flash-attn"] == "off" else "on",
             "threads": threads,
             "threads-batch": given["threads-batch"] or threads,
