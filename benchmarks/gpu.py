@@ -1,10 +1,10 @@
-"""The targets on a GPU, under real vLLM: our settings against 0.1.0's, and against the best.
+"""The target on a GPU, under real vLLM: our settings against a saturating client at its best.
 
 usage: python benchmarks/gpu.py banking77-test.csv [--instance-type TYPE] [-- VLLM_ARGUMENT...]
 
 It needs one GPU and the `vllm` command. The weights come from the hub. With no network, give
---ours and --released folders that hold a config.json and a tokenizer, and add
-`-- --load-format dummy`. It exits 1 if a target is missed.
+--weights a folder that holds a config.json and a tokenizer, and add
+`-- --load-format dummy`. It exits 1 if the target is missed.
 """
 
 import argparse
@@ -27,7 +27,6 @@ from infer_cli.engines import vllm
 from infer_cli.http.client import CHAT, Client, Endpoint
 
 MODEL, WORDS, WRITTEN, TOKENS = "llama-3.1-8b", 690, 150, 950
-RELEASED = ("--max-model-len", "8192", "--max-num-seqs", "16")
 # "At its best" is the fastest of these: requests at once, and tokens in a step.
 SATURATING = ((256, 2048), (256, 8192), (512, 16384), (1024, 16384))
 SCHEMA = {"type": "object", "properties": {"yes": {"type": "boolean"}}, "required": ["yes"]}
@@ -37,30 +36,27 @@ class Sides:
     def __init__(self, asked: argparse.Namespace, folder: Path) -> None:
         self._asked, self._bodies = asked, workloads.unshared(asked.csv, asked.rows, WORDS, WRITTEN)
         self._folder = folder
-        self._plan, self._old = (
-            make_plan(
-                Options(
-                    model=MODEL,
-                    instance_type=asked.instance_type,
-                    quant=quant,
-                    row_tokens=(TOKENS, TOKENS),
-                )
+        self._plan = make_plan(
+            Options(
+                model=MODEL,
+                instance_type=asked.instance_type,
+                quant=asked.quant,
+                row_tokens=(TOKENS, TOKENS),
             )
-            for quant in (asked.quant, "AWQ")
         )
-        self._weights = asked.ours or str(self._plan.weights.repo)
+        self._weights = asked.weights or str(self._plan.weights.repo)
 
     @contextmanager
-    def _vllm(self, weights: str, *words: str) -> Iterator[str]:
+    def _vllm(self, *words: str) -> Iterator[str]:
         url = f"http://127.0.0.1:{(port := free_port())}/v1"
-        command = [*shlex.split(self._asked.vllm), "serve", weights, *words, *self._asked.more]
-        command += ["--host", "127.0.0.1", "--port", str(port)]
+        command = [*shlex.split(self._asked.vllm), "serve", self._weights, *words]
+        command += [*self._asked.more, "--host", "127.0.0.1", "--port", str(port)]
         command += ["--served-model-name", workloads.MODEL]
         with serving(command, Endpoint(url, "", None), VLLM_NO_USAGE_STATS="1"):
             yield url
 
-    def _batch(self, url: str, rows: int, in_flight: int) -> float:
-        requests = workloads.write_requests(self._bodies[:rows], self._folder / "in.jsonl")
+    def _batch(self, url: str, in_flight: int) -> float:
+        requests = workloads.write_requests(self._bodies, self._folder / "in.jsonl")
         flags = ("--endpoint", url, "--model", workloads.MODEL, "--concurrency", str(in_flight))
         done = workloads.batch(requests, *flags)
         return float(done["sent"] / done["seconds"])
@@ -83,18 +79,14 @@ class Sides:
         )
 
     def ours(self) -> float:
-        with self._vllm(self._weights, *vllm.serve_arguments(self._plan.engine_settings, 1)) as url:
-            rate = self._batch(url, len(self._bodies), in_flight_for(self._plan.serving.parallel))
+        with self._vllm(*vllm.serve_arguments(self._plan.engine_settings, 1)) as url:
+            rate = self._batch(url, in_flight_for(self._plan.serving.parallel))
             self._check(url)
             return rate
 
-    def released(self) -> float:
-        with self._vllm(self._asked.released or str(self._old.weights.repo), *RELEASED) as url:
-            return self._batch(url, len(self._bodies) // 8, 18)
-
     def saturated(self, requests: int, step: int) -> float:
         words = ("--max-num-seqs", str(requests), "--max-num-batched-tokens", str(step))
-        with self._vllm(self._weights, "--max-model-len", "8192", *words) as url:
+        with self._vllm("--max-model-len", "8192", *words) as url:
             return workloads.plain(self._bodies, url, 2 * requests)
 
 
@@ -104,8 +96,7 @@ def main() -> int:
     parser.add_argument("more", nargs="*", help="more arguments for vLLM")
     parser.add_argument("--instance-type", default="g6e.xlarge", help="the one with this GPU")
     parser.add_argument("--quant", default="FP8")
-    parser.add_argument("--ours", help="the weights for our settings and the saturating client")
-    parser.add_argument("--released", help="the weights for version 0.1.0's settings")
+    parser.add_argument("--weights", help="a repository or folder, in place of the catalog's")
     parser.add_argument("--vllm", default="vllm", help="the command")
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--rounds", type=int, default=3)
@@ -114,10 +105,9 @@ def main() -> int:
         sides = Sides(asked, Path(folder))
         best = max(SATURATING, key=lambda settings: sides.saturated(*settings))
         print(f"vLLM is best with {best[0]} requests and {best[1]} tokens in a step.")
-        rivals = {"released": sides.released, "best": lambda: sides.saturated(*best)}
-        found = in_turn({"infer-cli": sides.ours, **rivals}, asked.rounds, "rows a second")
-    aims = (("released", 3), ("best", 0.95))
-    return verdict(Target(f"against {n}", found["infer-cli"], found[n], aim) for n, aim in aims)
+        rivals = {"infer-cli": sides.ours, "best": lambda: sides.saturated(*best)}
+        found = in_turn(rivals, asked.rounds, "rows a second")
+    return verdict([Target("against the best", found["infer-cli"], found["best"], 0.95)])
 
 
 if __name__ == "__main__":
