@@ -36,7 +36,7 @@ def in_turn(sides: dict[str, Callable[[], float]], rounds: int, unit: str) -> Re
     for number in range(rounds):
         for name in reversed(sides) if number % 2 else sides:
             found[name].append(sides[name]())
-            print(f"  {name}: {found[name][-1]:.2f} {unit}", file=sys.stderr, flush=True)
+            print(f"  {name}: {found[name][-1]:.3f} {unit}", file=sys.stderr, flush=True)
     for name, values in found.items():
         print(f"{name}: {spread(values)} {unit}", flush=True)
     return found

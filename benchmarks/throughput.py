@@ -2,8 +2,10 @@
 
 usage: python benchmarks/throughput.py banking77-test.csv [--only unshared] [--model FILE.gguf]
 
-Linux only. The boot needs what the rehearsal needs, and the proxy needs nginx. The first
-run compiles llama.cpp twice. It exits 1 if a target is missed.
+Linux only. On a shared machine, give it one core and priority: chrt -r 1 taskset -c 1 python ...
+The instruction and unshared parts use a random 1B model, and the others SmolLM2 135M.
+The boot needs what the rehearsal needs, and the proxy needs nginx.
+The first run compiles llama.cpp twice. It exits 1 if a target is missed.
 """
 
 import argparse
@@ -13,26 +15,24 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+import random_model
 import workloads
 from targets import Target, in_turn, spread, verdict
 from throughput_boot import boot_times, curl_speed, own_speed, slow_hub
 from throughput_ceiling import Ceiling
 from throughput_servers import Rivals
 
-ROWS = {"instruction": 200, "unshared": 64, "documents": 250, "ollama": 200, "proxy": 200}
+ROWS = {"instruction": 64, "unshared": 32, "documents": 250, "ollama": 200, "proxy": 200}
 
 
 def _engine(rivals: Rivals, rounds: int, times: int) -> Iterator[Target]:
-    tokens = rivals.tokens()
-    ceiling = Ceiling(rivals.model, tokens)
-    print(f"{tokens}; llama-batched-bench is best with {' '.join(ceiling.best)}")
     sides = {
+        "infer-cli": rivals.ours,  # first, since it counts the tokens
+        "llama-batched-bench": Ceiling(rivals.model, rivals.tokens).rows_per_second,
         "defaults": rivals.defaults,
-        "llama-batched-bench": ceiling.rows_per_second,
-        "infer-cli": rivals.ours,
     }
     found = in_turn(sides, rounds, "rows a second")
-    for name, ratio in (("defaults", times), ("llama-batched-bench", 0.9)):
+    for name, ratio in (("defaults", times), ("llama-batched-bench", 1)):
         yield Target(f"against {name}", found["infer-cli"], found[name], ratio)
 
 
@@ -82,11 +82,19 @@ def boot(pace: int, rounds: int) -> Iterator[Target]:
     yield Target("boot", whole, least, 1.15, at_most=True)
 
 
+def _model_for(part: str, quant: str, folder: Path) -> str:
+    if part not in ("instruction", "unshared"):
+        return "smollm2-135m"
+    if not (file := folder / f"random-{quant}.gguf").exists():
+        random_model.write(file, random_model.SHAPES["1B"], quant)
+    return str(file)
+
+
 def main() -> int:
     parts = [*ROWS, "download", "boot"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("csv", type=Path, help="with a column named text")
-    parser.add_argument("--model", default="smollm2-135m")
+    parser.add_argument("--model")
     parser.add_argument("--quant", default="Q4_0")
     parser.add_argument("--only", choices=parts, action="append")
     parser.add_argument("--rows", type=int)
@@ -104,7 +112,8 @@ def main() -> int:
                 print(f"{name}:", flush=True)
                 make = getattr(workloads, name, workloads.instruction)
                 bodies = make(asked.csv, asked.rows or ROWS[name])
-                found = part(Rivals(bodies, asked.model, asked.quant, folder), asked.rounds)
+                model = asked.model or _model_for(name, asked.quant, folder)
+                found = part(Rivals(bodies, model, asked.quant, folder), asked.rounds)
                 targets += [one._replace(name=f"{name} {one.name}") for one in found]
         targets += download(folder, asked.rounds) if "download" in wanted else ()
         targets += boot(asked.pace, asked.rounds) if "boot" in wanted else ()

@@ -8,10 +8,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any, NamedTuple
 
+import psutil
 import workloads
 from workloads import MODEL, Body
 
@@ -32,6 +34,8 @@ from infer_cli.runtime.ollama import api
 from infer_cli.userdata.files import host_files
 from infer_cli.userdata.units import ENGINE_PORT
 
+SAMPLE_EVERY = 11
+
 
 class Tokens(NamedTuple):
     rows: int
@@ -40,13 +44,20 @@ class Tokens(NamedTuple):
     written: float
 
 
+def thread_flags() -> list[str]:
+    """llama.cpp counts the machine's cores, even when taskset allows it fewer."""
+    allowed = len(os.sched_getaffinity(0))
+    return ["--threads", str(allowed)] if allowed != os.cpu_count() else []
+
+
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
 
 
 @contextmanager
-def serving(command: Sequence[str | Path], at: Endpoint, **variables: str) -> Iterator[None]:
+def serving(command: Sequence[str | Path], at: Endpoint, **variables: str) -> Iterator[int]:
+    """Gives the server's process id."""
     quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen(command, env={**os.environ, **variables}, **quiet) as server:
         try:
@@ -54,31 +65,51 @@ def serving(command: Sequence[str | Path], at: Endpoint, **variables: str) -> It
                 if server.poll() is not None:
                     sys.exit(f"{command[0]} did not start.")
                 time.sleep(0.1)
-            yield
+            yield server.pid
         finally:
             server.terminate()
+
+
+def _batch(work: Path, engine: int, *flags: str) -> float:
+    """Rows a second. If the engine's CPU time falls short, other work had its cores."""
+
+    def cpu_seconds() -> float:
+        process = psutil.Process(engine)
+        return sum(sum(one.cpu_times()[:2]) for one in (process, *process.children(True)))
+
+    before, done = cpu_seconds(), workloads.batch(work, *flags)
+    took = f"{done['seconds']:.1f} s, and {cpu_seconds() - before:.1f} s of the engine's CPU time"
+    print(f"    {done['sent']} rows in {took}", file=sys.stderr)
+    return float(done["sent"] / done["seconds"])
 
 
 class Rivals:
     def __init__(self, bodies: list[Body], model: str, quant: str, folder: Path) -> None:
         self._bodies, self._folder = bodies, folder
         self._work = workloads.write_requests(bodies, folder / "in.jsonl")
-        self._flags = ("--model", model, "--quant", quant, "--local", "--build", "native")
-        self._plan = make_plan(Options(model=model, quant=quant, local=True, build="native"))
+        # As `batch --model` does, plan for these rows, so that a shorter context allows more slots.
+        longest = max(len(json.dumps(body)) // 3 + body["max_tokens"] for body in bodies)
+        here = Options(model=model, quant=quant, local=True, build="native")
+        self._plan = make_plan(
+            replace(here, engine_arg=tuple(thread_flags()), row_tokens=(longest, longest))
+        )
         self._machine = LocalMachine(self._plan, folder / "key", Reporter())
         self._binary = binaries.native(self._machine, binaries.sources())
         self._callers = in_flight_for(self._plan.serving.parallel)
         self.model = self._machine.model_file()
+        self._replies: list[str] = []
 
-    def _batch(self, *flags: str) -> float:
-        done = workloads.batch(self._work, *flags)
-        return float(done["sent"] / done["seconds"])
-
-    def _at(self, url: str, callers: int) -> float:
-        return self._batch("--model", MODEL, "--endpoint", url, "--concurrency", str(callers))
+    def _at(self, url: str, callers: int, bodies: list[Body], engine: int) -> float:
+        work = workloads.write_requests(bodies, self._folder / "part.jsonl")
+        flags = ("--model", MODEL, "--endpoint", url, "--concurrency", str(callers))
+        return _batch(work, engine, *flags)
 
     def ours(self) -> float:
-        return self._batch(*self._flags)
+        with self._our_engine():
+            engine = deployment.LocalDeployment(self._plan.name).record["pid"]
+            rate = _batch(self._work, engine, "--local", "--name", self._plan.name)
+        self._replies = (self._folder / "out.jsonl").read_text(encoding="utf-8").splitlines()
+        return rate
 
     @contextmanager
     def _our_engine(self) -> Iterator[Endpoint]:
@@ -94,20 +125,22 @@ class Rivals:
             return workloads.plain(self._bodies, engine.base_url, self._callers, engine.key)
 
     def tokens(self) -> Tokens:
-        """The means of one run. What a slot had cached is the shared instruction."""
-        self.ours()
-        lines = (self._folder / "out.jsonl").read_text(encoding="utf-8").splitlines()
-        used = [json.loads(line)["response"]["body"]["usage"] for line in lines]
+        """The means of our last run. What a slot had cached is the shared instruction."""
+        used = [json.loads(line)["response"]["body"]["usage"] for line in self._replies]
         shared = fmean(usage["prompt_tokens_details"]["cached_tokens"] for usage in used)
         own = fmean(usage["prompt_tokens"] for usage in used) - shared
         return Tokens(len(used), shared, own, used[0]["completion_tokens"])
 
     def defaults(self) -> float:
+        """One request at a time has a steady rate, so a sample of the rows is enough.
+
+        It reads any shared instruction before the clock starts.
+        """
         url = f"http://127.0.0.1:{(port := free_port())}/v1"
-        with serving(
-            [self._binary, "-m", self.model, "--port", str(port)], Endpoint(url, "", None)
-        ):
-            return self._at(url, 1)
+        command = [str(self._binary), "-m", str(self.model), "--port", str(port), *thread_flags()]
+        with serving(command, Endpoint(url, "", None)) as engine:
+            workloads.plain([self._bodies[0] | {"max_tokens": 1}], url, 1)
+            return self._at(url, 1, self._bodies[1::SAMPLE_EVERY], engine)
 
     def ollama(self) -> float:
         """It cannot be held to a length, so it may write fewer tokens."""
@@ -115,10 +148,11 @@ class Rivals:
         only = {"HOST": root, "MODELS": str(store), "NO_CLOUD": "1"}
         settings = {f"OLLAMA_{name}": value for name, value in only.items()}
         command = [ollama.prebuilt(self._machine), Path("serve")]
-        with serving(command, Endpoint(f"{root}/v1", "", None), HOME=str(self._folder), **settings):
+        at = Endpoint(f"{root}/v1", "", None)
+        with serving(command, at, HOME=str(self._folder), **settings) as engine:
             api.create(root, MODEL, api.link(store, self.model), None)
             api.load(root, MODEL)
-            return self._at(f"{root}/v1", self._callers)
+            return self._at(at.base_url, self._callers, self._bodies, engine)
 
     def _in_process(self, endpoint: Endpoint) -> float:
         """The command has no way to pin a certificate for a plain URL."""
