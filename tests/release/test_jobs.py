@@ -46,6 +46,13 @@ ASKED_ANEW = ("xlsx", "mbox", "schema", "parquet", "later-options")
 REFUSED = {"openai": "cannot call them", "bedrock": "cannot be applied here"}
 
 
+def as_then(case):
+    """Give a job's command, with the host that was then its model's default."""
+    moved = {"r1-distill-8b", "qwen3-8b"} & {*case["words"]}
+    chosen = {"--host", "--engine", "--instance-type"} & {*case["words"]}
+    return [*case["words"], "--host", "graviton"] if moved and not chosen else case["words"]
+
+
 def keys(cloud):
     return [item["Key"] for item in cloud.aws.s3.list_objects_v2(Bucket=BUCKET).get("Contents", ())]
 
@@ -63,13 +70,13 @@ def test_finished_jobs_are_listed_found_collected_and_deleted(cli, cloud, subtes
             listed = {found["name"]: found for found in cli("jobs", "--json").json}
             assert same_fields(listed[job], case["job"]) == case["job"]
             if name in ASKED_ANEW:  # with no hub, the new job gets no further than its checks
-                told = cli(*case["words"], code=2).err
+                told = cli(*as_then(case), code=2).err
                 assert f"Up to {case['job']['rows']} answered rows will be sent again" in told
                 assert f"results {job}" in told
             elif name in REFUSED:
-                assert REFUSED[name] in cli(*case["words"], code=2).err
+                assert REFUSED[name] in cli(*as_then(case), code=2).err
             else:
-                again = cli(*case["words"], "--json").json
+                again = cli(*as_then(case), "--json").json
                 assert (again["name"], again["submitted"]) == (job, False)
             corrected = CORRECTED.get(name)
             code = 3 if case["failures"] or corrected else 0
@@ -92,7 +99,7 @@ def test_an_output_that_hosts_wrote_is_known_as_the_jobs(cli, cloud, release, na
     cloud.aws.s3.put_object(**place, Body=written, Metadata=case["metadata"])
     (listed,) = cli("jobs", "--json").json
     assert same_fields(listed, case["job"]) == case["job"]
-    assert cli(*case["words"], "--json").json["submitted"] is False
+    assert cli(*as_then(case), "--json").json["submitted"] is False
     assert cli("results", job, "--json").json["output"] == "s3://results/out.parquet"
     cli("cancel", job, "--delete", "--yes")
     assert cloud.aws.s3.get_object(**place)["Body"].read() == written
@@ -145,7 +152,7 @@ def test_a_running_job_is_found_scaled_and_cancelled(cli, cloud, release, name, 
     with boot(cloud, stack, HashingEngine):
         (listed,) = cli("ls", "--json").json
         assert same_fields(listed, case["status"]) == case["status"]
-        again = cli(*case["words"], "--json").json
+        again = cli(*as_then(case), "--json").json
         assert (again["name"], again["submitted"]) == (job, False)
         assert (again["state"], again["hosts"]) == ("running", 2)
         assert cli("scale", fleet, 3, "--yes", "--json").json["hosts_wanted"] == 3
