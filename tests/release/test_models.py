@@ -45,12 +45,11 @@ def test_only_wrong_answers_are_sent_again(cli, monkeypatch, release):
     assert lost == wrong
 
 
-@each_release
-def test_another_quantisation_is_told_the_flag_that_keeps_its_answers(cli, monkeypatch, release):
+@each_case("models", "r1-distill-70b-llama.cpp")
+def test_the_notice_names_the_quant_that_keeps_the_answers(cli, monkeypatch, release, name, case):
     monkeypatch.delenv("AWS_ACCESS_KEY_ID")
-    name, case = next(x for x in cases(release, "models").items() if ":AWQ" in x[1]["id"].upper())
     unpack(release, "models", name)
-    said = cli(*case["words"], "--quant", "fp8", "--dry-run").err
+    said = cli(*case["words"], "--quant", "Q8_0", "--dry-run").err
     assert f"To reuse them, add --quant {case['id'].split(':')[1]}" in said
 
 
