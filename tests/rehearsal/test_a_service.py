@@ -134,11 +134,11 @@ def test_an_internal_fleet_grows_and_shrinks_and_loses_no_request(
 ):
     vpc, _, subnet = cloud.make_vpc()
     place = ("--internal", "--vpc-id", vpc, "--subnet-id", subnet)
-    cli("up", "--model", "r1-distill-70b", "--parallel", 2, "--max-hosts", 2, *place, "--yes")
+    infer("up", "--model", "r1-distill-70b", "--parallel", 2, "--max-hosts", 2, *place, "--yes")
     (group,), balancer = cloud.region("us-east-1").scaling.groups.values(), Balancer(hosts)
     call, callers = example_function(cli, cloud, balancer, monkeypatch), {0, 1, 2, 3}
 
-    variables = cli("env", "--json").json
+    variables = infer("env", "--json").json
     key = {"Authorization": f"Bearer {variables['OPENAI_API_KEY']}"}
     trust = ssl.create_default_context(cafile=variables["SSL_CERT_FILE"])
 

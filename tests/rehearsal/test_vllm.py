@@ -25,7 +25,7 @@ def test_private_vllm_with_a_gated_model(cli, cloud, hosts, hub, safetensors, se
     words += ("--context", "4096")
     words += ("--private", "--vpc-id", vpc, "--subnet-id", subnet, "--hf-token-secret", "hub")
     cloud.address_lookup.text, hosts.faults = "never asked", {"bare": True, "local_disks": 2}
-    assert cli("up", *words, "--yes", "--json").json["state"] == "ready"
+    assert infer("up", *words, "--yes", "--json").json["state"] == "ready"
     assert cloud.aws.ec2.describe_addresses()["Addresses"] == []
     assert {name for name, _ in hub.served} == safetensors
     assert hub.token not in hosts.only()[1].logs()
@@ -38,7 +38,7 @@ def test_private_vllm_with_a_gated_model(cli, cloud, hosts, hub, safetensors, se
     )
     Path("in.csv").write_text("text\nWhat is the capital of France?\n")
     batch = ("batch", "in.csv", "-o", "out.csv", "--prompt", "{{ text }}", "--temperature", "0")
-    cli(*batch, "--name", "GpuVllmStack")
+    infer(*batch, "--name", "GpuVllmStack")
     assert "Paris" in Path("out.csv").read_text()
     tunnel = Running("tunnel").says("has the key")
     try:
