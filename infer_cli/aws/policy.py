@@ -1,5 +1,6 @@
 """The IAM rights that the commands need. CloudFormation acts with its caller's rights."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from infer_cli.naming import NAME_TAG, ROOT
@@ -234,34 +235,29 @@ _SEPARATE = (
 )
 
 
-def _statement(rights: Rights) -> dict[str, Any]:
-    allowed = {"Effect": "Allow", "Action": rights.actions.split(), "Resource": [*rights.resources]}
-    return allowed | ({"Condition": rights.when} if rights.when else {})
-
-
-def documents() -> dict[str, dict[str, Any]]:
-    """Make one policy for each purpose. Everyone needs "deploy", and the others add to it."""
-    found: dict[str, dict[str, Any]] = {}
-    for rights in (*RIGHTS, *_SEPARATE):
-        policy = found.setdefault(rights.purpose, {"Version": "2012-10-17", "Statement": []})
-        policy["Statement"].append({"Sid": rights.name, **_statement(rights)})
-    return found
-
-
-def document() -> dict[str, Any]:
-    """Make the single policy that `doctor --policy` prints.
-
-    IAM takes only 6,144 characters, so statements for the same resources are merged. It is nearly
-    full: rights for a new purpose belong in `_SEPARATE`.
-    """
+def _policy(granted: Iterable[Rights]) -> dict[str, Any]:
+    """Merge the statements for the same resources, since IAM takes only 6,144 characters."""
     merged: dict[str, dict[str, Any]] = {}
-    for rights in RIGHTS:
-        scope = str((rights.resources, rights.when))
-        statement = merged.setdefault(scope, _statement(rights) | {"Action": []})
+    for rights in granted:
+        empty: dict[str, Any] = {"Effect": "Allow", "Action": [], "Resource": [*rights.resources]}
+        empty |= {"Condition": rights.when} if rights.when else {}
+        statement = merged.setdefault(str((rights.resources, rights.when)), empty)
         actions = {*statement["Action"], *rights.actions.split()}
         starts = tuple(action.removesuffix("*") for action in actions if action.endswith("*"))
         statement["Action"] = sorted(a for a in actions if "*" in a or not a.startswith(starts))
     return {"Version": "2012-10-17", "Statement": list(merged.values())}
+
+
+def documents() -> dict[str, dict[str, Any]]:
+    """Make one policy for each purpose. Everyone needs "deploy", and the others add to it."""
+    every = (*RIGHTS, *_SEPARATE)
+    purposes = dict.fromkeys(rights.purpose for rights in every)
+    return {name: _policy(r for r in every if r.purpose == name) for name in purposes}
+
+
+def document() -> dict[str, Any]:
+    """Make the policy of `doctor --policy`. It is nearly full: put new purposes in `_SEPARATE`."""
+    return _policy(RIGHTS)
 
 
 def example(rights: Rights, partition: str, region: str, account: str, name: str) -> str:
