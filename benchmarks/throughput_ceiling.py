@@ -19,7 +19,7 @@ from throughput_servers import Tokens, thread_flags
 from infer_cli.engines.llamacpp import binaries
 
 TOOL = "llama-batched-bench"
-SEQUENCES, STEPS = ("32", "64"), 4
+SEQUENCES, STEPS, TRIES = ("32", "64"), 4, 5
 
 
 class Rates(NamedTuple):
@@ -48,10 +48,14 @@ def command(model: Path, prompt: int, steps: int, *words: str) -> list[str]:
 
 
 def rates(words: list[str]) -> list[Rates]:
-    """One for each number of sequences."""
-    said = subprocess.run(words, check=True, capture_output=True, text=True).stdout
-    found = [json.loads(line) for line in said.splitlines() if line.startswith("{")]
-    return [Rates(one["speed_pp"], one["speed_tg"]) for one in found]
+    """One for each -npl. On one core, the tool may exit before its log thread prints the last."""
+    wanted = words[words.index("-npl") + 1].count(",") + 1
+    for _ in range(TRIES):
+        said = subprocess.run(words, check=True, capture_output=True, text=True).stdout
+        found = [json.loads(line) for line in said.splitlines() if line.startswith("{")]
+        if len(found) == wanted:
+            return [Rates(one["speed_pp"], one["speed_tg"]) for one in found]
+    sys.exit(f"{TOOL} printed too few results, {TRIES} times.")
 
 
 class Ceiling:

@@ -25,6 +25,7 @@ TOKENS = {"instruction": (20, 32), "unshared": (204, 100)}  # a row's own, in an
 def hot_functions(profile: Path) -> list[str]:
     command = ["perf", "report", "-i", str(profile), "--stdio", "--sort", "symbol"]
     said = subprocess.check_output([*command, "--percent-limit", "0.5"], text=True)
+    said = said.replace("(anonymous namespace)::", "")
     return [f"{share:>8} {name}" for share, name in re.findall(r"(\S+%) +\[\.\] ([^\s<]+)", said)]
 
 
@@ -48,7 +49,7 @@ def main() -> None:
     parser.add_argument("more", nargs="*", help="more arguments for llama-batched-bench")
     parser.add_argument("--size", choices=random_model.SHAPES, default="8B")
     parser.add_argument("--quant", choices=random_model.QUANTS, action="append")
-    asked = parser.parse_intermixed_args()
+    asked = parser.parse_args()
     shape = random_model.SHAPES[asked.size]._replace(layers=LAYERS)
     with tempfile.TemporaryDirectory() as folder:
         model, profile = Path(folder, "model.gguf"), Path(folder, "perf.data")
