@@ -85,7 +85,8 @@ def test_the_recommendation_keeps_to_the_quotas_and_says_what_more_would_save(cl
 def test_a_costly_choice_is_said_with_the_plan(cli):
     Path("in.csv").write_text("text\n" + "".join(f"{n} {'word ' * 600}\n" for n in range(3000)))
     job = ("batch", "in.csv", "--prompt", "{{ text }}", "--model", "llama-3.3-70b", "--dry-run")
-    assert "--cheapest takes g7e.2xlarge" in cli(*job, "--host", "graviton", "--deadline", "4h").out
+    on_cpus = [word.replace("llama-3.3", "r1-distill") for word in job]
+    assert "--cheapest takes g7e.2xlarge" in cli(*on_cpus, "--deadline", "4h").out
     said = cli(*job, "--instance-type", "c8g.16xlarge", "--deadline", "13m").out
     for words in ("--instance-type g7e.2xlarge", "With no --deadline", "Bedrock's batch price"):
         assert words in said
