@@ -5,6 +5,7 @@ import marshal
 from copy import copy
 from json import dumps, loads
 
+from botocore import utils
 from botocore.client import ClientCreator
 from botocore.hooks import EventAliaser
 from botocore.loaders import JSONFileLoader, Loader
@@ -30,6 +31,8 @@ def remember():
     JSONFileLoader.load_file = lambda _, path: (
         marshal.loads(packed(path)) if "/s3/" in path and "/service-2" in path else parsed(path)
     )
+    # A list of Spot prices has the same few times in hundreds of rows.
+    utils._parse_timestamp_with_tzinfo = functools.lru_cache(utils._parse_timestamp_with_tzinfo)
     _share(Loader, "list_available_services")
     _share(Loader, "list_api_versions")
     _share(EventAliaser, "_alias_event_name")
