@@ -2,6 +2,7 @@
 
 usage: python3 scripts/run.py python scripts/check_graviton.py
 Needs Debian's cmake, make, g++-aarch64-linux-gnu and qemu-user.
+Which kernels it takes is checked by tests/engines/test_arm_kernels.py and benchmarks/graviton.py.
 """
 
 import os
@@ -35,7 +36,8 @@ EXECUTED = {"i8mm": r"\bsmmla\b", "SVE": r"\bz\d+\.[bhsd]\b", "NEON": r"\bv\d+\.
 
 
 def build() -> Path:
-    binary = paths.cache() / "engines" / f"b{binaries.BUILD_NUMBER}-graviton" / "llama-server"
+    name = f"b{binaries.BUILD_NUMBER}.{binaries.RECIPE_VERSION}-graviton"
+    binary = paths.cache() / "engines" / name / "llama-server"
     if not binary.exists():
         options = [*binaries.options(GRAVITON.cpu_options), *CROSS]
         recipe = ["bash", str(binaries.RECIPE), str(binary.parent), binaries.sources(), *options]

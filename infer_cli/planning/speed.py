@@ -34,7 +34,8 @@ class Efficiency(NamedTuple):
 
 
 CALIBRATED = Efficiency(0.828, 0.263, 0.154, 0.812, 0.444, 0.239, 0.085)
-"""What scripts/calibrate.py finds."""
+"""What scripts/calibrate.py finds. Graviton reaches it only with our arm-*.inc kernels, and
+benchmarks/graviton.py holds it to their estimated cycles."""
 
 
 class Setup(NamedTuple):
