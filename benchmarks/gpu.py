@@ -14,6 +14,7 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import httpx
@@ -21,10 +22,13 @@ import workloads
 from targets import Target, in_turn, verdict
 from throughput_servers import free_port, serving
 
-from infer_cli import Options, make_plan
+from infer_cli import Options
 from infer_cli.batch.send.runner import in_flight_for
 from infer_cli.engines import vllm
-from infer_cli.http.client import CHAT, Client, Endpoint
+from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.replies import CHAT
+from infer_cli.model_files.lookup import look_up
+from infer_cli.planning.planner import plan_offline
 
 MODEL, WORDS, WRITTEN, TOKENS = "llama-3.1-8b", 690, 150, 950
 # "At its best" is the fastest of these: requests at once, and tokens in a step.
@@ -36,14 +40,8 @@ class Sides:
     def __init__(self, asked: argparse.Namespace, folder: Path) -> None:
         self._asked, self._bodies = asked, workloads.unshared(asked.csv, asked.rows, WORDS, WRITTEN)
         self._folder = folder
-        self._plan = make_plan(
-            Options(
-                model=MODEL,
-                instance_type=asked.instance_type,
-                quant=asked.quant,
-                row_tokens=(TOKENS, TOKENS),
-            )
-        )
+        found = look_up(Options(model=MODEL, instance_type=asked.instance_type, quant=asked.quant))
+        self._plan = plan_offline(replace(found, row_tokens=(TOKENS, TOKENS)))
         self._weights = asked.weights or str(self._plan.weights.repo)
 
     @contextmanager

@@ -51,7 +51,7 @@ QUANTS = {
     "BF16": (Kind.BF16,) * 3,
 }
 # Where a block keeps its scales, and values that give weights of about 0.02.
-_SCALES = {
+_SCALES: dict[Kind, tuple[int, NDArray[np.generic]]] = {
     Kind.Q4_0: (0, np.array([4e-3], np.float16)),
     Kind.Q4_K: (0, np.array([7e-5, 5.25e-4], np.float16)),
     Kind.Q6_K: (208, np.array([1.5e-5], np.float16)),

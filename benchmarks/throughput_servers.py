@@ -28,7 +28,9 @@ from infer_cli.engines.llamacpp import binaries
 from infer_cli.http.client import Client, Endpoint
 from infer_cli.local import deployment
 from infer_cli.local.machine import LocalMachine
+from infer_cli.model_files.lookup import look_up
 from infer_cli.naming import PLAIN_PORT
+from infer_cli.planning.planner import plan_offline
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.ollama import api
 from infer_cli.userdata.files import host_files
@@ -89,8 +91,8 @@ class Rivals:
         self._work = workloads.write_requests(bodies, folder / "in.jsonl")
         # As `batch --model` does, plan for these rows, so that a shorter context allows more slots.
         longest = max(len(json.dumps(body)) // 3 + body["max_tokens"] for body in bodies)
-        here = Options(model=model, quant=quant, local=True, build="native")
-        self._plan = make_plan(
+        here = look_up(Options(model=model, quant=quant, local=True, build="native"))
+        self._plan = plan_offline(
             replace(here, engine_arg=tuple(thread_flags()), row_tokens=(longest, longest))
         )
         self._machine = LocalMachine(self._plan, folder / "key", Reporter())

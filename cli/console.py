@@ -29,7 +29,7 @@ class Console(LineReporter):
         """They give the lines with which the command ends, however it ends."""
 
     def _as_typed(self, text: str) -> str:
-        """Suggested commands must work for someone who started us as `./infer`."""
+        """Begin each suggested command as the user began this one, such as `./infer`."""
         if not (typed := os.environ.get("INFER_CLI_COMMAND")):
             return text
         suggested = rf"\binfer-cli(?= ({'|'.join(self._commands)})\b)"

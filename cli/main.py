@@ -19,38 +19,52 @@ from infer_cli.reporting import suggestion
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
-# Each command's module and summary. Only the module of the command that runs is loaded.
-COMMANDS = {
-    "models": ("planning", "List the models that can be asked for by name."),
-    "plan": ("planning", "Find the cheapest way to run a model. Needs no account."),
-    "doctor": ("planning", "Check that the account can run a deployment."),
-    "up": ("up", "Start a model and wait until it answers."),
-    "batch": ("batch", "Run every row of a file."),
-    "compare": ("batch", "Try several models and prompts on a sample."),
-    "jobs": ("jobs", "List detached jobs, with their progress and spend."),
-    "results": ("jobs", "Write a detached job's output."),
-    "resume": ("jobs", "Start a new fleet for an unfinished job."),
-    "cancel": ("jobs", "Stop a detached job."),
-    "bench": ("measuring", "Measure speed and cost."),
-    "tune": ("measuring", "Find and apply the engine's fastest settings."),
-    "ls": ("manage", "List the deployments."),
-    "status": ("manage", "Show a deployment's stage, health, cost and time left."),
-    "env": ("connect", "Print shell exports for OpenAI clients."),
-    "chat": ("connect", "Talk to a deployment."),
-    "logs": ("connect", "Show a deployment's log."),
-    "ssh": ("connect", "Open a shell on the host, or run one command."),
-    "tunnel": ("connect", "Serve a deployment at localhost."),
-    "extend": ("manage", "Move a deployment's deadline, idle stop or budget."),
-    "stop": ("manage", "Remove a deployment's hosts, and keep its address and key."),
-    "start": ("manage", "Start a stopped deployment again."),
-    "rotate-key": ("manage", "Replace a deployment's key."),
-    "scale": ("manage", "Change how many hosts a fleet has."),
-    "allow": ("manage", "Admit addresses to a deployment."),
-    "down": ("manage", "Remove a deployment, and check that nothing of it is left."),
-    "cache": ("manage", "List or clear the weights cached in S3."),
-    "live-check": ("manage", "Try a whole deployment in your account, for under $1."),
-    "completion": ("completion", "Print the script for Tab completion."),
+# Each command's module and summary, by task. Only the module of the command that runs is loaded.
+TASKS = {
+    "Choose a model and a host": {
+        "models": ("planning", "List the models that can be asked for by name."),
+        "plan": ("planning", "Find the cheapest way to run a model. Needs no account."),
+        "compare": ("batch", "Try several models and prompts on a sample."),
+        "doctor": ("planning", "Check that the account can run a deployment."),
+    },
+    "Run a batch": {
+        "batch": ("batch", "Run every row of a file."),
+        "jobs": ("jobs", "List detached jobs, with their progress and spend."),
+        "results": ("jobs", "Write a detached job's output."),
+        "resume": ("jobs", "Start a new fleet for an unfinished job."),
+        "cancel": ("jobs", "Cancel a detached job, and remove its hosts."),
+    },
+    "Run a server": {
+        "up": ("up", "Start a model and wait until it answers."),
+        "ls": ("manage", "List the deployments."),
+        "status": ("manage", "Show a deployment's stage, health, cost and time left."),
+        "stop": ("manage", "Stop a deployment's hosts, and keep its address and key."),
+        "start": ("manage", "Start a stopped deployment again."),
+        "extend": ("manage", "Change a deployment's lifetime, idle limit or budget."),
+        "scale": ("manage", "Change how many hosts a fleet has."),
+        "down": ("manage", "Remove a deployment, and check that nothing of it is left."),
+    },
+    "Use a server": {
+        "chat": ("connect", "Talk to a deployment."),
+        "env": ("connect", "Print shell exports for OpenAI clients."),
+        "tunnel": ("connect", "Serve a deployment at localhost."),
+        "allow": ("manage", "Admit addresses to a deployment."),
+        "rotate-key": ("manage", "Replace a deployment's key."),
+        "logs": ("connect", "Show a deployment's log."),
+        "ssh": ("connect", "Open a shell on the host, or run one command."),
+    },
+    "Measure": {
+        "bench": ("measuring", "Measure speed and cost."),
+        "tune": ("measuring", "Find and apply the engine's fastest settings."),
+        "live-check": ("manage", "Try a whole deployment in your account, for under $1."),
+    },
+    "Other": {
+        "cache": ("manage", "List or clear the weights cached in S3."),
+        "completion": ("guidance", "Print the script for Tab completion."),
+        "help": ("guidance", "Show a command's help, with every option."),
+    },
 }
+COMMANDS = {name: entry for commands in TASKS.values() for name, entry in commands.items()}
 # What other tools call them.
 _KNOWN_AS = {
     **dict.fromkeys(("deploy", "create", "launch", "serve"), "up"),
@@ -58,7 +72,6 @@ _KNOWN_AS = {
     "pause": "stop",
     "run": "batch",
     "ps": "ls",
-    "help": "--help",
     "version": "--version",
 }
 
@@ -93,7 +106,7 @@ class _Commands(click.Group):
             ctx.fail(f"Flags go after the command: infer-cli {named} {error.option_name} ...")
 
     def shell_complete(self, ctx: click.Context, incomplete: str) -> "list[CompletionItem[str]]":
-        """click would load every command for its summary."""
+        """Offer the commands' names without loading them, as click would for their summaries."""
         from click.shell_completion import CompletionItem
 
         return [
@@ -103,8 +116,9 @@ class _Commands(click.Group):
         ] + click.Command.shell_complete(self, ctx, incomplete)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+        for task, commands in TASKS.items():
+            with formatter.section(task):
+                formatter.write_dl([(f"{name:10}", text) for name, (_, text) in commands.items()])
 
 
 @click.group(
@@ -152,7 +166,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _let_python_exit() -> None:
-    """An interrupt would now only cut short the libraries' exit hooks. A second one still kills."""
+    """Ignore one interrupt, which would only cut the libraries' exit hooks short."""
     for number in interrupts.SIGNALS:
         if signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, lambda which, _: signal.signal(which, signal.SIG_DFL))

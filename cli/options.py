@@ -11,8 +11,7 @@ import click
 from click.core import ParameterSource
 from click.shell_completion import CompletionItem
 
-from infer_cli.api.caller import Caller
-from infer_cli.api.context import Context
+from infer_cli.api.call import Caller, Context
 from infer_cli.api.session import Session
 from infer_cli.cli.console import Console
 from infer_cli.cli.debug import showing_log
@@ -37,6 +36,7 @@ class Terminal(Caller):
     """The command line as a caller. Its errors keep their flags, and its reminders come last."""
 
     is_command = True
+    how_to_agree = "Add --yes."
 
     def __init__(self, console: Console, found_budget: bool) -> None:
         super().__init__(
@@ -45,7 +45,7 @@ class Terminal(Caller):
         self._console, self.found_budget = console, found_budget
 
     @contextmanager
-    def _ending(self, context: Context) -> Iterator[None]:
+    def _reporting(self, context: Context) -> Iterator[None]:
         self._console.last_words.append(context.reminders)
         yield
 
@@ -71,7 +71,7 @@ class Call:
 
     @contextmanager
     def showing_partial(self, show: Callable[[Any], None]) -> Iterator[None]:
-        """An error may carry what was done before it."""
+        """Show the result that an error in this block has attached."""
         try:
             yield
         except BaseException as error:
@@ -143,7 +143,7 @@ def _typed(option: Option, value: Any) -> Any:
 
 
 def _shown(value: Any) -> str:
-    """JSON escapes control characters, with which a file could hide what it sets."""
+    """Write a value as JSON, so that no control character can hide what a file sets."""
     if isinstance(value, str) and "://" in value:
         value = masked(re.sub(r"(?<=://)[^/?#]*@", "", value))
     return json.dumps(value, default=str)
@@ -152,7 +152,7 @@ def _shown(value: Any) -> str:
 def _get_consent(
     name: str, found: dict[str, str], values: dict[str, Any], console: Console
 ) -> None:
-    """`found` has the key of each option that an unnamed file sets. --yes is no answer here."""
+    """Ask about the risky options that an unnamed file sets. --yes is no answer here."""
     risks = "".join(
         f"\n  {key} = {_shown(values[option])}, which {risk}"
         for option, key in found.items()
@@ -172,7 +172,7 @@ def _get_consent(
 def _values(
     name: str, context: click.Context, console: Console
 ) -> tuple[dict[str, Any], Collection[str]]:
-    """The flags with what the project file adds to them, and which of those nobody asked for."""
+    """Add the project file's options to the flags, and list those from a file nobody named."""
     found: dict[str, str] = {}
     options = COMMAND_OPTIONS[name]
     typed = {
@@ -183,7 +183,7 @@ def _values(
     values = combined(options, _in_file(name, typed.get("config"), console), typed)
     if "config" not in typed and Path(project.USUAL_NAME).is_file() and name != "completion":
         keys = {option.name: option.key for option in options}
-        given = {*typed, *["input"] * bool(context.params.get("input"))}
+        given = {*typed, "input"} if context.params.get("input") else {*typed}
         found = {option: keys.get(option, option) for option in sorted(values.keys() - given)}
         used = ", ".join(sorted(found.values()))
         console.note(f"Read {project.USUAL_NAME}, which sets {used or 'nothing for this command'}.")
@@ -192,9 +192,12 @@ def _values(
 
 
 def command(
-    *arguments: click.Argument, cls: type[Command] = Command
+    *arguments: click.Argument, cls: type[Command] = Command, common: str = ""
 ) -> Callable[[Callable[..., None]], click.Command]:
-    """The function takes a `Call` and the arguments. Its docstring is the command's help."""
+    """Make a command of a function that takes a `Call` and the arguments.
+
+    Its docstring is the help. `common` names the options that --help shows, if not all of them.
+    """
 
     def make(function: Callable[..., None]) -> click.Command:
         name = function.__name__.replace("_", "-")
@@ -207,7 +210,9 @@ def command(
                 function(call, *(params[str(argument.name)] for argument in arguments))
 
         parameters = [*arguments, *map(_parameter, COMMAND_OPTIONS[name])]
-        return cls(name, callback=run, params=parameters, help=function.__doc__)
+        made = cls(name, callback=run, params=parameters, help=function.__doc__)
+        made.common = common.split()
+        return made
 
     return make
 

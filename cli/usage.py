@@ -7,6 +7,8 @@ from typing import Any
 import click
 
 OWN_SECTION = "Options"
+EVERY_FLAG = "every flag"
+"""The key in a context's `meta` that makes help list every option."""
 
 
 class SectionOption(click.Option):
@@ -30,7 +32,7 @@ def rows(options: Sequence[click.Option], context: click.Context) -> list[tuple[
 
 
 def _meant(words: Sequence[str], given: Mapping[str, object]) -> str:
-    """What words that belong to no flag were probably for."""
+    """Guess what words that belong to no flag were meant for."""
     if len(words) == 1 and "output" in given and not given["output"]:
         return f"Name the output with -o {words[0]}."
     if len(words) == 1 and "model" in given and not given["model"]:
@@ -41,6 +43,8 @@ def _meant(words: Sequence[str], given: Mapping[str, object]) -> str:
 
 class Command(click.Command):
     allow_extra_args = True
+    common: Sequence[str] = ()
+    """The options that --help shows, in order. If there are none, it shows all."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         if (stray := super().parse_args(ctx, args)) and not ctx.resilient_parsing:
@@ -48,6 +52,19 @@ class Command(click.Command):
         return stray
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for heading, options in sections(self, ctx).items():
+        found, is_whole = sections(self, ctx), ctx.meta.get(EVERY_FLAG)
+        named = {option.name: option for options in found.values() for option in options}
+        if is_whole:
+            shown = found
+        elif self.common:
+            shown = {"Common options": [named[name] for name in self.common]}
+        else:  # these commands start nothing elsewhere, and find what moved by themselves
+            shown = {
+                h: [o for o in some if o.name != "fallback_region"] for h, some in found.items()
+            }
+        for heading, options in shown.items():
             with formatter.section(heading):
                 formatter.write_dl(rows(options, ctx))
+        if self.common and not is_whole:
+            formatter.write_paragraph()
+            formatter.write_text(f"For all {len(named)} options: infer-cli help {self.name}")

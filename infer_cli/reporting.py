@@ -1,12 +1,28 @@
-"""How long-running work reports its progress, and how numbers are written for people."""
+"""How long-running work reports its progress and asks questions, and how numbers are written."""
 
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 # Takes the amount done, the total and a few words of detail.
 Advance = Callable[[float, float, str], None]
+
+
+class Question(NamedTuple):
+    """What a `confirm` function is asked. `str()` gives all of it, for showing to a person."""
+
+    text: str
+    details: str = ""
+    """The plan, with its price and limits."""
+    usd_per_hour: float = 0
+    """The most that will be billed if the answer is yes. It is 0 if nothing starts to bill."""
+    budget_usd: float | None = None
+    """The most that will be spent in all, if there is a cap."""
+
+    def __str__(self) -> str:
+        return f"{self.details}\n{self.text}".strip()
 
 
 class Reporter:
@@ -61,12 +77,12 @@ def size(count: float) -> str:
 
 
 def figure(value: float) -> str:
-    """To three significant digits, or whole."""
+    """Write a number to three significant digits, or whole."""
     return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}" if value >= 0.001 else "0"
 
 
 def dollars(amount: float) -> str:
-    """Small amounts keep their figures."""
+    """Write an amount in cents, or to four places if it is under ten cents."""
     return f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 

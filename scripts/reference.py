@@ -1,10 +1,10 @@
-"""Write docs/commands.md, and the options in docs/python.md. A test fails when they are stale."""
+"""Write docs/commands.md and the IAM policies. A test fails when they are stale."""
 
 import inspect
 import json
 import re
 import textwrap
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -12,14 +12,8 @@ import click
 from infer_cli.aws import policy
 from infer_cli.cli import usage
 from infer_cli.cli.main import COMMANDS, cli
-from infer_cli.config import spelling
-from infer_cli.config.commands import ACCOUNT_OPTIONS, COMMAND_OPTIONS, SKIP_CHECK, YES
-from infer_cli.config.option import Option
-from infer_cli.config.options import DEPLOYMENT_OPTIONS
 
 PAGE = Path(__file__).parents[1] / "docs/commands.md"
-PYTHON_PAGE = PAGE.with_name("python.md")
-OPTIONS_MARK = "<!-- scripts/reference.py writes the rest of this page. -->"
 INTRODUCTION = """# Commands
 
 <!-- Written by scripts/reference.py. Change the commands' help, and run that. -->
@@ -78,39 +72,8 @@ def page() -> str:
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _keywords(options: Iterable[Option]) -> str:
-    rows = []
-    for option in options:
-        kinds = [kind.__name__ for kind in (option.kind, *option.also)]
-        takes = ", ".join(option.choices) if option.choices else " or ".join(kinds)
-        meaning = re.sub(r"\b[a-z_]+=[\w']*", r"`\g<0>`", spelling.for_python(option.help))
-        rows.append(
-            f"| `{option.name}` | {takes}{', or a list' * option.repeats} | {_prose(meaning)} |"
-        )
-    return "\n".join(["| Keyword | Takes | Meaning |", "|---|---|---|", *rows])
-
-
-def python_page() -> str:
-    shared = {
-        "Account": ACCOUNT_OPTIONS,
-        "Deployment": (*DEPLOYMENT_OPTIONS, SKIP_CHECK),
-    }
-    parts = [PYTHON_PAGE.read_text(encoding="utf-8").partition(OPTIONS_MARK)[0] + OPTIONS_MARK]
-    for heading, options in shared.items():
-        parts += [f"### {heading} options", _keywords(options)]
-    for command, options in COMMAND_OPTIONS.items():
-        groups = [name for name, members in shared.items() if set(members) <= set(options)]
-        listed = {option for name in groups for option in shared[name]}
-        if own := [o for o in options if not (o.screen_only or o in listed or o is YES)]:
-            method = "deployments" if command == "ls" else command.replace("-", "_")
-            also = " and the deployment options" * ("Deployment" in groups)
-            parts += [f"### {method}", f"`{method}` takes these{also}:", _keywords(own)]
-    return "\n\n".join(parts) + "\n"
-
-
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8", newline="\n")
-    PYTHON_PAGE.write_text(python_page(), encoding="utf-8", newline="\n")
     policies = {f"policy-{purpose}": found for purpose, found in policy.documents().items()}
     for name, document in (policies | {"policy": policy.document()}).items():
         text = json.dumps(document, indent=2) + "\n"

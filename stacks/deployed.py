@@ -19,10 +19,11 @@ from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import BadInput
+from infer_cli.model_files.lookup import look_up
 from infer_cli.naming import FORMAT, NAME_TAG, TUNNEL_URL, AwsNames
 from infer_cli.planning.hardware import check_offered
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.planner import plan_on_aws
+from infer_cli.planning.planner import make_plan
 from infer_cli.runtime.decisions import FAILED_BOOT_LIMIT
 from infer_cli.stacks import host, monitoring
 from infer_cli.stacks.assets import add_asset
@@ -135,7 +136,7 @@ class Deployed(Construct):
         named = replace(options, name=options.name or _default_name(self.node.path))
         region = cdk.Stack.of(self).region
         known = None if cdk.Token.is_unresolved(region) else region
-        plan = plan_on_aws(named, snapshot(), known, vpc_is_given=True)
+        plan = make_plan(look_up(named), snapshot(), known, vpc_is_given=True)
         check_zones(self, plan)
         return plan
 

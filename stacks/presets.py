@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -14,8 +13,9 @@ from constructs import Construct
 from infer_cli.catalog.hosts import DEFAULT_REGION, zones_by_region
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
-from infer_cli.config.spelling import errors_for_python, for_cdk
+from infer_cli.config.spelling import as_context_key, as_keyword, spelled
 from infer_cli.errors import BadInput
+from infer_cli.model_files.lookup import look_up
 from infer_cli.naming import (
     CDK_STAGING_STACK,
     FORMAT,
@@ -29,7 +29,7 @@ from infer_cli.naming import (
 from infer_cli.planning.fleet import USUAL_HOSTS
 from infer_cli.planning.hardware import not_offered
 from infer_cli.planning.plan import AccountSettings, Plan
-from infer_cli.planning.planner import plan_on_aws
+from infer_cli.planning.planner import make_plan
 from infer_cli.stacks.context import options_from_context
 from infer_cli.stacks.deployed import check_zones
 from infer_cli.stacks.network import Network
@@ -124,10 +124,10 @@ class Preset(cdk.Stack):
     ) -> None:
         region = (env and env.region) or os.environ.get("CDK_DEFAULT_REGION") or DEFAULT_REGION
         if (plan := _plan) is None:
-            with errors_for_python() if options else nullcontext():
+            with spelled(as_keyword if options else as_context_key):
                 options = options or options_from_context(scope.node.try_get_context)
                 options = replace(self._completed(options), name=options.name or construct_id)
-                plan = plan_on_aws(options, snapshot(), region)
+                plan = make_plan(look_up(options), snapshot(), region)
                 if not zone_ids:
                     check_zones(scope, plan)
         if plan.name in STAGING_STACKS:
@@ -232,4 +232,4 @@ def add_presets(app: cdk.App) -> None:
             chosen = app.node.try_get_context("name")
             named = chosen if chosen and re.fullmatch("[A-Za-z][A-Za-z0-9-]*", chosen) else name
             stack = cdk.Stack(app, name, stack_name=named, synthesizer=cdk.LegacyStackSynthesizer())
-            cdk.Annotations.of(stack).add_error(for_cdk(str(error)))
+            cdk.Annotations.of(stack).add_error(str(error))

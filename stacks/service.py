@@ -14,7 +14,7 @@ from aws_cdk import aws_secretsmanager as secrets
 from constructs import Construct
 
 from infer_cli.config.options import Options
-from infer_cli.config.spelling import errors_for_python
+from infer_cli.config.spelling import as_keyword, spelled
 from infer_cli.errors import BadInput
 from infer_cli.naming import TUNNEL_URL
 from infer_cli.runtime import metrics
@@ -52,7 +52,7 @@ class ModelService(Deployed):
         idle: cdk.Duration | None = None,
     ) -> None:
         given = Given(encryption_key, weights_bucket, weights_prefix, hf_token, ttl, idle)
-        with errors_for_python():
+        with spelled(as_keyword):
             super().__init__(
                 scope,
                 construct_id,

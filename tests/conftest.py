@@ -10,6 +10,7 @@ import psutil
 import pytest
 from hypothesis import settings
 
+from tests.rig import result_types
 from tests.rig.aws import memo
 from tests.rig.command import ROOT, STARTED, Running
 from tests.rig.engines import files_in, link_into_cache
@@ -63,6 +64,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 memo.remember()
+result_types.check_as_they_are_made()
 gc.set_threshold(50_000)  # or the collector keeps searching botocore's large models
 
 
@@ -184,7 +186,7 @@ def up(cli, cloud):
 
 @pytest.fixture
 def crew(cloud, monkeypatch):
-    from infer_cli.api import jobs
+    from infer_cli.api.batch import jobs
 
     monkeypatch.setattr(jobs, "POLL_SECONDS", 0.2)
     return Crew(cloud)

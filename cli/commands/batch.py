@@ -1,4 +1,4 @@
-"""`batch`."""
+"""`batch` and `compare`."""
 
 import click
 
@@ -6,9 +6,14 @@ from infer_cli.cli.options import Call, command, files
 from infer_cli.cli.views import batches
 
 EXIT_FAILED_ROWS = 3
+_INPUT = click.Argument(["input"], required=False, shell_complete=files)
 
 
-@command(click.Argument(["input"], required=False, shell_complete=files))
+@command(
+    _INPUT,
+    common="""output prompt prompt_file schema labels embed max_tokens sample truth retry_failed
+    model local endpoint name cheapest budget deadline dry_run detach yes json region""",
+)
 def batch(call: Call, input: str | None) -> None:
     """Run every row of a file through a model. The same command resumes it.
 
@@ -20,7 +25,8 @@ def batch(call: Call, input: str | None) -> None:
     --local, that happens on AWS, after you have agreed to the price.
 
     \b
-      infer-cli batch in.csv -o out.csv --prompt 'Sum up: {{ text }}' --model r1-distill-70b
+      infer-cli batch in.csv -o out.csv --prompt 'Sum up: {{ text }}' \\
+        --model qwen3-8b
     """
     if (input := input or call.screen.get("input")) is None:
         raise click.UsageError("Missing argument 'INPUT'.")
@@ -32,7 +38,11 @@ def batch(call: Call, input: str | None) -> None:
         raise click.exceptions.Exit(EXIT_FAILED_ROWS)
 
 
-@command(click.Argument(["input"], required=False, shell_complete=files))
+@command(
+    _INPUT,
+    common="""model prompt prompt_file schema labels truth sample report local endpoint budget yes
+    json region""",
+)
 def compare(call: Call, input: str | None) -> None:
     """Try each --model with each --prompt on one sample, and show accuracy beside cost.
 

@@ -30,7 +30,7 @@ def status(call: Call, name: str | None) -> None:
 
 @command(optional())
 def extend(call: Call, name: str | None) -> None:
-    """Change a deployment's lifetime, idle stop or budget, without restarting its hosts.
+    """Change a deployment's lifetime, idle limit or budget, without restarting its hosts.
 
     \b
       infer-cli extend --by 4h
@@ -41,7 +41,7 @@ def extend(call: Call, name: str | None) -> None:
 
 @command(optional())
 def stop(call: Call, name: str | None) -> None:
-    """Remove a deployment's hosts, and keep its address, key and certificate.
+    """Stop a deployment's hosts, and keep its address, key and certificate.
 
     Requests in flight finish first. Its lifetime and budget go on counting. `down` removes it all.
     """
@@ -57,7 +57,9 @@ def start(call: Call, name: str | None) -> None:
 @command(optional())
 def rotate_key(call: Call, name: str | None) -> None:
     """Replace a deployment's key. Its hosts go on running, and refuse the old one."""
-    call.run(call.deployment(name).rotate_key)
+    found = call.deployment(name)
+    said = f"The old key no longer works. For the new one: infer-cli env {found.name} {found.flags}"
+    call.run(found.rotate_key, view=lambda _: said)
 
 
 @command(click.Argument(["words"], nargs=-1, metavar="[NAME] [HOSTS]"))
@@ -107,7 +109,7 @@ def live_check(call: Call) -> None:
     """Try a whole deployment in your account, under a budget of $1, and write a report.
 
     It starts the smallest model on a Graviton host with 4 vCPUs, runs a batch of eight made-up
-    rows, and removes everything, even after a failure or Ctrl-C. The report is for attaching to a
-    bug: keys, account ids and addresses are taken out.
+    rows, times it, and removes everything, even after a failure or Ctrl-C. The report is for a bug
+    report: keys, account ids and addresses are taken out.
     """
     call.run(call.session.live_check)

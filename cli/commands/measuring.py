@@ -1,7 +1,7 @@
 """`bench` and `tune`."""
 
 from infer_cli.cli.options import Call, command, optional
-from infer_cli.cli.views import tuning
+from infer_cli.cli.views import measuring
 
 
 @command()
@@ -17,11 +17,11 @@ def bench(call: Call) -> None:
 
 @command(optional())
 def tune(call: Call, name: str | None) -> None:
-    """Find and apply llama.cpp's fastest settings for a workload. It restarts the engine often.
+    """Find and apply the fastest settings of llama.cpp or vLLM. It restarts the engine often.
 
     Later deployments of that model on that instance type start with them.
 
     \b
       infer-cli tune --input-tokens 800 --output-tokens 150 --shared-tokens 300 --time-limit 1h
     """
-    call.run(call.session.tune, name, view=tuning.text)
+    call.run(call.session.tune, name, view=measuring.tune)

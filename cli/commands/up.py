@@ -6,7 +6,10 @@ from infer_cli.cli.views import deployments
 from infer_cli.cli.views.shell import usual_shell
 
 
-@command()
+@command(
+    common="""model local host instance_type cheapest spot name ttl idle budget allow webui
+    dry_run no_wait yes json region profile"""
+)
 def up(call: Call) -> None:
     """Start a model and wait until it answers, or attach to one that is running.
 

@@ -1,38 +1,38 @@
-"""What `batch` and `results` print when they end."""
+"""What `batch`, `results` and `compare` print when they end."""
 
 from collections.abc import Iterator
 
-from infer_cli.api.results import CommandResult
-from infer_cli.reporting import dollars, duration
+from infer_cli.api.results import BatchResult, CompareResult, JobOutput, OutputSummary
+from infer_cli.reporting import dollars, duration, table
 
 
-def _answered(result: CommandResult) -> str:
+def _answered(result: OutputSummary) -> str:
     return f"{result.output}: {result.succeeded:,} of {result.rows:,} rows answered."
 
 
-def _causes(result: CommandResult) -> str:
+def _causes(result: OutputSummary) -> str:
     causes = ", ".join(f"{count:,} {code}" for code, count in result.failures.items())
     return f"Failed: {causes}. Each row says why"
 
 
-def percent(share: float) -> str:
-    return f"{share:.1%}"
+def percent(share: float | None) -> str:
+    return f"{share or 0:.1%}"
 
 
-def _quality(result: CommandResult) -> Iterator[str]:
+def _quality(result: OutputSummary) -> Iterator[str]:
     if result.scored:
         doubt = f"{percent(result.accuracy_low)} to {percent(result.accuracy_high)}"
         yield f"Accuracy: {percent(result.accuracy)} of {result.scored:,} rows ({doubt})."
     if len(fields := result.field_accuracy) > 1:
         yield "By field: " + ", ".join(f"{name} {percent(share)}" for name, share in fields.items())
     for one in result.confusions:
-        field = f"{one['field']}: " if one["field"] else ""
-        yield f"  {one['rows']:,} x {field}{one['truth']!r} was answered as {one['answer']!r}"
+        field = f"{one.field}: " if one.field else ""
+        yield f"  {one.rows:,} x {field}{one.truth!r} was answered as {one.answer!r}"
     if result.warning:
         yield result.warning
 
 
-def attached(result: CommandResult) -> str:
+def attached(result: BatchResult) -> str:
     lines = [_answered(result), *_quality(result)]
     if result.models_replaced:
         lines.append(f"{result.model} answered in place of {', '.join(result.models_replaced)}.")
@@ -45,13 +45,13 @@ def attached(result: CommandResult) -> str:
     if result.usd_per_hour and result.sent:
         boot = f", with {duration(result.boot_seconds)} of boot" if result.boot_seconds else ""
         lines.append(
-            f"Cost: about {dollars(result.usd)} at {dollars(result.usd_per_hour)} an hour{boot}. "
-            f"That is {dollars(result.usd_per_1000_rows)} per 1,000 rows."
+            f"Cost: about {dollars(result.usd or 0)} at {dollars(result.usd_per_hour)} an hour"
+            f"{boot}. That is {dollars(result.usd_per_1000_rows or 0)} per 1,000 rows."
         )
     if result.duplicates:
         lines.append(f"{result.duplicates:,} repeated an earlier row, and share its answer.")
-    if earlier := result.reused - result.duplicates:
-        lines.append(f"Took {earlier:,} from an earlier run's journal.")
+    if result.reused:
+        lines.append(f"Took {result.reused:,} from an earlier run's journal.")
     if result.journal != f"{result.output}.journal":
         lines.append(f"Its journal is {result.journal}.")
     if result.failed:
@@ -59,11 +59,17 @@ def attached(result: CommandResult) -> str:
     return "\n".join(lines)
 
 
-def collected(result: CommandResult) -> str:
-    rate = dollars(result.usd_per_1000_rows)
+def collected(result: JobOutput) -> str:
+    rate = dollars(result.usd_per_1000_rows or 0)
     lines = [
         _answered(result),
         *_quality(result),
-        f"Cost: about {dollars(result.usd)}. That is {rate} per 1,000 rows.",
+        f"Cost: about {dollars(result.usd or 0)}. That is {rate} per 1,000 rows.",
     ]
     return "\n".join([*lines, f"{_causes(result)}."] if result.failed else lines)
+
+
+def compared(result: CompareResult) -> str:
+    from infer_cli.compare import summary
+
+    return "\n".join([table(summary.rows(result._trials)), "", *summary.findings(result._trials)])

@@ -4,8 +4,8 @@ import json
 import shlex
 from collections.abc import Sequence
 
-from infer_cli.api.descriptions import a_month, idle_text, limit_text, serving_text
-from infer_cli.api.results import CommandResult
+from infer_cli.api.deploy.quote import a_month, idle_text, serving_text
+from infer_cli.api.results import DeploymentStatus
 from infer_cli.engines import ENGINES
 from infer_cli.reporting import dollars, duration, table
 
@@ -16,13 +16,13 @@ _SERVED = (
 _QUEUE = "{in_flight:g} requests in flight, of which {waiting:g} wait"
 
 
-def _time_left(status: CommandResult) -> str:
+def _time_left(status: DeploymentStatus) -> str:
     if status.state in ("stopped", "stopping", "expired"):
         return "-"
     return "no limit" if status.seconds_left is None else duration(status.seconds_left)
 
 
-def status_text(status: CommandResult) -> str:
+def status_text(status: DeploymentStatus) -> str:
     through = f", while `infer-cli tunnel {status.name}` runs"
     features = " ".join(status.cpu_features or ()) or None
     rows = [
@@ -44,13 +44,8 @@ def status_text(status: CommandResult) -> str:
         elif status.seconds_left is None or status.schedule or status.on_idle == "stop":
             rows.append(("Running", f"{a_month(price)}, if it runs all the time"))
         rows.append(("Time left", _time_left(status)))
-        rows.append(
-            (
-                "Idle stop",
-                limit_text(status.idle_seconds, duration, idle_text(status.on_idle == "stop")),
-            )
-        )
-        rows.append(("Budget", limit_text(status.budget_usd, dollars, "")))
+        rows.append(("When idle", idle_text(status.idle_seconds, status.on_idle == "stop")))
+        rows.append(("Budget", dollars(status.budget_usd) if status.budget_usd else "none"))
     rows += [("Schedule", status.schedule), ("Dashboard", status.dashboard_url)]
     if status.activity:
         rows.append(("Last hour", _SERVED.format_map(status.activity)))
@@ -59,14 +54,14 @@ def status_text(status: CommandResult) -> str:
     if status.fleet and status.hosts:
         hosts = [
             ("HOST", "TYPE", "PURCHASE", "ZONE", "STAGE"),
-            *(tuple(h.values()) for h in status.hosts),
+            *((h.id, h.instance_type, h.purchase, h.zone, h.stage) for h in status.hosts),
         ]
         text += f"\n\n{table(hosts)}"
     advice = status.engine in ENGINES and ENGINES[status.engine].advice_on(status.build)
     return f"{text}\n{advice}" if advice else text
 
 
-def list_text(statuses: Sequence[CommandResult]) -> str:
+def list_text(statuses: Sequence[DeploymentStatus]) -> str:
     rows: list[Sequence[object]] = [
         ("NAME", "STATE", "MODEL", "WHERE", "$/HOUR", "$ SO FAR", "LEFT", "STARTED BY")
     ]
@@ -79,16 +74,18 @@ def list_text(statuses: Sequence[CommandResult]) -> str:
     return table(rows) if statuses else ""
 
 
-def example(status: CommandResult, flags: str, shell: str) -> str:
-    """A first request. The key reaches curl through a pipe, since others can read command lines."""
-    embeds = status.where == "local" and ENGINES[status.engine].is_embedding(status.engine_command)
+def example(status: DeploymentStatus, flags: str, shell: str) -> str:
+    """Write a first request. The key reaches curl by a pipe: others can read command lines."""
+    embeds = status.where == "local" and ENGINES[status.engine].is_embedding(
+        status.engine_command or ()
+    )
     if shell != "sh" and embeds:
         return f"infer-cli env {status.name} {flags} | Invoke-Expression"
     if shell != "sh":
         return f'infer-cli chat {status.name} {flags} -m "Say hello."'
     route = "embeddings" if embeds else "chat/completions"
     question = {"role": "user", "content": "Say hello."}
-    body = {"model": status.model}
+    body: dict[str, object] = {"model": status.model}
     body |= {"input": "Hello."} if embeds else {"messages": [question]}
     return (
         f'eval "$(infer-cli env {status.name} {flags})" && '

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 
-from infer_cli.api.results import CommandResult
+from infer_cli.api.results import CacheResult, CatalogModel
 from infer_cli.reporting import size, table
 
 
-def catalog(models: Sequence[CommandResult]) -> str:
-    rows = [("NAME", "DEFAULT HOST", "$/HOUR", "SIZE", "QUANTISATIONS BY ENGINE")]
+def catalog(models: Sequence[CatalogModel]) -> str:
+    rows: list[Sequence[object]] = [
+        ("NAME", "DEFAULT HOST", "$/HOUR", "SIZE", "QUANTISATIONS BY ENGINE")
+    ]
     for model in models:
         offered = "; ".join(f"{name}: {' '.join(some)}" for name, some in model.engines.items())
         weight = size(model.engines[model.engine][model.quant])
@@ -15,15 +17,15 @@ def catalog(models: Sequence[CommandResult]) -> str:
     return table(rows)
 
 
-def cached(result: CommandResult) -> str:
+def cached(result: CacheResult) -> str:
     rows = [
         (
             one.repo,
-            one.get("quant"),
-            str(one.get("revision"))[:7],
+            one.quant,
+            str(one.revision)[:7],
             size(one.bytes),
             one.usd_per_month,
         )
-        for one in result.get("weights") or result.get("cleared", ())
+        for one in result.weights or result.cleared or ()
     ]
     return table([("REPOSITORY", "QUANT", "REVISION", "SIZE", "$/MONTH"), *rows]) if rows else ""

@@ -11,7 +11,7 @@ STOPPING = "Stopping. Ctrl-C again would skip the clean-up."
 
 
 def cleaning_up(reporter: Reporter) -> AbstractContextManager[None]:
-    """A first Ctrl-C lets this block finish."""
+    """Let this block finish in spite of a first Ctrl-C."""
     return interrupts.held(lambda: reporter.note(STOPPING))
 
 

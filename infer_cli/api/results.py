@@ -1,48 +1,341 @@
-"""What a `Session` returns: the same fields that the commands print with --json."""
+"""What a `Session` returns. Each result has the fields that its command prints with --json."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from infer_cli.errors import BadInput
 from infer_cli.planning.plan import Plan, Serving
 
 if TYPE_CHECKING:
+    from infer_cli.bench.report import ReportTable
+    from infer_cli.compare.trial import Trial
     from infer_cli.deployment.base import Status
+    from infer_cli.planning.quote import Quote
+    from infer_cli.planning.recommend import Survey
 
 Json = dict[str, Any]
+Basis = Literal["published", "measured", "estimated"]
 
 
-def _wrapped(value: Any) -> Any:
-    if type(value) is dict:
-        return CommandResult(value)
-    return [_wrapped(item) for item in value] if type(value) in (list, tuple) else value
+@cache
+def declared(kind: type) -> dict[str, Any]:
+    """Return the type of each field that a result class declares."""
+    return {
+        n: t for k in reversed(kind.__mro__) for n, t in getattr(k, "__annotations__", {}).items()
+    }
+
+
+def _converted(value: Any, hint: Any) -> Any:
+    """Turn the dicts in a field's value into the result classes that its type names."""
+    if type(value) not in (dict, list, tuple):
+        return value
+    hints = get_args(hint) if type(None) in get_args(hint) else (hint,)
+    inner = get_args(hints[0])[-1] if get_origin(hints[0]) else None
+    if type(value) is not dict:
+        return [_converted(item, inner) for item in value]
+    if isinstance(hints[0], type) and issubclass(hints[0], CommandResult):
+        return hints[0](value)
+    return CommandResult({name: _converted(item, inner) for name, item in value.items()})
 
 
 class CommandResult(dict[str, Any]):
-    """A dict whose fields are also attributes, as are those of the dicts inside it.
+    """A dict whose fields are also attributes. One that the dict lacks reads as None."""
 
-    `text` is what `str()` gives, for a result whose screen cannot be made from its fields alone.
-    """
+    def __init__(self, fields: Mapping[str, Any], **private: object) -> None:
+        hints = declared(type(self))
+        super().__init__({name: _converted(v, hints.get(name)) for name, v in fields.items()})
+        vars(self).update(private)
 
-    def __init__(self, fields: Mapping[str, Any], text: str = "") -> None:
-        super().__init__({name: _wrapped(value) for name, value in fields.items()})
-        self._text = text
+    if not TYPE_CHECKING:  # so that a type checker refuses a misspelt field
 
-    def __str__(self) -> str:
-        return self._text or repr(self)
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in self:
+        def __getattr__(self, name):
+            if name in self or (name in declared(type(self)) and not name.startswith("_")):
+                return self.get(name)
             raise AttributeError(f"This result has no {name}. It has {', '.join(self)}.")
-        return self[name]
 
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self]
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
-class BatchResult(CommandResult):
+
+class Printable(CommandResult):
+    """A result that prints as its command's screen."""
+
+    _text = ""
+
+    def __str__(self) -> str:
+        from infer_cli.cli.views import screen
+
+        return self._text or screen(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_text": str(self)}
+
+
+class ServingFields:
+    model: str
+    quant: str
+    engine: str
+    context: int
+    parallel: int
+    copies: int
+    cache_tokens: int | None
+
+
+class PlanSummary(ServingFields, CommandResult):
+    name: str
+    instance_type: str | None
+    instance_types: list[str] | None
+    hosts: int | None
+    memory_needed_gib: float
+    usd_per_hour: float
+    stop_after_seconds: int | None
+    idle_seconds: int | None
+    budget_usd: float | None
+
+
+class CatalogModel(PlanSummary):
+    title: str
+    engines: dict[str, dict[str, int]]
+    """The size in bytes of each quantisation, by engine."""
+
+
+class Preview(PlanSummary, Printable):
+    """What `up` would deploy."""
+
+    where: str
+    files: list[str]
+    _plan: Plan
+
+
+class Range(CommandResult):
+    basis: Basis
+    low: float
+    high: float
+
+
+class PlanOption(ServingFields, CommandResult):
+    """One way to serve a model. A local one has no speeds that `bench` has not measured."""
+
+    instance_type: str
+    region: str | None
+    host: str | None
+    vcpus: int | None
+    at_once: int | None
+    within_quota: bool | None
+    memory_needed_gib: float
+    usd_per_hour: float
+    usd_per_month: float
+    spot_usd_per_hour: float | None
+    spot_usd_per_month: float | None
+    savings_plan_1y_usd_per_hour: float | None
+    savings_plan_1y_usd_per_month: float | None
+    savings_plan_3y_usd_per_hour: float | None
+    savings_plan_3y_usd_per_month: float | None
+    extras_usd_per_hour: float | None
+    output_tokens_per_second: float | None
+    output_tokens_per_second_at_full_load: float | None
+    input_tokens_per_second: float | None
+    seconds_to_ready: float | None
+    usd_per_million_output_tokens: float
+    usd_per_million_output_tokens_alone: float | None
+    usd_per_million_input_tokens: float | None
+    hosts: int | None
+    hours: float | None
+    usd_total: float | None
+    requests_per_minute: float | None
+    basis: Basis
+    figures: dict[str, Range] | None
+    command: str | None
+
+
+class RejectedOption(CommandResult):
+    instance_type: str
+    engine: str
+    quant: str | None
+    kind: str
+    reason: str
+    largest_context: int | None
+
+
+class Alternative(CommandResult):
+    service: str
+    model: str
+    tier: str
+    as_of: str
+    usd_per_million_input_tokens: float
+    usd_per_million_output_tokens: float
+    usd_total: float | None
+
+
+class PriceSource(CommandResult):
+    source: Literal["live", "snapshot"]
+    region: str
+    as_of: str
+
+
+class ModelSize(CommandResult):
+    parameters: int
+    active_parameters: int
+    cache_bytes_per_token: int
+
+
+class PlannedJob(CommandResult):
+    requests: int
+    input_tokens: float
+    output_tokens: float
+    shared_tokens: int
+    deadline_seconds: int | None
+
+
+class SurveyFields:
+    architecture: ModelSize | None
+    prices: PriceSource | None
+    purchase: Literal["spot", "on-demand"] | None
+    job: PlannedJob | None
+    recommended: PlanOption | None
+    alternatives: list[Alternative] | None
+    options: list[PlanOption]
+    rejected: list[RejectedOption]
+    _survey: "Survey | None" = None
+
+
+class PlanResult(SurveyFields, Printable):
+    model: str
+    _shows_all: bool
+
+
+class BatchEstimate(SurveyFields, PlanSummary, Printable):
+    """A batch's dry run. Only one on AWS has the fields of a plan."""
+
+    rows: int
+    requests: int
+    input_tokens: int
+    output_tokens: int
+    output_tokens_basis: Basis
+    trial_rows: int
+    hours: float | None
+    usd_total: float | None
+    figures: dict[str, Range] | None
+    _quote: "Quote | None" = None
+
+
+class Check(CommandResult):
+    check: str
+    level: Literal["ok", "warning", "error"]
+    message: str
+    fix: str
+
+
+class DoctorResult(Printable):
+    ok: bool
+    findings: list[Check]
+
+
+class Host(CommandResult):
+    id: str
+    instance_type: str | None
+    purchase: str
+    zone: str | None
+    stage: str
+
+
+class Activity(CommandResult):
+    requests: float
+    errors: float
+    input_tokens: float
+    output_tokens: float
+    in_flight: float
+    waiting: float
+
+
+class StatusFields(ServingFields):
+    """What it serves is None in a deployment's first seconds, and once it has expired."""
+
+    name: str
+    state: str
+    where: str
+    started_at: float
+    started_by: str | None
+    base_url: str | None
+    detail: str | None
+    stage: str | None
+    engine_command: list[str] | None
+    cpu_features: list[str] | None
+    build: str | None
+    instance_type: str | None
+    host: str | None
+    spot: bool
+    private: bool
+    internal: bool
+    tunnelled: bool
+    fleet: bool
+    hosts: list[Host]
+    hosts_wanted: int | None
+    max_hosts: int | None
+    schedule: str | None
+    on_idle: str | None
+    webui_url: str | None
+    dashboard_url: str | None
+    usd_per_hour: float
+    usd_so_far: float | None
+    budget_usd: float | None
+    idle_seconds: int | None
+    stop_at: float | None
+    seconds_left: int | None
+    activity: Activity | None
+
+
+class DeploymentStatus(StatusFields, CommandResult):
+    pass
+
+
+class Confusion(CommandResult):
+    field: str | None
+    truth: str
+    answer: str | None
+    rows: int
+
+
+class ScoreFields:
+    accuracy: float | None
+    accuracy_low: float | None
+    accuracy_high: float | None
+    scored: int
+    field_accuracy: dict[str, float]
+    confusions: list[Confusion]
+    warning: str | None
+
+
+class OutputSummary(ScoreFields, CommandResult):
+    output: str | None
+    journal: str
+    rows: int
+    succeeded: int
+    failed: int
+    failures: dict[str, int]
+    usd: float | None
+    usd_per_1000_rows: float | None
+
+
+class BatchResult(OutputSummary):
+    model: str | None
+    models_replaced: list[str]
+    sent: int
+    reused: int
+    duplicates: int
+    too_long: int
+    input_tokens: int
+    output_tokens: int
+    seconds: float
+    boot_seconds: float
+    output_tokens_per_second: float
+    usd_per_hour: float | None
     records: list[Json] | None = None
     """Each input row with its answer, in order. None for a data frame, and from file to file."""
     frame: Any = None
@@ -50,32 +343,253 @@ class BatchResult(CommandResult):
     _table: Callable[[], Any] | None = None
 
     def to_arrow(self) -> Any:
-        """Every row with its answer, in order, as a pyarrow Table."""
+        """Return every row with its answer, in order, as a pyarrow Table."""
         if self._table is None:
             raise BadInput("This result holds no rows.", "Read them from the batch's output.")
         return self._table()
 
     def to_pandas(self) -> Any:
-        """The same as a pandas DataFrame. It has the input's index, if that was one too."""
+        """Return the rows as a pandas DataFrame, with the input's index if it had one."""
         from infer_cli.batch.arrow import frames
 
         is_own = frames.library_of(self.frame) == "pandas"
         return self.frame if is_own else frames.pandas_of(self.to_arrow())
 
     def to_polars(self) -> Any:
-        """The same as a Polars DataFrame."""
+        """Return the rows as a Polars DataFrame."""
         import polars
 
         is_own = isinstance(self.frame, polars.DataFrame)
         return self.frame if is_own else polars.DataFrame(self.to_arrow())
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_table"}
+
+class JobOutput(OutputSummary):
+    state: str
+
+
+class JobStatus(Printable):
+    """A job that `cancel` has deleted has only its name and state."""
+
+    name: str
+    state: Literal["starting", "running", "done", "stopped", "cancelled", "deleted"]
+    model: str
+    rows: int
+    rows_done: int
+    rows_failed: int | None
+    hosts: int
+    seconds_left: int | None
+    usd_so_far: float
+    submitted_at: float
+    deployment: str
+    detail: str | None
+    output: str | None
+    collected_to: str | None
+    input_stored: bool
+    stored_bytes: int
+    job: str | None
+    submitted: bool | None
+    _stored: str
+    _next_step: str
+
+
+class ComparedCandidate(ScoreFields, CommandResult):
+    model: str
+    prompt: str | None
+    rows: int
+    failed: int
+    input_tokens: float
+    output_tokens: float
+    usd_per_1000_rows: float | None
+    usd_total: float | None
+    hours: float | None
+
+
+class ComparedPair(CommandResult):
+    candidates: list[int]
+    agreement: float
+    differ: bool | None
+
+
+class CompareResult(Printable):
+    rows: int
+    usd: float
+    report: str | None
+    candidates: list[ComparedCandidate]
+    pairs: list[ComparedPair]
+    _trials: "list[Trial]"
+
+
+class BenchRun(CommandResult):
+    """It also has the other fields of an llmperf summary, such as `run["results_ttft_s_mean"]`."""
+
+    deployment: str
+    model: str
+    engine: str | None
+    quant: str | None
+    instance_type: str | None
+    hosts: int
+    purchase: str | None
+    usd_per_hour: float | None
+    parallel: int | None
+    context: int | None
+    case: str | None
+    threads: int | None
+    shared_tokens: int
+    num_concurrent_requests: int
+    seconds: float
+    basis: Basis
+    prompt_tokens_per_s: float | None
+    generation_tokens_per_s: float | None
+    cached_share: float
+    short_replies: int
+    usd_per_million_output_tokens: float | None
+    usd_per_1000_requests: float | None
+
+
+class PublishedFigure(CommandResult):
+    deployment: str
+    figure: str
+    measured: float | None
+    published: float
+    published_for: str
+    differs: list[str]
+    source: str
+
+
+class BenchResult(Printable):
+    runs: list[BenchRun]
+    published: list[PublishedFigure]
+    _tables: "list[ReportTable]"
+
+
+class TuneTrial(CommandResult):
+    tuned: str
+    requests_per_minute: list[float]
+
+
+class TuneResult(CommandResult):
+    """After a reset it has only `name` and `tuned`."""
+
+    name: str
+    tuned: str
+    goal: str
+    workload: dict[str, int]
+    changed: bool
+    requests_per_minute_before: float
+    requests_per_minute: float
+    gain: float
+    trials: list[TuneTrial]
+    failed: list[str]
+    untried: list[str]
+
+
+class Leftover(CommandResult):
+    kind: str
+    id: str
+    usd_per_month: float
+    command: str
+    reason: str
+
+
+class DownResult(CommandResult):
+    removed: list[str]
+    usd_total: float | None
+    left: list[Leftover]
+    kept: list[Leftover]
+
+
+class CachedWeights(CommandResult):
+    repo: str
+    revision: str | None
+    quant: str | None
+    bytes: int
+    usd_per_month: float
+
+
+class CacheResult(CommandResult):
+    bucket: str
+    weights: list[CachedWeights] | None
+    cleared: list[CachedWeights] | None
+
+
+class LiveStep(CommandResult):
+    name: str
+    result: str
+    seconds: float | None
+    error: str | None
+
+
+class LiveCheckResult(Printable):
+    version: int
+    ok: bool
+    began: str
+    steps: list[LiveStep]
+    versions: dict[str, str]
+    system: str
+    region: str | None
+    plan: PlanSummary | None
+    host: DeploymentStatus | None
+    batch: Json | None
+    speed: dict[str, Json] | None
+    usd_total: float | None
+    left: list[Leftover]
+    transcript: list[str]
+    host_log: list[str]
+    _path: str
+
+
+class ChatMessage(CommandResult):
+    role: str
+    content: str | None
+    reasoning_content: str | None
+    tool_calls: list[Json] | None
+
+
+class ChatChoice(CommandResult):
+    index: int
+    message: ChatMessage
+    finish_reason: str | None
+
+
+class ChatUsage(CommandResult):
+    prompt_tokens: int
+    completion_tokens: int
+    total_tokens: int
+
+
+class ChatReply(CommandResult):
+    """OpenAI's chat completion, with whatever other fields the engine gave."""
+
+    id: str | None
+    model: str | None
+    choices: list[ChatChoice]
+    usage: ChatUsage | None
+
+
+class LogLines(CommandResult):
+    name: str
+    lines: list[str]
+
+
+class TunnelUrls(CommandResult):
+    name: str
+    base_url: str
+    webui_url: str | None
+
+
+class Admitted(CommandResult):
+    name: str
+    allow: list[str]
+
+
+class KeyRotation(CommandResult):
+    name: str
+    rotated: bool
 
 
 @contextmanager
-def carrying(result: object) -> Iterator[None]:
-    """An error in this block takes the result with it, so that paid work is still reported."""
+def attaching(result: object) -> Iterator[None]:
+    """Attach a result to any error that this block raises, so that paid work is still reported."""
     try:
         yield
     except BaseException as error:
@@ -83,15 +597,15 @@ def carrying(result: object) -> Iterator[None]:
         raise
 
 
-def _serving_json(serving: Serving | None) -> Json:
-    keys = ("model", "quant", "engine", "context", "parallel", "copies", "cache_tokens")
-    return {key: getattr(serving, key, None) for key in keys}
+def _serving_fields(serving: Serving | None) -> Json:
+    return {name: getattr(serving, name, None) for name in declared(ServingFields)}
 
 
-def plan_json(plan: Plan) -> Json:
+def plan_fields(plan: Plan) -> Json:
+    """Return the fields of a `PlanSummary`."""
     return {
         "name": plan.name,
-        **_serving_json(plan.serving),
+        **_serving_fields(plan.serving),
         "instance_type": plan.instance_type,
         "memory_needed_gib": plan.memory_needed_gib,
         "usd_per_hour": plan.usd_per_hour,
@@ -103,10 +617,9 @@ def plan_json(plan: Plan) -> Json:
     }
 
 
-def status_result(status: "Status", now: float, activity: Json | None = None) -> CommandResult:
-    unshown = ("serving", "fingerprints", "chosen_size")
-    shown = {k: v for k, v in asdict(status).items() if k not in unshown}
+def status_result(status: "Status", now: float, activity: Json | None = None) -> DeploymentStatus:
+    shown = {k: v for k, v in asdict(status).items() if k in declared(StatusFields)}
     spent = 0.0 if status.where == "local" else status.usd_so_far
     left = max(round(status.stop_at - now), 0) if status.stop_at else None
     more = {"usd_so_far": spent and round(spent, 2), "seconds_left": left, "activity": activity}
-    return CommandResult({**shown, **_serving_json(status.serving), **more})
+    return DeploymentStatus({**shown, **_serving_fields(status.serving), **more})

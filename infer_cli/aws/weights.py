@@ -11,10 +11,10 @@ from infer_cli.catalog import gguf_header
 from infer_cli.catalog.models import Model, Weights
 from infer_cli.errors import BadInput, StepError, flag
 from infer_cli.hub import repos
+from infer_cli.model_files import adapters, hub_cache, on_hub
+from infer_cli.model_files.repository import FileInfo, Ranges, Repository, describe
 from infer_cli.naming import WEIGHTS_PREFIX
-from infer_cli.planning import adapter_files, hub_cache, on_hub
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.repository import FileInfo, Ranges, Repository, describe
 from infer_cli.reporting import size
 
 SIZE_TOLERANCE = 1.05
@@ -50,8 +50,8 @@ def model_at(account: Account, url: str, quant: str | None) -> Model:
 
 
 def fetch_adapter(account: Account, url: str) -> None:
-    files, folder = _listed(account, url), adapter_files.copy_folder(url)
-    names = adapter_files.wanted(url, {name: file.size for name, file in files.items()})
+    files, folder = _listed(account, url), adapters.copy_folder(url)
+    names = adapters.wanted(url, {name: file.size for name, file in files.items()})
     shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir(parents=True)
     for file in map(files.__getitem__, names):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from infer_cli.config.option import Option
-from infer_cli.config.options import DEPLOYMENT_OPTIONS, OF_A_SERVICE, OPTIONS
+from infer_cli.config.options import DEPLOYMENT_OPTIONS, OPTIONS, SERVICE_OPTIONS
 from infer_cli.config.rows import ROW_OPTIONS
 from infer_cli.engines.tuning import GOALS
 from infer_cli.naming import PLAIN_PORT, WEBUI_PORT
@@ -109,7 +109,7 @@ _BATCH = (
 )
 _NOT_COMPARED = (
     *("output", "keep", "down", "deadline", "dry_run", "detach", "job_name", "name"),
-    *("notify", "embed", "flatten", *OF_A_SERVICE),
+    *("notify", "embed", "flatten", *SERVICE_OPTIONS),
 )
 _SEVERAL = ("model", "prompt", "prompt_file")
 _COMPARE = (
@@ -337,6 +337,6 @@ _OWN: dict[str, tuple[Option, ...]] = {
 }
 _IN_ONE_REGION = ("models", "plan", "doctor", "cache", "live-check", "completion")
 COMMAND_OPTIONS: Mapping[str, tuple[Option, ...]] = {
-    command: (*options, *[_FALLBACK] * (command not in _IN_ONE_REGION), CONFIG, DEBUG)
+    command: (*options, *(() if command in _IN_ONE_REGION else [_FALLBACK]), CONFIG, DEBUG)
     for command, options in _OWN.items()
 }

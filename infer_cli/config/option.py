@@ -3,11 +3,11 @@
 import math
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, as_flag, flag
 from infer_cli.reporting import suggestion
 
 _KINDS = {str: "text", int: "a whole number", float: "a number", bool: "true or false"}
@@ -56,26 +56,27 @@ class Option:
         return f"--{self.key}"
 
     def checked(self, value: object, label: str) -> Any:
-        """The value as the library takes it. `label` is the caller's name for the option."""
+        """Check and convert a value. `label` is the caller's name for the option."""
         if not self.repeats:
             return self._one(value, label)
         items = value if isinstance(value, list | tuple) else [value]
         return tuple(self._one(item, label) for item in items)
 
     def check_pattern(self, value: str, label: str) -> None:
-        """The refusal does not repeat the value, which could be a secret."""
+        """Refuse a value that is not well formed, without repeating it: it could be a secret."""
         if self.pattern and not re.fullmatch(self.pattern[0], value, re.ASCII):
             raise BadInput(f"{label} is not well formed.", f"It takes {self.pattern[1]}.")
 
     def _one(self, value: Any, label: str) -> Any:
         if self.is_path and isinstance(value, os.PathLike):
             value = os.fspath(value)
-        allowed = (self.kind, *self.also, *[int] * (self.kind is float))
+        allowed = (self.kind, *self.also, int if self.kind is float else self.kind)
         if not issubclass(type(value), allowed) or isinstance(value, bool) != (self.kind is bool):
             example = f", such as {self.metavar}" if re.match(r"\d", self.metavar or "") else ""
+            listed = ", or a list of such" if self.repeats else ""
             raise BadInput(
-                f"{label} must be {_KINDS[self.kind]}{example.partition('|')[0]}"
-                f"{', or a list of such' * self.repeats}, not {_described(value)}."
+                f"{label} must be {_KINDS[self.kind]}{example.partition('|')[0]}{listed}, "
+                f"not {_described(value)}."
             )
         if self.bounds:
             least, most = self.bounds
@@ -101,7 +102,7 @@ def _described(value: object) -> str:
 
 
 def declare(unset: Any, help: str, metavar: str | None = None, **more: Any) -> Any:
-    """A dataclass field that is also an option. It holds `unset` when it is not given."""
+    """Make a dataclass field that is also an option, and holds `unset` when not given."""
     more.setdefault("kind", type(unset) if isinstance(unset, int) else str)
     more.setdefault("repeats", unset == ())
     return field(default=unset, metadata={"option": Option("", help, metavar, **more)})
@@ -112,28 +113,48 @@ def declared_in(record: Any) -> tuple[Option, ...]:
     return tuple(replace(f.metadata["option"], name=f.name) for f in found)
 
 
-def flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
-
-
 def flags(names: Iterable[str]) -> str:
     return ", ".join(map(flag, names))
+
+
+def as_words(values: Mapping[str, object]) -> Iterator[str]:
+    """Yield the words of a command line that gives these values."""
+    for name, value in values.items():
+        for item in value if isinstance(value, tuple) else [value]:
+            if str(item).startswith("-"):
+                yield as_flag(name, item)
+            else:
+                yield from [as_flag(name)] if item is True else [as_flag(name), str(item)]
 
 
 def combined(
     options: Iterable[Option], stored: Mapping[str, Any], given: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """What was given now, and whatever was stored that does not contradict it."""
+    """Lay the given values over the stored ones, and drop stored ones that they contradict."""
     used = (o for o in options if given.get(o.name) not in (None, False, ()))
     beaten = {name for option in used for name in option.beats}
     return {name: value for name, value in stored.items() if name not in beaten} | dict(given)
 
 
-def in_use(options: Iterable[Option], values: Mapping[str, Any]) -> dict[str, Any]:
-    """With the defaults, and without the switches that are off and the lists that are empty."""
-    found = {}
-    for option in options:
-        value = values.get(option.name, option.default)
-        if value is not None and value != () and (value is not False or option.opposite):
-            found[option.name] = value
-    return found
+class SchemaClass(Protocol):
+    """A Pydantic class, which `schema=` takes in place of a JSON Schema."""
+
+    def model_json_schema(self) -> dict[str, Any]: ...
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Settings:
+    """What every command's settings have. Their classes are in `settings.py`."""
+
+    command: ClassVar[str]
+    local: bool = False
+    region: str | None = None
+    fallback_region: tuple[str, ...] = ()
+    profile: str | None = None
+    yes: bool = False
+    skip_check: tuple[str, ...] = ()
+
+    def given(self, names: Iterable[str]) -> dict[str, Any]:
+        """Return those of these options that have a value."""
+        values = {name: getattr(self, name, None) for name in names}
+        return {n: v for n, v in values.items() if v is not None and v is not False and v != ()}

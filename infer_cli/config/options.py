@@ -1,6 +1,5 @@
 """The options that describe a deployment."""
 
-import re
 from dataclasses import dataclass
 from functools import partial
 
@@ -8,14 +7,12 @@ from infer_cli.catalog.hosts import HOST_KINDS, instance_types
 from infer_cli.catalog.models import models
 from infer_cli.config.option import declare, declared_in
 from infer_cli.engines import ENGINES
-from infer_cli.errors import BadInput
+from infer_cli.errors import flag
 from infer_cli.hashing import fingerprint
 
 DEFAULT_LIMITS = {"ttl": "24h", "idle": "1h"}
-"""Of the commands and `Session`. A CDK app has only the limits that it is given."""
+"""The commands and `Session` apply these. A CDK app has only the limits that it is given."""
 JOB_NAME = r"[A-Za-z0-9][\w.-]{0,63}"
-JOB_OUTPUT_MARKS = "_+=.@/-"
-JOB_OUTPUT = rf"s3://[a-z0-9.-]{{3,63}}/[A-Za-z0-9{JOB_OUTPUT_MARKS}]{{1,500}}"
 _ARN = r"arn:aws[a-z-]*"
 _BUILDS = tuple(dict.fromkeys(build for engine in ENGINES.values() for build in engine.builds))
 _model = partial(declare, section="Model")
@@ -268,14 +265,6 @@ class Options:
         "SNS-ARN",
         pattern=(rf"{_ARN}:sns:[a-z0-9-]+:\d{{12}}:[\w-]{{1,256}}", "a standard topic's ARN"),
     )
-    job_output: str | None = None
-    """The place in S3 to which a job's hosts write its output."""
-    job_disk_gib: int = 0
-    """The room that a host needs in order to write it."""
-    ttl_is_default: bool = False
-    """Whether nobody chose `ttl`. Only then may a batch that is making progress outlast it."""
-    row_tokens: tuple[int, int] | None = None
-    """A batch's usual and longest request with its reply, for which a shared cache is planned."""
 
     def __post_init__(self) -> None:
         for option in OPTIONS.values():
@@ -303,22 +292,20 @@ OPTIONS = {option.name: option for option in declared_in(Options)}
 _OF_ONE_COMMAND = ("local", "job_name", "notify")
 DEPLOYMENT_OPTIONS = tuple(o for o in OPTIONS.values() if o.name not in _OF_ONE_COMMAND)
 """Those that `up`, `plan`, `batch` and the cdk command share."""
-OF_A_SERVICE = ("schedule", "on_idle", "max_hosts", "internal", "dashboard")
+SERVICE_OPTIONS = ("schedule", "on_idle", "max_hosts", "internal", "dashboard")
 """Those that are of use only to a deployment that is kept."""
 
 
 def check_patterns(options: Options) -> None:
-    """Text that passes is safe wherever a plan goes."""
-    if options.job_output and not re.fullmatch(JOB_OUTPUT, options.job_output):
-        raise BadInput("job_output is not well formed.", "It takes s3://BUCKET/KEY.")
+    """Refuse text that is not well formed. What passes is safe wherever a plan goes."""
     for option in OPTIONS.values():
         given = getattr(options, option.name)
         for value in (given if isinstance(given, tuple) else [given]) if option.pattern else ():
             if value is not None:
-                option.check_pattern(value, option.flag)
+                option.check_pattern(value, flag(option.name))
 
 
 def fingerprints(options: Options) -> dict[str, str]:
-    """Hashes of the options that a running deployment must share in order to be reused."""
+    """Hash the options that a running deployment must share in order to be reused."""
     compared = (option.name for option in OPTIONS.values() if option.compared)
     return {name: fingerprint(value) for name in compared if (value := getattr(options, name))}

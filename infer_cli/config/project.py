@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from infer_cli.config.commands import COMMAND_OPTIONS, CONFIG, SHARED, YES
 from infer_cli.config.option import Option, combined
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.reporting import suggestion
 
 USUAL_NAME = "infer.toml"
 MOST_BYTES = 2**20
 _INPUT = Option("input", "The batch's INPUT.", is_path=True)
 _REFUSED = {
-    YES.key: "A file must not agree to a bill. Give --yes on the command line.",
+    YES.key: f"A file must not agree to a bill. Give {flag('yes')} on the command line.",
     CONFIG.key: "One file cannot include another.",
 }
 _ONLY_IN_A_TABLE = ("all", "clear", "delete", "remove", "reset")
@@ -30,18 +30,21 @@ class Project(NamedTuple):
 
 
 def _keys(command: str) -> dict[str, Option]:
-    options = (*COMMAND_OPTIONS[command], *[_INPUT] * (command == "batch"))
+    options = (*COMMAND_OPTIONS[command], *([_INPUT] if command == "batch" else ()))
     return {key: o for o in options for key in (o.key, o.opposite) if key}
 
 
 def _top_level_keys(command: str) -> dict[str, Option]:
-    """A job's `output` or `ttl` is not meant for `live-check --output` or `extend --ttl`."""
+    """List the keys that reach a command from the top of the file.
+
+    A job's `output` or `ttl` is not meant for `live-check --output` or `extend --ttl`.
+    """
     shared = {option.key for option in SHARED}
     return {k: o for k, o in _keys(command).items() if o in SHARED or k not in shared}
 
 
 def _located(option: Option, value: Any, folder: Path) -> Any:
-    """Relative paths start at the file. A model's name, a URL or inline JSON is no path."""
+    """Make a path relative to the file. A model's name, a URL or inline JSON is left alone."""
     if not (option.is_path and isinstance(value, str)) or "://" in value or value == "-":
         return value
     path = os.path.join(folder, os.path.expanduser(value))  # noqa: PTH111, PTH118 - never raise
@@ -111,7 +114,9 @@ def load(path: Path) -> Project:
             raise BadInput(f"{path} is over 1 MB.", "Check that it is the project file.")
         return parse(tomllib.loads(text), path)
     except OSError as error:
-        raise BadInput(f"{path} cannot be read: {error.strerror}.", "Check --config.") from None
+        raise BadInput(
+            f"{path} cannot be read: {error.strerror}.", f"Check {flag('config')}."
+        ) from None
     except UnicodeDecodeError:
         raise BadInput(f"{path} is not UTF-8, as TOML must be.", "Save it as UTF-8.") from None
     except (tomllib.TOMLDecodeError, RecursionError) as error:

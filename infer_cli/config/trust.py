@@ -56,7 +56,7 @@ _USED_BY_A_PREVIEW = ("hf_token_secret", "out")
 
 
 def _path_risk(name: str, value: object, folder: Path) -> str | None:
-    """Links are followed. Hidden files count as outside, because .env and .git hold keys."""
+    """Say if a path leads out of the folder, or to a hidden file such as .env, which has keys."""
     if not isinstance(value, str) or value == "-":
         return None
     verb = "reads" if name in READ else "writes"
@@ -99,7 +99,7 @@ def _body_risk(value: Any) -> str | None:
 
 
 def risk_of(command: str, name: str, values: Mapping[str, Any], folder: Path) -> str | None:
-    """What the option `name` would do that needs consent. `values` are all the command's."""
+    """Say what the option `name` would do that needs consent. `values` has all the options."""
     value = values[name]
     is_preview = command in ("plan", "doctor") or values.get("dry_run")
     if name == "name" and values.get("down") and not is_preview:

@@ -34,7 +34,7 @@ def parse_network(text: str) -> str:
 
 
 def check_inside(networks: Iterable[str]) -> None:
-    """Hosts may have public addresses, which a rule for the internet would open."""
+    """Refuse networks on the internet, to which a rule would open the hosts' public addresses."""
     for network in networks:
         if not any(map(ipaddress.IPv4Network(network).subnet_of, _INSIDE)):
             raise BadInput(

@@ -14,11 +14,9 @@ from urllib3.util import parse_url
 
 from infer_cli.http import ollama, probe
 from infer_cli.http.cut_texts import CutTexts
-from infer_cli.http.endpoint import Endpoint, is_loopback
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.keys import Redactor
 from infer_cli.http.replies import (
-    CHAT,
-    COMPLETIONS,
     DONE,
     EMBEDDINGS,
     Json,
@@ -28,21 +26,8 @@ from infer_cli.http.replies import (
     events,
     plain_reply,
 )
-from infer_cli.http.transport import SILENCE_SECONDS, NoReply, Response, Transport, keep_alive
+from infer_cli.http.transport import SILENCE_SECONDS, NoReply, Response, Transport
 
-__all__ = [
-    "CHAT",
-    "COMPLETIONS",
-    "EMBEDDINGS",
-    "Client",
-    "Endpoint",
-    "Json",
-    "Lane",
-    "NoReply",
-    "Reply",
-    "is_loopback",
-    "keep_alive",
-]
 _log = logging.getLogger(__name__)
 OnChunk = Callable[[Json], None] | None
 

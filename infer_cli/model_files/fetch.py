@@ -3,22 +3,27 @@
 import shutil
 from pathlib import Path
 
+from infer_cli import paths
 from infer_cli.catalog.models import Original
 from infer_cli.errors import InferError, StepError
 from infer_cli.hub import repos
 from infer_cli.hub.download import download
-from infer_cli.model_files import integrity
+from infer_cli.model_files import integrity, on_hub
 from infer_cli.model_files.locks import only_one
-from infer_cli.planning import here, on_hub
 from infer_cli.planning.plan import Plan
+from infer_cli.planning.weights import cache_folder
 from infer_cli.reporting import Reporter, size
+
+
+def _folder(plan: Plan, quant: str) -> Path:
+    return paths.cache() / "models" / cache_folder(plan.model, quant, plan.weights)
 
 
 def model_file(plan: Plan, reporter: Reporter) -> Path:
     weights = plan.weights
     if weights.path:
         return Path(weights.path)
-    folder, repo = here.model_folder(plan.model, plan.serving.quant, weights), str(weights.repo)
+    folder, repo = _folder(plan, plan.serving.quant), str(weights.repo)
     with only_one(folder, reporter):
         parts = _complete(folder)
         for part in (damaged := [part for part in parts if not integrity.is_intact(part)]):
@@ -30,7 +35,7 @@ def model_file(plan: Plan, reporter: Reporter) -> Path:
             if weights.original:
                 return _from_original(plan, weights.original, folder, reporter)
             wanted = ("gguf", weights.file or plan.serving.quant)
-            files = repos.find(plan.hub_url, repo, weights.revision, on_hub.token(repo), *wanted)[1]
+            files = repos.find(plan.hub_url, repo, weights.revision, on_hub.token(), *wanted)[1]
             parts = _fetch(plan, files, folder, reporter)
             for part, file in zip(parts, files, strict=True):
                 integrity.remember(part, file.digest if file.hasher().name == "sha256" else None)
@@ -47,13 +52,13 @@ def projector_file(plan: Plan, reporter: Reporter) -> Path:
     weights, repo = plan.weights, str(plan.weights.repo)
     if weights.path and weights.projector:
         return Path(str(weights.projector.path))
-    folder = here.model_folder(plan.model, "projector", weights)
+    folder = _folder(plan, "projector")
     with only_one(folder, reporter):
         if parts := _complete(folder):
             return parts[0]
         wanted = ("gguf", weights.file or plan.serving.quant, True)
         try:
-            files = repos.find(plan.hub_url, repo, weights.revision, on_hub.token(repo), *wanted)[1]
+            files = repos.find(plan.hub_url, repo, weights.revision, on_hub.token(), *wanted)[1]
             return _fetch(plan, files[-1:], folder, reporter)[0]
         except StepError as error:
             raise InferError(f"The projector of {plan.model} could not be had. {error}.") from None
@@ -84,7 +89,7 @@ def _from_original(plan: Plan, original: Original, folder: Path, reporter: Repor
 
     pooling = plan.weights.pooling
     needed = convert_bert.FILES if pooling else convert.FILES
-    token = on_hub.token(original.repo) if plan.weights.gated else ""
+    token = on_hub.token() if plan.weights.gated else ""
     listed = repos.list_files(plan.hub_url, original.repo, original.revision, token)
     files = [file for file in listed if file.path in needed]
     if lacking := set(needed) - {file.path for file in files}:

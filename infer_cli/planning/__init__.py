@@ -1,1 +1,1 @@
-"""Turn options into a frozen plan, without AWS, Node or the network."""
+"""Turn options and a model that has been looked up into a plan. Nothing here does any I/O."""

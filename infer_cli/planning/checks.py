@@ -6,7 +6,7 @@ from collections.abc import Collection
 from infer_cli.config.options import Options
 from infer_cli.config.values import check_inside, parse_network
 from infer_cli.engines import Engine
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.planning.plan import AccountSettings
 from infer_cli.reporting import suggestion
 
@@ -27,18 +27,22 @@ def check_choice(what: str, value: str | None, known: Collection[str]) -> None:
 
 def engine_arguments(words: tuple[str, ...], engine: Engine) -> tuple[str, ...]:
     if sum(map(len, words)) > MOST_ARGUMENT_CHARACTERS:
-        raise BadInput(f"--engine-arg may have {MOST_ARGUMENT_CHARACTERS:,} characters in all.")
+        raise BadInput(
+            f"{flag('engine_arg')} may have {MOST_ARGUMENT_CHARACTERS:,} characters in all."
+        )
     if not all(word.isprintable() for word in words):
-        raise BadInput("--engine-arg cannot hold a line break or a control character.")
+        raise BadInput(f"{flag('engine_arg')} cannot hold a line break or a control character.")
     words = engine.split_arguments(words)
     for word in words:
         if re.fullmatch(r"--?[\w-]+ .*", word):
-            raise BadInput(f"{word!r} is several words.", "Give each its own --engine-arg.")
+            raise BadInput(
+                f"{word!r} is several words.", f"Give each its own {flag('engine_arg')}."
+            )
         name = word.partition("=")[0]
         # The engines read an underscore in a flag as a hyphen.
         if re.fullmatch(engine.reserved, name.replace("_", "-") if name[:1] == "-" else name):
             raise BadInput(
-                f"--engine-arg cannot set {name!r}.",
+                f"{flag('engine_arg')} cannot set {name!r}.",
                 "Either infer-cli sets it, as with --context and --parallel, or it is unsafe.",
             )
     return words
@@ -50,8 +54,8 @@ def host_arguments(words: tuple[str, ...], engine: Engine) -> None:
         value = word.rpartition("=")[2]
         if re.fullmatch(_FILE, value) and not re.match(engine.host_files, value):
             raise BadInput(
-                f"--engine-arg names the file {value}, which a host on AWS does not have.",
-                "Leave it out, or add --local.",
+                f"{flag('engine_arg')} names the file {value}, which a host on AWS does not have.",
+                f"Leave it out, or add {flag('local')}.",
             )
         if re.fullmatch(r"--?[A-Za-z][\w.-]*(=.*)?", word):
             engine.check_host_flag(word.partition("=")[0].replace("_", "-"))
@@ -78,20 +82,24 @@ def _tags(pairs: tuple[str, ...]) -> dict[str, str]:
 
 def account_settings(options: Options, vpc_is_given: bool) -> AccountSettings:
     if bool(options.vpc_id) != bool(options.subnet_id):
-        raise BadInput("--vpc-id and --subnet-id go together.", "Give both.")
+        raise BadInput(f"{flag('vpc_id')} and {flag('subnet_id')} go together.", "Give both.")
     if options.private and not (options.vpc_id or vpc_is_given):
         raise BadInput(
-            "--private needs a subnet of yours with a way out, such as a NAT gateway.",
-            "Give --vpc-id and --subnet-id.",
+            f"{flag('private')} needs a subnet of yours with a way out, such as a NAT gateway.",
+            f"Give {flag('vpc_id')} and {flag('subnet_id')}.",
         )
     if options.internal and not (options.vpc_id or vpc_is_given):
         raise BadInput(
-            "--internal needs the VPC that its callers are in.", "Give --vpc-id and --subnet-id."
+            f"{flag('internal')} needs the VPC that its callers are in.",
+            f"Give {flag('vpc_id')} and {flag('subnet_id')}.",
         )
     if options.internal:
         check_inside(map(parse_network, options.allow))
     elif options.private and options.allow:
-        raise BadInput("With --private no address is admitted.", "Leave --allow out: use `tunnel`.")
+        raise BadInput(
+            f"With {flag('private')} no address is admitted.",
+            f"Leave {flag('allow')} out: use `tunnel`.",
+        )
     return AccountSettings(
         tags=_tags(options.tag),
         vpc_id=options.vpc_id,

@@ -43,7 +43,7 @@ class WorkloadEstimate(NamedTuple):
     output_tokens: float
     deadline_seconds: int | None = None
     shared_tokens: int = 0
-    """With which every prompt starts."""
+    """The tokens with which every prompt starts."""
     longest_tokens: int = 0
     wanted_context: int = 0
     """What would hold every row with room to spare. It is given only where it costs nothing."""
@@ -86,7 +86,9 @@ def rates(
     measured: Sequence[Measurement] = (),
 ) -> Rates:
     same_host = [run for run in published() if run.instance_type == setup.instance.name]
-    same = [r for r in same_host if (r.model, r.engine, r.quant) == (model, *setup[1:3])]
+    same = [
+        r for r in same_host if (r.model, r.engine, r.quant) == (model, setup.engine, setup.quant)
+    ]
     shared = job.shared_tokens if job and request.engine.reuses_prefix(setup.weights) else 0
     read, written = (job.input_tokens - shared, job.output_tokens) if job else (USUAL_TOKENS, 0)
     each = request.at_once(fit, room, math.ceil(read + written))
@@ -125,7 +127,9 @@ def rates(
     if prompts.basis == full_load.basis == "measured":
         a_minute = estimate(60 / seconds, NEAR_PUBLISHED)
     elif at_once == 1 and not shared:
-        a_minute = figure("requests_per_minute", 60 / seconds, loaded, job[1:3])
+        a_minute = figure(
+            "requests_per_minute", 60 / seconds, loaded, (job.input_tokens, job.output_tokens)
+        )
     a_minute = (not shared and _measured(ours.requests_per_minute)) or a_minute
     return Rates(alone, full_load, prompts, at_once, a_minute.into(60))
 
@@ -133,7 +137,7 @@ def rates(
 def forecast(
     job: WorkloadEstimate, each: Figure, ready: Figure, usd_per_hour: float, hosts: int
 ) -> Forecast | None:
-    """Every host pays for its own boot. A deadline may add hosts, or give None if none meets it."""
+    """Estimate a job's hosts, time and cost with boot. Return None if the deadline is too near."""
     if job.deadline_seconds:
         # A request cannot be shared between hosts.
         per_host = (job.deadline_seconds - ready.value) // (each.value * DEADLINE_MARGIN)
@@ -141,7 +145,7 @@ def forecast(
             return None
         hosts = max(math.ceil(job.requests / per_host), hosts)
     share = math.ceil(job.requests / hosts)
-    pairs = zip(ready[:3], each[:3], strict=True)
+    pairs = (ready.value, each.value), (ready.low, each.low), (ready.high, each.high)
     value, low, high = ((boot + share * one) / 3600 if share else 0 for boot, one in pairs)
     price = usd_per_hour * hosts
     return Forecast(

@@ -3,7 +3,7 @@
 from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types, offered_in
 from infer_cli.catalog.prices import Prices
 from infer_cli.config.options import Options
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.planning import hardware
 from infer_cli.planning.fit import Fit, Requirements, Room
 from infer_cli.planning.plan import Fleet
@@ -20,12 +20,13 @@ def check_size(hosts: int, on_demand: int) -> None:
         raise BadInput(f"A fleet cannot have {hosts:,} hosts.", f"Choose from 1 to {MOST_HOSTS}.")
     if not 0 <= on_demand <= hosts:
         raise BadInput(
-            f"--on-demand {on_demand} is not part of {hosts} hosts.", f"Choose from 0 to {hosts}."
+            f"{flag('on_demand', on_demand)} is not part of {hosts} hosts.",
+            f"Choose from 0 to {hosts}.",
         )
 
 
 def size(options: Options) -> int:
-    """That with which it starts."""
+    """Count the hosts with which a deployment starts."""
     if options.hosts is not None:
         return options.hosts
     if options.max_hosts is not None:
@@ -56,7 +57,7 @@ def _named(options: Options, request: Requirements) -> list[InstanceType]:
 def members(
     options: Options, first: InstanceType, request: Requirements, prices: Prices, region: str | None
 ) -> list[InstanceType]:
-    """Unless the user names them: those much like `first` that hold the model as it does."""
+    """List the types that may launch: those named, or those like `first` that fit as it does."""
     if options.instance_types:
         return _named(options, request)
     single = not options.is_fleet
@@ -91,26 +92,31 @@ def members(
 
 def fleet(options: Options, types: list[InstanceType]) -> Fleet | None:
     if options.domain and not options.certificate_arn:
-        raise BadInput("--domain names a load balancer.", "Add --certificate-arn.")
+        raise BadInput(
+            f"{flag('domain')} names a load balancer.", f"Add {flag('certificate_arn')}."
+        )
     if not options.is_fleet:
         return None
     on_demand = int(not options.spot) if options.on_demand is None else options.on_demand
     check_size(size(options), on_demand)
     if options.max_hosts is not None and not size(options) < options.max_hosts <= MOST_HOSTS:
         raise BadInput(
-            f"--max-hosts {options.max_hosts} is no size for this fleet to grow to.",
+            f"{flag('max_hosts', options.max_hosts)} is no size for this fleet to grow to.",
             f"Choose from {size(options) + 1} to {MOST_HOSTS}.",
         )
     if not 0 <= options.on_demand_percent <= 100:
-        raise BadInput("--on-demand-percent is from 0 to 100.")
+        raise BadInput(f"{flag('on_demand_percent')} is from 0 to 100.")
     if options.webui:
-        raise BadInput("Open WebUI keeps its chats on one host.", "Leave --webui out of a fleet.")
+        raise BadInput(
+            "Open WebUI keeps its chats on one host.", f"Leave {flag('webui')} out of a fleet."
+        )
     if options.certificate_arn and options.private and not options.internal:
         raise BadInput(
-            "A private fleet has no public load balancer.", "Add --internal, or use `tunnel`."
+            "A private fleet has no public load balancer.",
+            f"Add {flag('internal')}, or use `tunnel`.",
         )
     if options.certificate_arn and len(set(options.subnet_id)) == 1:
-        raise BadInput("A load balancer needs two zones.", "Give another --subnet-id.")
+        raise BadInput("A load balancer needs two zones.", f"Give another {flag('subnet_id')}.")
     return Fleet(
         instance_types=tuple(instance.name for instance in types),
         on_demand=on_demand,

@@ -14,11 +14,10 @@ from infer_cli.catalog.models import Model, Weights
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES, Engine, engines_on, local_engines, titles
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.planning import fit
 from infer_cli.planning.checks import check_choice
-from infer_cli.planning.quants import same_quant
-from infer_cli.planning.weights import Choice, quant_asked
+from infer_cli.planning.weights import Choice, Machine, PlanInput, cache_folder, same_quant
 
 WEBUI_GIB = 2
 
@@ -29,15 +28,15 @@ def local_engine(options: Options) -> Engine:
     if not engine.runs_locally:
         raise BadInput(
             f"{engine.title} runs only on {' and '.join(engine.presets).upper()} hosts.",
-            f"With --local, use {titles(usable)}.",
+            f"With {flag('local')}, use {titles(usable)}.",
         )
     return engine
 
 
-def _default_host(options: Options, model: Model) -> str:
+def _default_host(options: PlanInput, model: Model) -> str:
     """Take the model's own kind of host, unless an option makes sense only on another kind."""
     cpu = "graviton" if model.host == "gpu" else model.host
-    quant = quant_asked(options)
+    quant = options.quant_asked
     on_gpu = {
         weights.form == "safetensors"
         for quants in model.engines.values()
@@ -52,7 +51,8 @@ def _default_host(options: Options, model: Model) -> str:
     return cpu if is_gguf and not options.engine else model.host
 
 
-def host_and_engine(options: Options, model: Model) -> tuple[str, Engine]:
+def host_and_engine(options: PlanInput) -> tuple[str, Engine]:
+    model = options.found
     check_choice("host", options.host, HOST_KINDS)
     for name in options.instance_types:
         check_choice("instance type", name, instance_types())
@@ -71,7 +71,7 @@ def host_and_engine(options: Options, model: Model) -> tuple[str, Engine]:
 
 
 def _whole_room(instance: InstanceType, options: Options) -> fit.Room:
-    reserved = options.reserve_memory + WEBUI_GIB * options.webui
+    reserved = options.reserve_memory + (WEBUI_GIB if options.webui else 0)
     return fit.room_on(instance, reserved)
 
 
@@ -81,6 +81,15 @@ def room_on(instance: InstanceType, request: fit.Requirements, options: Options)
         allowed = instance.gpu_memory_gib * room.gpus * share
         return room._replace(usable_gib=min(room.usable_gib, allowed))
     return room
+
+
+def local_room(machine: Machine, choice: Choice, weights: Weights, compiled: bool) -> fit.Room:
+    """Work out this machine's room. Weights that are here, even in part, need no more disk."""
+    usable = fit.usable_gib(machine.memory_gib)
+    # A prebuilt engine gains nothing from more slots, and reads an instruction again in each.
+    room = fit.Room("this machine", usable, ample_gib=usable if compiled else 0, shared=True)
+    is_here = weights.path or cache_folder(choice.name, choice.quant, weights) in machine.cached
+    return room if is_here or weights.tag else room._replace(disk_gb=machine.disk_gb)
 
 
 def instance_for(options: Options, host: str, request: fit.Requirements) -> InstanceType:
@@ -123,7 +132,7 @@ def computes_in(instance: InstanceType, weights: Weights) -> bool:
 
 
 def check_number_format(choice: Choice, instance: InstanceType) -> None:
-    """A repository that the user named has no other weights, so the engine may unpack these."""
+    """Refuse the catalog's weights on a GPU that lacks their format. A user's own are unpacked."""
     if not (choice.weights.identity or computes_in(instance, choice.weights)):
         able = {
             i.name.partition(".")[0]
@@ -133,7 +142,8 @@ def check_number_format(choice: Choice, instance: InstanceType) -> None:
         raise BadInput(
             f"{choice.quant} needs a GPU with {choice.weights.number_format}, "
             f"which {instance.name} lacks.",
-            f"Choose another --quant, or an --instance-type of {', '.join(sorted(able))}.",
+            f"Choose another {flag('quant')}, or an {flag('instance_type')} of "
+            f"{', '.join(sorted(able))}.",
         )
 
 
@@ -143,7 +153,7 @@ def not_offered(instance_type: str, region: str) -> BadInput:
 
 
 def check_offered(types: Iterable[str], region: str | None) -> None:
-    """By the catalog, for whoever cannot ask AWS. A region that it does not know passes."""
+    """Refuse a type that the catalog says a region lacks. A region that it does not know passes."""
     sold = offered_in(region or "")
     for name in types:
         if sold and name not in sold:

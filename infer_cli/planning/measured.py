@@ -45,14 +45,14 @@ def _newest(
 def known(
     runs: Sequence[Measurement], subject: Subject, at_once: int, job: tuple[float, float] | None
 ) -> MeasuredRates:
-    """`job` is its input and output tokens."""
+    """Find the newest measured rates. `job` has a request's input and output tokens."""
     runs = [run for run in runs if run.subject == subject]
     single = [run for run in runs if run.concurrency == 1]
     loaded = [run for run in runs if min(run.concurrency, run.parallel) == at_once]
     prompts = _newest(single, lambda run: run.prompt_tokens_per_second)
 
     def generating(run: Measurement) -> float | None:
-        """Its prompts' time is taken off, unless that is most of it."""
+        """Work out a run's writing rate, unless reading its prompts took most of its time."""
         seconds = 60 / run.requests_per_minute
         reading = run.input_tokens / prompts if prompts else 0
         usable = reading < 0.8 * seconds if prompts else run.output_tokens >= run.input_tokens

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from infer_cli.catalog.models import Weights
 from infer_cli.engines import ENGINES, Engine
 from infer_cli.engines.base import EngineSettings
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.planning.spending import SpendLimits
 from infer_cli.runtime.purchasing import on_demand_share
 
@@ -166,7 +166,7 @@ class Plan:
     @property
     def aws(self) -> Hosting:
         if self.hosting is None:
-            raise BadInput("A local plan has no stack.", "Leave --local out.")
+            raise BadInput("A local plan has no stack.", f"Leave {flag('local')} out.")
         return self.hosting
 
     @property
@@ -196,7 +196,7 @@ class Plan:
     @property
     def cache_label(self) -> str:
         """The weights' folder in the S3 cache, within that of their commit."""
-        return self.serving.quant + "-vision" * self.weights.with_projector
+        return self.serving.quant + ("-vision" if self.weights.with_projector else "")
 
     @property
     def instance_type(self) -> str | None:

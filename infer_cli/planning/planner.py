@@ -1,84 +1,55 @@
-"""Options in, plan out."""
+"""Turn a `PlanInput` into a `Plan`."""
 
 import math
 import os
 from dataclasses import replace
 
-from infer_cli.catalog.hosts import InstanceType
-from infer_cli.catalog.models import Model
+from infer_cli.catalog.hosts import InstanceType, instance_types
 from infer_cli.catalog.prices import Prices, snapshot
-from infer_cli.config.options import Options, check_patterns, fingerprints
+from infer_cli.config.options import fingerprints
 from infer_cli.config.values import check_name, parse_network
-from infer_cli.engines import ENGINES, Engine, local_engines, titles
+from infer_cli.engines import ENGINES, local_engines, titles
 from infer_cli.engines.tuning import SLOTS
-from infer_cli.errors import BadInput
-from infer_cli.planning import checks, fit, fleet, hardware, here, ranking, sizing, spending
+from infer_cli.errors import BadInput, flag
+from infer_cli.planning import checks, fit, fleet, hardware, ranking, sizing, spending
 from infer_cli.planning.plan import Hosting, Plan, Serving
+from infer_cli.planning.recommend import Chooser
 from infer_cli.planning.weights import (
     Choice,
+    PlanInput,
     answers_id,
     choose,
-    find_model,
     hub_url,
-    quant_asked,
     registry_url,
 )
 
 LOCAL_NAME = "local"
 
 
-def make_plan(options: Options, *, local_memory_gib: float | None = None) -> Plan:
-    """Decide everything about a deployment, or raise `BadInput` with the reason.
-
-    A local plan is fitted to `local_memory_gib`, by default this machine's memory.
-    """
-    if not options.local:
-        return plan_on_aws(options, snapshot(), snapshot().region)
-    checks.check_choice("engine", options.engine, ENGINES)
-    check_patterns(options)
-    engine = hardware.local_engine(options)
-    choice, request = _request(options, find_model(options), engine)
-    build = engine.local_build(options.build)
-    room = here.room(
-        choice.name, choice.quant, request.weights, build == "native", local_memory_gib
-    )
-    return _plan(replace(options, build=build), LOCAL_NAME, choice, request, room, None)
+def plan_offline(options: PlanInput) -> Plan:
+    """Decide everything at the snapshot's prices, or raise `BadInput` with the reason."""
+    return make_plan(options, snapshot(), snapshot().region)
 
 
-def local_plans(options: Options) -> tuple[list[Plan], list[ranking.Rejected]]:
-    """Each engine and quantisation that this machine can serve, and why the others cannot."""
-    model, plans, rejected = find_model(options), [], []
-    for engine in [hardware.local_engine(options).name] if options.engine else local_engines():
-        for choice in ranking.choices(model, engine, quant_asked(options)):
-            if isinstance(choice, ranking.Refused):
-                rejected.append(ranking.Rejected(LOCAL_NAME, engine, *choice.args))
-                continue
-            try:
-                plans.append(make_plan(replace(options, engine=engine, quant=choice.quant)))
-            except BadInput as error:
-                reason = f"{error.message} {error.fix}"
-                rejected.append(ranking.Rejected(LOCAL_NAME, engine, choice.quant, "fit", reason))
-    return plans, rejected
-
-
-def plan_on_aws(
-    options: Options, prices: Prices, region: str | None, vpc_is_given: bool = False
+def make_plan(
+    options: PlanInput, prices: Prices, region: str | None, vpc_is_given: bool = False
 ) -> Plan:
-    """`region` is None for a stack that could go anywhere."""
-    checks.check_choice("engine", options.engine, ENGINES)
-    check_patterns(options)
+    """Decide everything. `region` is None for a stack that could go anywhere."""
+    if options.machine:
+        choice, request = weights_for(options)
+        build = request.engine.local_build(options.build)
+        room = hardware.local_room(options.machine, choice, request.weights, build == "native")
+        return _plan(replace(options, build=build), LOCAL_NAME, choice, request, room, None)
     if options.cheapest:
-        if not (ranked := ranking.rank(options, prices, region)).options:
-            raise ranking.nothing_fits(ranked)
-        options = ranked.options[0].applied_to(options)
+        options = Chooser(prices, region).cheapest(options)
     if options.build == "prebuilt":
-        raise BadInput("Hosts always build the engine for their CPU.", "Leave --build out.")
-    model = find_model(options)
-    host, engine = hardware.host_and_engine(options, model)
-    choice, request = _request(options, model, engine)
+        raise BadInput(
+            "Hosts always build the engine for their CPU.", f"Leave {flag('build')} out."
+        )
+    choice, request = weights_for(options)
     _check_source(options, request)
-    checks.host_arguments(options.engine_arg, engine)
-    first = hardware.instance_for(options, host, request)
+    checks.host_arguments(options.engine_arg, request.engine)
+    first = hardware.instance_for(options, hardware.host_and_engine(options)[0], request)
     prices = (
         prices if {first.name, *options.instance_types} <= set(prices.on_demand) else snapshot()
     )
@@ -94,43 +65,74 @@ def plan_on_aws(
     return _plan(options, hosting.preset, choice, request, room, hosting)
 
 
-def _check_source(options: Options, request: fit.Requirements) -> None:
+def with_budget(plan: Plan, usd: float | None) -> Plan:
+    boot = sizing.quickest_boot_seconds(
+        plan.weights.size_bytes, instance_types()[plan.aws.instance_type]
+    )
+    limits = spending.checked(plan.aws.limits._replace(budget=usd), boot)
+    return replace(plan, hosting=replace(plan.aws, limits=limits))
+
+
+def local_plans(options: PlanInput) -> tuple[list[Plan], list[ranking.Rejected]]:
+    """Plan each engine and quantisation that this machine can serve, and list the others."""
+    model, plans, rejected = options.found, [], []
+    for engine in [hardware.local_engine(options).name] if options.engine else local_engines():
+        for choice in ranking.choices(model, engine, options.quant_asked):
+            if isinstance(choice, ranking.Refused):
+                rejected.append(ranking.Rejected(LOCAL_NAME, engine, *choice.args))
+                continue
+            try:
+                plans.append(plan_offline(replace(options, engine=engine, quant=choice.quant)))
+            except BadInput as error:
+                reason = f"{error.message} {error.fix}"
+                rejected.append(ranking.Rejected(LOCAL_NAME, engine, choice.quant, "fit", reason))
+    return plans, rejected
+
+
+def _check_source(options: PlanInput, request: fit.Requirements) -> None:
     weights = request.weights
     if weights.path and not options.weights:
         raise BadInput(
             "A host on AWS cannot read a model on this machine.",
-            "Add --local, or copy its files to S3 and add --weights s3://BUCKET/PREFIX.",
+            f"Add {flag('local')}, or copy its files to S3 and add "
+            f"{flag('weights', 's3://BUCKET/PREFIX')}.",
         )
     if weights.gated and not (options.hf_token_secret or options.weights or weights.is_converted):
         raise BadInput(
             f"{weights.repo} is gated or private, and a host would have no token.",
             "Accept its licence on the hub, keep a token in Secrets Manager, and name that "
-            "secret with --hf-token-secret.",
+            f"secret with {flag('hf_token_secret')}.",
         )
     if options.cache_weights and (weights.tag or weights.s3):
-        raise BadInput("--cache-weights is for weights from the hub.", "Leave it out.")
+        raise BadInput(f"{flag('cache_weights')} is for weights from the hub.", "Leave it out.")
     if not weights.chats and not any("chat-template" in word for word in options.engine_arg):
         raise BadInput(
             f"{weights.repo or weights.path} has no chat template, "
             f"so {request.engine.title} would refuse to chat.",
-            "Choose its instruction-tuned version, or give --engine-arg=--chat-template=….",
+            "Choose its instruction-tuned version, or give "
+            f"{flag('engine_arg', '--chat-template=…')}.",
         )
 
 
-def _request(options: Options, model: Model, engine: Engine) -> tuple[Choice, fit.Requirements]:
+def weights_for(options: PlanInput) -> tuple[Choice, fit.Requirements]:
+    """Choose the engine and the weights, and say what they need of a host."""
+    checks.check_choice("engine", options.engine, ENGINES)
+    engine = (
+        hardware.local_engine(options) if options.local else hardware.host_and_engine(options)[1]
+    )
     if options.build and not engine.builds:
         others = titles([other for other in ENGINES.values() if other.builds])
-        raise BadInput(f"--build is for {others}, not {engine.name}.", "Leave it out.")
+        raise BadInput(f"{flag('build')} is for {others}, not {engine.name}.", "Leave it out.")
     checks.check_choice("build", options.build, engine.builds)
     if options.tuned not in (None, "", "none") and not engine.tuning:
         others = titles([other for other in ENGINES.values() if other.tuning])
-        raise BadInput(f"--tuned is for {others}, not {engine.name}.", "Leave it out.")
-    choice = choose(model, engine.name, quant_asked(options))
+        raise BadInput(f"{flag('tuned')} is for {others}, not {engine.name}.", "Leave it out.")
+    choice = choose(options.found, engine.name, options.quant_asked)
     weights = choice.weights
     if weights.form == "tag" and (options.weights or options.revision):
         raise BadInput(
             f"{engine.title} pulls {choice.name} from its own registry.",
-            "Leave --weights and --revision out, or use another engine.",
+            f"Leave {flag('weights')} and {flag('revision')} out, or use another engine.",
         )
     if options.weights:
         from infer_cli.hub.repos import s3_folder_and_file
@@ -151,13 +153,13 @@ def _request(options: Options, model: Model, engine: Engine) -> tuple[Choice, fi
     return choice, ranking.request_for(options, engine.name, choice._replace(weights=weights), None)
 
 
-def _fit(options: Options, choice: Choice, request: fit.Requirements, room: fit.Room) -> fit.Fit:
+def _fit(options: PlanInput, choice: Choice, request: fit.Requirements, room: fit.Room) -> fit.Fit:
     if fitted := request.best_in(room):
         return fitted
     reason, context = request.refusal(room)
-    fixes = [f"--context {context} would fit."] if context else []
+    fixes = [f"{flag('context', context)} would fit."] if context else []
     if not request.weights.path and (cheapest := hardware.cheapest_that_fits(options, request)):
-        fixes.append(f"On AWS, --instance-type {cheapest.name} is the cheapest that fits.")
+        fixes.append(f"On AWS, {flag('instance_type', cheapest.name)} is the cheapest that fits.")
     raise BadInput(
         f"{choice.name} at {choice.quant} {reason}.",
         " ".join(fixes) or "Choose a smaller model or quantisation.",
@@ -165,7 +167,7 @@ def _fit(options: Options, choice: Choice, request: fit.Requirements, room: fit.
 
 
 def _plan(
-    options: Options,
+    options: PlanInput,
     default_name: str,
     choice: Choice,
     request: fit.Requirements,
@@ -207,7 +209,7 @@ def _plan(
 
 
 def _hosting(
-    options: Options,
+    options: PlanInput,
     request: fit.Requirements,
     types: list[InstanceType],
     room: fit.Room,

@@ -8,19 +8,17 @@ from typing import NamedTuple
 from infer_cli.catalog.hosts import HOST_KINDS, InstanceType, instance_types, offered_in
 from infer_cli.catalog.models import Model
 from infer_cli.catalog.prices import Prices
-from infer_cli.config.options import Options
 from infer_cli.engines import ENGINES
 from infer_cli.engines.tuning import SLOTS
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
 from infer_cli.planning import checks, figures, hardware, sizing
 from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
 from infer_cli.planning.fit import Fit, Lengths, Requirements
 from infer_cli.planning.fleet import MOST_HOSTS
 from infer_cli.planning.measured import Measurement
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.quants import bits_of
 from infer_cli.planning.speed import Setup
-from infer_cli.planning.weights import Choice, answers_id, choose, find_model, quant_asked
+from infer_cli.planning.weights import Choice, PlanInput, answers_id, bits_of, choose
 from infer_cli.reporting import duration
 
 JobFor = Callable[[str], WorkloadEstimate | None]
@@ -51,11 +49,11 @@ class Candidate(NamedTuple):
 
     @property
     def cost(self) -> float:
-        """Of the job, or else of a million tokens: written, or read by a model that writes none."""
+        """Dollars for the job, or else for a million tokens out (in, for an embedding model)."""
         rate = self.rates.prompts if self.choice.weights.embeds else self.rates.full_load
         return (self.forecast.usd if self.forecast else self.usd_per_million(rate)).value
 
-    def applied_to(self, options: Options) -> Options:
+    def applied_to(self, options: PlanInput) -> PlanInput:
         return replace(
             options,
             cheapest=False,
@@ -87,7 +85,7 @@ class Refused(Exception):
     """Its arguments are the last fields of a `Rejected`."""
 
 
-def _instances(options: Options) -> list[InstanceType]:
+def _instances(options: PlanInput) -> list[InstanceType]:
     checks.check_choice("engine", options.engine, ENGINES)
     checks.check_choice("host", options.host, HOST_KINDS)
     names = options.instance_types
@@ -100,7 +98,7 @@ def _instances(options: Options) -> list[InstanceType]:
 
 
 def choices(model: Model, engine: str, quant: str | None) -> Iterator[Choice | Refused]:
-    """Fewer than four bits would always be cheapest, and harm answers: they must be asked for."""
+    """List the quantisations to rank. Under four bits harms answers, so it must be asked for."""
     usable = list(model.engines.get(engine, ()))
     listed = [*usable, *(name for refuser, name in model.unusable if refuser == engine)]
     for name in listed if listed and not quant else [quant]:
@@ -114,11 +112,13 @@ def choices(model: Model, engine: str, quant: str | None) -> Iterator[Choice | R
         elif quant or bits_of(choice.quant) >= 4 or choice.quant == usable[0]:
             yield choice
         else:
-            yield Refused(name, "quality", f"{name} has under four bits: ask for it with --quant.")
+            yield Refused(
+                name, "quality", f"{name} has under four bits: ask for it with {flag('quant')}."
+            )
 
 
 def request_for(
-    options: Options, engine: str, choice: Choice, job: WorkloadEstimate | None
+    options: PlanInput, engine: str, choice: Choice, job: WorkloadEstimate | None
 ) -> Requirements:
     tuning = ENGINES[engine].tuning
     tuned = tuning.parse(options.tuned).get(SLOTS) if tuning else None
@@ -147,7 +147,7 @@ def refusal(choice: Choice, reason: str, context: int | None) -> Refused:
 
 
 def _option(
-    options: Options,
+    options: PlanInput,
     instance: InstanceType,
     choice: Choice,
     request: Requirements,
@@ -188,8 +188,8 @@ def _option(
     return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast, region)
 
 
-def _engines(options: Options) -> list[str]:
-    """The engines to rank. With --tuned, those that know its settings, or all if none does."""
+def _engines(options: PlanInput) -> list[str]:
+    """List the engines to rank. With --tuned, those that know its settings, or all if none does."""
     if options.engine:
         return [options.engine]
     takers = []
@@ -200,8 +200,8 @@ def _engines(options: Options) -> list[str]:
     return takers or list(ENGINES)
 
 
-def held_to(plan: Plan, options: Options) -> Options:
-    """Options under which only the plan's own host and engine are ranked."""
+def held_to(plan: Plan, options: PlanInput) -> PlanInput:
+    """Narrow the options, so that only the plan's own host and engine are ranked."""
     serving = plan.serving
     return replace(
         options,
@@ -213,14 +213,14 @@ def held_to(plan: Plan, options: Options) -> Options:
 
 
 def rank(
-    options: Options,
+    options: PlanInput,
     prices: Prices,
     region: str | None = None,
     job_for: JobFor = lambda _: None,
     measured: Sequence[Measurement] = (),
 ) -> Ranking:
-    """What the options fix narrows the field."""
-    instances, model = _instances(options), find_model(options)
+    """Price every host, engine and quantisation that the options leave open."""
+    instances, model = _instances(options), options.found
     # AWS lists live prices only where it sells the type. The table of zones may lack a new region.
     sold = set(prices.on_demand) & (
         (None if prices.live else offered_in(region or "")) or set(prices.on_demand)
@@ -233,7 +233,7 @@ def rank(
             if instance not in hosts:
                 reason = f"A {instance.host} host does not run {engine}."
                 rejected.append(Rejected(instance.name, engine, None, "engine", reason))
-        for choice in choices(model, engine, quant_asked(options)):
+        for choice in choices(model, engine, options.quant_asked):
             if isinstance(choice, Refused):
                 rejected += [Rejected(i.name, engine, *choice.args) for i in hosts]
                 continue
@@ -251,18 +251,18 @@ def rank(
 
 
 def nothing_fits(ranking: Ranking) -> BadInput:
-    """With the reason that comes nearest to a cure."""
+    """Make the error for an empty ranking, from the refusal that is easiest to mend."""
     order = ("engine", "weights", "quality", "region", "fit", "deadline")
     near = max(
         ranking.rejected,
         key=lambda r: (
             order.index(r.kind),
-            "Did you mean" in r.reason,
+            r.kind == "weights" and r.engine in ranking.model.engines,
             r.largest_context or 0,
             instance_types()[r.instance_type].memory_gib,
         ),
     )
-    cure = f"--context {near.largest_context} would fit." if near.largest_context else ""
+    cure = f"{flag('context', near.largest_context)} would fit." if near.largest_context else ""
     return BadInput(
         f"Nothing can serve {ranking.model.name} as asked. "
         f"On {near.instance_type} with {near.engine}: {near.reason}",

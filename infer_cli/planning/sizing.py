@@ -26,7 +26,7 @@ def containers(engine: Engine, webui: bool) -> int:
 
 
 def disk_for(weight_bytes: int, instance: hosts.InstanceType, containers: int) -> Disk:
-    """Fast enough to write or read the weights in a minute, where the instance can."""
+    """Size a disk that is fast enough to write or read the weights in a minute."""
     if instance.gpus:  # the weights and the images go on local NVMe
         return Disk(size_gib=_GPU_SYSTEM_GIB, mibps=hosts.GP3_FREE_MIBPS, iops=hosts.GP3_FREE_IOPS)
     wanted = math.ceil(weight_bytes / 2**20 / 60)
@@ -43,7 +43,7 @@ def _slow_build_minutes(instance: hosts.InstanceType) -> float:
 
 
 def quickest_boot_seconds(weight_bytes: int, instance: hosts.InstanceType) -> int:
-    """Five minutes to launch and build, more with few cores, and the weights at 200 MB/s."""
+    """Allow five minutes to launch and build, more with few cores, and 200 MB/s for weights."""
     download = weight_bytes / _DOWNLOAD_BYTES_PER_SECOND / 60
     return 60 * math.ceil(5 + max(download, _slow_build_minutes(instance)))
 
@@ -51,7 +51,7 @@ def quickest_boot_seconds(weight_bytes: int, instance: hosts.InstanceType) -> in
 def ready_seconds(
     weight_bytes: int, instance: hosts.InstanceType, engine: Engine, disk: Disk
 ) -> float:
-    """The launch, the longer of the download and the software, then the load."""
+    """Add up the launch, the longer of the download and the software, and the load."""
     disk_speed = (_FASTEST_MIBPS if instance.gpus else disk.mibps) * 2**20
     download = weight_bytes / min(_DOWNLOAD_BYTES_PER_SECOND, disk_speed)
     software = 120 if engine.image else 60 * (2 + _slow_build_minutes(instance))
@@ -61,19 +61,19 @@ def ready_seconds(
 
 
 def boot_timeout_seconds(weight_bytes: int, instance: hosts.InstanceType, containers: int) -> int:
-    """Twenty-five minutes to launch and build, ten for each image, and the weights at 30 MB/s."""
+    """Allow 25 minutes to launch and build, ten for each image, and 30 MB/s for weights."""
     minutes = 25 + 2 * _slow_build_minutes(instance) + 10 * containers + weight_bytes / 30e6 / 60
     return min(60 * math.ceil(minutes), 12 * 3600)
 
 
 def extras_usd_per_hour(disk: Disk, public: bool, prices: Prices) -> float:
-    """What a host bills beside its instance."""
+    """Price what a host bills beside its instance."""
     disk_month = (
         disk.size_gib * prices.disk["gib"]
         + (disk.mibps - hosts.GP3_FREE_MIBPS) * prices.disk["mibps"]
         + (disk.iops - hosts.GP3_FREE_IOPS) * prices.disk["iops"]
     )
-    return disk_month / HOURS_A_MONTH + IPV4_USD_PER_HOUR * public
+    return disk_month / HOURS_A_MONTH + (IPV4_USD_PER_HOUR if public else 0)
 
 
 def balancer_usd_per_hour(options: Options) -> float:
@@ -83,8 +83,8 @@ def balancer_usd_per_hour(options: Options) -> float:
 
 
 def paused_usd_per_hour(options: Options) -> float:
-    """With no host: its address or load balancer, its secrets and its dashboard."""
-    address = IPV4_USD_PER_HOUR * (not (options.private or options.internal or options.is_fleet))
+    """Price a stopped deployment: its address or load balancer, its secrets and its dashboard."""
+    address = 0 if options.private or options.internal or options.is_fleet else IPV4_USD_PER_HOUR
     monthly = SECRET_USD_PER_MONTH * (2 + options.webui)
-    monthly += DASHBOARD_USD_PER_MONTH * options.dashboard
+    monthly += DASHBOARD_USD_PER_MONTH if options.dashboard else 0
     return round(balancer_usd_per_hour(options) + address + monthly / HOURS_A_MONTH, 4)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from infer_cli.catalog.hosts import CHIPS, InstanceType
 from infer_cli.catalog.models import Weights
 from infer_cli.engines import ENGINES
-from infer_cli.planning.quants import bits_of
+from infer_cli.planning.weights import bits_of
 
 # Assumed, since no published figure tells them apart.
 LAYER_SECONDS = 50e-6

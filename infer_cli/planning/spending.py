@@ -6,7 +6,8 @@ import re
 from infer_cli.catalog.prices import HOURS_A_MONTH, Prices
 from infer_cli.config.options import Options
 from infer_cli.config.values import parse_lifetime
-from infer_cli.errors import BadInput
+from infer_cli.errors import BadInput, flag
+from infer_cli.planning.weights import PlanInput
 from infer_cli.reporting import duration
 from infer_cli.runtime.limits import LEAD_SECONDS, Limits
 from infer_cli.runtime.schedule import Schedule
@@ -47,7 +48,7 @@ class SpendLimits(Limits):
         if not parts:
             month = f"${hourly * HOURS_A_MONTH:,.2f} a month"
             return f"None: up to {month} until you remove it. {if_none}".strip()
-        return f"Stops {', or '.join(parts)}."
+        return f"It is removed {', or '.join(parts)}."
 
 
 def parse_budget(given: str | float | None) -> float | None:
@@ -66,19 +67,19 @@ def parse_idle(text: str | None) -> int | None:
     seconds = parse_lifetime(text, "time to stay idle")
     if seconds is not None and seconds < SHORTEST_IDLE_SECONDS:
         raise BadInput(
-            f"--idle {text} is less than the guard can see.", "Give 1m or more, or none."
+            f"{flag('idle', text)} is less than the guard can see.", "Give 1m or more, or none."
         )
     return seconds
 
 
 def capacity_wait(options: Options) -> int:
-    """CloudFormation gives up on a single host's group after an hour."""
+    """Read --capacity-wait. CloudFormation gives up on a single host's group after an hour."""
     seconds = parse_lifetime(options.capacity_wait or "30m", "time to wait")
     most = 6 * 3600 if options.is_fleet else 50 * 60
     if seconds is None or seconds > most:
         raise BadInput(
-            f"--capacity-wait can be at most {duration(most)}.",
-            "" if options.is_fleet else "A fleet can wait for 6h, even one of --hosts 1.",
+            f"{flag('capacity_wait')} can be at most {duration(most)}.",
+            "" if options.is_fleet else f"A fleet can wait for 6h, even one of {flag('hosts', 1)}.",
         )
     return seconds
 
@@ -90,27 +91,32 @@ def schedule_of(options: Options) -> str | None:
         Schedule.parse(text := " ".join(options.schedule[:200].replace("\u2013", "-").split()))
     except ValueError as error:
         raise BadInput(
-            f"--schedule cannot be used: {error}.", "Try 'Mon-Fri 08:00-18:00 Europe/Berlin'."
+            f"{flag('schedule')} cannot be used: {error}.",
+            "Try 'Mon-Fri 08:00-18:00 Europe/Berlin'.",
         ) from None
     return text
 
 
 def pauses_when_idle(options: Options) -> bool:
     if options.on_idle not in (None, "delete", "stop"):
-        raise BadInput(f"--on-idle cannot be {options.on_idle!r}.", "Choose delete or stop.")
+        raise BadInput(
+            f"{flag('on_idle')} cannot be {options.on_idle!r}.", "Choose delete or stop."
+        )
     if options.on_idle and not (parse_idle(options.idle) or options.schedule):
-        raise BadInput("--on-idle needs a time after which to act.", "Add --idle 1h.")
+        raise BadInput(
+            f"{flag('on_idle')} needs a time after which to act.", f"Add {flag('idle', '1h')}."
+        )
     return options.on_idle == "stop" if options.on_idle else options.schedule is not None
 
 
 def markup(prices: Prices, region: str | None) -> float:
-    """A budget must hold even where the region's own prices are not known."""
+    """Return the factor on prices that makes a budget hold in a region whose own are unknown."""
     same = region == prices.region or (region in _SAME_PRICES and prices.region in _SAME_PRICES)
     return 1 if same else UNKNOWN_REGION_MARKUP
 
 
 def limits_for(
-    options: Options,
+    options: PlanInput,
     usd_per_host: float,
     usd_fixed: float,
     hosts: int,
@@ -124,16 +130,21 @@ def limits_for(
         usd_fixed,
         hosts,
         markup,
-        JOB_RENEWAL_SECONDS * bool(options.job_name and options.ttl_is_default),
+        JOB_RENEWAL_SECONDS if options.job_name and options.ttl_is_default else 0,
     )
+    return checked(terms, boot_seconds)
+
+
+def checked(terms: SpendLimits, boot_seconds: int) -> SpendLimits:
+    """Refuse limits that would end a deployment before it has booted."""
     least = 60 * math.ceil((boot_seconds + LEAD_SECONDS) / 60)
     if terms.lifetime is not None and terms.lifetime < least:
         raise BadInput(
-            f"A lifetime of {options.ttl} would end before the host has booted.",
+            f"A lifetime of {duration(terms.lifetime)} would end before the host has booted.",
             f"Allow at least {duration(least)}.",
         )
     if terms.budget_seconds is not None and terms.budget_seconds < least:
-        needed = math.ceil(terms.usd_per_hour * markup * least / 36) / 100
+        needed = math.ceil(terms.usd_per_hour * terms.markup * least / 36) / 100
         raise BadInput(
             f"A budget of ${terms.budget:,.2f} would be spent before the host has booted.",
             f"The boot alone takes about {duration(least)}, or ${needed:,.2f}.",

@@ -1,6 +1,6 @@
 import pytest
 
-from infer_cli.api.redaction import redact, secrets_in
+from infer_cli.api.measure.live_report import redact, secrets_in
 
 KEY = "aB3" * 16
 

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from infer_cli import BadInput, InferError, NoConsent, Session
 from infer_cli.aws.boot import BootWatcher
 from infer_cli.config import spelling
 from infer_cli.config.commands import COMMAND_OPTIONS
+from infer_cli.errors import as_flag, flag
+from tests.rig.command import ROOT
 from tests.rig.deployments import NAME
 from tests.rig.llm import stream
 from tests.rig.serving import until
@@ -117,19 +120,37 @@ def test_a_wrong_keyword_is_named_as_python_spells_it(llm, served, keywords, tol
 
 
 @pytest.mark.parametrize(
-    ("text", "python", "cdk"),
+    ("option", "written"),
     [
-        ("--context 4096 would fit.", "context=4096 would fit.", "-c context=4096 would fit."),
-        ("Use --engine vllm.", "Use engine='vllm'.", "Use -c engine=vllm."),
-        ("Leave --spot out.", "Leave spot=True out.", "Leave -c spot=true out."),
-        ("--vpc-id needs a subnet.", "vpc_id= needs a subnet.", "-c vpc-id needs a subnet."),
-        ("Stop it: infer-cli down a --region us-east-1", None, None),
-        ("See `infer-cli plan --all`, or aws ec2 run --region x", None, None),
-        ("The engine refused '--model', and --no-such-flag.", None, None),
+        (("context", 4096), ["--context 4096", "context=4096", "-c context=4096"]),
+        (("engine", "vllm"), ["--engine vllm", "engine='vllm'", "-c engine=vllm"]),
+        (("spot",), ["--spot", "spot=True", "-c spot=true"]),
+        (("vpc_id",), ["--vpc-id", "vpc_id=", "-c vpc-id"]),
+        (
+            ("engine_arg", "--x=1"),
+            ["--engine-arg=--x=1", "engine_arg='--x=1'", "-c engine-arg=--x=1"],
+        ),
     ],
 )
-def test_options_are_respelled_but_commands_and_quotations_are_not(text, python, cdk):
-    assert (spelling.for_python(text), spelling.for_cdk(text)) == (python or text, cdk or text)
+def test_each_front_has_its_own_spelling(option, written):
+    for spell, text in zip(
+        (as_flag, spelling.as_keyword, spelling.as_context_key), written, strict=True
+    ):
+        with spelling.spelled(spell):
+            assert flag(*option) == text
+
+
+def test_a_users_own_text_is_never_respelled(served):
+    with pytest.raises(BadInput, match=r"^--max-tokens 5 cannot be read.*\nCheck prompt_file="):
+        Session().batch(ROWS, **served | {"prompt": None, "prompt_file": "--max-tokens 5"})
+
+
+def test_messages_name_only_options_that_exist():
+    known = {option.name for options in COMMAND_OPTIONS.values() for option in options}
+    sources = (path.read_text() for path in ROOT.glob("infer_cli/**/*.py"))
+    named = {name for text in sources for name in re.findall(r"(?<![\w.])flag\(['\"](\w+)", text)}
+    assert len(named) > 50
+    assert named <= known
 
 
 def test_every_command_can_be_called_from_python():

@@ -11,13 +11,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infer_cli.api import results_store
 from infer_cli.bench import plots, prompts, statistics, suites
 from infer_cli.bench.load import Load, LoadResult
 from infer_cli.bench.prompts import RequestShape
 from infer_cli.bench.runs import BenchSubject, Case, Run, cases_for
 from infer_cli.bench.statistics import Timing
 from infer_cli.http.client import Client, Endpoint
-from infer_cli.planning import results_store
 from infer_cli.reporting import Reporter
 from tests.rig.llm import Llm
 

@@ -120,7 +120,7 @@ def test_reasoning_tools_limits_and_plain_completions_are_translated(user):
 def test_a_text_that_would_be_cut_gets_no_vector(user, parts, monkeypatch, is_known):
     """A gateway in front of Ollama hides what it is."""
     if not is_known:
-        monkeypatch.setattr("infer_cli.api.capabilities.server_at", lambda _: (None, False))
+        monkeypatch.setattr("infer_cli.api.batch.endpoint.server_at", lambda _: (None, False))
     texts, user.model = ["my card is lost", "where is the money ? " * 20, LONG], "minilm"
     user.batch([{"text": x} for x in texts], "--embed", "{{ text }}", output="o.parquet", code=3)
     *good, long = pq.read_table("o.parquet").to_pylist()

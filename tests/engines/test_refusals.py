@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli import BadInput, Options, make_plan
-from infer_cli.api import capabilities
+from infer_cli.api.deploy import capabilities
 from infer_cli.engines import ollama
 from infer_cli.engines.base import ModelFiles
 from infer_cli.errors import StepError

@@ -17,8 +17,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from infer_cli import BadInput
-from infer_cli.http.client import CHAT, Client, Endpoint, NoReply
+from infer_cli.http.client import Client, Endpoint
 from infer_cli.http.proxies import proxy_for
+from infer_cli.http.replies import CHAT
+from infer_cli.http.transport import NoReply
 from tests.rig.llm import stream
 from tests.rig.serving import Server, until
 

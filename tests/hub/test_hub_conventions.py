@@ -7,8 +7,8 @@ import pytest
 
 from infer_cli import BadInput, InferError, Options, make_plan, paths
 from infer_cli.hub import repos
+from infer_cli.model_files import on_hub
 from infer_cli.model_files.fetch import model_file
-from infer_cli.planning import on_hub
 from infer_cli.reporting import Reporter
 from tests.rig.hub import COMMIT, Hub
 from tests.rig.samples import ggufs
@@ -33,7 +33,6 @@ def hub(monkeypatch):
 
 
 def planned(model="org/m:Q8_0", **options):
-    on_hub._model.cache_clear()  # as in a new process
     return make_plan(Options(model=model, **options))
 
 
@@ -163,4 +162,4 @@ def test_the_token_is_found_where_the_hubs_own_command_left_it(monkeypatch, name
     monkeypatch.delenv("HF_HOME")
     monkeypatch.setenv(name, value)
     paths.write_private(Path(file), "hf_mine\n")
-    assert on_hub.token("org/never-lent") == "hf_mine"
+    assert on_hub.token() == "hf_mine"

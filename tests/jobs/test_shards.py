@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.config.values import check_name
-from infer_cli.http.client import CHAT, Reply
+from infer_cli.http.replies import CHAT, Reply
 from infer_cli.jobs import progress, shards, worker
 from infer_cli.jobs.shards import ShardRow, Sizing
 

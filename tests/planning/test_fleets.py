@@ -1,8 +1,11 @@
+from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
 
 from infer_cli import BadInput, Options, make_plan
+from infer_cli.model_files.lookup import look_up
+from infer_cli.planning.planner import plan_offline
 from infer_cli.runtime.observed import FleetConfig, GroupSize, HostState, Observation
 from infer_cli.runtime.purchasing import purchase
 from tests.rig.aws.group import NO_CAPACITY, NO_SPOT
@@ -112,7 +115,8 @@ def test_a_single_host_has_other_sizes_within_its_price(options, types):
 
 
 def test_only_a_default_lifetime_gives_way_to_a_job():
-    plans = (make_plan(Options(job_name="j", ttl="24h", ttl_is_default=x)) for x in (True, False))
+    options = look_up(Options(job_name="j", ttl="24h"))
+    plans = (plan_offline(replace(options, ttl_is_default=x)) for x in (True, False))
     assert [plan.aws.limits.renewal for plan in plans] == [1800, 0]
 
 

@@ -6,7 +6,7 @@ import re
 import pytest
 
 from infer_cli import BadInput, Options, make_plan
-from infer_cli.api.descriptions import plan_text
+from infer_cli.api.deploy.quote import plan_text
 from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.models import models
 from infer_cli.engines.arguments import value_of

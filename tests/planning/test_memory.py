@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from infer_cli.catalog import data
-from infer_cli.http.client import COMPLETIONS, Client
+from infer_cli.http.client import Client
+from infer_cli.http.replies import COMPLETIONS
 from infer_cli.local import deployment
 from tests.rig.engines import link_into_cache
 

@@ -13,7 +13,6 @@ from infer_cli.catalog import gguf_header, transformers_config
 from infer_cli.catalog.gguf_shape import shape_of
 from infer_cli.catalog.models import ModelShape
 from infer_cli.hub import repos as client
-from infer_cli.planning import on_hub
 from tests.rig.hub import COMMIT, Hub
 from tests.rig.samples import ggufs
 from tests.rig.samples.models import CONFIG, safetensors
@@ -34,7 +33,6 @@ def serve(monkeypatch):
         hub.repos = [REPO]
 
         def put(files):
-            on_hub._model.cache_clear()
             for name, data in files.items():
                 hub.put(name, data)
             return hub

@@ -63,7 +63,6 @@ def test_some_page_leads_to_each():
 
 def test_the_reference_is_what_the_commands_say():
     assert reference.PAGE.read_text() == reference.page(), "run scripts/reference.py"
-    assert reference.PYTHON_PAGE.read_text() == reference.python_page()
 
 
 @each_page

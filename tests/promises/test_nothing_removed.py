@@ -161,7 +161,7 @@ def test_a_rerun_removes_its_own_host_and_not_a_colleagues_of_the_same_name(
     monkeypatch.setattr(socket, "gethostname", lambda: "container")
     monkeypatch.setattr("infer_cli.aws.boot.BootWatcher.run", interrupt)
     with monkeypatch.context() as killed:
-        killed.setattr("infer_cli.api.targets.ModelTarget.release", lambda _: None)
+        killed.setattr("infer_cli.api.batch.targets.ModelTarget.release", lambda _: None)
         with acting_as():
             cli(*command, *MODEL, code=130)
         (theirs,) = live(cloud)

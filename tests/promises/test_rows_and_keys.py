@@ -23,8 +23,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli import InferError, Session
-from infer_cli.api import chat
-from infer_cli.api.provisioning import Provisioner
+from infer_cli.api.deploy import chat
+from infer_cli.api.deploy.launch import Launcher
 from infer_cli.batch.send import runner
 from infer_cli.batch.storage import scratch_folder
 from infer_cli.cli.main import run
@@ -601,7 +601,7 @@ def test_with_yes_a_found_budget_does_not_raise_the_cap_of_a_comparison(cli, mon
     def stop(provisioner, *_, **__):
         raise InferError(f"It may spend {provisioner.resolver.cap}.")
 
-    monkeypatch.setattr(Provisioner, "start", stop)
+    monkeypatch.setattr(Launcher, "start", stop)
     line = (
         "compare",
         "in.csv",

@@ -12,17 +12,17 @@ from types import SimpleNamespace
 
 import pytest
 
-from infer_cli import InferError, NoConsent, Session
-from infer_cli.api import keep_alive
+from infer_cli import InferError, NoConsent, Session, make_plan
+from infer_cli.api.batch import keep_alive
 from infer_cli.aws import group
 from infer_cli.aws.connect.endpoints import EndpointResolver
 from infer_cli.catalog.models import models
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
 from infer_cli.http.client import Endpoint
-from infer_cli.planning import cap, ranking
+from infer_cli.model_files.lookup import look_up
+from infer_cli.planning import quote, ranking
 from infer_cli.planning.figures import WorkloadEstimate
-from infer_cli.planning.planner import make_plan
 from tests.rig.deployments import MOVING, NAME, OFFICE, deployed, mark, serve, settled
 from tests.rig.jobs import Topic, read, write
 from tests.rig.llm import stream
@@ -151,7 +151,7 @@ def test_the_cap_covers_hosts_half_as_fast_with_replies_twice_as_long(model):
         options = Options(model=model, hosts=hosts)
         plan = make_plan(options)
         job = WorkloadEstimate(rows, 100, 0 if plan.weights.embeds else 75)
-        figure = cap.cap_for(plan, cap.estimated_seconds(options, plan, job))
+        figure = quote.cap_for(plan, quote.estimated_seconds(look_up(options), plan, job))
         wordy = job._replace(output_tokens=2 * job.output_tokens)
         same = Options(
             model=model,
@@ -160,15 +160,19 @@ def test_the_cap_covers_hosts_half_as_fast_with_replies_twice_as_long(model):
             engine=plan.serving.engine,
             quant=plan.serving.quant,
         )
-        usd = ranking.rank(same, snapshot(), None, lambda _, j=wordy: j).options[0].forecast.usd
+        usd = (
+            ranking.rank(look_up(same), snapshot(), None, lambda _, j=wordy: j)
+            .options[0]
+            .forecast.usd
+        )
         assert 1.9 * usd.value < figure < 6 * usd.value + 3 * plan.usd_per_hour
 
 
 def test_a_resumed_job_gets_what_its_pace_needs_but_at_most_doubles_its_cost():
     plan = make_plan(Options(model="r1-distill-8b", host="graviton"))
-    assert cap.cap_for_rest(plan, 0.01, done=800, left=200, spent=40) == 20
-    assert cap.cap_for_rest(plan, 0.01, done=1, left=999, spent=40) == 40
-    assert cap.cap_for_rest(plan, 3600, done=0, left=10, spent=0) > 40 * plan.usd_per_hour
+    assert quote.cap_for_rest(plan, 0.01, done=800, left=200, spent=40) == 20
+    assert quote.cap_for_rest(plan, 0.01, done=1, left=999, spent=40) == 40
+    assert quote.cap_for_rest(plan, 3600, done=0, left=10, spent=0) > 40 * plan.usd_per_hour
 
 
 def test_a_dry_run_needs_no_account_to_show_the_cap(cli, monkeypatch):
@@ -228,8 +232,8 @@ def kill(cli, monkeypatch, *words):
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr("infer_cli.api.attached.KeepAlive", die)
-        patch.setattr("infer_cli.api.targets.ModelTarget.release", lambda _: None)
+        patch.setattr("infer_cli.api.batch.attached.KeepAlive", die)
+        patch.setattr("infer_cli.api.batch.targets.ModelTarget.release", lambda _: None)
         cli(*BATCH, "--yes", *words)
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.api.registry import Registry
+from infer_cli.api.deploy.lookup import Registry
 from infer_cli.aws.connect.restarts import HostEngine
-from infer_cli.http.client import CHAT, Client, Lane
+from infer_cli.http.client import Client, Lane
+from infer_cli.http.replies import CHAT
 from infer_cli.reporting import Reporter
 from tests.rig.serving import until
 

@@ -5,10 +5,10 @@ from contextlib import closing
 
 import pytest
 
-from infer_cli.api.registry import Registry
+from infer_cli.api import results_store
+from infer_cli.api.deploy.lookup import Registry
 from infer_cli.aws.connect.restarts import HostEngine
 from infer_cli.deployment.restartable import DidNotStart
-from infer_cli.planning import results_store
 from infer_cli.planning.measured import Subject
 from infer_cli.reporting import Reporter
 from tests.rig.serving import until
@@ -57,6 +57,6 @@ def test_a_host_is_measured_and_tuned_and_its_replacement_keeps_the_settings(cli
     facts = cloud.aws.ssm.get_parameter(Name=f"/infer-cli/{first['name']}/facts")["Parameter"]
     assert json.loads(facts["Value"])["tuned"] == {SUBJECT.instance_type: ""}
     assert status(cli)["engine_command"] == first["engine_command"][:-2]
-    assert results_store.saved_tuning(SUBJECT, Reporter()) == {}
+    assert results_store.tunings(Reporter()) == {}
     cli("down")
     assert cloud.everything() == []

@@ -8,7 +8,7 @@ import os
 import threading
 import time
 
-from infer_cli.api.registry import Registry
+from infer_cli.api.deploy.lookup import Registry
 from infer_cli.reporting import Reporter
 from tests.rig.command import Running
 from tests.rig.host import source

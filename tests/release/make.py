@@ -770,7 +770,6 @@ def pack(files, archive):
 def main():
     assert Path(infer_cli.__file__).is_relative_to(CHECKOUT), "use the checkout's own Python"
     FOLDER.mkdir(exist_ok=True)
-    shutil.copyfile(CHECKOUT / "tests/public.toml", FOLDER / "public.toml")
     for part in PARTS:
         if sys.argv[3:] and part.__name__ not in sys.argv[3:]:
             continue

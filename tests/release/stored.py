@@ -9,7 +9,7 @@ import openpyxl
 import pyarrow.parquet as pq
 import pytest
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/public.toml"))
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/jobs.json"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 

@@ -1,5 +1,6 @@
 """Job folders as a release's commands, worker and guard wrote them."""
 
+import json
 import zipfile
 from io import BytesIO
 from pathlib import Path
@@ -125,6 +126,10 @@ def test_todays_worker_finishes_only_what_is_left(
     cli("results", job, "--partial", code=3)
     assert contents("out.csv") == files(release, "jobs", f"{name}/partial")["out.csv"].decode()
 
+    place = {"Bucket": BUCKET, "Key": f"jobs/{job}/job.json"}
+    stored = json.load(cloud.aws.s3.get_object(**place)["Body"])
+    stored["options"]["an_option_that_has_gone"] = True
+    cloud.aws.s3.put_object(**place, Body=json.dumps(stored))
     with Hub({"m-Q4_0.gguf": b"GGUF"}) as hub:
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         cli("resume", job, "--yes")

@@ -15,7 +15,7 @@ from types import SimpleNamespace
 import pytest
 
 from infer_cli import InferError
-from infer_cli.api.moves import Moves
+from infer_cli.api.deploy.lookup import Moves
 from infer_cli.aws import state
 from infer_cli.aws.account import Account
 from infer_cli.aws.discovery import find

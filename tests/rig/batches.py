@@ -14,7 +14,7 @@ from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.protocol.request import failure_of
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.errors import BadInput
-from infer_cli.http.client import Reply
+from infer_cli.http.replies import Reply
 from infer_cli.reporting import Reporter
 
 

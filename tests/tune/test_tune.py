@@ -8,12 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan, paths
-from infer_cli.api.saved_tuning import with_tuning
-from infer_cli.api.tuning import to_try
+from infer_cli.api import results_store
+from infer_cli.api.measure.tune import to_try
+from infer_cli.catalog.prices import snapshot
 from infer_cli.engines.llamacpp import ENGINE
 from infer_cli.engines.tuning import Started
-from infer_cli.planning import results_store
+from infer_cli.model_files.lookup import look_up
 from infer_cli.planning.measured import Measurement, Subject
+from infer_cli.planning.quote import make_quote
+from infer_cli.planning.recommend import Chooser
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.agent import topology
 from infer_cli.tune.search import OutOfTime, Search
@@ -137,8 +140,8 @@ def test_remembered_settings_reach_a_host_of_that_type_and_keep_its_context():
     store("tuned", STORED["tuned"])
 
     def recalled(**asked):
-        options = Options(**asked)
-        return make_plan(with_tuning(options, make_plan(options), Reporter()))
+        saved, chooser = results_store.tunings(Reporter()), Chooser(snapshot(), None)
+        return make_quote(look_up(Options(**asked)), chooser, None, saved).plan
 
     plan, usual = recalled(), make_plan(Options())
     assert (plan.serving.parallel, plan.serving.weights_id) == (24, usual.serving.weights_id)
@@ -168,7 +171,7 @@ def test_a_damaged_file_stops_no_plan(cli, text):
 def test_a_damaged_file_is_set_aside_and_a_newer_one_is_left_alone():
     store("tuned", "{")
     results_store.save_tuning(SEVENTY, "threads=8", Reporter())
-    assert results_store.saved_tuning(SEVENTY, Reporter()) == {"threads": "8"}
+    assert results_store.tunings(Reporter())[SEVENTY] == {"threads": "8"}
     assert (paths.home() / "tuned.damaged").read_text() == "{"
     store("tuned", '{"version": 2}')
     results_store.save_tuning(SEVENTY, None, Reporter())

@@ -25,7 +25,7 @@ from infer_cli.aws.connect import access
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.aws.state import Instance
 from infer_cli.errors import InferError
-from infer_cli.http.client import keep_alive
+from infer_cli.http.transport import keep_alive
 
 _RESPONSE = "AWS_SSM_START_SESSION_RESPONSE"
 USER = "ec2-user"

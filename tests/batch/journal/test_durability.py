@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.api import url_target
+from infer_cli.api.batch import endpoint
 from infer_cli.batch.send import runner
 from tests.rig.command import PROGRAM, Running
 from tests.rig.llm import stream
@@ -136,7 +136,7 @@ def test_retry_after_is_honoured(batch, llm, monkeypatch, status):
 
 
 def test_a_server_that_lists_models_and_answers_nothing_stops_the_run(batch, llm, monkeypatch):
-    monkeypatch.setattr(url_target, "URL_PATIENCE_SECONDS", 0.02)
+    monkeypatch.setattr(endpoint, "URL_PATIENCE_SECONDS", 0.02)
     monkeypatch.setattr(runner, "SUSPECT_AFTER", 2)
     llm.reply = lambda web, text: web.send(500, {"error": "broken"})
     batch.write(*ROWS[:5])

@@ -13,7 +13,7 @@ from infer_cli.batch.protocol import payload
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.storage import sha256_of
-from infer_cli.http.client import Reply
+from infer_cli.http.replies import Reply
 from tests.rig.batches import Notes, answers_in, as_an_earlier_release_left_it
 from tests.rig.llm import Llm, stream
 

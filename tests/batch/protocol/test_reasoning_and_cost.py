@@ -7,16 +7,19 @@ from types import SimpleNamespace
 import pytest
 from openai.types.chat import ChatCompletion
 
-from infer_cli.api import targets
-from infer_cli.api.context import Consent, Context
-from infer_cli.api.registry import Registry
+from infer_cli import Options
+from infer_cli.api.batch import targets
+from infer_cli.api.call import Consent, Context
+from infer_cli.api.deploy.lookup import Registry
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.protocol.reply import answer_of, judge, with_reasoning_apart
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.tokens import Sample, Workload, workload_of
+from infer_cli.config.settings import BatchSettings
 from infer_cli.deployment.base import Status
-from infer_cli.http.client import Endpoint, Reply
+from infer_cli.http.client import Endpoint
+from infer_cli.http.replies import Reply
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter
 from tests.rig.batches import refusal
@@ -118,17 +121,17 @@ def test_a_run_says_what_is_too_long_what_was_replaced_and_what_it_cost(cli, llm
 def test_boot_is_part_of_the_cost_of_a_host_that_the_batch_started(llm, monkeypatch):
     class Starter:
         context = Context(None, Reporter(), Consent(True, None))
-        resolver = SimpleNamespace(keeps=False)
+        quote = SimpleNamespace(options=Options())
 
         def wait(self, deployment):
             return deployment
 
-        def start(self, name):
+        def start(self):
             return Hosted(llm)
 
     clock = type("Clock", (), {"monotonic": iter([100, 700]).__next__})
     monkeypatch.setattr(targets, "time", clock)
-    price = targets.ModelTarget(Starter(), "out.csv", {}).connect().price
+    price = targets.ModelTarget(Starter(), None, "out.csv", BatchSettings()).connect().price
     assert price == Price(3600, boot_seconds=600)
     tally = Tally(sent=500, seconds=400, price=price)
     assert (tally.usd, tally.usd_per_1000_rows) == (1000, 2000)

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import answer_of, judge
 from infer_cli.batch.send import runner
-from infer_cli.http.client import CHAT, Reply
-from infer_cli.http.replies import assemble, events
+from infer_cli.http.replies import CHAT, Reply, assemble, events
 from tests.rig.batches import reply
 from tests.rig.llm import stream
 from tests.rig.samples.inputs import CASES, case

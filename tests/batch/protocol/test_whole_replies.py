@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 from infer_cli.batch.protocol import reasoning, schema
 from infer_cli.batch.protocol.reply import answer_of, embedding_of, judge
-from infer_cli.http.client import CHAT, Reply
-from infer_cli.http.replies import assemble, events
+from infer_cli.http.replies import CHAT, Reply, assemble, events
 from tests.rig import llm as fake
 from tests.rig.batches import reply
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.api import url_target
+from infer_cli.api.batch import endpoint
 from tests.rig.command import Running
 from tests.rig.llm import stream
 from tests.rig.serving import until
@@ -74,7 +74,7 @@ def test_a_server_that_dies_stops_the_run_with_every_row_in_the_output(batch, ll
         llm.healthy = text != "b"
         return stream(web, text) if llm.healthy else None
 
-    monkeypatch.setattr(url_target, "URL_PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(endpoint, "URL_PATIENCE_SECONDS", 0.05)
     llm.reply = reply
     batch.write("a", "b", "c")
     assert "stopped answering" in batch.run("--concurrency", "1", code=1).err

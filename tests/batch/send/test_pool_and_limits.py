@@ -6,13 +6,14 @@ from pathlib import Path
 import pytest
 
 from infer_cli import InferError
-from infer_cli.api import keep_alive
-from infer_cli.api.typed_limits import RunLimits
+from infer_cli.api.batch import keep_alive
+from infer_cli.api.batch.keep_alive import RunLimits
 from infer_cli.batch.protocol.request import Request, Task
 from infer_cli.batch.send import routing
 from infer_cli.batch.send.runner import Runner
 from infer_cli.batch.send.sender import Sender
-from infer_cli.http.client import CHAT, Endpoint
+from infer_cli.http.client import Endpoint
+from infer_cli.http.replies import CHAT
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.limits import Meter
 from tests.rig.guard import NEW, NONE

@@ -15,7 +15,8 @@ from infer_cli.batch.protocol.request import Request, Task
 from infer_cli.batch.send import sender
 from infer_cli.batch.send.routing import Lanes
 from infer_cli.batch.send.sender import Silence
-from infer_cli.http.client import CHAT, EMBEDDINGS, Lane
+from infer_cli.http.client import Lane
+from infer_cli.http.replies import CHAT, EMBEDDINGS
 from tests.rig.llm import stream
 
 

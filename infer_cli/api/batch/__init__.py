@@ -1,0 +1,1 @@
+"""Run batches, attached or detached."""

@@ -1,0 +1,179 @@
+"""Run a checked batch on its target, and wait for it."""
+
+import logging
+import sqlite3
+from collections import Counter
+from contextlib import ExitStack, closing
+
+from infer_cli.api.batch.keep_alive import KeepAlive
+from infer_cli.api.batch.targets import Target
+from infer_cli.api.call import Context
+from infer_cli.api.cleanup import always
+from infer_cli.api.deploy.capabilities import Needs
+from infer_cli.api.results import BatchResult, Json, attaching
+from infer_cli.batch.arrow import frames
+from infer_cli.batch.arrow.parts import Table
+from infer_cli.batch.pipeline import Batch, prepared
+from infer_cli.batch.send.routing import Pool
+from infer_cli.batch.send.sender import USUAL_SECONDS, Sender, Throttle
+from infer_cli.batch.spec import BatchSpec
+from infer_cli.batch.storage import Store, is_remote
+from infer_cli.batch.writers.columns import table_of
+from infer_cli.errors import InferError, flag
+from infer_cli.http.client import Client, Lane
+from infer_cli.http.transport import SILENCE_SECONDS
+from infer_cli.planning.plan import Serving
+from infer_cli.reporting import Reporter
+
+log = logging.getLogger(__name__)
+
+
+def store_for(context: Context, spec: BatchSpec) -> Store | None:
+    """Connect to S3 if the input or the output is there, or if an image may be."""
+    places = (place for place in (spec.input, spec.output) if isinstance(place, str))
+    if not (any(map(is_remote, places)) or (spec.image and not context.registry.local_only)):
+        return None
+    from infer_cli.aws.objects import Objects
+
+    return Objects(context.registry.region, context.registry.profile)
+
+
+def needs_of(work: Batch) -> Needs:
+    features = frozenset(work.features)
+    return Needs(work.embeddings, features, work.spec.thinking, work.has_images, bool(work.labels))
+
+
+def warn_of_costs(work: Batch, serving: Serving) -> None:
+    """Say which rows will fail or be paid for again, for a dry run or a detached job."""
+    with work.peeking(serving.weights_id):
+        _warn_of_long_rows(work, serving.context, work.reporter)
+        work.check_repeats(serving.weights_id)
+
+
+def _warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporter) -> int:
+    count, places = work.too_long_for(context_tokens) if context_tokens else (0, [])
+    if count:
+        reporter.note(
+            f"{count:,} of the rows may be too long for the context of {context_tokens:,} tokens "
+            f"({'; '.join(places)}{'; …' if count > len(places) else ''}). Those that are will "
+            f"fail. A deployment with a larger {flag('context')} would take them."
+        )
+    return count
+
+
+def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
+    server = target.connect()
+    endpoint, deployment = server.endpoint, server.deployment
+    throttle = None if concurrency or server.concurrency else Throttle()
+    log.debug(
+        "Sending to %s, %s at once.", endpoint.address, concurrency or server.concurrency or "a few"
+    )
+    with ExitStack() as held:
+        pool = Pool(endpoint, deployment.endpoints) if deployment and server.is_fleet else None
+        client = held.enter_context(closing(pool or Client(endpoint)))
+        alive = deployment and KeepAlive(deployment, reporter, server.run_limits)
+        check = held.enter_context(closing(alive)).check if alive else lambda _: None
+
+        def in_flight() -> int:
+            if throttle:
+                return throttle.limit
+            return concurrency or server.concurrency * (pool.hosts if pool else 1)
+
+        def lanes() -> list[Lane]:
+            numbers = range(server.copies) if server.copies > 1 else [None]
+            return [Lane(url, copy) for url in client.hosts_in_reach for copy in numbers]
+
+        silence = SILENCE_SECONDS if deployment else USUAL_SECONDS
+        sender = Sender(client, silence, throttle, server.label_field)
+        work.run(sender, in_flight, server.patience, server.price, check, lanes)
+
+
+def _save_rows_so_far(work: Batch, reporter: Reporter) -> None:
+    try:
+        if work.tally.sent and work.spec.output:
+            work.write()
+            reporter.note(f"{work.spec.output} has the rows so far. The same command resumes.")
+    except (InferError, sqlite3.Error) as error:
+        reporter.note(str(error))
+
+
+def _rounded(usd: float | None) -> float | None:
+    return None if usd is None else round(usd, 6)
+
+
+def outcome(work: Batch, failures: Counter[str]) -> Json:
+    """Return the fields of an `OutputSummary`, apart from its cost."""
+    return {
+        "output": work.destination.name,
+        "journal": str(work.destination.journal),
+        "rows": work.rows,
+        "succeeded": work.rows - failures.total(),
+        "failed": failures.total(),
+        "failures": dict(failures.most_common()),
+        **work.score.fields(),
+    }
+
+
+def _effort(work: Batch) -> Json:
+    tally, duplicates = work.tally, work.journal.count_duplicates()
+    return {
+        "sent": tally.sent,
+        "reused": work.rows - tally.sent - duplicates - work.journal.count_unreadable(),
+        "duplicates": duplicates,
+        "input_tokens": tally.input_tokens,
+        "output_tokens": tally.output_tokens,
+        "seconds": round(tally.seconds, 1),
+        "output_tokens_per_second": round(tally.output_tokens_per_second, 1),
+        "usd_per_hour": tally.price and tally.price.usd_per_hour,
+        "boot_seconds": round(tally.price.boot_seconds, 1) if tally.price else 0,
+        "usd": _rounded(tally.usd),
+        "usd_per_1000_rows": _rounded(tally.usd_per_1000_rows),
+    }
+
+
+def _add_rows(result: BatchResult, work: Batch, model_id: str, context: Context) -> None:
+    """Give the result its rows. A file's may not fit in memory, so they are read when asked for."""
+    spec, layout = work.spec, work.layout
+
+    def read_again() -> Table:
+        with prepared(spec, Reporter(), store_for(context, spec)) as again:
+            again.journal.model = model_id
+            return again.table()
+
+    if frames.is_frame(spec.input):
+        table = work.table()
+        result.frame = frames.extended(spec.input, work.chosen, table, len(layout.header))
+        result._table = lambda: table
+    elif spec.output and isinstance(spec.input, str):
+        result._table = read_again
+    else:
+        records = result.records = list(work.records())
+        typed = work.table() if layout.originals else None
+        result._table = lambda: table_of(records, layout) if typed is None else typed
+
+
+def run(context: Context, work: Batch, target: Target, concurrency: int | None) -> BatchResult:
+    reporter, too_long = context.reporter, 0
+    # Before anything can be released: a second run must not remove the first one's deployment.
+    work.claim()
+    served = target.identify(needs_of(work))
+    replaced = sorted(map(str, work.models_named - {None, served.model})) if served.model else []
+    with ExitStack() as ending, always(target.release, reporter):
+        served = served._replace(model_id=target.whose_answers(work, served))
+        work.check_repeats(served.model_id)
+        unfinished = work.unfinished_for(served.model_id)
+        log.debug("%d of %d rows need an answer from %s.", unfinished, work.rows, served.model_id)
+        if unfinished:
+            if replaced:
+                reporter.note(f"{served.model} answers in place of {', '.join(replaced)}.")
+            too_long = _warn_of_long_rows(work, served.context, reporter)
+            try:
+                _send_rows(work, target, concurrency, reporter)
+            except BaseException:
+                _save_rows_so_far(work, reporter)
+                raise
+        about = {"model": served.model, "models_replaced": replaced, "too_long": too_long}
+        result = BatchResult(outcome(work, work.write()) | _effort(work) | about)
+        _add_rows(result, work, served.model_id, context)
+        ending.enter_context(attaching(result))
+    return result

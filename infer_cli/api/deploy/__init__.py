@@ -1,0 +1,1 @@
+"""Find, price, start, change and remove deployments."""
