@@ -26,7 +26,7 @@ from infer_cli.batch.send.routing import Pool
 from infer_cli.batch.send.runner import in_flight_for
 from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.process_settings import own_process
 from infer_cli.reporting import Reporter
 

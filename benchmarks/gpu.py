@@ -25,7 +25,8 @@ from throughput_servers import free_port, serving
 from infer_cli import Options
 from infer_cli.batch.send.runner import in_flight_for
 from infer_cli.engines import vllm
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import CHAT
 from infer_cli.model_files.lookup import look_up
 from infer_cli.planning.planner import plan_offline

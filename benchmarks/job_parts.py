@@ -69,7 +69,8 @@ def worker(job: str, queue: str, port: str) -> None:
 
     from infer_cli.aws.account import Account
     from infer_cli.aws.bucket import Bucket
-    from infer_cli.http.client import Client, Endpoint
+    from infer_cli.http.client import Client
+    from infer_cli.http.endpoint import Endpoint
     from infer_cli.http.replies import Json, Reply
     from infer_cli.jobs.delivery import deliver
     from infer_cli.jobs.folder import JobFolder

@@ -25,7 +25,8 @@ from infer_cli.batch.spec import BatchSpec
 from infer_cli.deployment.base import problem_reaching
 from infer_cli.engines import ollama
 from infer_cli.engines.llamacpp import binaries
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.local import deployment
 from infer_cli.local.machine import LocalMachine
 from infer_cli.model_files.lookup import look_up

@@ -19,7 +19,8 @@ from infer_cli.catalog.hosts import HOST_KINDS
 from infer_cli.engines import llamacpp
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.http import probe
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import CHAT
 from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter

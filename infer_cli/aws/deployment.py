@@ -19,7 +19,7 @@ from infer_cli.catalog.prices import HOURS_A_MONTH
 from infer_cli.deployment.base import KEPT, LIVE, Deployment, Owner, Status, as_started
 from infer_cli.engines import ENGINES
 from infer_cli.errors import BadInput, InferError, NoCapacity
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.naming import WEBUI_URL
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment

@@ -13,7 +13,8 @@ from infer_cli.deployment.environment import variables
 from infer_cli.engines import ENGINES
 from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import InferError, flag
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.limits import Meter

@@ -9,7 +9,7 @@ from pathlib import Path
 import certifi
 
 from infer_cli import paths
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 
 _BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)

@@ -4,7 +4,7 @@ from typing import Protocol
 
 from infer_cli.engines.tuning import Started
 from infer_cli.errors import InferError
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 
 
 class DidNotStart(InferError):

@@ -16,7 +16,8 @@ from infer_cli.deployment.base import Deployment, State, Status, as_started, pro
 from infer_cli.engines import engine_named
 from infer_cli.errors import InferError, StepError, flag
 from infer_cli.http import probe
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import EMBEDDINGS
 from infer_cli.http.transport import NoReply
 from infer_cli.local import native, processes

@@ -5,7 +5,7 @@ import psutil
 from infer_cli.deployment.restartable import DidNotStart
 from infer_cli.engines.tuning import Started, Tuning
 from infer_cli.errors import InferError
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.local.deployment import LocalDeployment
 from infer_cli.reporting import indent
 

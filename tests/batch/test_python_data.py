@@ -19,7 +19,8 @@ from infer_cli import paths
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.reporting import Reporter
 from tests.rig.batches import prompts_of, refusal, rows_of
 from tests.rig.llm import stream

@@ -17,7 +17,8 @@ from infer_cli.bench.load import Load, LoadResult
 from infer_cli.bench.prompts import RequestShape
 from infer_cli.bench.runs import BenchSubject, Case, Run, cases_for
 from infer_cli.bench.statistics import Timing
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.reporting import Reporter
 from tests.rig.llm import Llm
 

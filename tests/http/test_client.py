@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import CHAT, COMPLETIONS, assemble, events, seconds_asked
 from infer_cli.http.transport import NoReply
 from tests.rig.llm import stream

@@ -19,7 +19,7 @@ from infer_cli.aws.connect.endpoints import EndpointResolver
 from infer_cli.catalog.models import models
 from infer_cli.catalog.prices import snapshot
 from infer_cli.config.options import Options
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.model_files.lookup import look_up
 from infer_cli.planning import quote, ranking
 from infer_cli.planning.figures import WorkloadEstimate

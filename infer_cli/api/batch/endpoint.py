@@ -19,8 +19,8 @@ from infer_cli.deployment.base import problem_reaching
 from infer_cli.engines import ENGINES, Engine
 from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http import ollama
-from infer_cli.http.client import Client, Endpoint, is_loopback
-from infer_cli.http.endpoint import Kind
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint, Kind, is_loopback
 from infer_cli.http.keys import masked, other_owner
 from infer_cli.http.replies import Reply
 from infer_cli.http.transport import NoReply

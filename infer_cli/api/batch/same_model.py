@@ -16,7 +16,7 @@ from infer_cli.batch.journal.store import Journal, Server
 from infer_cli.batch.protocol.reply import answer_of, embedding_of, tokens_of
 from infer_cli.batch.protocol.request import Task
 from infer_cli.hashing import fingerprint
-from infer_cli.http.client import is_loopback
+from infer_cli.http.endpoint import is_loopback
 from infer_cli.http.replies import Reply
 from infer_cli.http.transport import NoReply
 from infer_cli.reporting import Reporter

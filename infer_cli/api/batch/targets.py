@@ -29,7 +29,7 @@ from infer_cli.config.values import parse_lifetime
 from infer_cli.deployment.base import LIVE, Deployment, Status
 from infer_cli.engines import engine_named
 from infer_cli.errors import InferError, flag
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter, moment
 

@@ -9,7 +9,8 @@ from infer_cli.api.results import ChatReply, Json
 from infer_cli.config.settings import ChatSettings
 from infer_cli.deployment.base import Deployment
 from infer_cli.errors import InferError
-from infer_cli.http.client import Client, Endpoint, is_loopback
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint, is_loopback
 from infer_cli.http.keys import Redactor
 from infer_cli.http.replies import CHAT
 from infer_cli.http.transport import NoReply

@@ -17,7 +17,8 @@ from infer_cli.deployment.base import Deployment, Status
 from infer_cli.deployment.restartable import Restartable
 from infer_cli.engines.tuning import Tuning
 from infer_cli.errors import BadInput, InferError, flag
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.transport import NoReply
 from infer_cli.local.deployment import LocalDeployment
 from infer_cli.planning.plan import Serving

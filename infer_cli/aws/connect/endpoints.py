@@ -12,7 +12,7 @@ from infer_cli.aws.remote import RemoteStack
 from infer_cli.deployment.base import problem_reaching
 from infer_cli.deployment.environment import variables
 from infer_cli.errors import InferError
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.naming import PLAIN_PORT, TUNNEL_URL, WEBUI_EMAIL
 from infer_cli.reporting import Reporter
 

@@ -12,7 +12,7 @@ from infer_cli.aws.state import Instance
 from infer_cli.deployment.restartable import DidNotStart
 from infer_cli.engines.tuning import Started
 from infer_cli.errors import InferError
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.reporting import Reporter, indent
 from infer_cli.runtime.parameters import storable
 from infer_cli.userdata.units import ENGINE_PORT

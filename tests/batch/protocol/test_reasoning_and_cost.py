@@ -18,7 +18,7 @@ from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.tokens import Sample, Workload, workload_of
 from infer_cli.config.settings import BatchSettings
 from infer_cli.deployment.base import Status
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import Reply
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter

@@ -15,7 +15,8 @@ from infer_cli.batch.send import runner
 from infer_cli.batch.send.routing import Pool
 from infer_cli.batch.send.sender import Sender
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.http.client import Client, Endpoint
+from infer_cli.http.client import Client
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.reporting import Reporter
 from tests.rig.llm import Llm, stream
 from tests.rig.serving import until

@@ -12,7 +12,7 @@ from infer_cli.batch.protocol.request import Request, Task
 from infer_cli.batch.send import routing
 from infer_cli.batch.send.runner import Runner
 from infer_cli.batch.send.sender import Sender
-from infer_cli.http.client import Endpoint
+from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import CHAT
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.limits import Meter
