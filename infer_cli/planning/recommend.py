@@ -36,7 +36,7 @@ def on_any_host(options: PlanInput) -> PlanInput:
 
 def bedrock_offer(options: PlanInput) -> bedrock.Offer | None:
     """Find the model on Bedrock, unless the user brings weights of their own."""
-    return None if options.lora or options.weights else bedrock.offer_for(options.found.name)
+    return None if options.lora or options.weights else bedrock.listed(options.found.name)
 
 
 class Quotas(Protocol):
