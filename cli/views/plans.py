@@ -8,7 +8,7 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from infer_cli.api.deploy.quote import hours_text, number_text, plan_text, range_text, remarks
+from infer_cli.api.deploy.quote import hours_text, number_text, plan_text, range_text
 from infer_cli.api.plan import purchases
 from infer_cli.api.results import BatchEstimate, PlanResult, Preview, RejectedOption
 from infer_cli.catalog.prices import HOURS_A_MONTH, Prices, snapshot
@@ -61,7 +61,8 @@ def estimate(result: BatchEstimate) -> str:
     )
     if not ((quote := result._quote) and quote.candidate and result._survey):
         return rows
-    said, others = "\n".join([rows, *remarks(quote)]), _runners_up(result._survey, quote.candidate)
+    said = "\n".join([rows, *result._remarks])
+    others = _runners_up(result._survey, quote.candidate)
     return "\n\n".join(filter(None, (plan_text(quote.plan, for_batch=True), said, others)))
 
 

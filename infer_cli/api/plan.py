@@ -16,6 +16,7 @@ from infer_cli.api.results import (
     attaching,
     declared,
     plan_fields,
+    serving_fields,
 )
 from infer_cli.catalog.hosts import DEFAULT_REGION, regions
 from infer_cli.catalog.models import Weights, spelt
@@ -115,8 +116,10 @@ def _local_fields(plan: Plan, measured: list[Measurement]) -> Json:
     subject = Subject(plan.model, plan.serving.engine, plan.serving.quant, "local")
     rates = known(measured, subject, plan.serving.parallel, None)
     return {
-        **plan_fields(plan),
+        **serving_fields(plan.serving),
+        "memory_needed_gib": plan.memory_needed_gib,
         "instance_type": "local",
+        "usd_per_hour": 0.0,
         "usd_per_month": 0.0,
         "usd_per_million_output_tokens": 0.0,
         "output_tokens_per_second": rates.alone and round(rates.alone, 1),
@@ -209,6 +212,7 @@ def candidate_fields(option: Candidate, prices: Prices) -> Json:
         found[f"{kind}usd_per_hour"] = price
         found[f"{kind}usd_per_month"] = price and round(price * HOURS_A_MONTH, 2)
     return {
+        "model": option.choice.name,
         "instance_type": option.instance.name,
         "region": option.region,
         "host": option.instance.host,

@@ -223,6 +223,7 @@ class BatchEstimate(SurveyFields, PlanSummary, Printable):
     usd_total: float | None
     figures: dict[str, Range] | None
     _quote: "Quote | None" = None
+    _remarks: list[str]
 
 
 class Check(CommandResult):
@@ -254,9 +255,16 @@ class Activity(CommandResult):
     waiting: float
 
 
-class StatusFields(ServingFields):
+class StatusFields:
     """What it serves is None in a deployment's first seconds, and once it has expired."""
 
+    model: str | None
+    quant: str | None
+    engine: str | None
+    context: int | None
+    parallel: int | None
+    copies: int | None
+    cache_tokens: int | None
     name: str
     state: str
     where: str
@@ -597,7 +605,7 @@ def attaching(result: object) -> Iterator[None]:
         raise
 
 
-def _serving_fields(serving: Serving | None) -> Json:
+def serving_fields(serving: Serving | None) -> Json:
     return {name: getattr(serving, name, None) for name in declared(ServingFields)}
 
 
@@ -605,7 +613,7 @@ def plan_fields(plan: Plan) -> Json:
     """Return the fields of a `PlanSummary`."""
     return {
         "name": plan.name,
-        **_serving_fields(plan.serving),
+        **serving_fields(plan.serving),
         "instance_type": plan.instance_type,
         "memory_needed_gib": plan.memory_needed_gib,
         "usd_per_hour": plan.usd_per_hour,
@@ -622,4 +630,4 @@ def status_result(status: "Status", now: float, activity: Json | None = None) ->
     spent = 0.0 if status.where == "local" else status.usd_so_far
     left = max(round(status.stop_at - now), 0) if status.stop_at else None
     more = {"usd_so_far": spent and round(spent, 2), "seconds_left": left, "activity": activity}
-    return DeploymentStatus({**shown, **_serving_fields(status.serving), **more})
+    return DeploymentStatus({**shown, **serving_fields(status.serving), **more})

@@ -196,8 +196,9 @@ def _as_gguf(files: AdapterFiles, base: Weights, rank: int) -> Path:
     writer.add_float32("adapter.lora.alpha", float(files.settings.get("lora_alpha", 8)) * scale)
     for name, tensor in tensors(files.paths[1]):
         if not (found := _TENSOR.search(name)) or found[2] not in _IN_GGUF:
+            peft = next(e.name for e in ENGINES.values() if e.adapter_form == "peft")
             raise BadInput(
-                f"The adapter's {name} cannot be converted.", f"Use {flag('engine', 'vllm')}."
+                f"The adapter's {name} cannot be converted.", f"Use {flag('engine', peft)}."
             )
         matrix, half = _IN_GGUF[found[2]], found[3].lower()
         if base.architecture == "llama" and half == "b" and matrix in ("attn_q", "attn_k"):

@@ -123,8 +123,9 @@ def choose(model: Model, engine: str, quant: str | None) -> Choice:
         )
     others = [e for e, held in model.engines.items() if any(same_quant(q, quant) for q in held)]
     hint = f" Or use {flag('engine', others[0])}." if others else ""
+    known = [name for held in model.engines.values() for name in held]
     raise BadInput(
         f"{model.name} has no {quant!r} quantisation for {engine}."
-        f"{'' if others else suggestion(quant.upper(), quants)}",
+        f"{'' if others else suggestion(quant.upper(), known)}",
         f"Choose from {', '.join(quants)}.{hint}",
     )

@@ -21,7 +21,7 @@ BATCH = f"batch in.csv -o out.csv {LOCAL}"
     ("line", "told"),
     [
         ("deploy", "Did you mean up?"),
-        ("help batch", "Did you mean --help?"),
+        ("help bacth", "Did you mean batch?"),
         ("--region us-east-1 ls", "after the command: infer-cli ls --region"),
         ("up r1-distill-8b", "--model r1-distill-8b"),
         ("up --dry-run --region us-east-1a", "such as us-east-1"),

@@ -107,7 +107,7 @@ def test_it_says_what_it_cannot_do(engine):
         with pytest.raises(BadInput, match="runs only on"):
             planned(engine, local=True)
     if not engine.tuning:
-        with pytest.raises(BadInput, match="--tuned is for"):
+        with pytest.raises(BadInput, match="tuned= is for"):
             planned(engine, tuned="parallel=2")
 
 

@@ -116,7 +116,8 @@ def test_weights_cached_in_s3_pass_the_check_while_the_hub_is_down(hub, cli, clo
     hub.answer = OUTAGES["error"]
     assert "The hub does not answer" in check("--cache-weights", code=2)
     bucket = cli("cache", "--create", "--json").json["bucket"]
-    key = f"weights/{planned('r1-distill-8b').weights.repo}/{OTHER_COMMIT}/Q4_0/files.json"
+    repo = planned("r1-distill-8b", host="graviton").weights.repo
+    key = f"weights/{repo}/{OTHER_COMMIT}/Q4_0/files.json"
     cloud.aws.s3.put_object(Bucket=bucket, Key=key, Body=json.dumps({"version": 1}))
     assert "at 2222222" in check("--cache-weights")
     assert "The hub does not answer" in check(code=2)

@@ -27,7 +27,7 @@ def test_a_host_can_write_every_type_with_only_what_it_installs():
     random_tables.write("duckdb", 3, "in.parquet")
     program = (
         "import infer_cli.jobs.delivery; from infer_cli.batch.writers.parquet import *;"
-        "from infer_cli.batch.parquet_file import tables;"
+        "from infer_cli.batch.arrow.parquet_file import tables;"
         "found = list(tables(Path('../in.parquet')));"
         "write_pieces(Path('../out.parquet'), found, found[0].column_names)"
     )

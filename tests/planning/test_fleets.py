@@ -58,7 +58,7 @@ def test_the_smallest_type_sets_the_fit_and_the_dearest_the_budget():
         ({"hosts": 2, "on_demand_percent": 101}, "0 to 100"),
         ({"hosts": 2, "webui": True}, "one host"),
         ({"certificate_arn": "arn:aws:acm:$(x)"}, "not well formed"),
-        ({"domain": "a.example.com"}, "Add --certificate-arn"),
+        ({"domain": "a.example.com"}, "Add certificate_arn="),
         ({"cache_weights": True, "engine": "ollama"}, "from the hub"),
     ],
 )

@@ -8,8 +8,12 @@ import numpy as np
 import pytest
 
 from infer_cli import BadInput, Options, make_plan
+from infer_cli.api.deploy.account import AccountContext
+from infer_cli.api.deploy.lookup import Registry
 from infer_cli.catalog.safetensors import interleave, tensors
 from infer_cli.engines.arguments import value_of
+from infer_cli.planning.planner import plan_offline
+from infer_cli.reporting import Reporter
 from infer_cli.userdata.assets import host_asset
 from infer_cli.userdata.units import units
 from tests.rig.hub import Hub
@@ -125,6 +129,7 @@ def test_a_fine_tune_is_planned_from_its_own_files(cloud, cli, folder, files, na
     url = f"s3://mine/{folder}{name}"
     found = cli("doctor", "--model", "qwen3-8b", "--weights", url, "--json")
     assert f"Confirmed s3://mine/{folder}" in found.out
-    plan = make_plan(Options(model="qwen3-8b", weights=url))
+    account = AccountContext(Registry(Reporter()), "full")
+    plan = plan_offline(account.look_up(Options(model="qwen3-8b", weights=url)))
     on_host = json.loads(host_asset(plan).contents["etc/infer/config.json"])
     assert (plan.serving.engine, plan.serving.quant, on_host["quant"]) == expected

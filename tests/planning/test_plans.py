@@ -106,7 +106,7 @@ def test_open_settings_give_way_to_fit():
 def test_the_context_that_a_refusal_suggests_does_fit():
     with pytest.raises(BadInput) as refusal:
         make_plan(Options(context=131072, parallel=4))
-    suggested = int(refusal.value.fix.split()[1])
+    suggested = int(refusal.value.fix.split()[0].removeprefix("context="))
     assert make_plan(Options(context=suggested, parallel=4)).serving.context == suggested
     with pytest.raises(BadInput):
         make_plan(Options(context=suggested + 256, parallel=4))
@@ -130,19 +130,19 @@ def test_the_context_that_a_refusal_suggests_does_fit():
         ({"allow": ("10.0.0.1/8",)}, "host bits"),
         ({"engine": "other"}, "llama.cpp"),
         ({"build": "prebuilt"}, "always build"),
-        ({"host": "gpu", "context": 131072}, r"--context 11\d\d\d would fit"),
+        ({"host": "gpu", "context": 131072}, r"context=11\d\d\d would fit"),
         ({"host": "gpu", "engine": "llama.cpp"}, "does not run llama.cpp"),
         ({"host": "epyc", "instance_type": "c8g.4xlarge"}, "is a graviton host"),
         ({"engine": "vllm", "local": True}, "only on GPU hosts"),
         ({"engine": "vllm", "model": "r1-671b"}, "no weights for vllm"),
-        ({"host": "graviton", "quant": "AWQ"}, "Or use --engine vllm"),
+        ({"host": "graviton", "quant": "AWQ"}, "Or use engine='vllm'"),
         ({"model": 'a"$(b)\n'}, "neither a catalog model"),
-        ({"model": "s3://a/b.gguf"}, "add --weights"),
+        ({"model": "s3://a/b.gguf"}, "add weights="),
         ({"weights": "s3://bucket/$(a)"}, "not well formed"),
         ({"weights": "s3://bucket/a", "engine": "ollama"}, "its own registry"),
         ({"reserve_cores": 64}, "cannot be reserved"),
         ({"reserve_memory": 100, "instance_type": "c8g.16xlarge"}, "has 20.6 GiB to give"),
-        ({"private": True}, "Give --vpc-id"),
+        ({"private": True}, "Give vpc_id="),
         ({"vpc_id": "vpc-12345678"}, "go together"),
         ({"kms_key": "alias/mine"}, "not its alias"),
         *(({"tag": (tag,)}, "cannot be a tag") for tag in ("a", "a=$(b)", 'a="', "a=5%", "a=b\n")),

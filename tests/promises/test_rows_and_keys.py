@@ -30,6 +30,7 @@ from infer_cli.batch.storage import scratch_folder
 from infer_cli.cli.main import run
 from infer_cli.config import trust
 from infer_cli.config.commands import COMMAND_OPTIONS
+from infer_cli.config.settings import ChatSettings
 from infer_cli.deployment.environment import variables
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.keys import Redactor, other_owner
@@ -38,7 +39,6 @@ from tests.rig.jobs import BUCKET, SUBMIT
 from tests.rig.llm import Llm, stream
 from tests.rig.serving import until
 
-pytestmark = pytest.mark.usefixtures("hub")
 ROW = "ROWMARKER"
 SECRET = "KEYMARKER7"
 KEY, OPENAI_KEY = f"team/{SECRET}+x", f"sk-proj-{SECRET}"
@@ -405,7 +405,7 @@ def test_chat_hides_a_key_as_it_prints(server):
     server.reply = lambda web, _: stream(web, f"<{web.headers['Authorization'][7:]}>")
     deployment = SimpleNamespace(name="d", endpoint=lambda: Endpoint(server.base, KEY, "m"))
     chunks = []
-    reply = chat.ask(deployment, "Hi", {}, chunks.append)
+    reply = chat.ask(deployment, "Hi", ChatSettings(), chunks.append)
     printed = "".join(c["delta"].get("content") or "" for one in chunks for c in one["choices"])
     assert printed == reply.choices[0].message.content == "<[key]>"
 
@@ -454,18 +454,7 @@ def test_a_key_in_the_url_stays_out_of_journals_and_reports(cli, server):
 @pytest.mark.parametrize(
     "line",
     [
-        (
-            "batch",
-            "in.csv",
-            "-o",
-            "out.csv",
-            "--prompt",
-            PROMPT,
-            "--model",
-            "r1-distill-8b",
-            "--host",
-            "graviton",
-        ),
+        ("batch", "in.csv", "-o", "out.csv", "--prompt", PROMPT, "--model", "r1-distill-8b"),
         ("compare", "in.csv", "--prompt", PROMPT, "--model", "m"),
         ("bench", "--model", "m", "--concurrency", 1, "--requests", 1),
     ],
@@ -598,8 +587,8 @@ def test_with_yes_a_found_budget_lowers_the_cap_and_never_raises_it(cli, cloud):
 
 @pytest.mark.usefixtures("hub", "cloud")
 def test_with_yes_a_found_budget_does_not_raise_the_cap_of_a_comparison(cli, monkeypatch):
-    def stop(provisioner, *_, **__):
-        raise InferError(f"It may spend {provisioner.resolver.cap}.")
+    def stop(launcher):
+        raise InferError(f"It may spend {launcher.quote.cap}.")
 
     monkeypatch.setattr(Launcher, "start", stop)
     line = (

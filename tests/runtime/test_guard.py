@@ -186,18 +186,22 @@ def test_the_budget_counts_everything_by_the_hour_and_at_on_demand_prices(cli):
         assert (plan["stop_after_seconds"], plan["idle_seconds"]) == (int(36000 / 2.5922), 3600)
     assert make_plan(Options(budget=100, ttl="2h")).stop_after_seconds == 7200
     abroad = cli("up", "--dry-run", "--budget", "10", "--region", "sa-east-1").out
-    assert "$10.00, or 2h 12m" in abroad
+    assert "$10.00, which lasts 2h 12m" in abroad
     assert "It counts 1.75 times" in abroad
 
 
 def test_each_limit_is_shown_and_can_be_turned_off(cli):
     def shown(*words):
         lines = cli("up", "--dry-run", *words).out.splitlines()
-        return [" ".join(x.split()) for x in lines if x.startswith(("Lifetime", "Idle", "Budget"))]
+        return [" ".join(x.split()) for x in lines if x.startswith(("Life", "When idle", "Budget"))]
 
-    assert shown() == ["Lifetime 24h, or $62.21", "Idle stop 1h without a request", "Budget none"]
+    assert shown() == [
+        "Lifetime 24h, which costs at most $62.21",
+        "When idle removed after 1h without a request",
+        "Budget none",
+    ]
     off = shown("--ttl", "none", "--idle", "NONE", "--budget", "none")
-    assert off == ["Lifetime none", "Idle stop none", "Budget none"]
+    assert off == ["Lifetime none", "When idle it keeps running", "Budget none"]
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from infer_cli.api.batch import attached
+from infer_cli.api.deploy.quote import remarks
 from infer_cli.api.deploy.resolve import Draft
 from infer_cli.api.plan import candidate_fields, survey_fields
 from infer_cli.api.results import BatchEstimate, Json, plan_fields
@@ -88,4 +89,4 @@ def of_quote(work: Batch, quote: Quote) -> BatchEstimate:
         **plan_fields(plan),
         "budget_usd": quote.cap,
     }
-    return BatchEstimate(fields, _survey=found, _quote=quote)
+    return BatchEstimate(fields, _survey=found, _quote=quote, _remarks=remarks(quote))

@@ -194,7 +194,7 @@ def _other_hosts(
 
 
 def _costs(quote: Quote, mine: Candidate) -> Iterator[str]:
-    chooser, options, job = quote.chooser, quote.options, quote.job
+    chooser, options, job = quote.chooser, quote.asked, quote.job
     if mine.forecast:
         hosts, hours, usd = mine.forecast
         yield (
