@@ -154,7 +154,7 @@ def sizes() -> list[Target]:
         weights = models()[f"r1-distill-{size.lower()}"].engines["llama.cpp"]["Q4_0"]
         host = instance_types()[f"c8g.{threads(size) // 4}xlarge"]
         machine = speed.machine(speed.Setup(host, "llama.cpp", "Q4_0", weights, 0, 0))
-        both = [machine.input_tokens_per_second], [rate(ours, size)]
+        both = [machine.input_tokens_per_second(512)], [rate(ours, size)]
         name = f"{size}, the planner's {both[0][0]:.0f} tokens a second against {both[1][0]:.0f}"
         found += [Target(name, *both, 0.6), Target(name, *both, 1, at_most=True)]
     return found

@@ -63,29 +63,42 @@ HOST_KINDS = {
 
 
 class Chip(NamedTuple):
-    """One socket or one GPU, at its peak."""
+    """One socket or one GPU."""
 
     gb_per_second: float
+    """A GPU's peak, and what llama.cpp would reach on a socket with any number of cores."""
     tera_ops: float
-    """8-bit on a CPU, and 16-bit on a GPU."""
+    """A CPU's peak at 8 bits, and what vLLM's kernels reach on a GPU at 16."""
     cores: int = 1
+    core_gb_per_second: float = 0
+    """What each core adds, until the socket's memory is the limit."""
+    layer_us: float = 0
+    """What its threads take to meet after a layer, for each doubling of their number."""
+    linked_cores: int = 1
+    """The cores that share one link to memory. Fewer get more than their share of it."""
     gains: Mapping[str, float] = MappingProxyType({})
     """The number formats under 16 bits that a GPU computes in, and how much faster each is."""
-    nvlink: bool = False
+    attention_share: float = 0.8
+    """The share of `tera_ops` at which a GPU attends to a prompt."""
+    cache_share: float = 1
+    """The share of its memory's speed at which a GPU reads caches."""
+    link_gb_per_second: float = 0
+    """The peak between two GPUs, each way, as EC2 connects them."""
 
 
 # A CPU's operations are its cores, times its clock, times what a core's vector units do in a cycle.
+# scripts/calibrate.py finds the CPUs' memory rates and the GPUs' operations.
 CHIPS = {
-    "graviton4": Chip(537.6, 96 * 2.8e-3 * 256, 96),
-    "genoa": Chip(460.8, 96 * 3.7e-3 * 128, 96),
-    "turin": Chip(614, 96 * 4.5e-3 * 256, 96),
-    "graviton5": Chip(844.8, 192 * 3.3e-3 * 256, 192),
-    # FP8's gains are published for the L40S and the H100. The others are assumed from the L40S's.
-    "a10g": Chip(600, 70),
-    "l4": Chip(300, 121, gains={"FP8": 1.6}),
-    "l40s": Chip(864, 362, gains={"FP8": 1.6}),
-    "h100": Chip(3350, 989, gains={"FP8": 1.25}, nvlink=True),
-    "rtxpro6000": Chip(1597, 480, gains={"FP8": 1.6, "FP4": 1.6 * 1.6}),
+    "graviton4": Chip(400, 96 * 2.8e-3 * 256, 96, 6),
+    "genoa": Chip(400, 96 * 3.7e-3 * 128, 96, 6, linked_cores=8),
+    "turin": Chip(400, 96 * 4.5e-3 * 256, 96, 6, linked_cores=8),
+    "graviton5": Chip(400, 192 * 3.3e-3 * 256, 192, 6),
+    "a10g": Chip(600, 60, link_gb_per_second=16),
+    # The L4's gain in FP8 is assumed from the L40S's.
+    "l4": Chip(300, 60, gains={"FP8": 1.58}, link_gb_per_second=16),
+    "l40s": Chip(864, 223, gains={"FP8": 1.58}, link_gb_per_second=16),
+    "h100": Chip(3350, 744, gains={"FP8": 1.63}, link_gb_per_second=450),
+    "rtxpro6000": Chip(1597, 393, gains={"FP8": 1.95, "FP4": 3.1}, link_gb_per_second=64),
 }
 
 

@@ -21,21 +21,10 @@ class Published(NamedTuple):
     setting: str = ""
     hardware: str = ""
     first_token_seconds: float = 0
-    full_load: bool = False
-    ceiling: bool = False
-    """It is from a faster engine than ours, so no estimate should pass it."""
 
 
 @cache
-def _all() -> list[Published]:
-    runs = tomllib.loads(data("published.toml"))["run"]
-    return [Published(**run, **result) for run in runs for result in run.pop("results")]
-
-
 def published() -> list[Published]:
     """List the speeds of one request at a time."""
-    return [run for run in _all() if not run.full_load]
-
-
-def at_full_load() -> list[Published]:
-    return [run for run in _all() if run.full_load]
+    runs = tomllib.loads(data("published.toml"))["run"]
+    return [Published(**run, **result) for run in runs for result in run.pop("results")]

@@ -205,7 +205,7 @@ class Engine(ABC):
         return not (weights.shape.state_bytes or (weights.shape.window and not self.pools_cache))
 
     def gpu_speed(self, gpus: int) -> float:
-        """Give its speed on so many GPUs, as a multiple of its speed on one."""
+        """Say how many of so many GPUs work on a token at the same time."""
         return 1
 
     def seconds_to_load(self, download: float, software: float) -> float:

@@ -4,15 +4,14 @@ import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from infer_cli.catalog.models import models
 from infer_cli.catalog.published import published
-from infer_cli.planning import speed
+from infer_cli.planning import doubt, speed
 from infer_cli.planning.fit import USUAL_TOKENS, Fit, Lengths, Requirements, Room
 from infer_cli.planning.measured import Measurement, Subject, known
 
 Basis = Literal["published", "measured", "estimated"]
-# An estimate may be off by these factors, either way. Prompts and full load keep a host busy.
-NEAR_PUBLISHED, BUSY, ELSEWHERE = 1.3, 1.6, 2.0
+# By judgement, these may be off either way: a job's rate from measured speeds, and a boot's time.
+FROM_MEASURED, ELSEWHERE = 1.3, 2.0
 DEADLINE_MARGIN = 1.25
 """A deadline gets enough hosts for the work to take this much longer than estimated."""
 
@@ -85,51 +84,44 @@ def rates(
     job: WorkloadEstimate | None,
     measured: Sequence[Measurement] = (),
 ) -> Rates:
-    same_host = [run for run in published() if run.instance_type == setup.instance.name]
-    same = [
-        r for r in same_host if (r.model, r.engine, r.quant) == (model, setup.engine, setup.quant)
-    ]
+    subject = Subject(model, setup.engine, setup.quant, setup.instance.name)
+    same = [r for r in published() if (r.model, r.engine, r.quant, r.instance_type) == subject]
     shared = job.shared_tokens if job and request.engine.reuses_prefix(setup.weights) else 0
     read, written = (job.input_tokens - shared, job.output_tokens) if job else (USUAL_TOKENS, 0)
     each = request.at_once(fit, room, math.ceil(read + written))
     at_once = each * fit.copies
-    sizes = (models()[run.model].engines[run.engine][run.quant].parameters for run in same_host)
-    near = any(0.5 < setup.weights.parameters / size < 2 for size in sizes)
-    doubt = NEAR_PUBLISHED if near else ELSEWHERE
-    loaded = doubt if at_once == 1 else max(doubt, BUSY)
-
-    subject = Subject(model, setup.engine, setup.quant, setup.instance.name)
     ours = known(measured, subject, at_once, job and (job.input_tokens, job.output_tokens))
 
-    def figure(name: str, value: float, factor: float, shape: tuple[float, ...] = (0, 0)) -> Figure:
+    def modelled(value: float, *speeds: doubt.Speed) -> Figure:
+        low, high = doubt.shares(setup, *speeds)
+        return Figure(value, value * low, value * high)
+
+    def figure(name: str, otherwise: Figure, shape: tuple[float, ...] = (0, 0)) -> Figure:
         for run in same if not request.arguments and not setup.reserved_cores else ():
             if (run.figure, run.input_tokens, run.output_tokens) == (name, *shape):
                 return Figure(run.value, run.value, run.value, "published")
-        return estimate(value, factor)
+        return otherwise
 
     machine = speed.machine(setup)
     cached = request.cached_gib(math.ceil(shared + read + written / 2))
     alone = _measured(ours.alone) or figure(
-        "output_tokens_per_second", machine.output_tokens_per_second(1, cached), doubt
+        "output_tokens_per_second", modelled(machine.output_tokens_per_second(1, cached), "alone")
     )
-    prompts = _measured(ours.prompts) or figure(
-        "input_tokens_per_second", machine.input_tokens_per_second * fit.copies, max(doubt, BUSY)
-    )
-    together = estimate(machine.output_tokens_per_second(each, cached) * fit.copies, loaded)
+    reading = modelled(machine.input_tokens_per_second(max(read, 1)) * fit.copies, "prompts")
+    prompts = _measured(ours.prompts) or figure("input_tokens_per_second", reading)
+    together = modelled(machine.output_tokens_per_second(each, cached) * fit.copies, "load")
     full_load = alone if at_once == 1 else _measured(ours.full_load) or together
     if job is None:
         return Rates(alone, full_load, prompts, at_once, None)
-    seconds = machine.request_seconds(each, cached, read, written) / fit.copies
+    seconds = machine.request_seconds(each, cached, read, written, shared) / fit.copies
     if "measured" in (prompts.basis, full_load.basis) or full_load.basis == "published":
         seconds = read / prompts.value + written / full_load.value
     seconds = max(seconds, 1e-4)
-    a_minute = estimate(60 / seconds, loaded)
+    a_minute = modelled(60 / seconds, "alone" if at_once == 1 else "load", "prompts")
     if prompts.basis == full_load.basis == "measured":
-        a_minute = estimate(60 / seconds, NEAR_PUBLISHED)
+        a_minute = estimate(60 / seconds, FROM_MEASURED)
     elif at_once == 1 and not shared:
-        a_minute = figure(
-            "requests_per_minute", 60 / seconds, loaded, (job.input_tokens, job.output_tokens)
-        )
+        a_minute = figure("requests_per_minute", a_minute, (job.input_tokens, job.output_tokens))
     a_minute = (not shared and _measured(ours.requests_per_minute)) or a_minute
     return Rates(alone, full_load, prompts, at_once, a_minute.into(60))
 

@@ -24,7 +24,6 @@ QUANTISATIONS = (
 )
 """Those of its methods that a repository's config.json may name."""
 _OVERHEAD_GIB = 2.5  # on each GPU: activations, CUDA graphs and the context
-_SPLIT_EFFICIENCY = 0.7  # assumed, since no published figure tells it
 _VISION_GIB = 1.5  # it sets room aside for the largest image
 _ADAPTER_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 _COMPILE_SECONDS = 120
@@ -177,7 +176,7 @@ class Vllm(Engine):
         return weights.size_bytes / 2**30 + cached_gib * repeats + states + working
 
     def gpu_speed(self, gpus: int) -> float:
-        return gpus * _SPLIT_EFFICIENCY if gpus > 1 else 1
+        return gpus
 
     def seconds_to_load(self, download: float, software: float) -> float:
         return max(download, software) + _COMPILE_SECONDS
