@@ -5,6 +5,16 @@ from collections.abc import Iterator
 from infer_cli.api.results import BatchResult, CompareResult, JobOutput, OutputSummary
 from infer_cli.reporting import dollars, duration, table
 
+_SEND_AGAIN = "--retry-failed sends them again."
+_CURES = {
+    "unreadable": "Correct the unreadable ones, and run this again.",
+    "too_long": "Shorten those that are too long, and run this again.",
+    "http_400": "A 400 is usually a prompt that is too long: shorten it, or add --retry-failed "
+    "with a larger --context.",
+    "cut_short": "For those cut short, raise --max-tokens, or add --retry-failed with a larger "
+    "--context.",
+}
+
 
 def _answered(result: OutputSummary) -> str:
     return f"{result.output}: {result.succeeded:,} of {result.rows:,} rows answered."
@@ -13,6 +23,12 @@ def _answered(result: OutputSummary) -> str:
 def _causes(result: OutputSummary) -> str:
     causes = ", ".join(f"{count:,} {code}" for code, count in result.failures.items())
     return f"Failed: {causes}. Each row says why"
+
+
+def _cures(result: OutputSummary) -> list[str]:
+    """Say what to do about the failed rows. Some would only fail again if sent as they are."""
+    known = dict.fromkeys(_CURES.get(code, _SEND_AGAIN) for code in result.failures)
+    return [*known]
 
 
 def percent(share: float | None) -> str:
@@ -55,7 +71,7 @@ def attached(result: BatchResult) -> str:
     if result.journal != f"{result.output}.journal":
         lines.append(f"Its journal is {result.journal}.")
     if result.failed:
-        lines.append(f"{_causes(result)}, and --retry-failed sends them again.")
+        lines.append(f"{_causes(result)}. {' '.join(_cures(result))}")
     return "\n".join(lines)
 
 

@@ -10,7 +10,8 @@ from typing import Any
 
 from infer_cli.api.deploy.quote import hours_text, number_text, plan_text, range_text
 from infer_cli.api.plan import purchases
-from infer_cli.api.results import BatchEstimate, PlanResult, Preview, RejectedOption
+from infer_cli.api.results import Alternative, BatchEstimate, PlanResult, Preview, RejectedOption
+from infer_cli.catalog import bedrock
 from infer_cli.catalog.prices import HOURS_A_MONTH, Prices, snapshot
 from infer_cli.planning.figures import DEADLINE_MARGIN, Figure
 from infer_cli.planning.ranking import Candidate, Rejected
@@ -37,11 +38,17 @@ def plan(result: PlanResult) -> str:
         rows = [[one[key] for key in _LOCAL_COLUMNS.values()] for one in result.options]
         found = table([list(_LOCAL_COLUMNS), *rows]) if rows else ""
         return "\n".join([found, *_rejected(result.rejected, everything)]).strip()
-    if not (result.recommended and (best := survey.best)):
+    if not (best := survey.best):
         return _details(survey, everything).strip()
-    answer = [*_answer(survey, best), f"  {result.recommended.command}"]
-    savings = [_bedrock(survey, best), *_quota(survey, best), *_spot(survey, best)]
-    savings += [*_elsewhere(survey, best), _basis(survey, best)]
+    if result.recommended:
+        answer = [*_answer(survey, best), f"  {result.recommended.command}"]
+        savings = [*_quota(survey, best), *_spot(survey, best), *_elsewhere(survey, best)]
+    else:
+        answer, savings = [*_quota(survey, best)], []
+    other = result.alternatives[0] if result.alternatives else None
+    savings = [*_bedrock(survey, other), *savings, _basis(survey, best)]
+    if any("INPUT -o OUTPUT" in line for line in (*answer, *savings)):
+        savings.append("In a command, replace the words in capitals with your own.")
     first, last = ("\n".join(map(_wrapped, lines)) for lines in (answer, savings))
     details = _details(survey, everything) if everything else ""
     return "\n\n".join(filter(None, (first, _runners_up(survey, best), last, details)))
@@ -55,9 +62,10 @@ def estimate(result: BatchEstimate) -> str:
     source = "assumed: `--sample 20` measures it"
     if result.output_tokens_basis == "measured":
         source = f"measured on {result.trial_rows:,} rows"
+    shared = f" ({result.shared_tokens:,} of them shared)" if result.shared_tokens else ""
     rows = (
         f"{result.requests:,} of {result.rows:,} rows are to be sent, each of about "
-        f"{result.input_tokens:,} tokens in and {result.output_tokens:,} out ({source})."
+        f"{result.input_tokens:,} tokens in{shared} and {result.output_tokens:,} out ({source})."
     )
     if not ((quote := result._quote) and quote.candidate and result._survey):
         return rows
@@ -116,30 +124,34 @@ def _runners_up(survey: Survey, best: Candidate) -> str:
     return table([list(rows[0]), *(list(row.values()) for row in rows)]) if rows else ""
 
 
-def _bedrock(survey: Survey, best: Candidate) -> str:
-    name, job = survey.ranked.model.name, survey.job
-    if (offer := bedrock_offer(survey.options)) is None:
-        own = survey.options.lora or survey.options.weights
-        return f"Bedrock: it has no list price for {'your own weights' if own else name}."
+def _bedrock(survey: Survey, other: Alternative | None) -> Iterator[str]:
+    name, region, best = survey.ranked.model.name, survey.region, survey.recommended
+    if other is None or (offer := bedrock_offer(survey.options, region)) is None:
+        if survey.options.lora or survey.options.weights:
+            yield "Bedrock: it has no list price for your own weights."
+        elif elsewhere := [r for r in bedrock.regions(name) if bedrock.offer_for(name, r)]:
+            yield f"Bedrock: it serves {name} in {elsewhere[0]}, but not in {region}."
+        else:
+            yield f"Bedrock: it has no list price for {name} in {region}."
+        return
     price = f"${offer.input:g} a million tokens in and ${offer.output:g} out"
-    if job:
-        usd = offer.usd(job.requests, job.input_tokens, job.output_tokens)
-        price = f"{dollars(usd)} for this job, which is {'less' if usd < best.cost else 'more'}"
-    return f"Bedrock: its {offer.tier} price is {price} (us-east-1, {offer.as_of})."
+    if (usd := other.usd_total) is not None:
+        price = f"{dollars(usd)} for this job"
+        price += f", which is {'less' if usd < best.cost else 'more'}" if best else ""
+    said = f"Bedrock: its {offer.tier} price is {price} ({region}, {offer.as_of})."
+    yield f"{said} No batch can be sent there, since {offer.closed}." if offer.closed else said
+    if other.command:
+        yield f"  {other.command}"
 
 
 def _quota(survey: Survey, best: Candidate) -> Iterator[str]:
-    wanted = survey.ranked.options[0] if survey.allows(best) else best
-    if survey.allows(wanted) or not (quotas := survey.choosers[wanted.region].quotas):
+    """Say what a larger quota would allow, if that is worth asking for."""
+    wanted = survey.ranked.options[0] if survey.recommended else best
+    if survey.allows(wanted) or (survey.recommended and wanted.cost > WORTH_SAYING * best.cost):
         return
-    if wanted is best:
-        yield "Quota: the account may launch none of these. Ask for more:"
-    elif wanted.cost <= WORTH_SAYING * best.cost:
-        hosts = f"{wanted.hosts:,} x {wanted.instance.name}"
-        yield f"Quota: with more of it, {hosts} would cost {_cost(wanted)}. Ask for more:"
-    else:
-        return
-    yield f"  {quotas.raising(wanted.instance, survey.options.spot, wanted.hosts)}"
+    hosts = f"{wanted.hosts:,} x {wanted.instance.name}"
+    yield f"Quota: with more of it, {hosts} would cost {_cost(wanted)}. Ask for more:"
+    yield from (f"  {c}" for c in survey.choosers[wanted.region].raising(wanted, survey.options))
 
 
 def _spot(survey: Survey, best: Candidate) -> Iterator[str]:
@@ -167,7 +179,7 @@ def _elsewhere(survey: Survey, best: Candidate) -> Iterator[str]:
 
 def _basis(survey: Survey, best: Candidate) -> str:
     chooser = survey.choosers[best.region]
-    quotas = "within the account's quotas" if chooser.quotas else "without the account's quotas"
+    quotas = "and the account's quotas" if chooser.quotas else "without the account's quotas"
     measured = "what `bench` measured and " if best.rates.full_load.basis == "measured" else ""
     reasons = " The model reasons: count that in --output-tokens."
     return (
@@ -185,7 +197,9 @@ def _wrapped(text: str) -> str:
         "break_long_words": False,
     }
     if text.startswith("  "):
-        paired = re.sub(r"(--[\w-]+) (?!-)", "\\1\0", text)  # a flag stays with its value
+        # A flag stays with its value, and a quoted value stays whole.
+        whole = re.sub(r"'[^']*'", lambda quoted: quoted[0].replace(" ", "\0"), text)
+        paired = re.sub(r"(--[\w-]+) (?!-)", "\\1\0", whole)
         return " \\\n  ".join(textwrap.wrap(paired, WIDTH - 4, **how)).replace("\0", " ")
     return textwrap.fill(text, WIDTH, **how)
 
@@ -198,7 +212,8 @@ def _marked(figure: Figure) -> str:
 
 
 def _detailed_row(option: Candidate, prices: Prices) -> dict[str, object]:
-    hourly, spot = prices.on_demand[option.instance.name], prices.spot.get(option.instance.name)
+    name, extras = option.instance.name, option.extras_usd_per_hour
+    hourly, spot = prices.on_demand[name] + extras, prices.spot.get(name)
     row: dict[str, object] = {
         "INSTANCE": option.instance.name,
         "REGION": option.region,
@@ -207,7 +222,7 @@ def _detailed_row(option: Candidate, prices: Prices) -> dict[str, object]:
         "CONTEXT": f"{option.fit.parallel} x {option.fit.context}",
         "GIB": f"{option.fit.memory_gib:.1f}",
         "$/HOUR": f"{hourly:.2f}",
-        "SPOT": spot and f"{spot:.2f}",
+        "SPOT": spot and f"{spot + extras:.2f}",
         "$/MONTH": f"{hourly * HOURS_A_MONTH:,.0f}",
         "ALONE": _marked(option.rates.alone),
         "LOADED": _marked(option.rates.full_load),
@@ -229,7 +244,8 @@ def _months(option: Candidate, prices: Prices) -> str | None:
         "with a 3-year one paid up front",
     )
     known = zip(purchases(option.instance.name, prices).values(), names, strict=True)
-    parts = [f"${price * HOURS_A_MONTH:,.0f} {name}" for price, name in known if price]
+    extras = option.extras_usd_per_hour
+    parts = [f"${(price + extras) * HOURS_A_MONTH:,.0f} {name}" for price, name in known if price]
     return f"A month of {option.instance.name}: {', '.join(parts)}." if parts[1:] else None
 
 

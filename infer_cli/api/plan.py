@@ -27,7 +27,7 @@ from infer_cli.config.option import as_words
 from infer_cli.config.options import DEPLOYMENT_OPTIONS, Options
 from infer_cli.config.settings import PlanSettings
 from infer_cli.config.values import parse_time_allowed
-from infer_cli.errors import BadInput, flag
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.model_files.lookup import hub_place, look_up
 from infer_cli.planning import ranking
 from infer_cli.planning.checks import check_choice
@@ -61,7 +61,8 @@ def models() -> list[CatalogModel]:
         sizes = {e: {q: w.size_bytes for q, w in some.items()} for e, some in model.engines.items()}
         about = {"name": model.name, "title": model.title, "engines": sizes}
         default = plan_offline(PlanInput(model=model.name, found=model))
-        found.append(CatalogModel(plan_fields(default) | about))
+        price = {"usd_per_hour": default.aws.prices[default.aws.instance_type]}
+        found.append(CatalogModel(plan_fields(default) | about | price))
     return found
 
 
@@ -71,6 +72,11 @@ def plan(context: Context, settings: PlanSettings) -> PlanResult:
         raise BadInput(
             "This machine's speed is not estimated.", "Measure it with `infer-cli bench --local`."
         )
+    if job and not settings.model:
+        raise BadInput(
+            "A job's price depends on its model.",
+            f"Give {flag('model')}. `infer-cli models` lists the catalog.",
+        )
     live = has_login(settings.profile) if settings.live is None else settings.live
     account = AccountContext(context.registry, "prices" if live else "none", savings=True)
     options = plan_input(context, account, replace(settings, model=_model_name(settings)))
@@ -78,11 +84,19 @@ def plan(context: Context, settings: PlanSettings) -> PlanResult:
         return _on_this_machine(context, options, settings.all)
     found = survey(options, job, _choosers(account, job, settings.regions))
     fields = survey_fields(found)
-    if found.best:
-        fields["recommended"]["command"] = _command(found, found.best, settings)
+    if found.recommended:
+        fields["recommended"]["command"] = _command(found, found.recommended, settings)
+    for other in fields["alternatives"]:
+        other["command"] = _bedrock_command(found, settings)
     with attaching(result := PlanResult(fields, _survey=found, _shows_all=settings.all)):
         if not found.best:
             raise ranking.nothing_fits(found.ranked)
+        if not found.recommended:
+            raise InferError(
+                f"The account's quotas allow no host that can serve {options.model} as asked.",
+                "Ask for more, or choose a smaller model"
+                + (f" or a later {flag('deadline')}." if settings.deadline else "."),
+            )
     return result
 
 
@@ -174,8 +188,22 @@ def _command(found: Survey, best: Candidate, settings: PlanSettings) -> str:
     values |= settings.given([*others, "deadline"])
     if settings.region or settings.regions:
         values["region"] = best.region
-    action = ("batch", "INPUT", "-o", "OUTPUT") if found.job else ("up",)
+    action = _batch_words(best.choice.weights.embeds) if found.job else ["up"]
     return shlex.join(["infer-cli", *action, *as_words(values | settings.given(["profile"]))])
+
+
+def _batch_words(embeds: bool) -> list[str]:
+    """Start a batch's command. The words in capitals are for the user to replace."""
+    template = ["--embed", "{{ COLUMN }}"] if embeds else ["--prompt", "PROMPT {{ COLUMN }}"]
+    return ["batch", "INPUT", "-o", "OUTPUT", *template]
+
+
+def _bedrock_command(found: Survey, settings: PlanSettings) -> str | None:
+    if (offer := bedrock_offer(found.options, found.region)) is None or offer.closed:
+        return None
+    values = {"model": offer.model, "endpoint": "bedrock", "region": offer.region}
+    words = as_words(values | settings.given(["budget", "profile"]))
+    return shlex.join(["infer-cli", *_batch_words(embeds=False), *words])
 
 
 def _short(number: float) -> float:
@@ -246,7 +274,7 @@ def _architecture(weights: Weights) -> Json:
 
 
 def _alternatives(survey: Survey) -> list[Json]:
-    if (offer := bedrock_offer(survey.options)) is None:
+    if (offer := bedrock_offer(survey.options, survey.region)) is None:
         return []
     about = {"service": "bedrock", "model": offer.id, "tier": offer.tier, "as_of": offer.as_of}
     rates = {
@@ -272,7 +300,7 @@ def survey_fields(survey: Survey) -> Json:
         "prices": {"source": source, "region": prices.region, "as_of": prices.as_of},
         "purchase": "spot" if ranked.spot else "on-demand",
         "job": job and {name: getattr(job, name) for name in declared(PlannedJob)},
-        "recommended": survey.best and described(survey.best),
+        "recommended": survey.recommended and described(survey.recommended),
         "alternatives": _alternatives(survey),
         "options": [described(option) for option in ranked.options],
         "rejected": [refused._asdict() for refused in ranked.rejected],

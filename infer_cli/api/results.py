@@ -171,6 +171,8 @@ class Alternative(CommandResult):
     usd_per_million_input_tokens: float
     usd_per_million_output_tokens: float
     usd_total: float | None
+    command: str | None
+    """None if no batch can be sent there."""
 
 
 class PriceSource(CommandResult):
@@ -216,7 +218,9 @@ class BatchEstimate(SurveyFields, PlanSummary, Printable):
     rows: int
     requests: int
     input_tokens: int
+    shared_tokens: int
     output_tokens: int
+    within_quota: bool | None
     output_tokens_basis: Basis
     trial_rows: int
     hours: float | None

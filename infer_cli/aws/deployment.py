@@ -269,7 +269,7 @@ class AwsDeployment(Deployment):
         self.kept = tear_down(self.remote, reporter, with_chats)
         self.removed, self.usd_in_all = True, spent
         self._endpoints.close()
-        if spent is not None:
+        if spent is not None and self.says_cost:
             reporter.note(f"It cost about {dollars(spent)} in all.")
         if self.kept:
             reporter.note("\n".join(["Kept on purpose:", *(one.describe() for one in self.kept)]))

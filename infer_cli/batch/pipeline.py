@@ -199,7 +199,8 @@ class Batch:
         """Estimate what is left to do for this model."""
         with self.peeking(model_id):
             left = self.journal.count_unfinished(self.spec.retry_failed)
-            return workload_of(*left, self.journal.samples())
+            shared = self.journal.shared_tokens(self.spec.retry_failed)
+            return workload_of(*left, self.journal.samples(), shared)
 
     def claim(self, beside_others: bool = False) -> None:
         """Take the journal and the output, which no other batch may then use.

@@ -23,6 +23,8 @@ class Workload(NamedTuple):
     """The mean of the trial's replies, reasoning included."""
     trial_rows: int
     longest_input_tokens: int
+    shared_tokens: int = 0
+    """The mean of those at a prompt's start that an earlier prompt had too."""
 
 
 class Sample(NamedTuple):
@@ -62,6 +64,23 @@ def estimate(request: Request) -> tuple[int, int]:
     return round(sum(sizes)), round(max(sizes))
 
 
+def opening(request: Request) -> str:
+    """Return a prompt's text in the order in which an engine reads it, up to its first image."""
+    if request.route != CHAT:
+        prompt = request.body.get("prompt")
+        return prompt if isinstance(prompt, str) else ""
+    messages = request.body["messages"]
+    if told := payload.instruction(request):
+        messages = payload.told(messages, told)
+    pieces = [str(request.body.get("tools", ""))]
+    for content in (message.get("content") for message in messages):
+        for part in content if isinstance(content, list) else [{"text": content or ""}]:
+            if not (isinstance(part, dict) and isinstance(part.get("text"), str)):
+                return "".join(pieces)
+            pieces.append(part["text"])
+    return "".join(pieces)
+
+
 class Correction(NamedTuple):
     """A fit of real tokens to the estimate: `factor` times it, plus the template's `added`."""
 
@@ -87,9 +106,12 @@ def correction(samples: Sequence[Sample]) -> Correction:
     return Correction(factor, statistics.fmean(real) - factor * statistics.fmean(guessed))
 
 
-def workload_of(rows: int, mean: float, longest: int, samples: Sequence[Sample]) -> Workload:
+def workload_of(
+    rows: int, mean: float, longest: int, samples: Sequence[Sample], shared: float = 0
+) -> Workload:
     fitted = correction(samples)
     written = round(statistics.fmean(s.written for s in samples)) if samples else None
     if not rows:
         return Workload(0, 0, written, len(samples), 0)
-    return Workload(rows, fitted.of(mean), written, len(samples), fitted.of(longest))
+    read, share = fitted.of(mean), min(shared / max(mean, 1), 1)
+    return Workload(rows, read, written, len(samples), fitted.of(longest), int(read * share))

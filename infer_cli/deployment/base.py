@@ -116,6 +116,8 @@ class Deployment(ABC):
     removed = False
     """Whether `down` has succeeded."""
     usd_in_all: float | None = None
+    says_cost = True
+    """Whether `down` says what it cost. A command whose summary gives the cost turns this off."""
     kept: Sequence[LeftoverResource] = ()
     """What `down` has kept on purpose."""
 

@@ -43,7 +43,7 @@ class WorkloadEstimate(NamedTuple):
     output_tokens: float
     deadline_seconds: int | None = None
     shared_tokens: int = 0
-    """The tokens with which every prompt starts."""
+    """Those at a prompt's start that an earlier prompt had too."""
     longest_tokens: int = 0
     wanted_context: int = 0
     """What would hold every row with room to spare. It is given only where it costs nothing."""

@@ -51,6 +51,11 @@ class Quote(NamedTuple):
     cap: float | None = None
     """The most that the batch may spend: its budget, or else `default_cap`."""
 
+    @property
+    def is_allowed(self) -> bool:
+        """Whether the account's quotas have room for it, as far as they are known."""
+        return not self.candidate or self.chooser.allows(self.candidate, self.options)
+
     def named(self, name: str) -> "Quote":
         return self._replace(plan=replace(self.plan, name=name))
 
@@ -162,7 +167,7 @@ def estimated_seconds(
     fitting = WorkloadEstimate(
         job.requests, read, written, shared_tokens=min(job.shared_tokens, int(read))
     )
-    same = replace(ranking.held_to(plan, options), hosts=plan.aws.first_hosts)
+    same = ranking.held_to(plan, options)
     if not (ranked := ranking.rank(same, snapshot(), None, lambda _: fitting, measured)).options:
         raise ranking.nothing_fits(ranked)
     host = ranked.options[0]

@@ -11,10 +11,9 @@ from infer_cli.catalog.prices import Prices
 from infer_cli.engines import ENGINES
 from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput, flag
-from infer_cli.planning import checks, figures, hardware, sizing
+from infer_cli.planning import checks, figures, fleet, hardware, sizing
 from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
 from infer_cli.planning.fit import Fit, Lengths, Requirements
-from infer_cli.planning.fleet import MOST_HOSTS
 from infer_cli.planning.measured import Measurement
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.speed import Setup
@@ -152,6 +151,7 @@ def _option(
     choice: Choice,
     request: Requirements,
     job: WorkloadEstimate | None,
+    hosts: int,
     prices: Prices,
     spot: bool,
     measured: Sequence[Measurement],
@@ -178,12 +178,12 @@ def _option(
     )
     forecast = None
     if job and rates.request_seconds:
-        forecast = figures.forecast(job, rates.request_seconds, ready, hourly, options.hosts or 1)
+        forecast = figures.forecast(job, rates.request_seconds, ready, hourly, hosts)
         if forecast is None:
             late = f"It takes about {duration(round(ready.value, -1))} to be ready"
             raise Refused(choice.quant, "deadline", f"{late}, and would miss the deadline.")
-        if job.deadline_seconds and forecast.hosts > MOST_HOSTS:
-            many = f"It needs {forecast.hosts:,} hosts, and a fleet may have {MOST_HOSTS}."
+        if job.deadline_seconds and forecast.hosts > fleet.MOST_HOSTS:
+            many = f"It needs {forecast.hosts:,} hosts, and a fleet may have {fleet.MOST_HOSTS}."
             raise Refused(choice.quant, "deadline", many)
     return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast, region)
 
@@ -200,12 +200,18 @@ def _engines(options: PlanInput) -> list[str]:
     return takers or list(ENGINES)
 
 
+def on_one_type(options: PlanInput) -> PlanInput:
+    """Take several instance types as a choice between them, and not as a fleet of them all."""
+    return replace(options, instance_type=None) if options.instance_types[1:] else options
+
+
 def held_to(plan: Plan, options: PlanInput) -> PlanInput:
     """Narrow the options, so that only the plan's own host and engine are ranked."""
     serving = plan.serving
     return replace(
         options,
         instance_type=plan.instance_type,
+        hosts=plan.aws.first_hosts if plan.aws.fleet else None,
         engine=serving.engine,
         quant=serving.quant,
         context=serving.context,
@@ -226,7 +232,7 @@ def rank(
         (None if prices.live else offered_in(region or "")) or set(prices.on_demand)
     )
     spot = options.spot and len(prices.spot) > len(sold) / 2
-    found, rejected = [], []
+    found, rejected, size = [], [], fleet.size(on_one_type(options))
     for engine in _engines(options):
         hosts = [i for i in instances if i.host in ENGINES[engine].presets]
         for instance in instances if options.engine else ():
@@ -243,8 +249,8 @@ def rank(
                 try:
                     if instance.name not in sold:
                         raise Refused(choice.quant, "region", f"{region} does not offer it.")
-                    rest = (choice, request, job, prices, spot, measured, region or prices.region)
-                    found.append(_option(options, instance, *rest))
+                    rest = (size, prices, spot, measured, region or prices.region)
+                    found.append(_option(options, instance, choice, request, job, *rest))
                 except Refused as refused:
                     rejected.append(Rejected(instance.name, engine, *refused.args))
     return Ranking(model, sorted(found, key=lambda o: (o.cost, o.usd_per_hour)), rejected, spot)

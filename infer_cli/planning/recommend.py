@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Protocol
 
 from infer_cli.catalog import bedrock
@@ -10,11 +11,12 @@ from infer_cli.catalog.hosts import InstanceType
 from infer_cli.catalog.models import Model, models
 from infer_cli.catalog.prices import Prices
 from infer_cli.config.values import parse_lifetime
-from infer_cli.planning import ranking
+from infer_cli.planning import fleet, ranking
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.measured import Measurement
-from infer_cli.planning.ranking import Candidate, JobFor, Ranking
+from infer_cli.planning.ranking import Candidate, JobFor, Ranking, on_one_type
 from infer_cli.planning.weights import PlanInput, answers_id
+from infer_cli.runtime.purchasing import on_demand_share
 
 A_LITTLE_MORE, FAR_SLOWER = 1.15, 2.5
 ALTERNATIVES = 3
@@ -34,9 +36,9 @@ def on_any_host(options: PlanInput) -> PlanInput:
     return replace(options, engine=None, quant=None)
 
 
-def bedrock_offer(options: PlanInput) -> bedrock.Offer | None:
-    """Find the model on Bedrock, unless the user brings weights of their own."""
-    return None if options.lora or options.weights else bedrock.listed(options.found.name)
+def bedrock_offer(options: PlanInput, region: str) -> bedrock.Offer | None:
+    """Find the model in Bedrock's price list, unless the user brings weights of their own."""
+    return None if options.lora or options.weights else bedrock.listed(options.found.name, region)
 
 
 class Quotas(Protocol):
@@ -70,8 +72,28 @@ class Chooser(NamedTuple):
     job_for: JobFor = lambda _: None
     measured: Sequence[Measurement] = ()
 
-    def allows(self, option: Candidate, spot: bool) -> bool:
-        return not self.quotas or self.quotas.hosts_allowed(option.instance, spot) >= option.hosts
+    def _lacking(self, option: Candidate, options: PlanInput) -> dict[bool, int]:
+        """Give the hosts that a quota has no room for, by whether they are Spot."""
+        if (quotas := self.quotas) is None:
+            return {}
+        asked = on_one_type(options)
+        hosts = max(option.hosts, asked.max_hosts or fleet.size(asked))
+        base = int(not asked.spot) if asked.on_demand is None else asked.on_demand
+        on_demand = on_demand_share(hosts, base, asked.on_demand_percent)
+        wanted = {False: on_demand, True: hosts - on_demand}
+        room = partial(quotas.hosts_allowed, option.instance)
+        short = {spot: count for spot, count in wanted.items() if count and room(spot) < count}
+        falls_back = (hosts > 1 or asked.is_fleet) and not asked.no_fallback
+        return {} if short and falls_back and room(False) >= hosts else short
+
+    def allows(self, option: Candidate, options: PlanInput) -> bool:
+        """Tell whether the quotas have room for its hosts, bought as the options say."""
+        return not self._lacking(option, options)
+
+    def raising(self, option: Candidate, options: PlanInput) -> list[str]:
+        """List the commands that ask for the quotas that it lacks."""
+        quotas, lacking = self.quotas, self._lacking(option, options).items()
+        return [quotas.raising(option.instance, *short) for short in lacking] if quotas else []
 
     def job(self, options: PlanInput, option: Candidate) -> WorkloadEstimate | None:
         return self.job_for(answers_id(options, option.engine, option.choice))
@@ -81,7 +103,7 @@ class Chooser(NamedTuple):
 
     def best(self, ranked: Ranking, options: PlanInput) -> Candidate:
         """Pick among those that the quotas allow. If none is, the preflight names the quota."""
-        found = [o for o in ranked.options if self.allows(o, options.spot)] or ranked.options
+        found = [o for o in ranked.options if self.allows(o, options)] or ranked.options
         job = self.job(options, found[0])
         return found[0] if job is None or job.deadline_seconds else best_of(found, options)
 
@@ -94,7 +116,7 @@ class Chooser(NamedTuple):
         """List the best that the quotas allow in each of a few families, apart from one type."""
         best: dict[str, Candidate] = {}
         for option in self.everything(on_any_host(options)).options:
-            if option.instance.name != leaving and self.allows(option, options.spot):
+            if option.instance.name != leaving and self.allows(option, options):
                 best.setdefault(option.instance.name.partition(".")[0], option)
         return list(best.values())[:ALTERNATIVES]
 
@@ -113,10 +135,18 @@ class Survey(NamedTuple):
     ranked: Ranking
     """All regions' candidates together."""
     best: Candidate | None
-    """What the quotas allow, if they allow anything."""
+    """The best that the quotas allow. If they allow none, the best with larger ones."""
+
+    @property
+    def recommended(self) -> Candidate | None:
+        return self.best if self.best and self.allows(self.best) else None
+
+    @property
+    def region(self) -> str:
+        return self.best.region if self.best else next(iter(self.choosers))
 
     def allows(self, option: Candidate) -> bool:
-        return self.choosers[option.region].allows(option, self.options.spot)
+        return self.choosers[option.region].allows(option, self.options)
 
 
 def survey(options: PlanInput, job: WorkloadEstimate | None, choosers: Sequence[Chooser]) -> Survey:

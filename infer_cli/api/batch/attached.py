@@ -19,6 +19,7 @@ from infer_cli.batch.send.sender import USUAL_SECONDS, Sender, Throttle
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.storage import Store, is_remote
 from infer_cli.batch.writers.columns import table_of
+from infer_cli.catalog.models import models
 from infer_cli.errors import InferError, flag
 from infer_cli.http.client import Client, Lane
 from infer_cli.http.transport import SILENCE_SECONDS
@@ -46,19 +47,27 @@ def needs_of(work: Batch) -> Needs:
 def warn_of_costs(work: Batch, serving: Serving) -> None:
     """Say which rows will fail or be paid for again, for a dry run or a detached job."""
     with work.peeking(serving.weights_id):
-        _warn_of_long_rows(work, serving.context, work.reporter)
+        _warn_of_long_rows(work, serving.model, serving.context)
         work.check_repeats(serving.weights_id)
 
 
-def _warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporter) -> int:
+def _warn_of_long_rows(work: Batch, model: str | None, context_tokens: int | None) -> int:
     count, places = work.too_long_for(context_tokens) if context_tokens else (0, [])
     if count:
-        reporter.note(
+        work.reporter.note(
             f"{count:,} of the rows may be too long for the context of {context_tokens:,} tokens "
             f"({'; '.join(places)}{'; …' if count > len(places) else ''}). Those that are will "
-            f"fail. A deployment with a larger {flag('context')} would take them."
+            f"fail. {_cure_for_length(model, context_tokens or 0)}"
         )
     return count
+
+
+def _cure_for_length(model: str | None, context_tokens: int) -> str:
+    if (entry := models().get(model or "")) is None:
+        return f"Shorten them, or give a larger {flag('context')} if the model takes one."
+    if (most := entry.any_weights.shape.max_context) > context_tokens:
+        return f"Shorten them, or deploy it with a larger {flag('context')}, of up to {most:,}."
+    return f"{model} takes no more, so shorten them or choose another model."
 
 
 def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
@@ -166,7 +175,7 @@ def run(context: Context, work: Batch, target: Target, concurrency: int | None) 
         if unfinished:
             if replaced:
                 reporter.note(f"{served.model} answers in place of {', '.join(replaced)}.")
-            too_long = _warn_of_long_rows(work, served.context, reporter)
+            too_long = _warn_of_long_rows(work, served.model, served.context)
             try:
                 _send_rows(work, target, concurrency, reporter)
             except BaseException:
@@ -175,5 +184,6 @@ def run(context: Context, work: Batch, target: Target, concurrency: int | None) 
         about = {"model": served.model, "models_replaced": replaced, "too_long": too_long}
         result = BatchResult(outcome(work, work.write()) | _effort(work) | about)
         _add_rows(result, work, served.model_id, context)
+        target.has_summary = bool(result.sent)
         ending.enter_context(attaching(result))
     return result

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cache
 
 from infer_cli.api.batch import attached
-from infer_cli.api.deploy.quote import remarks
+from infer_cli.api.deploy.quote import quota_warning, remarks
 from infer_cli.api.deploy.resolve import Draft
 from infer_cli.api.plan import candidate_fields, survey_fields
 from infer_cli.api.results import BatchEstimate, Json, plan_fields
@@ -48,7 +48,7 @@ def job_of(work: Batch, draft: Draft, deadline: int | None, concurrency: int | N
         reply = work.spec.max_tokens or max(2 * written, DEFAULT_CONTEXT // 2)
         wanted = round(load.longest_input_tokens * _MISCOUNT) + reply
         tokens = read, min(written, most - read)
-        shared = min(work.journal.shared_tokens, read)
+        shared = min(load.shared_tokens, read)
         return WorkloadEstimate(load.rows, *tokens, deadline, shared, longest, wanted, concurrency)
 
     return job_for
@@ -60,6 +60,7 @@ def _workload_fields(work: Batch, model_id: str, reasons: bool) -> Json:
         "rows": work.rows,
         "requests": load.rows,
         "input_tokens": load.input_tokens,
+        "shared_tokens": load.shared_tokens,
         "output_tokens": _reply_tokens(work, load, reasons),
         "output_tokens_basis": "estimated" if load.output_tokens is None else "measured",
         "trial_rows": load.trial_rows,
@@ -88,5 +89,7 @@ def of_quote(work: Batch, quote: Quote) -> BatchEstimate:
         **survey_fields(found),
         **plan_fields(plan),
         "budget_usd": quote.cap,
+        "within_quota": quote.is_allowed if quote.chooser.quotas else None,
     }
-    return BatchEstimate(fields, _survey=found, _quote=quote, _remarks=remarks(quote))
+    said = [*remarks(quote), *quota_warning(quote)]
+    return BatchEstimate(fields, _survey=found, _quote=quote, _remarks=said)

@@ -124,10 +124,11 @@ def _waited(folder: JobFolder, manifest: Manifest, found: Progress, reporter: Re
     return found
 
 
-def _remove_fleet(context: Context, folder: JobFolder) -> None:
+def _remove_fleet(context: Context, folder: JobFolder, says_cost: bool = True) -> None:
     place = context.registry.in_region(folder.bucket.account.region)
     if deployment := place.on_aws(name := deployment_name(folder.name)):
         context.watched.append(deployment)
+        deployment.says_cost = says_cost
         deployment.down(context.reporter)
     else:
         place.sweep(name)
@@ -222,7 +223,7 @@ def results(context: Context, job: str, settings: ResultsSettings) -> JobOutput:
     if found.state == "done":
         with attaching(result):
             try:
-                _remove_fleet(context, folder)
+                _remove_fleet(context, folder, says_cost=False)
             except InferError as error:  # the guard removes all that bills
                 reporter.note(f"Its fleet could not be removed. {error}")
     return result

@@ -59,6 +59,9 @@ class ServedModel(NamedTuple):
 
 
 class Target(ABC):
+    has_summary = False
+    """Set once the batch has a result that gives its cost."""
+
     @abstractmethod
     def identify(self, needs: Needs) -> ServedModel:
         """Say what will answer, or refuse if it cannot. Starts nothing."""
@@ -275,6 +278,8 @@ class ModelTarget(Target):
                     f"{self.found.name}, {self.found.owner.clause}, was not removed: "
                     f"{flag('down')} removes it only with {flag('name')}."
                 )
+        if self.launcher.started and self.has_summary:
+            self.launcher.started.says_cost = False
         for deployment in own:
             if deployment and not deployment.removed:
                 deployment.down(self.context.reporter)

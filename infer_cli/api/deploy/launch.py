@@ -127,7 +127,7 @@ class Launcher:
             self._check_saved_chats(plan.name)
         # What is about to be removed would count against these quotas.
         skipped = (*context.skipped_checks, *(("vpcs", "addresses") if replaced else ()))
-        found = preflight.run(account, options if self._suggests else None, plan, skipped)
+        found = preflight.run(account, self.quote if self._suggests else None, plan, skipped)
         preflight.raise_on_errors(found, context.reporter)
         self.quote = self.quote._replace(plan=(plan := account.preflight.confirmed(plan)))
         context.reporter.note(details := quote_text(self.quote))

@@ -16,7 +16,7 @@ from infer_cli.config.commands import CHECKS
 from infer_cli.config.settings import DoctorSettings
 from infer_cli.errors import BadInput, InferError, NoAccount, flag
 from infer_cli.planning.plan import Plan
-from infer_cli.planning.weights import PlanInput
+from infer_cli.planning.quote import Quote
 from infer_cli.reporting import Reporter
 
 log = logging.getLogger(__name__)
@@ -33,15 +33,14 @@ def finding_text(finding: Finding | Check) -> str:
 
 
 def run(
-    account: AccountContext, options: PlanInput | None, plan: Plan, skipped: tuple[str, ...]
+    account: AccountContext, quote: Quote | None, plan: Plan, skipped: tuple[str, ...]
 ) -> list[Finding]:
-    """Run the checks. With `options`, a quota that is too low lists the hosts that it allows."""
+    """Run the checks. With `quote`, a quota that is too low lists the hosts that it allows."""
     found = account.preflight.run(plan, skipped)
     for at, finding in enumerate(found):
         log.debug("Preflight check %s: %s.", finding.check, finding.level)
-        if options and (finding.check, finding.level) == ("quota", "error"):
-            allowed = within_quota_text(account.chooser(), options)
-            found[at] = finding._replace(fix=f"{finding.fix}\n{allowed}")
+        if quote and (finding.check, finding.level) == ("quota", "error"):
+            found[at] = finding._replace(fix=f"{finding.fix}\n{within_quota_text(quote)}")
     return found
 
 
@@ -92,7 +91,7 @@ def _findings(context: Context, settings: DoctorSettings) -> list[Finding]:
     fits = Finding("plan", "ok", f"{plan.model} at {plan.serving.quant} fits {plan.instance_type}.")
     if trouble:
         return [*trouble, fits]
-    return [fits, *run(account, quote.options, plan, context.skipped_checks)]
+    return [fits, *run(account, quote, plan, context.skipped_checks)]
 
 
 def doctor(context: Context, settings: DoctorSettings) -> DoctorResult:

@@ -113,11 +113,16 @@ def _service_rows(hosting: Hosting) -> Iterator[tuple[str, str]]:
 
 def _hosting_rows(hosting: Hosting, for_batch: bool) -> Iterator[tuple[str, str]]:
     limits, price = hosting.limits, hosting.limits.usd_per_hour
-    may_be_less = hosting.spot or hosting.fleet or price > hosting.prices[hosting.instance_type]
-    hourly = f"at most ${price:.2f}" if may_be_less else f"${price:.2f}"
+    first = hosting.prices[hosting.instance_type]
+    if hosting.spot or hosting.fleet:
+        hourly = f"at most ${price:.2f} an hour"
+    elif price > first:
+        hourly = f"${first:.2f} an hour (at most ${price:.2f} on the others)"
+    else:
+        hourly = f"${price:.2f} an hour"
     yield "Host", f"{_hosts_text(hosting)} in {hosting.region}, {hosting.disk.size_gib} GiB of disk"
     yield "Admits", ", ".join(hosting.allow) or _admitted_text(hosting)
-    yield "Price", f"{hourly} an hour, from {hosting.price_basis}"
+    yield "Price", f"{hourly}, from {hosting.price_basis}"
     yield "Lifetime", _lifetime_text(hosting, for_batch)
     yield "When idle", idle_text(limits.idle, hosting.pauses_when_idle)
     if limits.budget is None:
@@ -182,11 +187,17 @@ def _cheaper(options: PlanInput, ranked: Ranking, mine: Candidate, best: Candida
 def _other_hosts(
     chooser: Chooser, options: PlanInput, ranked: Ranking, mine: Candidate
 ) -> Iterator[str]:
-    if cheaper := _cheaper(options, ranked, mine, chooser.best(ranked, options)):
+    best = chooser.best(ranked, options)
+    if chooser.allows(best, options) and (cheaper := _cheaper(options, ranked, mine, best)):
         yield cheaper
     first = ranked.options[0]
-    is_barred = not chooser.allows(first, options.spot)
-    if mine.forecast and is_barred and _is_far_dearer(mine.cost, first.cost):
+    is_barred = chooser.allows(mine, options) and not chooser.allows(first, options)
+    if (
+        mine.forecast
+        and is_barred
+        and chooser.allows(mine, options)
+        and _is_far_dearer(mine.cost, first.cost)
+    ):
         yield (
             f"{first.hosts} x {first.instance.name} would be about {dollars(first.cost)}, but the "
             "account's quota is too low. `infer-cli plan` says how to ask for more."
@@ -212,10 +223,34 @@ def _costs(quote: Quote, mine: Candidate) -> Iterator[str]:
                 f"Each host pays for its boot. With no {flag('deadline')} it would be about "
                 f"{dollars(least)}."
             )
-    if job and (offer := bedrock_offer(options)):
-        there = offer.usd(job.requests, job.input_tokens, job.output_tokens)
-        if mine.cost - there >= WORTH_SAYING_USD:
-            yield f"Amazon Bedrock's {offer.tier} price for this job is about {dollars(there)}."
+    least = 0 if options.cheapest else WORTH_SAYING_USD
+    if (there := _usd_on_bedrock(quote)) is not None and mine.cost - there > least:
+        yield _bedrock_text(there)
+
+
+def _usd_on_bedrock(quote: Quote) -> float | None:
+    """Price the batch on Bedrock in the same region, if it can be sent there."""
+    offer, job = bedrock_offer(quote.asked, quote.plan.aws.region or ""), quote.job
+    if not (job and offer) or offer.closed:
+        return None
+    return offer.usd(job.requests, job.input_tokens, job.output_tokens)
+
+
+def _bedrock_text(usd: float) -> str:
+    return (
+        f"Amazon Bedrock would cost about {dollars(usd)}, and needs no quota of vCPUs. To send "
+        f"the rows there, give {flag('endpoint', 'bedrock')} in place of the options for hosts."
+    )
+
+
+def quota_warning(quote: Quote) -> list[str]:
+    """Warn a dry run of what the preflight would refuse."""
+    if quote.is_allowed or not (mine := quote.candidate):
+        return []
+    hosts = f"{mine.hosts:,} x {mine.instance.name}"
+    commands = (f"  {line}" for line in quote.chooser.raising(mine, quote.options))
+    said = f"The account's quotas have no room for {hosts}, so this would not start. Ask for more:"
+    return [said, *commands, _other_hosts_today(quote)]
 
 
 def remarks(quote: Quote) -> list[str]:
@@ -254,10 +289,19 @@ def alternatives_text(quote: Quote) -> str:
     return f"{where}, or one of these:{others}" if others else f"{where}."
 
 
-def within_quota_text(chooser: Chooser, options: PlanInput) -> str:
+def within_quota_text(quote: Quote) -> str:
     """Say what the account's quotas allow as they are."""
+    there = _usd_on_bedrock(quote)
+    return _other_hosts_today(quote) + ("" if there is None else f"\n{_bedrock_text(there)}")
+
+
+def _other_hosts_today(quote: Quote) -> str:
+    chooser, options = quote.chooser, quote.asked
     if others := _priced(chooser.others(options)):
         return f"These could launch today:{others}"
+    chooser = chooser._replace(job_for=lambda _: None)
+    if quote.job and quote.job.deadline_seconds and (others := _priced(chooser.others(options))):
+        return f"These could launch today, with no {flag('deadline')}:{others}"
     if smaller := chooser.largest_allowed(options.spot):
         model = smaller[0].choice.name
         return f"This model cannot launch today. {flag('model', model)} could:{_priced(smaller)}"

@@ -91,6 +91,8 @@ def resolve(
 
             options = replace(options, **access.inside(account.registry.account, options))
     chooser = account.chooser(demand.job_for) if demand else account.chooser()
+    if "quota" in context.skipped_checks:
+        chooser = chooser._replace(quotas=None)
     quote = make_quote(options, chooser, demand, results_store.tunings(context.reporter))
     plan = quote.plan
     # A deployment that is kept has no cap by default, so any budget lowers it.

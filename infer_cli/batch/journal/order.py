@@ -3,6 +3,9 @@
 import hashlib
 import json
 import zlib
+from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
 
 from infer_cli.batch.protocol.request import Request, failure_of
 from infer_cli.http.replies import CHAT, EMBEDDINGS
@@ -44,6 +47,19 @@ def shared_start(one: bytes, other: bytes) -> bytes:
     while not other.startswith(one):
         one = one[:-MARK_BYTES]
     return one
+
+
+def mean_shared_bytes(keys: Iterable[bytes], by_all: int) -> float:
+    """Work out how much of a prompt's start the prompt before it had too, on average.
+
+    `keys` are sorted prefix keys. Every prompt starts with the same `by_all` bytes, and a group of
+    them may share more, such as a document.
+    """
+    blocks = Counter(len(shared_start(*pair)) // MARK_BYTES for pair in pairwise(keys))
+    # The block in which prompts first differ holds some of `by_all`, so it is not counted again.
+    first_own = min(blocks, default=0) + 1
+    by_groups = sum(max(count - first_own, 0) * rows for count, rows in blocks.items())
+    return (by_all * blocks.total() + by_groups * BLOCK_BYTES) / (blocks.total() + 1)
 
 
 def size_class(request: Request, tokens: int) -> int:

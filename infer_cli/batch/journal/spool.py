@@ -5,6 +5,7 @@ A duplicate is a row that is not sent, because an earlier one must get the same 
 
 import hashlib
 import json
+import os
 import pickle
 import sqlite3
 from bisect import bisect_left
@@ -14,7 +15,7 @@ from typing import Any
 from infer_cli.batch.journal import order
 from infer_cli.batch.journal.long_cells import LongCells
 from infer_cli.batch.protocol.request import Request, Row, failure_of
-from infer_cli.batch.tokens import BYTES_A_TOKEN, estimate
+from infer_cli.batch.tokens import estimate, opening
 
 _SPOOL = """
 PRAGMA temp.cache_size = -32000;
@@ -74,6 +75,8 @@ class Spool:
         self._db = sqlite3.connect("", timeout=0, check_same_thread=False)
         self._unpicklable: dict[int | None, list[object] | None] = {}
         self._shared: bytes | None = None
+        self._opening: str | None = None
+        """The text with which every prompt starts."""
         self._texts = _Shared()
         self._db.executescript(_SPOOL)
         self._long = LongCells(self._db)
@@ -97,6 +100,11 @@ class Spool:
         request, typed = row.request, row.values and _pickled(self._long.shortened(row.values))
         (tokens, longest), prefix = estimate(request), order.prefix_key(request)
         self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
+        if self._opening != "" and not failure_of(request.body):
+            start = opening(request)
+            if self._opening is None or not start.startswith(self._opening):
+                both = [self._opening or start, start]
+                self._opening = os.path.commonprefix(both)  # noqa: RUF071 - these are no paths
         # These are the pieces of json.dumps(request), so that each is worked out only once.
         name, text = json.dumps(request.custom_id), json.dumps([request.route, request.body])[1:-1]
         head, own, tail = self._texts.cut(text, is_typical=not failure_of(request.body))
@@ -128,11 +136,6 @@ class Spool:
     def request(self, number: int) -> Request:
         found = self._db.execute(f"SELECT {REQUEST} FROM rows WHERE number = ?", (number,))
         return Request(*json.loads(self._json(*found.fetchone())))
-
-    @property
-    def shared_tokens(self) -> int:
-        """An estimate of the start that all prompts share."""
-        return len(self._shared or b"") // order.MARK_BYTES * order.BLOCK_BYTES // BYTES_A_TOKEN
 
     def count_unreadable(self) -> int:
         return self._one("SELECT total(unreadable) FROM rows")

@@ -20,7 +20,7 @@ from infer_cli.batch.journal.spool import REQUEST, Key, Spool
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
 from infer_cli.batch.protocol.request import Request, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
-from infer_cli.batch.tokens import Sample
+from infer_cli.batch.tokens import BYTES_A_TOKEN, Sample
 from infer_cli.http.replies import Reply
 from infer_cli.reporting import Reporter
 
@@ -127,6 +127,13 @@ class Journal(Spool):
         values = {"model": self.model, "retry": retry_failed}
         count, mean, longest = self._db.execute(query, values).fetchone()
         return count, mean or 0, longest or 0
+
+    def shared_tokens(self, retry_failed: bool) -> float:
+        """Estimate how many of an unfinished row's tokens an earlier row will have had read."""
+        query = f"SELECT prefix FROM {_JOINED} WHERE {_UNFINISHED} ORDER BY prefix"
+        found = self._db.execute(query, {"model": self.model, "retry": retry_failed})
+        by_all = len((self._opening or "").encode(errors="replace"))
+        return order.mean_shared_bytes((key for (key,) in found), by_all) / BYTES_A_TOKEN
 
     def longer_than(self, tokens: float, retry_failed: bool) -> Iterator[str]:
         """Yield the places of the unfinished rows whose estimate is above `tokens`."""

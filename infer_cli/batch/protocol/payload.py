@@ -52,7 +52,7 @@ def _instruction(request: Request, schema: str) -> str:
     return f"Reply with JSON that follows this schema:\n{schema}"
 
 
-def _told(messages: list[Json], text: str) -> list[Json]:
+def told(messages: list[Json], text: str) -> list[Json]:
     """Add text to the system message, which every row shares."""
     first, *rest = messages
     if first.get("role") != "system":
@@ -110,7 +110,7 @@ def body_of(request: Request, label_field: str | None, second_form: bool = False
     if label_field == labels.VLLM:
         body = _with_strict_tools(body)
     if text := _instruction(request, schema := _schema_text(body)):
-        body["messages"] = _told(body["messages"], text)
+        body["messages"] = told(body["messages"], text)
     if wanted := labels_of(request.body):
         return _for_labels(body, wanted, label_field, second_form) | body
     if schema and second_form and label_field == labels.VLLM:
