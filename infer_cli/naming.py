@@ -1,6 +1,7 @@
 """Names by which a deployment's stack, hosts and guard and the CLI find each other in AWS.
 
-Deployments already running depend on them: treat every one as a stored format.
+Deployments already running depend on them: treat every one as a stored format. Hosts and the guard
+get this file too, so it may use only Python 3.9's standard library.
 """
 
 from dataclasses import dataclass

@@ -12,15 +12,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from infer_cli.hashing import fingerprint
-from infer_cli.naming import (
-    ACTIVE_TAG,
-    BOOT_TAG,
-    FORMAT,
-    JOB_DELIVERY,
-    JOBS_PREFIX,
-    READY_TAG,
-    AwsNames,
-)
+from infer_cli.naming import FORMAT, JOB_DELIVERY, JOBS_PREFIX, AwsNames
 from infer_cli.planning.plan import Plan
 from infer_cli.runtime.limits import Limits
 from infer_cli.runtime.observed import FleetConfig, GuardConfig
@@ -41,7 +33,7 @@ autoscaling:TerminateInstanceInAutoScalingGroup autoscaling:UpdateAutoScalingGro
 
 
 def guard_config(plan: Plan, recipe: str) -> GuardConfig:
-    hosting, names, fleet = plan.aws, AwsNames(plan.name), None
+    hosting, fleet = plan.aws, None
     if mixed := hosting.fleet:
         shares = mixed.on_demand, mixed.on_demand_percent
         fleet = FleetConfig(hosting.first_hosts, *shares, mixed.fallback)
@@ -56,12 +48,6 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
         capacity_wait=hosting.capacity_wait_seconds,
         prices=hosting.prices,
         fleet=fleet,
-        group=names.group,
-        state_parameter=names.guard_state,
-        limits_parameter=names.limits,
-        ready_tag=READY_TAG,
-        active_tag=ACTIVE_TAG,
-        boot_tag=BOOT_TAG,
         spend_prefix=hosting.job and f"{JOBS_PREFIX}{hosting.job}/spend/",
         notice=notice if hosting.notify else {},
         name=plan.name,

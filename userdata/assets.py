@@ -23,7 +23,7 @@ MANIFEST = "manifest.json"
 GUARD_HANDLER = "infer_cli.runtime.guard.handler"
 _READABLE = 0o644
 _AGENT_FOLDER = "/opt/infer"
-_AGENT_SOURCES = ("errors.py", "http/probe.py", "hub", "runtime")
+_AGENT_SOURCES = ("errors.py", "http/probe.py", "hub", "naming.py", "runtime")
 _AGENT_ENTRY = "from infer_cli.runtime.agent.main import main\n\nmain()\n"
 # In place of an __init__.py that may import modules which are not shipped.
 _PARTIAL_PACKAGE = '"""The part of this package that runs in AWS."""\n'
@@ -87,8 +87,9 @@ def _sources(path: str, subpackages: bool = True) -> Iterator[tuple[str, str]]:
 
 
 def guard_asset() -> Asset:
-    """Gather the Lambda function's code: the modules directly in infer_cli/runtime."""
+    """Gather the Lambda function's code: `naming`, and the modules directly in `runtime`."""
     sources = {"infer_cli/__init__.py": _PARTIAL_PACKAGE}
+    sources.update(_sources("naming.py"))
     sources.update(_sources("runtime", subpackages=False))
     return Asset(HostFile(path, _READABLE, text) for path, text in sources.items())
 

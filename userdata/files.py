@@ -39,14 +39,7 @@ def _config(plan: Plan) -> str:
     settings = {
         "name": plan.name,
         "metadata_url": hosting.metadata_url,
-        "parameters": naming.AwsNames(plan.name).parameters,
-        "group": naming.AwsNames(plan.name).group,
         "boot_timeout": hosting.boot_timeout_seconds,
-        "active_tag": naming.ACTIVE_TAG,
-        "ready_tag": naming.READY_TAG,
-        "ssh_key_tag": naming.SSH_KEY_TAG,
-        "key_tag": naming.KEY_TAG,
-        "boot_tag": naming.BOOT_TAG,
         "fleet": bool(hosting.fleet),
         "model": plan.model,
         "quant": weights.file or plan.serving.quant,
@@ -81,10 +74,6 @@ def _config(plan: Plan) -> str:
     if hosting.job:
         settings |= {"job": hosting.job, "parallel": plan.serving.parallel}
         settings |= {"label_field": plan.engine.label_field}
-    if hosting.webui:
-        settings |= {"webui_url": naming.WEBUI_URL, "webui_email": naming.WEBUI_EMAIL}
-        settings |= {"webui_engine_url": naming.TUNNEL_URL}
-        settings |= {"chats": naming.AwsNames(plan.name).chats}
     return json.dumps(settings) + "\n"
 
 

@@ -5,20 +5,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from infer_cli.aws.account import Account, AwsError, Json, tags_of
-from infer_cli.aws.state import (
-    BootEvent,
-    Instance,
-    Snapshot,
-    boot_event,
-    instance_of,
-    stack_failure,
-    validation_failures,
-)
+from infer_cli.aws.state import BootEvent, Snapshot, boot_event, stack_failure, validation_failures
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, AwsNames
 from infer_cli.runtime import metrics
 from infer_cli.runtime.limits import GuardState, Limits, Meter
+from infer_cli.runtime.observed import HostState
 from infer_cli.runtime.parameters import stored_object
 
 _METRICS = {
@@ -97,7 +90,7 @@ class RemoteStack:
     def meter(self, snapshot: Snapshot, limits: Limits) -> Meter:
         alive, record = [host for host in snapshot.instances if host.alive], self.known_record
         if alive and record and not record.fleet:  # a single host may be of another size
-            price = record.prices.get(alive[0].instance_type or "", limits.usd_per_host)
+            price = record.prices.get(alive[0].instance_type, limits.usd_per_host)
             limits = limits._replace(usd_per_host=price)
         least = (record and record.fleet and record.fleet.least_hosts) or limits.hosts
         planned = least if snapshot.state()[0] == "starting" else 0
@@ -131,7 +124,7 @@ class RemoteStack:
         )
         return found[0] if found else None
 
-    def instances(self) -> list[Instance]:
+    def instances(self) -> list[HostState]:
         """List the hosts that are not yet terminated."""
         states = ["pending", "running", "shutting-down", "stopping", "stopped"]
         filters = [
@@ -140,7 +133,7 @@ class RemoteStack:
         ]
         path = "Reservations[].Instances[]"
         found = self.account.items("ec2:DescribeInstances", path, Filters=filters)
-        return [instance_of(item) for item in found]
+        return [HostState.described(item) for item in found]
 
     def _has_launched(self, group: Json) -> bool:
         """Say whether this group, and not an earlier one of its name, has launched a host."""

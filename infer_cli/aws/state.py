@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from infer_cli.aws.account import Json, tags_of
+from infer_cli.aws.account import Json
 from infer_cli.aws.quotas import drawn_on, raising
 from infer_cli.deployment.base import HostStatus, State
 from infer_cli.errors import BadInput
-from infer_cli.naming import ACTIVE_TAG, KEY_TAG, READY_TAG, SSH_KEY_TAG
 from infer_cli.reporting import dollars, duration, indent
 from infer_cli.runtime import refusals
 from infer_cli.runtime.limits import BUDGET, GuardState, LimitChanges, Meter
+from infer_cli.runtime.observed import HostState
 from infer_cli.runtime.power import PowerCommand, why_paused
 
 STAGES = {
@@ -48,26 +48,6 @@ _REMOVAL = re.compile(
 )
 
 
-class Instance(NamedTuple):
-    id: str
-    alive: bool
-    ready: bool
-    ssh_key: str | None = None
-    address: str | None = None
-    instance_type: str | None = None
-    spot: bool = False
-    zone: str | None = None
-    leaving: bool = False
-    active: float = 0
-    """Until when it has said that it is in use."""
-    key: str = ""
-    """The mark of the last `rotate-key` that it has carried out."""
-
-    @property
-    def serves(self) -> bool:
-        return self.alive and self.ready and not self.leaving
-
-
 class BootEvent(NamedTuple):
     host: str
     stage: str
@@ -95,7 +75,7 @@ class Snapshot:
     stack_status: str
     owns_stack: bool
     began: float
-    instances: list[Instance] = field(default_factory=list)
+    instances: list[HostState] = field(default_factory=list)
     wanted: int | None = None
     """The group's size, once there is a group. Hosts that are to replace others do not count."""
     guard: GuardState = field(default_factory=GuardState)
@@ -156,25 +136,7 @@ class Snapshot:
         return "ready" if serves else "starting", halted
 
 
-def instance_of(found: Json) -> Instance:
-    tags = tags_of(found)
-    alive = found["State"]["Name"] in ("pending", "running")
-    return Instance(
-        found["InstanceId"],
-        alive,
-        READY_TAG in tags,
-        ssh_key=tags.get(SSH_KEY_TAG),
-        address=found.get("PublicIpAddress"),
-        instance_type=found.get("InstanceType"),
-        spot=found.get("InstanceLifecycle") == "spot",
-        zone=found.get("Placement", {}).get("AvailabilityZone"),
-        leaving=tags.get(READY_TAG, "true") != "true",
-        active=int(active) if (active := tags.get(ACTIVE_TAG, "")).isdecimal() else 0,
-        key=tags.get(KEY_TAG, ""),
-    )
-
-
-def host_status(host: Instance, events: list[BootEvent]) -> HostStatus:
+def host_status(host: HostState, events: list[BootEvent]) -> HostStatus:
     stage = current_stage(event for event in events if event.host == host.id) or "launching"
     if host.ready or not host.alive:
         stage = "ready" if host.serves else "draining" if host.alive else "stopping"

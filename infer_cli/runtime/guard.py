@@ -14,6 +14,7 @@ from typing import Any
 
 import boto3
 
+from infer_cli.naming import AwsNames
 from infer_cli.runtime import metrics
 from infer_cli.runtime.decisions import Decision, decide
 from infer_cli.runtime.limits import BUDGET, JOB_DONE, STOP_ACTION, GuardState, stop_action
@@ -59,14 +60,15 @@ class _Tick:
 
     def __init__(self) -> None:
         self.config = GuardConfig.from_json(os.environ["CONFIG"])
+        self.names = AwsNames(self.config.name)
         self.stack_id, self.role = os.environ["STACK"], os.environ.get("CLEANUP_ROLE")
         self.scaling, self.ssm = boto3.client("autoscaling"), boto3.client("ssm")
         self.stacks = boto3.client("cloudformation")
-        self.named: Json = {"AutoScalingGroupName": self.config.group}
+        self.named: Json = {"AutoScalingGroupName": self.names.group}
         self.errors: list[Exception] = []
         self.stack = self.stacks.describe_stacks(StackName=self.stack_id)["Stacks"][0]
         self.status: str = self.stack["StackStatus"]
-        found = self.scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[self.config.group])
+        found = self.scaling.describe_auto_scaling_groups(AutoScalingGroupNames=[self.names.group])
         self.group: Json = dict(next(iter(found["AutoScalingGroups"]), {}))
 
     @contextmanager
@@ -93,10 +95,10 @@ class _Tick:
     def observe(self, now: float) -> Observation:
         # A user's own stack may be far older than the deployment in it.
         began = (self.stack["CreationTime"] if self.role else self.group["CreatedTime"]).timestamp()
-        ours: Any = [{"Name": "tag:aws:autoscaling:groupName", "Values": [self.config.group]}]
+        ours: Any = [{"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]}]
         pages = boto3.client("ec2").get_paginator("describe_instances").paginate(Filters=ours)
         listed = pages.search("Reservations[].Instances[]")
-        hosts = [HostState.described(found, self.config) for found in listed]
+        hosts = [HostState.described(found) for found in listed]
         # An earlier deployment may have had the same name. Launch times are whole seconds.
         hosts = [host for host in hosts if host.launched >= int(began)]
         updating = self.status.startswith("UPDATE_") and self.status.endswith("_IN_PROGRESS")
@@ -133,7 +135,7 @@ class _Tick:
 
     def schedule_stop(self, at: float) -> None:
         if at:
-            action = stop_action(self.config.group, at, bool(self.config.fleet))
+            action = stop_action(self.names.group, at, bool(self.config.fleet))
             self.scaling.put_scheduled_update_group_action(**action)
             return
         try:
@@ -185,7 +187,7 @@ class _Tick:
     def remove_hosts(self, state: GuardState) -> None:
         if state.failure:
             print(state.failure)
-        print(f"Removing {self.config.group}: {state.stopped}. About ${state.spent:.2f} in all.")
+        print(f"Removing {self.names.group}: {state.stopped}. About ${state.spent:.2f} in all.")
         if self.group.get("MaxSize"):
             self.scaling.update_auto_scaling_group(**self.named, **EMPTY.request(self.group))
 
@@ -199,7 +201,7 @@ class _Tick:
 
     def save(self, state: GuardState) -> None:
         with self.going_on():
-            name, value = self.config.state_parameter, storable(state._asdict())
+            name, value = self.names.guard_state, storable(state._asdict())
             self.ssm.put_parameter(Name=name, Value=value, Type="String", Overwrite=True)
         if self.config.spend_prefix:  # a job's cost outlives its fleets
             note = json.dumps({"version": 1, "usd": state.spent, "stopped": state.stopped})
@@ -208,10 +210,10 @@ class _Tick:
                 boto3.client("s3").put_object(Bucket=os.environ["BUCKET"], Key=key, Body=note)
 
     def run(self, now: float) -> None:
-        config = self.config.updated(self.stored(self.config.limits_parameter))
+        config = self.config.updated(self.stored(self.names.limits))
         # The group was read first, and `stop` stores its command first. So an emptied group is
         # never seen without the reason for it.
-        before = GuardState.from_stored(self.stored(config.state_parameter))
+        before = GuardState.from_stored(self.stored(self.names.guard_state))
         decision = decide(config, self.observe(now), before)
         state = decision.state
         if state.stopped and (self.group.get("MaxSize") or not before.stopped):

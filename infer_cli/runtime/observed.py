@@ -6,6 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from infer_cli.naming import ACTIVE_TAG, BOOT_TAG, KEY_TAG, READY_TAG, SSH_KEY_TAG
 from infer_cli.runtime.limits import Limits, SizeChanges, is_amount
 from infer_cli.runtime.power import PowerCommand
 
@@ -38,12 +39,6 @@ class GuardConfig(NamedTuple):
     capacity_wait: int
     prices: Mapping[str, float]  # dollars an hour for a host of each instance type
     fleet: FleetConfig | None = None
-    group: str = ""
-    state_parameter: str = ""
-    limits_parameter: str = ""
-    ready_tag: str = ""
-    active_tag: str = ""
-    boot_tag: str = ""
     spend_prefix: str | None = None  # where in S3 a job's cost is recorded
     notice: Mapping[str, Any] = {}  # for --notify: the topic, job, output and delivery's key
     name: str = ""
@@ -74,6 +69,8 @@ class GuardConfig(NamedTuple):
 
 
 class HostState(NamedTuple):
+    """A host as EC2 describes it, for the guard and for the commands."""
+
     id: str
     launched: float
     alive: bool
@@ -85,17 +82,21 @@ class HostState(NamedTuple):
     booted: float = 0  # when its boot ended, if it has said so
     failure: str | None = None  # why its boot failed, if the fault was its own
     instance_type: str = ""
+    zone: str | None = None
+    address: str | None = None
+    ssh_key: str | None = None
+    key: str = ""  # the mark of the last `rotate-key` that it has carried out
 
     @property
     def serves(self) -> bool:
         return self.alive and self.ready and not self.draining
 
     @classmethod
-    def described(cls, found: Json, config: GuardConfig) -> HostState:
+    def described(cls, found: Json) -> HostState:
         """Read one instance in the reply to DescribeInstances."""
         tags = {tag["Key"]: tag["Value"] for tag in found.get("Tags", [])}
-        active, ready = tags.get(config.active_tag, ""), tags.get(config.ready_tag)
-        booted, _, failure = tags.get(config.boot_tag, "").partition(" ")
+        active, ready = tags.get(ACTIVE_TAG, ""), tags.get(READY_TAG)
+        booted, _, failure = tags.get(BOOT_TAG, "").partition(" ")
         alive = found["State"]["Name"] in ("pending", "running")
         code = found.get("StateReason", {}).get("Code", "")
         if code and not (alive or ready or failure or code.startswith(_ENDED_FROM_OUTSIDE)):
@@ -112,6 +113,10 @@ class HostState(NamedTuple):
             booted=int(booted) if booted.isdecimal() else 0,
             failure=failure or None,
             instance_type=found.get("InstanceType", ""),
+            zone=found.get("Placement", {}).get("AvailabilityZone"),
+            address=found.get("PublicIpAddress"),
+            ssh_key=tags.get(SSH_KEY_TAG),
+            key=tags.get(KEY_TAG, ""),
         )
 
 

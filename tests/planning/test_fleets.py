@@ -94,7 +94,7 @@ def test_fallback_needs_spot_to_keep_failing(refusals, short_for, on_demand):
 )
 def test_only_a_hosts_own_end_is_a_failed_boot(code, failed):
     found = {"InstanceId": "i-1", "LaunchTime": datetime.now(UTC), "StateReason": {"Code": code}}
-    host = HostState.described(found | {"State": {"Name": "terminated"}}, config())
+    host = HostState.described(found | {"State": {"Name": "terminated"}})
     assert bool(host.failure) == failed
 
 

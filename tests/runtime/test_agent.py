@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from infer_cli.errors import StepError
 from infer_cli.http import probe
 from infer_cli.http.probe import parse_features
+from infer_cli.naming import AwsNames
 from infer_cli.runtime.agent import retune, topology
 from infer_cli.runtime.agent.host import Host
 from infer_cli.runtime.ollama import adapter
@@ -71,7 +72,7 @@ def test_reserving_every_core_is_refused(tmp_path):
 
 def test_facts_hold_no_double_braces_which_parameter_store_refuses():
     sent, facts = [], {"engine_command": ["{{{ a }}}", "\\{{b}}"]}
-    host = SimpleNamespace(config={"parameters": "/p"}, aws=lambda _, asked: sent.append(asked))
+    host = SimpleNamespace(names=AwsNames("p"), aws=lambda _, asked: sent.append(asked))
     Host.save_facts(host, facts)
     assert "{{" not in sent[0]["Value"]
     assert json.loads(sent[0]["Value"]) == facts

@@ -7,7 +7,6 @@ import threading
 from contextlib import ExitStack
 from functools import cached_property
 
-from infer_cli.aws import state
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.deployment.base import problem_reaching
 from infer_cli.deployment.environment import variables
@@ -15,6 +14,7 @@ from infer_cli.errors import InferError
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.naming import PLAIN_PORT, TUNNEL_URL, WEBUI_EMAIL
 from infer_cli.reporting import Reporter
+from infer_cli.runtime.observed import HostState
 
 
 class EndpointResolver:
@@ -55,7 +55,7 @@ class EndpointResolver:
         pair = json.loads(self._secret(self.remote.whole_record().certificate_secret))
         return str(pair["certificate"])
 
-    def _direct(self, hosts: list[state.Instance]) -> list[Endpoint]:
+    def _direct(self, hosts: list[HostState]) -> list[Endpoint]:
         """List the endpoints that need no tunnel.
 
         A fleet's hosts share one certificate, which cannot name their addresses.
@@ -101,7 +101,7 @@ class EndpointResolver:
             }
         return found
 
-    def problem_with(self, hosts: list[state.Instance]) -> str | None:
+    def problem_with(self, hosts: list[HostState]) -> str | None:
         """Say why the hosts do not answer, or return None if one of the first three does."""
         problem: str | None = "it has no public address"
         for endpoint in self._direct(hosts)[:3]:

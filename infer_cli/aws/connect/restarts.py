@@ -8,12 +8,12 @@ from typing import Any
 from infer_cli.aws.connect import ssh
 from infer_cli.aws.connect.tunnel import Tunnel
 from infer_cli.aws.remote import RemoteStack
-from infer_cli.aws.state import Instance
 from infer_cli.deployment.restartable import DidNotStart
 from infer_cli.engines.tuning import Started
 from infer_cli.errors import InferError
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.reporting import Reporter, indent
+from infer_cli.runtime.observed import HostState
 from infer_cli.runtime.parameters import storable
 from infer_cli.userdata.units import ENGINE_PORT
 
@@ -29,7 +29,7 @@ class HostEngine:
         self._hosts = sorted(
             ssh.reachable(remote), key=lambda host: host.instance_type != record.instance_type
         )
-        self.instance_type = self._hosts[0].instance_type
+        self.instance_type: str | None = self._hosts[0].instance_type
         self._key: str = self._reply(self._hosts[0], "key")["key"]
         self._tunnel = Tunnel(lambda: remote, reporter, self._hosts[0].id)
         self._port = self._tunnel.listen(0, ENGINE_PORT)
@@ -41,7 +41,7 @@ class HostEngine:
         model = self._remote.whole_record().serving.model
         return Endpoint(f"http://127.0.0.1:{self._port}/v1", self._key, model)
 
-    def _reply(self, host: Instance, *words: str) -> dict[str, Any]:
+    def _reply(self, host: HostState, *words: str) -> dict[str, Any]:
         with ssh.connect(self._remote, host) as transport:
             channel = transport.open_session()
             channel.set_combine_stderr(True)
@@ -69,7 +69,7 @@ class HostEngine:
             raise InferError(said, f"Nor did it start as before. See `infer-cli logs {name}`.")
         return reply
 
-    def _ask(self, host: Instance, *words: str) -> Started:
+    def _ask(self, host: HostState, *words: str) -> Started:
         return Started(**self._reply(host, *words))
 
     def started(self) -> Started:

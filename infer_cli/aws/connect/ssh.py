@@ -23,9 +23,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from infer_cli.aws.account import Account, Json
 from infer_cli.aws.connect import access
 from infer_cli.aws.remote import RemoteStack
-from infer_cli.aws.state import Instance
 from infer_cli.errors import InferError
 from infer_cli.http.transport import keep_alive
+from infer_cli.runtime.observed import HostState
 
 _RESPONSE = "AWS_SSM_START_SESSION_RESPONSE"
 USER = "ec2-user"
@@ -85,7 +85,7 @@ def _new_key() -> paramiko.Ed25519Key:
     return paramiko.Ed25519Key(file_obj=io.StringIO(text.decode()))
 
 
-def _way_to(remote: RemoteStack, host: Instance) -> AbstractContextManager[socket.socket]:
+def _way_to(remote: RemoteStack, host: HostState) -> AbstractContextManager[socket.socket]:
     record = remote.whole_record()
     if record.private:
         return _session_manager(remote.account, host.id)
@@ -119,7 +119,7 @@ def _signed_in(
     return transport
 
 
-def reachable(remote: RemoteStack, only: str | None = None) -> list[Instance]:
+def reachable(remote: RemoteStack, only: str | None = None) -> list[HostState]:
     """List the hosts that serve, or else one that has got as far as publishing its key."""
     name = remote.names.name
     hosts = [h for h in remote.instances() if h.alive and h.ssh_key and only in (None, h.id)]
@@ -132,7 +132,7 @@ def reachable(remote: RemoteStack, only: str | None = None) -> list[Instance]:
 
 
 @contextmanager
-def connect(remote: RemoteStack, host: Instance | None = None) -> Iterator[paramiko.Transport]:
+def connect(remote: RemoteStack, host: HostState | None = None) -> Iterator[paramiko.Transport]:
     name, host = remote.names.name, host or reachable(remote)[0]
     with ExitStack() as held:
         try:

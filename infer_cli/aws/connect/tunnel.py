@@ -9,9 +9,9 @@ import paramiko
 
 from infer_cli.aws.connect import ssh
 from infer_cli.aws.remote import RemoteStack
-from infer_cli.aws.state import Instance
 from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.reporting import Reporter
+from infer_cli.runtime.observed import HostState
 
 _Pipe = socket.socket | paramiko.Channel
 LOOK_EVERY_SECONDS = 10
@@ -26,7 +26,7 @@ def _pump(source: _Pipe, sink: _Pipe) -> None:
 
 
 class _Link:
-    def __init__(self, remote: RemoteStack, host: Instance) -> None:
+    def __init__(self, remote: RemoteStack, host: HostState) -> None:
         self.held = contextlib.ExitStack()
         self.transport = self.held.enter_context(ssh.connect(remote, host))
         self.connections, self.wanted = 0, True

@@ -22,6 +22,7 @@ from contextlib import closing
 from pathlib import Path
 
 from infer_cli.errors import StepError
+from infer_cli.naming import TUNNEL_URL
 from infer_cli.runtime.agent.host import Host
 
 FORMAT = 1
@@ -38,10 +39,10 @@ def _deployment(host: Host) -> str:
 
 
 def _address(host: Host, archive: str) -> str:
-    return f"s3://{host.config['bucket']}/{host.config['chats']}{archive}"
+    return f"s3://{host.config['bucket']}/{host.names.chats}{archive}"
 
 
-def set_engine_key(database: Path, url: str, key: str) -> None:
+def set_engine_key(database: Path, key: str) -> None:
     """Put the engine's key in the database. Open WebUI reads its environment only once."""
     with closing(sqlite3.connect(database, timeout=30)) as db, db:
         db.execute("PRAGMA secure_delete = ON")
@@ -49,7 +50,7 @@ def set_engine_key(database: Path, url: str, key: str) -> None:
         urls, keys = (
             json.loads(stored.get(f"openai.api_{k}", "[]")) for k in ("base_urls", "keys")
         )
-        keys = [key if urls[at : at + 1] == [url] else old for at, old in enumerate(keys)]
+        keys = [key if urls[at : at + 1] == [TUNNEL_URL] else old for at, old in enumerate(keys)]
         db.execute("UPDATE config SET value = ? WHERE key = 'openai.api_keys'", [json.dumps(keys)])
 
 
@@ -68,7 +69,7 @@ def take_login(database: Path, fresh: Path) -> None:
 
 def _stored(host: Host) -> list[str]:
     """List the archives in S3. The cdk command makes no bucket, so the first host may have to."""
-    bucket, prefix, region = (host.config[name] for name in ("bucket", "chats", "region"))
+    bucket, region, prefix = host.config["bucket"], host.config["region"], host.names.chats
     listing = "s3api list-objects-v2 --no-paginate"
     if not (found := host.aws(listing, {"Bucket": bucket, "Prefix": prefix}, "NoSuchBucket")):
         where = {"CreateBucketConfiguration": {"LocationConstraint": region}}
@@ -133,7 +134,7 @@ def _pack(host: Host, files: list[Path], archive: Path) -> None:
                     live.backup(copy)
                 path = snapshot
             if str(name) == DATABASE:
-                set_engine_key(path, host.config["webui_engine_url"], "")
+                set_engine_key(path, "")
                 about = {"version": FORMAT, "deployment": _deployment(host)}
                 packed.writestr(ABOUT, json.dumps(about))
             packed.write(path, name)

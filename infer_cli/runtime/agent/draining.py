@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from infer_cli.naming import READY_TAG
 from infer_cli.runtime.agent.host import RUN, Host, reload_proxy
 from infer_cli.runtime.limits import GuardState
 from infer_cli.runtime.power import PowerCommand, why_paused
@@ -41,7 +42,7 @@ class Drain:
 
     def _tag(self, value: str) -> None:
         if (RUN / "ready").exists():
-            self._host.tag("ready_tag", value)
+            self._host.tag(READY_TAG, value)
 
     def step(self) -> None:
         """Take the next step, if any. A lone host ignores a Spot notice: no other could serve."""

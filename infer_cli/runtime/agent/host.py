@@ -13,6 +13,7 @@ from typing import Any
 from urllib.request import ProxyHandler, Request, build_opener
 
 from infer_cli.errors import StepError
+from infer_cli.naming import BOOT_TAG, AwsNames
 from infer_cli.runtime.agent.retune import log_tail
 from infer_cli.runtime.agent.retune import output as output
 from infer_cli.runtime.agent.retune import unit_property as unit_property
@@ -57,6 +58,7 @@ def start(unit: str, working: Callable[[], object], failure: str) -> None:
 class Host:
     def __init__(self) -> None:
         self.config = settings()
+        self.names = AwsNames(self.config["name"])
         self.id = self.metadata("instance-id")
 
     def metadata(self, path: str) -> str:
@@ -113,7 +115,7 @@ class Host:
         `brief` is the failure in few enough words for a tag.
         """
         with contextlib.suppress(StepError):
-            self.tag("boot_tag", f"{int(time.time())} {brief}".strip()[:TAG_LENGTH])
+            self.tag(BOOT_TAG, f"{int(time.time())} {brief}".strip()[:TAG_LENGTH])
         if not (failure and self.config["fleet"]):
             status = "FAILURE" if failure else "SUCCESS"
             signal_stack(self.config["signal_url"], self.id, status, failure or "The model answers")
@@ -124,14 +126,14 @@ class Host:
             self.aws("secretsmanager get-secret-value", request, tolerate).get("SecretString", "")
         )
 
-    def tag(self, name: str, value: str) -> None:
-        tag = {"Key": self.config[name], "Value": value}
+    def tag(self, key: str, value: str) -> None:
+        tag = {"Key": key, "Value": value}
         self.aws("ec2 create-tags", {"Resources": [self.id], "Tags": [tag]})
 
     def facts(self) -> dict[str, Any]:
-        reply = self.aws("ssm get-parameter", {"Name": self.config["parameters"] + "/facts"})
+        reply = self.aws("ssm get-parameter", {"Name": self.names.facts})
         return dict(json.loads(reply["Parameter"]["Value"]))
 
     def save_facts(self, facts: dict[str, Any]) -> None:
-        request = {"Name": self.config["parameters"] + "/facts", "Value": storable(facts)}
+        request = {"Name": self.names.facts, "Value": storable(facts)}
         self.aws("ssm put-parameter", {**request, "Overwrite": True})

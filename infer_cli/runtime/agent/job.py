@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from pathlib import Path
 
+from infer_cli.naming import READY_TAG
 from infer_cli.runtime.agent.host import Host, output
 from infer_cli.runtime.agent.lifecycle import leave
 
@@ -30,7 +31,7 @@ def start(host: Host) -> None:
 
 def finish(host: Host) -> None:
     """Mark the job as done, and leave. The guard then ends the other hosts, booting ones too."""
-    host.tag("ready_tag", "finished")
+    host.tag(READY_TAG, "finished")
     leave(host, "its job is done")
 
 

@@ -11,6 +11,7 @@ import secrets
 from pathlib import Path
 
 from infer_cli.errors import StepError
+from infer_cli.naming import KEY_TAG, SSH_KEY_TAG
 from infer_cli.runtime.agent.host import ETC, RUN, Host, api_key, output, reload_proxy, write
 
 SSH_KEY = Path("/etc/ssh/ssh_host_ed25519_key.pub")
@@ -49,7 +50,7 @@ def proxy_key() -> str:
 
 
 def fetch(host: Host) -> None:
-    host.tag("ssh_key_tag", " ".join(SSH_KEY.read_text().split()[:2]))
+    host.tag(SSH_KEY_TAG, " ".join(SSH_KEY.read_text().split()[:2]))
     if not ((ETC / "key").exists() and api_key()):  # Open WebUI remembers it over a reboot
         write("key", secrets.token_hex(24) + "\n", 0o640)
     write("key.env", f"VLLM_API_KEY={api_key()}\n")
@@ -69,7 +70,7 @@ def fetch(host: Host) -> None:
     write("tls.crt", pair["certificate"], 0o644)
     write("tls.key", pair["private_key"])
     # For callers, who must not read the secret, since it holds the private key.
-    name = {"Name": host.config["parameters"] + "/certificate"}
+    name = {"Name": host.names.certificate}
     if host.aws("ssm get-parameter", name)["Parameter"]["Value"] != pair["certificate"]:
         request = {**name, "Value": pair["certificate"], "Overwrite": True}
         host.aws("ssm put-parameter", request, "TooManyUpdates")
@@ -79,5 +80,5 @@ def replace(host: Host, mark: int) -> int:
     """Take up the key that `rotate-key` has stored. Requests in flight finish."""
     _tell_proxy(host)
     reload_proxy()
-    host.tag("key_tag", str(mark))
+    host.tag(KEY_TAG, str(mark))
     return mark

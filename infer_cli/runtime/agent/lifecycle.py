@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from infer_cli.errors import StepError
+from infer_cli.naming import ACTIVE_TAG
 from infer_cli.runtime.agent import keys
 from infer_cli.runtime.agent.draining import Drain
 from infer_cli.runtime.agent.host import BUSY, RUN, Host, output
@@ -33,7 +34,7 @@ def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
 
 def _stored(host: Host, *keys: str) -> list[dict[str, Any]]:
     """Read some of the deployment's JSON parameters."""
-    names = [f"{host.config['parameters']}/{key}" for key in keys]
+    names = [f"{host.names.parameters}/{key}" for key in keys]
     found = host.aws("ssm get-parameters", {"Names": names})["Parameters"]
     values = {item["Name"]: item["Value"] for item in found}
     return [stored_object(values.get(name)) for name in names]
@@ -42,7 +43,7 @@ def _stored(host: Host, *keys: str) -> list[dict[str, Any]]:
 def read(host: Host) -> Meter:
     record, changes, state = _stored(host, "record", "limits", "guard")
     limits = Limits(*(record["terms"][field] for field in Limits._fields)).updated(changes)
-    named = {"AutoScalingGroupNames": [host.config["group"]]}
+    named = {"AutoScalingGroupNames": [host.names.group]}
     ours = host.aws("autoscaling describe-auto-scaling-groups", named)["AutoScalingGroups"][0]
     began = datetime.fromisoformat(ours["CreatedTime"]).timestamp()
     return Meter(limits, GuardState.from_stored(state), began, ours["DesiredCapacity"])
@@ -87,7 +88,7 @@ def run(host: Host) -> None:
         if active > promised:
             until = now + min((meter and meter.limits.idle) or 240, 240) / 4
             with contextlib.suppress(StepError):
-                host.tag("active_tag", str(int(until)))
+                host.tag(ACTIVE_TAG, str(int(until)))
                 promised = until
         if not booting:
             with contextlib.suppress(OSError, StepError):

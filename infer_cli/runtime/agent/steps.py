@@ -9,6 +9,7 @@ from pathlib import Path
 
 from infer_cli.errors import StepError
 from infer_cli.http import probe
+from infer_cli.naming import READY_TAG
 from infer_cli.runtime.agent.host import ETC, RUN, Host, api_key, output, start, unit_property
 from infer_cli.runtime.agent.keys import proxy_key
 from infer_cli.runtime.copies import copies_in
@@ -72,6 +73,6 @@ def proxy(host: Host) -> None:
 
 
 def announce(host: Host) -> None:
-    host.tag("ready_tag", "true")
+    host.tag(READY_TAG, "true")
     (RUN / "ready").touch()
     host.boot_ended()

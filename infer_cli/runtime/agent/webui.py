@@ -10,6 +10,7 @@ from http.client import HTTPException
 
 from infer_cli.errors import StepError
 from infer_cli.http import probe
+from infer_cli.naming import WEBUI_EMAIL, WEBUI_URL
 from infer_cli.runtime.agent import chats
 from infer_cli.runtime.agent.host import Host, api_key, output, start, write
 
@@ -18,9 +19,9 @@ RESTORED = chats.DATA.with_suffix(".restored")
 
 
 def _serve(host: Host) -> None:
-    url, password = host.config["webui_url"], host.secret("webui_secret")
+    password = host.secret("webui_secret")
     hidden = {
-        "WEBUI_ADMIN_EMAIL": host.config["webui_email"],
+        "WEBUI_ADMIN_EMAIL": WEBUI_EMAIL,
         "WEBUI_ADMIN_PASSWORD": password,
         "WEBUI_SECRET_KEY": hashlib.sha256(password.encode()).hexdigest(),
         "OPENAI_API_KEY": api_key(),
@@ -31,7 +32,7 @@ def _serve(host: Host) -> None:
     def answers() -> bool:
         with (
             contextlib.suppress(OSError, HTTPException),
-            probe.call(f"{url}/api/config", "", None, 9) as reply,
+            probe.call(f"{WEBUI_URL}/api/config", "", None, 9) as reply,
         ):
             settings.update(json.load(reply))
         return bool(settings)
@@ -63,7 +64,7 @@ def run(host: Host) -> None:
         _restore(host)
         RESTORED.touch()
     if (database := chats.DATA / chats.DATABASE).exists():
-        chats.set_engine_key(database, host.config["webui_engine_url"], api_key())
+        chats.set_engine_key(database, api_key())
     _serve(host)
     chats.Saver(host).save()  # a host that cannot save chats must not take any
     output("systemctl", "start", "infer-chats.service")
