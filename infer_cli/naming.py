@@ -61,6 +61,11 @@ def staging_export(stack: str) -> str:
     return f"{stack}-bucket"
 
 
+def engine_unit(number: int) -> str:
+    """Name the service that runs one copy of the model on a host."""
+    return f"engine-{number}" if number else "engine"
+
+
 @dataclass(frozen=True)
 class AwsNames:
     name: str

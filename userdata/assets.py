@@ -24,7 +24,7 @@ GUARD_HANDLER = "infer_cli.runtime.guard.handler"
 _READABLE = 0o644
 _AGENT_FOLDER = "/opt/infer"
 _AGENT_SOURCES = ("errors.py", "http/probe.py", "hub", "naming.py", "runtime")
-_AGENT_ENTRY = "from infer_cli.runtime.agent.main import main\n\nmain()\n"
+_AGENT_ENTRY = "from infer_cli.runtime.agent.stage import main\n\nmain()\n"
 # In place of an __init__.py that may import modules which are not shipped.
 _PARTIAL_PACKAGE = '"""The part of this package that runs in AWS."""\n'
 

@@ -56,11 +56,11 @@ def stages(plan: Plan) -> Stages:
     setup = ["keys keys.fetch", f"{'settings' if hosting.gpus else 'cpu'} topology.arrange"]
     software = ["packages", *engine.install_stages]
     software += ["image"] if images(plan) else []
-    download = f"download {'cache' if hosting.cache_weights else 'weights'}.fetch"
-    lanes = [setup, software] + ([] if plan.weights.form == "tag" else [[download]])
+    lanes = [setup, software] + ([] if plan.weights.form == "tag" else [["download weights.fetch"]])
     last = [*engine.load_stages, "load steps.load", "proxy steps.proxy"]
     last += ["webui webui.run"] if hosting.webui else []
     last += ["worker job.fetch"] if hosting.job else []
     last += ["announce steps.announce"]
     last += ["job job.start"] if hosting.job else []
-    return Stages(first, lanes, [*last, "cache cache.fill"] if hosting.cache_weights else last)
+    last += ["cache weights.fill_cache"] if hosting.cache_weights else []
+    return Stages(first, lanes, last)

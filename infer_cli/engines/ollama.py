@@ -188,7 +188,7 @@ class Ollama(Engine):
                 "adapter": Unit("Ollama's adapter", adapter, ["WorkingDirectory=/opt/infer"], True),
             },
             gpu_check=("nvidia-smi", "-L"),
-            load_stages=("pull ollama_steps.pull",),
+            load_stages=("pull steps.pull",),
             agent_settings={
                 "ollama_url": url,
                 "registry_url": settings.registry_url,

@@ -23,7 +23,7 @@ from infer_cli.batch.writers.report import Report
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.jobs.folder import JobFolder
 from infer_cli.jobs.lease import Lease, Message
-from infer_cli.runtime.agent import cache
+from infer_cli.runtime.agent import weights
 from infer_cli.runtime.limits import GuardState
 from tests.rig.guard import config, dead, decide
 from tests.rig.samples.records import AWS_RECORD_1, SERVING_1
@@ -342,7 +342,7 @@ def test_weights_cache_1():
 
     config = {"bucket": "b", "repo": "org/repo", "label": "Q4_0", "models": "models", "s3": None}
     config |= {"projector": False, "token_secret": None, "hub_url": "http://127.0.0.1:9"}
-    cache.fetch(SimpleNamespace(config=config, facts=lambda: FACTS_1, copy=copy))
+    weights.fetch(SimpleNamespace(config=config, facts=lambda: FACTS_1, copy=copy))
     assert Path("models/model.env").read_text() == "MODEL_FILE=models/m.gguf\n"
     assert Path("models/m.gguf").read_bytes() == WEIGHTS
 

@@ -12,7 +12,7 @@ from infer_cli.engines.units import PLACEMENT, Unit, Variable, container
 from infer_cli.engines.vllm.tuning import LAST_WORD, VllmTuning
 from infer_cli.errors import BadInput, flag
 from infer_cli.hashing import fingerprint
-from infer_cli.runtime.copies import engine_unit
+from infer_cli.naming import engine_unit
 
 VERSION = "0.35.0"
 IMAGE = f"vllm/vllm-openai:v{VERSION}"

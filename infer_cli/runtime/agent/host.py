@@ -9,11 +9,11 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.request import ProxyHandler, Request, build_opener
 
 from infer_cli.errors import StepError
-from infer_cli.naming import BOOT_TAG, AwsNames
+from infer_cli.naming import BOOT_TAG, AwsNames, engine_unit
 from infer_cli.runtime.agent.retune import log_tail
 from infer_cli.runtime.agent.retune import output as output
 from infer_cli.runtime.agent.retune import unit_property as unit_property
@@ -55,11 +55,23 @@ def start(unit: str, working: Callable[[], object], failure: str) -> None:
         time.sleep(1)
 
 
+class Copy(NamedTuple):
+    """One copy of the model. Each has its own unit and the next port."""
+
+    unit: str
+    url: str
+
+
 class Host:
     def __init__(self) -> None:
         self.config = settings()
         self.names = AwsNames(self.config["name"])
         self.id = self.metadata("instance-id")
+        address, _, port = self.config["engine_url"].rpartition(":")
+        self.copies = [
+            Copy(f"infer-{engine_unit(number)}.service", f"{address}:{int(port) + number}")
+            for number in range(self.config["copies"])
+        ]
 
     def metadata(self, path: str) -> str:
         base, opener = self.config["metadata_url"], build_opener(ProxyHandler({}))

@@ -1,26 +1,81 @@
-"""Tell the guard that this host is in use, and end the host on time if the guard does not."""
+"""Tell the guard that this host is in use, drain it when it is to go, and end it on time.
+
+The host ends itself only if the guard does not.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import subprocess
 import time
+from collections.abc import Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from infer_cli.errors import StepError
-from infer_cli.naming import ACTIVE_TAG
+from infer_cli.naming import ACTIVE_TAG, READY_TAG
 from infer_cli.runtime.agent import keys
-from infer_cli.runtime.agent.draining import Drain
-from infer_cli.runtime.agent.host import BUSY, RUN, Host, output
+from infer_cli.runtime.agent.host import BUSY, RUN, Host, output, reload_proxy
 from infer_cli.runtime.agent.usage import Usage
 from infer_cli.runtime.agent.watchdog import read_activity
-from infer_cli.runtime.copies import copies_in
 from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
+from infer_cli.runtime.power import PowerCommand, why_paused
 
+HEALTH_CHECK_SECONDS = 35  # in which a load balancer stops choosing a host that fails its check
+SPOT_NOTICE = "AWS takes this host back in two minutes."
 GUARD_SILENCE_SECONDS = 300
 ASK_SECONDS, FLEET_ASKS_SECONDS = 15, 60  # Parameter Store takes 40 reads a second
+
+
+class Drain:
+    """Drains a host through two files for the proxy: one fails its check, one refuses requests."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._refusing = host, Path(host.config["draining"])
+        self._failing = self._refusing.with_suffix(".soon")
+        self._reason: str | None = None
+        self._since = 0.0
+
+    def follow(self, state: GuardState, changes: Mapping[str, Any]) -> None:
+        if self._reason == SPOT_NOTICE:
+            return
+        if cause := why_paused(state, PowerCommand.among(changes)):
+            self._reason = f"This host finishes its requests and goes, because {cause}."
+        elif self._host.id in state.retiring:
+            self._reason = "This host is no longer needed, so it finishes its requests and goes."
+        else:
+            self._reason = None
+            if self._failing.exists():  # it was started again before it had gone
+                self._tag("true")
+                self._refusing.unlink(missing_ok=True)
+                self._failing.unlink()
+
+    def _tag(self, value: str) -> None:
+        if (RUN / "ready").exists():
+            self._host.tag(READY_TAG, value)
+
+    def step(self) -> None:
+        """Take the next step, if any. A lone host ignores a Spot notice: no other could serve."""
+        config = self._host.config
+        if config["fleet"] or "job" in config:
+            with contextlib.suppress(OSError):  # there is no such path until the notice comes
+                self._host.metadata("spot/instance-action")
+                self._reason = SPOT_NOTICE
+        if self._reason is None or self._refusing.exists():
+            return
+        balanced = config["balanced"] and (RUN / "ready").exists()
+        if not self._failing.exists():
+            self._failing.touch()
+            self._since = time.time()
+        if balanced and time.time() - self._since < HEALTH_CHECK_SECONDS:
+            return
+        if balanced:
+            reload_proxy()  # which closes idle connections, so that their clients go elsewhere
+        self._refusing.touch()
+        self._tag("draining")
+        self._host.report("lifecycle", "done", lines=[self._reason])
 
 
 def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
@@ -62,7 +117,7 @@ def leave(host: Host, reason: str) -> None:
 def run(host: Host) -> None:
     started = active = time.time()
     meter, read_at, promised, asked = None, 0.0, 0.0, started
-    copies, drain, usage, keyed = copies_in(host.config), Drain(host), Usage(host), 0
+    copies, drain, usage, keyed = host.copies, Drain(host), Usage(host), 0
     counters: list[list[str]] = [[] for _ in copies]
     while True:
         with contextlib.suppress(OSError, StepError, subprocess.SubprocessError):

@@ -81,9 +81,13 @@ def starts(words: str) -> bool:
     return arranged and restarts(0)
 
 
-def running() -> dict[str, object]:
+def engine_command() -> list[str]:
     process = unit_property(UNIT, "MainPID")
-    command = Path(f"/proc/{process}/cmdline").read_text().rstrip("\0").split("\0")
+    return Path(f"/proc/{process}/cmdline").read_text().rstrip("\0").split("\0")
+
+
+def running() -> dict[str, object]:
+    command = engine_command()
     placed = dict(
         x.split("=", 1) for x in Path("/etc/infer/placement.env").read_text().splitlines()
     )

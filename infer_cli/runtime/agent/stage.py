@@ -1,14 +1,20 @@
-"""Run one stage of a boot, and report its start, progress and end."""
+"""Run one stage of a boot and report its start, progress and end, or run one of its steps.
+
+usage: agent stage NAME COMMAND... | agent MODULE.STEP
+"""
 
 from __future__ import annotations
 
+import importlib
 import re
 import subprocess
+import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable
 
+from infer_cli.errors import StepError
 from infer_cli.runtime.agent.host import RUN, Host
 
 HEARTBEAT_SECONDS = 30
@@ -93,3 +99,15 @@ def show_progress() -> Callable[[int, int], None]:
             print(f"{done / 1e9:.1f} of {total / 1e9:.1f} GB", flush=True)
 
     return sometimes
+
+
+def main() -> None:
+    action, *arguments = sys.argv[1:]
+    try:
+        if action == "stage":
+            sys.exit(run_stage(Host(), arguments[0], arguments[1:]))
+        module, step = action.split(".")
+        getattr(importlib.import_module(f".{module}", __package__), step)(Host())
+    except (StepError, OSError, subprocess.SubprocessError) as error:
+        sys.stdout.flush()
+        sys.exit(str(error))

@@ -1,7 +1,8 @@
-"""The steps that every boot has. Each is safe to run again."""
+"""The steps of a boot that start the engine and put it on the network. Each can be run again."""
 
 from __future__ import annotations
 
+import re
 import ssl
 import time
 from functools import partial
@@ -10,11 +11,11 @@ from pathlib import Path
 from infer_cli.errors import StepError
 from infer_cli.http import probe
 from infer_cli.naming import READY_TAG
-from infer_cli.runtime.agent.host import ETC, RUN, Host, api_key, output, start, unit_property
+from infer_cli.runtime.agent.host import ETC, RUN, Host, api_key, output, start
 from infer_cli.runtime.agent.keys import proxy_key
-from infer_cli.runtime.copies import copies_in
-
-ENGINE_UNIT = "infer-engine.service"
+from infer_cli.runtime.agent.retune import UNIT, engine_command
+from infer_cli.runtime.agent.stage import show_progress
+from infer_cli.runtime.ollama import api
 
 
 def address(host: Host) -> None:
@@ -38,7 +39,7 @@ def address(host: Host) -> None:
 
 
 def load(host: Host) -> None:
-    copies, model = copies_in(host.config), host.config["model"]
+    copies, model = host.copies, host.config["model"]
     output("systemctl", "start", *(copy.unit for copy in copies))
     for unit, url in copies:
         answers = partial(probe.answers, f"{url}/v1", api_key(), model, None, host.config["embeds"])
@@ -61,8 +62,7 @@ def proxy(host: Host) -> None:
     else:
         raise StepError("The model does not answer through nginx")
 
-    arguments = Path(f"/proc/{unit_property(ENGINE_UNIT, 'MainPID')}/cmdline").read_text()
-    command, wanted = arguments.rstrip("\0").split("\0"), host.config["cpu_features"]
+    command, wanted = engine_command(), host.config["cpu_features"]
     features = probe.cpu_features(command[:1]) if wanted else None
     if lacking := [name for name in wanted if name not in (features or ())]:
         print(f"Warning: the engine runs without {', '.join(lacking)}, so it will be slower.")
@@ -76,3 +76,26 @@ def announce(host: Host) -> None:
     host.tag(READY_TAG, "true")
     (RUN / "ready").touch()
     host.boot_ended()
+
+
+def pull(host: Host) -> None:
+    """Start Ollama, give it the model, and start its adapter."""
+    config = host.config
+    url, model, folder = config["ollama_url"], config["model"], Path(config["models"])
+    start(UNIT, lambda: api.get(f"{url}/api/version"), "Ollama did not start")
+    if not api.has(url, model):
+        if config["tag"]:
+            source = api.pull(url, config["registry_url"], config["tag"], show_progress())
+        else:
+            source = api.link(folder, min(folder.glob("*.gguf")))
+        placed = "" if config["gpus"] else (ETC / "placement.env").read_text()
+        threads = re.search(r"THREADS=(\d+)", placed)
+        api.create(
+            url, model, source | config["ollama_model"], int(threads[1]) if threads else None
+        )
+    api.load(url, model)
+    api.check_words(url, model)
+    for loaded in api.get(f"{url}/api/ps")["models"] if config["gpus"] else ():
+        if loaded["size_vram"] < loaded["size"]:
+            print("Warning: part of the model runs on the CPU. A smaller --context is faster.")
+    output("systemctl", "start", "infer-adapter.service")

@@ -8,8 +8,7 @@ from http.client import HTTPException
 from typing import NamedTuple
 
 from infer_cli.http import probe
-from infer_cli.runtime.agent.host import Host, api_key, output
-from infer_cli.runtime.copies import Copy, copies_in
+from infer_cli.runtime.agent.host import Copy, Host, api_key, output
 
 
 class Activity(NamedTuple):
@@ -46,8 +45,7 @@ def _watch(host: Host, copy: Copy) -> None:
 
 def run(host: Host) -> None:
     """Watch every copy. End if any copy's thread does, so that systemd starts them all again."""
-    copies = copies_in(host.config)
-    watches = [threading.Thread(target=_watch, args=(host, copy), daemon=True) for copy in copies]
+    watches = [threading.Thread(target=_watch, args=(host, c), daemon=True) for c in host.copies]
     for watch in watches:
         watch.start()
     while all(watch.is_alive() for watch in watches):
