@@ -19,6 +19,8 @@ from infer_cli.errors import BadInput, InferError, NoAccount, flag
 log = logging.getLogger(__name__)
 Json = dict[str, Any]
 T = TypeVar("T")
+Absent = str | tuple[str, ...] | None
+"""What an error may mention that makes it an empty result."""
 OUTAGE_SECONDS = 120
 CLIENTS = {"servicequotas": "service-quotas", "elasticloadbalancing": "elbv2"}
 """Where boto3 and the AWS CLI call a service something other than IAM does."""
@@ -72,8 +74,8 @@ class AwsError(InferError):
         super().__init__(f"AWS refused {action} ({code}): {text}", fix)
         self.code, self._said = code, f"{code} {text}"
 
-    def means(self, words: str | None) -> bool:
-        return words is not None and words in self._said
+    def means(self, *phrases: str) -> bool:
+        return any(phrase in self._said for phrase in phrases)
 
 
 @contextmanager
@@ -101,14 +103,18 @@ def _reworded(action: str) -> Iterator[None]:
 
 
 @contextmanager
-def _logged(action: str) -> Iterator[None]:
+def _logged(action: str, absent: Absent = None) -> Iterator[None]:
     """Reword a call's errors, and log how it ended. Its request and reply may hold secrets."""
     began, end = time.monotonic(), "ok"
     try:
         with _reworded(action):
             yield
+    except AwsError as error:
+        end = error.code
+        if not error.means(*([absent] if isinstance(absent, str) else absent or ())):
+            raise
     except BaseException as error:
-        end = error.code if isinstance(error, AwsError) else type(error).__name__
+        end = type(error).__name__
         raise
     finally:
         log.debug("AWS %s: %s after %.2f s.", action, end, time.monotonic() - began)
@@ -152,16 +158,12 @@ class Account:
     def endpoint_of(self, service: str) -> str:
         return str(self._client(f"{service}:")[0].meta.endpoint_url)
 
-    def call(self, action: str, absent: str | None = None, **request: Any) -> Json:
+    def call(self, action: str, absent: Absent = None, **request: Any) -> Json:
         """Call an action, named as in IAM. An error that mentions `absent` gives {}."""
-        try:
-            with _logged(action):
-                client, method = self._client(action)
-                return dict(getattr(client, method)(**request))
-        except AwsError as error:
-            if error.means(absent):
-                return {}
-            raise
+        with _logged(action, absent):
+            client, method = self._client(action)
+            return dict(getattr(client, method)(**request))
+        return {}
 
     def download(self, bucket: str, key: str, path: Path) -> None:
         """Download an object in parallel parts, and retry any that breaks off."""
@@ -179,17 +181,13 @@ class Account:
                     "Try again.",
                 ) from None
 
-    def items(self, action: str, path: str, absent: str | None = None, **request: Any) -> list[Any]:
+    def items(self, action: str, path: str, absent: Absent = None, **request: Any) -> list[Any]:
         """Return what the JMESPath `path` finds on all pages of an action's reply."""
-        try:
-            with _logged(action):
-                client, method = self._client(action)
-                pages = client.get_paginator(method).paginate(**request)
-                return [item for item in pages.search(path) if item is not None]
-        except AwsError as error:
-            if error.means(absent):
-                return []
-            raise
+        with _logged(action, absent):
+            client, method = self._client(action)
+            pages = client.get_paginator(method).paginate(**request)
+            return [item for item in pages.search(path) if item is not None]
+        return []
 
 
 def patiently(look: Callable[[], T], pause: float) -> T:

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
-from infer_cli.aws.account import Account, AwsError, Json, body_of
+from infer_cli.aws.account import Absent, Account, AwsError, Json, body_of
 from infer_cli.naming import bucket_name
 
 USD_PER_GB_MONTH = 0.023
+MISSING_OR_HIDDEN = ("NoSuchBucket", "AccessDenied")
 _KEYS_PER_REQUEST = 1000
 _LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 _TIDY = {
@@ -64,26 +65,18 @@ class Bucket:
             "s3:PutBucketLifecycleConfiguration", **self._place, LifecycleConfiguration=rules
         )
 
-    def listing(self, prefix: str) -> list[Json]:
-        return self.account.items(
-            "s3:ListObjectsV2", "Contents", "NoSuchBucket", **self._place, Prefix=prefix
-        )
+    def listing(self, prefix: str, absent: Absent = "NoSuchBucket") -> list[Json]:
+        asked = {**self._place, "Prefix": prefix}
+        return self.account.items("s3:ListObjectsV2", "Contents", absent, **asked)
 
-    def folders(self, prefix: str) -> list[str]:
+    def folders(self, prefix: str, absent: Absent = "NoSuchBucket") -> list[str]:
         asked = {**self._place, "Prefix": prefix, "Delimiter": "/"}
-        found = self.account.items(
-            "s3:ListObjectsV2", "CommonPrefixes[].Prefix", "NoSuchBucket", **asked
-        )
+        found = self.account.items("s3:ListObjectsV2", "CommonPrefixes[].Prefix", absent, **asked)
         return [name.removeprefix(prefix).rstrip("/") for name in found]
 
     def visible_folders(self, prefix: str) -> list[str]:
         """List the folders under a prefix, or none if the login may not list them."""
-        try:
-            return self.folders(prefix)
-        except AwsError as error:
-            if error.means("AccessDenied"):
-                return []
-            raise
+        return self.folders(prefix, MISSING_OR_HIDDEN)
 
     def sizes(self, prefix: str) -> Counter[str]:
         """Sum the bytes in each folder under the prefix."""
@@ -99,19 +92,17 @@ class Bucket:
 
     def put(self, key: str, data: bytes, **condition: Any) -> str | None:
         """Write an object. Return its ETag, or None if `IfNoneMatch` or `IfMatch` failed."""
-        try:
-            put = self.account.call("s3:PutObject", **self._place, Key=key, Body=data, **condition)
-            return str(put["ETag"])
-        except AwsError as error:
-            if condition and any(map(error.means, _LOST_RACE)):
-                return None
-            raise
+        lost = _LOST_RACE if condition else None
+        asked = {**self._place, **condition, "Key": key, "Body": data}
+        return self.account.call("s3:PutObject", lost, **asked).get("ETag")
 
     def delete(self, keys: list[str]) -> None:
         for first in range(0, len(keys), _KEYS_PER_REQUEST):
             objects = [{"Key": key} for key in keys[first : first + _KEYS_PER_REQUEST]]
             some = {"Objects": objects, "Quiet": True}
-            reply = self.account.call("s3:DeleteObjects", **self._place, Delete=some)
+            reply = self.account.call(
+                "s3:DeleteObjects", "NoSuchBucket", **self._place, Delete=some
+            )
             for error in reply.get("Errors", ()):
                 text = f"{error['Key']}: {error['Message']}"
                 raise AwsError("s3:DeleteObject", error["Code"], text)

@@ -4,8 +4,7 @@ import json
 from typing import NamedTuple
 
 from infer_cli.aws import ownership
-from infer_cli.aws.account import AwsError
-from infer_cli.aws.bucket import Bucket, usd_per_month
+from infer_cli.aws.bucket import MISSING_OR_HIDDEN, Bucket, usd_per_month
 from infer_cli.deployment.base import LeftoverResource, Owner
 from infer_cli.naming import AwsNames
 from infer_cli.reporting import moment
@@ -21,12 +20,7 @@ class SavedChats(NamedTuple):
     @classmethod
     def find(cls, bucket: Bucket, name: str) -> "SavedChats | None":
         """Find a deployment's saved chats. A login that may not list the bucket finds none."""
-        try:
-            listed = bucket.listing(AwsNames(name).chats)
-        except AwsError as error:
-            if error.means("AccessDenied"):
-                return None
-            raise
+        listed = bucket.listing(AwsNames(name).chats, MISSING_OR_HIDDEN)
         times = [i["LastModified"] for i in listed if i["Key"].endswith("/database.zip")]
         size = sum(item["Size"] for item in listed)
         return cls(bucket, name, size, times[0].timestamp()) if times else None

@@ -136,7 +136,7 @@ class AwsDeployment(Deployment):
         return f"It starts at {moment(opening)}, or now with: {command}"
 
     def is_paused(self) -> bool:
-        command = PowerCommand.among(self.remote.json_parameter(self.remote.names.limits))
+        command = PowerCommand.among(self.remote.limit_changes())
         guard = self.remote.guard_state()
         return bool(not guard.stopped and why_paused(guard, command))
 
@@ -218,7 +218,7 @@ class AwsDeployment(Deployment):
     def _renews(self) -> bool:
         """Say whether a batch may extend its lifetime, which it may not if the user chose that."""
         record = self.remote.whole_record()
-        chosen = self.remote.json_parameter(self.remote.names.limits).get("renewal") == 0
+        chosen = self.remote.limit_changes().get("renewal") == 0
         return record.extendable and record.lifetime_renews and not chosen
 
     def keep(self, meter: Meter, reporter: Reporter) -> None:

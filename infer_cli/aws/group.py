@@ -1,5 +1,6 @@
-"""Resize, stop and start a deployment's Auto Scaling group."""
+"""Resize, stop and start a deployment's Auto Scaling group, and give its hosts a new key."""
 
+import secrets
 import time
 
 from infer_cli.aws.account import patiently
@@ -7,12 +8,13 @@ from infer_cli.aws.boot import POLL_SECONDS
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.errors import InferError
 from infer_cli.reporting import Reporter, duration
-from infer_cli.runtime.limits import STOP_ACTION, Meter, SizeChanges, stop_action
+from infer_cli.runtime.limits import STOP_ACTION, KeyChanges, Meter, SizeChanges, stop_action
 from infer_cli.runtime.observed import EMPTY, GroupSize
 from infer_cli.runtime.power import PowerChanges, PowerCommand
 from infer_cli.runtime.purchasing import LONGEST_DRAIN_SECONDS
 
 _HOSTS_LOOK_SECONDS = 7  # a host notices a request within this time
+NEW_KEY_SECONDS = 240
 
 
 def set_size(remote: RemoteStack, size: GroupSize) -> None:
@@ -25,7 +27,7 @@ def chosen_base(remote: RemoteStack) -> int:
     """Return the On-Demand base that the user chose, whatever the group has now."""
     if (fleet := remote.whole_record().fleet) is None:
         return 0
-    return int(remote.json_parameter(remote.names.limits).get("on_demand", fleet.on_demand))
+    return int(remote.limit_changes().get("on_demand", fleet.on_demand))
 
 
 def reschedule_stop(remote: RemoteStack, meter: Meter) -> None:
@@ -103,7 +105,7 @@ def _await_requests(remote: RemoteStack, reporter: Reporter) -> None:
 def stop(remote: RemoteStack, reporter: Reporter) -> None:
     remote.change_limits(wish := PowerChanges(power="off", power_at=time.time()))
     _await_requests(remote, reporter)
-    if PowerCommand.among(remote.json_parameter(remote.names.limits)) != PowerCommand.among(wish):
+    if PowerCommand.among(remote.limit_changes()) != PowerCommand.among(wish):
         raise InferError(f"Another command has changed {remote.names.name} meanwhile.")
     set_size(remote, EMPTY)
     while any(host.alive for host in patiently(remote.instances, POLL_SECONDS)):
@@ -116,3 +118,24 @@ def start(remote: RemoteStack, running: Meter) -> None:
     reschedule_stop(remote, running)
     if not (remote.group() or {}).get("DesiredCapacity"):
         set_size(remote, GroupSize(running.hosts, running.hosts, chosen_base(remote)))
+
+
+def rotate_key(remote: RemoteStack) -> None:
+    """Replace the key, and wait until no ready host takes the old one."""
+    secret, mark = remote.whole_record().key_secret, time.time_ns() // 10**6
+    action = "secretsmanager:PutSecretValue"
+    remote.account.call(action, SecretId=secret, SecretString=secrets.token_hex(24))
+    remote.change_limits(KeyChanges(key_at=mark))
+    deadline = time.monotonic() + NEW_KEY_SECONDS
+    while behind := [
+        host.id
+        for host in patiently(remote.instances, POLL_SECONDS)
+        if host.alive and host.ready and not (host.key.isdecimal() and int(host.key) >= mark)
+    ]:
+        if time.monotonic() > deadline:
+            name, flags = remote.names.name, remote.account.flags
+            raise InferError(
+                f"The key was replaced, but {', '.join(behind)} may still take the old one.",
+                f"To replace the hosts: infer-cli stop {name} {flags}, and then start it.",
+            )
+        time.sleep(POLL_SECONDS)

@@ -152,7 +152,7 @@ def remove(account: Account, resources: list[Resource]) -> dict[Resource, str]:
         except AwsError as error:
             if error.bad_login:
                 raise
-            if not any(map(error.means, _GONE)):
+            if not error.means(*_GONE):
                 refused[resource] = error.message
     return refused
 

@@ -26,13 +26,8 @@ class Objects:
         self._account = Account(configured_region(region, profile) or "us-east-1", profile)
 
     def _head(self, url: str, absent: tuple[str, ...]) -> tuple[str, str | None] | None:
-        try:
-            found = self._account.call("s3:HeadObject", **_named(url))
-        except AwsError as error:
-            if any(map(error.means, absent)):
-                return None
-            raise
-        return found["ETag"], found["Metadata"].get(_HASH)
+        found = self._account.call("s3:HeadObject", absent, **_named(url))
+        return (found["ETag"], found["Metadata"].get(_HASH)) if found else None
 
     def look(self, url: str) -> tuple[str, str | None] | None:
         """Return an object's ETag and the hash that we stored with it, if it exists."""

@@ -99,11 +99,15 @@ class RemoteStack:
         most = (record and record.max_hosts) or 0
         return Meter(limits, snapshot.guard, snapshot.began, hosts, bool(snapshot.paused), most)
 
+    def put_parameter(self, name: str, value: str) -> None:
+        self.account.call("ssm:PutParameter", Name=name, Value=value, Type="String", Overwrite=True)
+
+    def limit_changes(self) -> dict[str, Any]:
+        """Read what `extend`, `scale`, `stop`, `start` and `rotate-key` have stored."""
+        return self.json_parameter(self.names.limits)
+
     def change_limits(self, changes: Mapping[str, object]) -> None:
-        value = json.dumps({**self.json_parameter(self.names.limits), **changes})
-        self.account.call(
-            "ssm:PutParameter", Name=self.names.limits, Value=value, Type="String", Overwrite=True
-        )
+        self.put_parameter(self.names.limits, json.dumps({**self.limit_changes(), **changes}))
 
     def secret(self, arn: str) -> str | None:
         reply = self.account.call("secretsmanager:GetSecretValue", "ResourceNotFound", SecretId=arn)
@@ -161,7 +165,7 @@ class RemoteStack:
         """Return the number of hosts that the user chose, whatever the group has now."""
         record = self.whole_record()
         first = (record.fleet and record.fleet.least_hosts) or record.terms.hosts
-        return int(self.json_parameter(self.names.limits).get("hosts", first))
+        return int(self.limit_changes().get("hosts", first))
 
     def guard_state(self) -> GuardState:
         return GuardState.from_stored(self.json_parameter(self.names.guard_state))
@@ -169,7 +173,7 @@ class RemoteStack:
     def snapshot(self) -> Snapshot:
         # `stop` stores its command before it empties the group, so read the group first.
         stack, guard = self.stack(), self.guard_state()
-        group, changes = self.group(), self.json_parameter(self.names.limits)
+        group, changes = self.group(), self.limit_changes()
         # As the guard counts. A user's own stack may be far older than the deployment in it.
         began = group["CreatedTime"] if group and not self.owns_stack else stack.get("CreationTime")
         size = group["DesiredCapacity"] if group else None

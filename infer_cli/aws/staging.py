@@ -162,11 +162,7 @@ class Staging:
         keys = [item["Key"] for item in bucket.listing("")]
         # If another command has deleted this stack meanwhile, those keys may be its successor's.
         if self._settled(stack_id):
-            try:
-                bucket.delete(keys)
-            except AwsError as error:
-                if not error.means("NoSuchBucket"):
-                    raise
+            bucket.delete(keys)
 
     def remove_if_unused(self) -> list[LeftoverResource]:
         """Remove the stack and its bucket, or return them with the reason why they stay."""

@@ -48,13 +48,8 @@ def _deleted(remote: RemoteStack, **how: Any) -> bool:
         return str(remote.stack()["StackStatus"])
 
     def accepted() -> bool:
-        try:
-            remote.account.call("cloudformation:DeleteStack", StackName=remote.stack_id, **how)
-        except AwsError as error:
-            if error.means("_IN_PROGRESS"):
-                return False
-            raise
-        return True
+        action = "cloudformation:DeleteStack"
+        return bool(remote.account.call(action, "_IN_PROGRESS", StackName=remote.stack_id, **how))
 
     _wait_until(accepted, "The stack did not finish its update")
     _wait_until(lambda: status() in ("DELETE_COMPLETE", "DELETE_FAILED"), "The stack did not go")

@@ -5,7 +5,7 @@ import shutil
 from dataclasses import replace
 from functools import partial
 
-from infer_cli.aws.account import Account
+from infer_cli.aws.account import Account, body_of
 from infer_cli.aws.bucket import Bucket
 from infer_cli.catalog import gguf_header
 from infer_cli.catalog.models import Model, Weights
@@ -32,7 +32,7 @@ def _listed(account: Account, url: str) -> dict[str, repos.HubFile]:
 def _read(account: Account, file: repos.HubFile, start: int, count: int) -> bytes:
     bucket, _, key = file.url.removeprefix("s3://").partition("/")
     span = f"bytes={start}-{start + count - 1}"
-    return bytes(account.call("s3:GetObject", Bucket=bucket, Key=key, Range=span)["Body"].read())
+    return body_of(account.call("s3:GetObject", Bucket=bucket, Key=key, Range=span), file.url)
 
 
 def model_at(account: Account, url: str, quant: str | None) -> Model:

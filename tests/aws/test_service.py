@@ -7,7 +7,6 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from infer_cli.aws import group
-from infer_cli.aws.connect import key_rotation
 from tests.rig.deployments import BATCH, OFFICE, ids, mark, purchases, serve, settled
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
@@ -15,8 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 
 @pytest.fixture
 def serving(cloud, up, monkeypatch):
-    for module in (group, key_rotation):
-        monkeypatch.setattr(module, "POLL_SECONDS", 0.05)
+    monkeypatch.setattr(group, "POLL_SECONDS", 0.05)
     monkeypatch.setattr(group, "_HOSTS_LOOK_SECONDS", 0)
 
     def start(*words):
@@ -113,7 +111,7 @@ def test_idleness_stops_it_and_the_lifetime_deletes_it(cli, cloud, serving):
 
 def test_a_key_that_a_host_has_not_taken_up_is_a_failure(cli, cloud, serving, monkeypatch):
     serving()
-    monkeypatch.setattr(key_rotation, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(group, "NEW_KEY_SECONDS", 0)
     assert "may still take the old one" in cli("rotate-key", "--yes", code=1).err
 
 

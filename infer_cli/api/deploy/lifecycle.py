@@ -8,7 +8,6 @@ from collections.abc import Callable
 from infer_cli.api.call import Context
 from infer_cli.api.deploy.quote import a_month, cap_text
 from infer_cli.aws import group
-from infer_cli.aws.connect import key_rotation
 from infer_cli.aws.deployment import AwsDeployment
 from infer_cli.deployment.base import LIVE, Deployment
 from infer_cli.errors import BadInput, InferError, NoConsent
@@ -90,5 +89,5 @@ def rotate_key(
     check_owner("replace the key of")
     context.consent.to_change(f"Every client of {found.name} will need the new key. Replace it?")
     context.reporter.note("Replacing the key. Hosts take up to a minute to follow.")
-    key_rotation.rotate(found.remote)
+    group.rotate_key(found.remote)
     found.forget_key()

@@ -85,9 +85,7 @@ class HostEngine:
         facts["tuned"] = {**facts.get("tuned", {}), self.instance_type: " ".join(started.tuned)}
         value = storable(facts | {"engine_command": started.command})
         value = value if len(value) <= MOST_STORED else storable(facts)
-        remote.account.call(
-            "ssm:PutParameter", Name=remote.names.facts, Value=value, Type="String", Overwrite=True
-        )
+        remote.put_parameter(remote.names.facts, value)
         several = remote.whole_record().serving.copies > 1
         for host in self._hosts:
             if host.instance_type == self.instance_type:
