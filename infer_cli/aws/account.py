@@ -104,7 +104,10 @@ def _reworded(action: str) -> Iterator[None]:
 
 @contextmanager
 def _logged(action: str, absent: Absent = None) -> Iterator[None]:
-    """Reword a call's errors, and log how it ended. Its request and reply may hold secrets."""
+    """Reword a call's errors, suppress those that mention `absent`, and log how it ended.
+
+    Its request and reply are not logged, since they may hold secrets.
+    """
     began, end = time.monotonic(), "ok"
     try:
         with _reworded(action):

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.aws.state import Snapshot, with_changes
+from infer_cli.naming import AwsNames
 from infer_cli.planning.spending import parse_budget
 from infer_cli.runtime.agent import lifecycle
 from infer_cli.runtime.limits import BUDGET, IDLE, LIFETIME, GuardState, Limits, Meter
@@ -159,12 +160,13 @@ def test_damaged_values_never_switch_a_limit_off(changes, stored):
 
 def test_a_host_keeps_its_limits_when_the_other_parameters_are_damaged():
     record = json.dumps({"terms": NONE._replace(lifetime=60)._asdict()})
-    stored = {"/p/record": record, "/p/limits": "{", "/p/guard": "[]"}
+    names = AwsNames("p")
+    stored = {names.record: record, names.limits: "{", names.guard_state: "[]"}
     reply = {
         "Parameters": [{"Name": name, "Value": value} for name, value in stored.items()],
         "AutoScalingGroups": [{"CreatedTime": "1970-01-01T00:00:00+00:00", "DesiredCapacity": 1}],
     }
-    host = SimpleNamespace(config={"parameters": "/p", "group": "g"}, aws=lambda *_: reply)
+    host = SimpleNamespace(names=names, aws=lambda *_: reply)
     assert lifecycle.read(host).stop_at == 60
 
 
