@@ -13,7 +13,7 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from infer_cli import extras
@@ -41,9 +41,16 @@ from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.tokens import Workload, correction, workload_of
 from infer_cli.batch.writers import columns
 from infer_cli.batch.writers.base import OutputLayout
-from infer_cli.batch.writers.choice import destination
-from infer_cli.batch.writers.destination import Destination, NoOutput, Output, is_same_file
-from infer_cli.batch.writers.registry import check_room
+from infer_cli.batch.writers.destination import (
+    Destination,
+    FileOutput,
+    NoOutput,
+    Output,
+    S3Output,
+    is_same_file,
+)
+from infer_cli.batch.writers.folder_output import FolderOutput, S3FolderOutput
+from infer_cli.batch.writers.registry import FORMATS, check_room, rename_advice
 from infer_cli.batch.writers.update import LeftAlone, Update
 from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http.client import Lane
@@ -82,7 +89,6 @@ class Batch:
         self.spec, self.destination, self.journal, self.reporter = spec, place, journal, reporter
         self.rows, self.tally, self.embeddings, self.schema = 0, Tally(), False, wanted
         self.layout = OutputLayout(
-            place.suffix,
             header=[],
             fields=wanted.fields if wanted else {},
             labelled=bool(labels),
@@ -155,7 +161,7 @@ class Batch:
         if originals.rows == self.rows_in_input:  # not so for a folder of mixed formats
             kept = originals if originals.rows == self.rows else originals.only(self.chosen)
             self.layout = self.layout._replace(originals=kept)
-        if spec.flatten and (not self.layout.fields or self.layout.suffix == ".jsonl"):
+        if spec.flatten and (not self.layout.fields or self.destination.suffix == ".jsonl"):
             self.reporter.note(f"{flag('flatten')} changes only the columns of a schema's fields.")
         if spec.truth is not None:
             self.truth = intake.truth(spec.truth, list(self.layout.fields), self.labels)
@@ -319,6 +325,26 @@ class Batch:
         raise InferError(f"{place.name} was not written: {cause}", f"{fix} {RESUME}".strip())
 
 
+def _destination(output: str | None, source: str | None, store: Store | None) -> Destination:
+    """Choose and check the output. `source` is the input's path, or None for Python data."""
+    if output is None:
+        return NoOutput(source)
+    if output == "-":
+        raise BadInput("A batch cannot write to stdout, or it could not resume.", "Name a file.")
+    suffix, is_folder = PurePath(output).suffix.lower(), output.endswith(("/", "\\"))
+    if suffix in FORMATS.keys() - {".parquet"} if is_folder else suffix not in FORMATS:
+        raise BadInput(f"{output} has no known format.", rename_advice())
+    found: Output
+    if is_remote(output) and store:
+        found = (S3FolderOutput if is_folder else S3Output)(output, store)
+    else:
+        found = (FolderOutput if is_folder else FileOutput)(output)
+    found.check(source)
+    if extra := FORMATS[found.suffix].extra:
+        extras.need(extra, f"Writing {found.suffix}")
+    return found
+
+
 @contextmanager
 def _journal_for(place: Destination) -> Iterator[Journal]:
     try:
@@ -359,7 +385,7 @@ def _check_is_no_input(spec: BatchSpec) -> None:
 def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
     """Read and check the input, and yield the batch. `store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
-    place = destination(spec.output, path, store)
+    place = _destination(spec.output, path, store)
     _check_is_no_input(spec)
     with _journal_for(place) as journal, scratch_folder() as kept:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
@@ -384,16 +410,11 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
 
 @contextmanager
 def collecting(
-    place: Destination,
-    layout: OutputLayout,
-    wanted: Json | None,
-    rows: int,
-    reporter: Reporter,
+    output: str, wanted: Json | None, rows: int, reporter: Reporter, store: Store | None
 ) -> Iterator[Batch]:
     """Yield an empty batch, for rows that were checked and answered elsewhere."""
-    spec = BatchSpec(input=os.devnull, output=place.name)
+    place = _destination(output, os.devnull, store)
     check_room(place.suffix, rows)
     with _journal_for(place) as journal:
-        batch = Batch(spec, place, journal, reporter, schema.Schema(wanted) if wanted else None)
-        batch.layout = layout._replace(suffix=place.suffix, fields=batch.layout.fields)
-        yield batch
+        spec = BatchSpec(input=os.devnull, output=place.name)
+        yield Batch(spec, place, journal, reporter, schema.Schema(wanted) if wanted else None)

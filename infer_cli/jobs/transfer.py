@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import json
-import os
 import time
 import uuid
 from collections import Counter, deque
@@ -22,8 +21,6 @@ from infer_cli.batch.protocol.reply import DUPLICATE, NOT_RUN, UNREADABLE, Outco
 from infer_cli.batch.protocol.request import is_one_text, labels_of
 from infer_cli.batch.scope import Scope
 from infer_cli.batch.storage import Store, is_remote, scratch_folder, sha256_of
-from infer_cli.batch.writers.base import OutputLayout
-from infer_cli.batch.writers.choice import destination
 from infer_cli.batch.writers.destination import S3Output
 from infer_cli.jobs import shards
 from infer_cli.jobs.folder import JobFolder, Manifest, Receipt
@@ -151,23 +148,21 @@ def collecting(
     manifest: Manifest, output: str, reporter: Reporter, store: Store | None
 ) -> Iterator[Batch]:
     """Yield an empty batch with the job's columns, for `collect` to fill."""
-    place = destination(output, os.devnull, store)
-    if isinstance(place, S3Output) and output == manifest.output:
-        place.vouched = [manifest.upload, *manifest.replaces]
-    with scratch_folder() as scratch:
+    with (
+        scratch_folder() as scratch,
+        pipeline.collecting(output, manifest.schema, sum(manifest.sizes), reporter, store) as work,
+    ):
+        if isinstance(place := work.destination, S3Output) and output == manifest.output:
+            place.vouched = [manifest.upload, *manifest.replaces]
         typed = manifest.arrow_parts and place.suffix == ".parquet"
-        layout = OutputLayout(
-            place.suffix,
-            manifest.header,
-            fields={},
+        work.journal.scope = Scope(**manifest.scope)
+        work.layout = work.layout._replace(
+            header=manifest.header,
             for_excel=manifest.for_excel,
             flatten=manifest.flatten,
             originals=TableParts(scratch / "originals") if typed else None,
         )
-        rows = sum(manifest.sizes)
-        with pipeline.collecting(place, layout, manifest.schema, rows, reporter) as work:
-            work.journal.scope = Scope(**manifest.scope)
-            yield work
+        yield work
 
 
 def _shards(

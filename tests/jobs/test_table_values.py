@@ -26,10 +26,11 @@ def test_a_host_can_write_every_type_with_only_what_it_installs():
                     Path("host", name).symlink_to(installed.locate_file(name))
     random_tables.write("duckdb", 3, "in.parquet")
     program = (
-        "import infer_cli.jobs.delivery; from infer_cli.batch.writers.parquet import *;"
-        "from infer_cli.batch.arrow.parquet_file import tables;"
+        "import infer_cli.jobs.delivery; from infer_cli.batch.writers.arrow_tables import *;"
+        "from infer_cli.batch.arrow.parquet_file import *;"
         "found = list(tables(Path('../in.parquet')));"
-        "write_pieces(Path('../out.parquet'), found, found[0].column_names)"
+        "pieces = unified(found, found[0].column_names, Reporter(), can_store);"
+        "write(Path('../out.parquet'), (table for _, table in pieces))"
     )
     subprocess.run([sys.executable, "-E", "-S", "-c", program], cwd="host", check=True)
     assert random_tables.wrong_parquet("in.parquet", "out.parquet") == []

@@ -1,22 +1,28 @@
-"""Read one Parquet file as Arrow tables of a few megabytes, with every column's true meaning."""
+"""Read and write one Parquet file, a few megabytes at a time, with every column's true meaning."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain
 from pathlib import Path
 from typing import IO, Any
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from infer_cli.batch.arrow import values
-from infer_cli.batch.arrow.parts import PART_ROWS, Table, part_rows
+from infer_cli.batch.arrow.parts import FOLDER_KEY, OWN_KEY, PART_ROWS, Table, part_rows, unused
 from infer_cli.batch.arrow.values import Meaning
+from infer_cli.batch.rows import json_values
 
 # A file does not say how large its values are once they are decoded, so few are read at a time.
 _READ_ROWS = 16
 _MOST_ROW_BYTES = 256 << 20
+_GROUP_BYTES = 32 << 20
+_NULLS = ("__HIVE_DEFAULT_PARTITION__", "NULL")  # as Hive writes it, and as DuckDB does
 
 
 class Unfit(Exception):
@@ -169,6 +175,45 @@ def tables(path: Path) -> Iterator[Table]:
                 start = end
 
 
+def _partition_value(text: str) -> object:
+    if re.fullmatch(r"0|-?[1-9][0-9]{0,17}", text):
+        return int(text)
+    return None if text in _NULLS else unquote(text)
+
+
+def _differs(path: Path, name: str, value: object) -> bool:
+    """Say whether the file's own column ever disagrees with the folder of that name."""
+    said = None if value is None else str(value)
+    return any(
+        (None if own is None else json_values.text_of(json_values.from_python(own))) != said
+        for table in tables(path)
+        for own in values.values_of(table[name], values.meaning_of(table.field(name)))
+    )
+
+
+def _partitions(path: Path, steps: list[str], own: list[str]) -> dict[str, object]:
+    """Return the columns that the folders add. One whose name is taken is numbered: year_2."""
+    added: dict[str, object] = {}
+    for key, _, text in (step.partition("=") for step in steps):
+        name, value = unquote(key), _partition_value(text)
+        if name not in own or _differs(path, name, value):
+            added[unused(name, {*own, *added})] = value
+    return added
+
+
+def partitioned(path: Path, folder: str) -> Iterator[Table]:
+    """Read a file as `tables` does, and add the columns of its `folder`, such as year=2026/."""
+    added, steps, stored = None, folder.split("/")[:-1], folder.encode(errors="replace")
+    keys = {unquote(step.partition("=")[0]) for step in steps}
+    for table in tables(path):
+        names = table.column_names
+        added = _partitions(path, steps, names) if added is None else added
+        for name, value in added.items():
+            table = table.append_column(name, pa.repeat(value, table.num_rows))
+        ours = {FOLDER_KEY: stored, OWN_KEY: json.dumps(sorted(keys.intersection(names)))}
+        yield table.replace_schema_metadata({**(table.schema.metadata or {}), **ours})
+
+
 class _Geometry(pa.ExtensionType):  # type: ignore[misc]
     """The type that Arrow writes as Parquet's geometry. It is unregistered, to suit GeoArrow."""
 
@@ -184,7 +229,7 @@ class _Geometry(pa.ExtensionType):  # type: ignore[misc]
         return cls(storage, details)
 
 
-def as_written(table: Table) -> Table:
+def _as_written(table: Table) -> Table:
     """Undo what `tables` noted on the columns, so that each is written as the type that it was."""
     for at, field in enumerate(table.schema):
         name, details = values.meaning_of(field)
@@ -195,3 +240,24 @@ def as_written(table: Table) -> Table:
             column = _Geometry(field.type, details).wrap_array(column)
         table = table.set_column(at, field.remove_metadata().with_type(column.type), column)
     return table
+
+
+def can_store(kind: Any) -> bool:
+    with suppress(pa.ArrowException, OSError):
+        pq.write_table(pa.table({"": pa.nulls(1, kind)}), pa.BufferOutputStream())
+        return True
+    return False
+
+
+def write(path: Path, parts: Iterator[Table]) -> None:
+    """Write tables that have one schema as one file."""
+    parts = map(_as_written, parts)
+    first, group, size = next(parts), [], 0
+    with path.open("wb") as file, pq.ParquetWriter(file, first.schema, compression="zstd") as sink:
+        for table in chain([first], parts):
+            group.append(table)
+            if (size := size + table.get_total_buffer_size()) >= _GROUP_BYTES:
+                sink.write_table(pa.concat_tables(group))
+                group, size = [], 0
+        if group:
+            sink.write_table(pa.concat_tables(group))

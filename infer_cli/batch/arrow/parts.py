@@ -1,6 +1,6 @@
 """Cut Arrow tables into parts of a few megabytes, and keep those in a file."""
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import count, groupby
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,6 @@ FOLDER_KEY = b"infer-cli:folder"
 OWN_KEY = b"infer-cli:own"
 """Beside it, as JSON: the names of partitions for which the file has a column of its own."""
 PART_BYTES, PART_ROWS, _PART_CELLS = 8 << 20, 4096, 500_000
-_MOST_CATEGORY_BYTES = 256 << 10
 
 
 def part_rows(size_bytes: int, rows: int, columns: int) -> int:
@@ -21,10 +20,10 @@ def part_rows(size_bytes: int, rows: int, columns: int) -> int:
     return max(most, 1)
 
 
-def unused(name: str, taken: Container[object]) -> str:
-    """Return the name, with a number if it is taken: year_2."""
+def unused(name: str, taken: Container[object], key: Callable[[str], str] = str) -> str:
+    """Return the name, with a number if its `key` is taken: year_2."""
     names = (f"{name}_{n}" if n > 1 else name for n in count(1))
-    return next(free for free in names if free not in taken)
+    return next(free for free in names if key(free) not in taken)
 
 
 class TableParts:
@@ -74,43 +73,3 @@ class TableParts:
             if row is None:
                 break
         return kept
-
-
-def used_categories(array: Any) -> Any:
-    """Drop the categories that none of a dictionary array's rows has."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
-
-    used, categories = array.indices.drop_null().unique().sort(), array.dictionary
-    if pa.types.is_string_view(categories.type):  # views have no `take`
-        categories = categories.cast(pa.large_string())
-    used = used.filter(categories.take(used).is_valid())  # Parquet takes no null as a category
-    indices = pc.index_in(array.indices, used).cast(array.type.index_type)
-    return pa.DictionaryArray.from_arrays(indices, categories.take(used))
-
-
-def _on_its_own(array: Any) -> Any:
-    """Detach a slice, which would be stored with all its column's categories or views' text."""
-    import pyarrow as pa
-
-    kind = array.type
-    if pa.types.is_dictionary(kind):
-        is_large = array.dictionary.get_total_buffer_size() > _MOST_CATEGORY_BYTES
-        return used_categories(array) if is_large or array.dictionary.null_count else array
-    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
-        return array.cast(pa.large_binary()).cast(kind, safe=False)
-    return array
-
-
-def compact(table: Table) -> Table:
-    """Free a slice of what only the rest of its table needs."""
-    import pyarrow as pa
-
-    fields, columns = [], []
-    for field, column in zip(table.schema, table.columns, strict=True):
-        chunks = list(map(_on_its_own, column.chunks))
-        if len({str(chunk.type) for chunk in chunks}) > 1:
-            chunks = list(map(used_categories, column.chunks))
-        columns.append(pa.chunked_array(chunks))
-        fields.append(field.with_type(chunks[0].type))
-    return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))

@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from infer_cli.batch.arrow import display
-from infer_cli.batch.arrow.parts import unused, used_categories
+from infer_cli.batch.arrow.parts import Table, unused
 from infer_cli.batch.arrow.variant import Variant
 from infer_cli.batch.rows import json_values
 
@@ -24,6 +25,7 @@ MOST_FIELDS = 1000
 _NAME, _DETAILS = b"ARROW:extension:name", b"ARROW:extension:metadata"
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_MOST_CATEGORY_BYTES = 256 << 10
 
 
 class Meaning(NamedTuple):
@@ -267,3 +269,36 @@ def inferred_array(values: Sequence[object]) -> Any:
             if array.type == pa.string() or all(map(is_same, values, array.to_pylist())):
                 return array
     return as_text(values)
+
+
+def used_categories(array: Any) -> Any:
+    """Drop the categories that none of a dictionary array's rows has."""
+    used, categories = array.indices.drop_null().unique().sort(), array.dictionary
+    if pa.types.is_string_view(categories.type):  # views have no `take`
+        categories = categories.cast(pa.large_string())
+    used = used.filter(categories.take(used).is_valid())  # Parquet takes no null as a category
+    indices = pc.index_in(array.indices, used).cast(array.type.index_type)
+    return pa.DictionaryArray.from_arrays(indices, categories.take(used))
+
+
+def _on_its_own(array: Any) -> Any:
+    """Detach a slice, which would be stored with all its column's categories or views' text."""
+    kind = array.type
+    if pa.types.is_dictionary(kind):
+        is_large = array.dictionary.get_total_buffer_size() > _MOST_CATEGORY_BYTES
+        return used_categories(array) if is_large or array.dictionary.null_count else array
+    if pa.types.is_string_view(kind) or pa.types.is_binary_view(kind):
+        return array.cast(pa.large_binary()).cast(kind, safe=False)
+    return array
+
+
+def compact(table: Table) -> Table:
+    """Free a slice of what only the rest of its table needs."""
+    fields, columns = [], []
+    for field, column in zip(table.schema, table.columns, strict=True):
+        chunks = list(map(_on_its_own, column.chunks))
+        if len({str(chunk.type) for chunk in chunks}) > 1:
+            chunks = list(map(used_categories, column.chunks))
+        columns.append(pa.chunked_array(chunks))
+        fields.append(field.with_type(chunks[0].type))
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields, table.schema.metadata))

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from infer_cli.batch.arrow.parts import Table, compact
-from infer_cli.batch.arrow.values import RAW, Unread, meaning_of, text_or_bytes, values_of
+from infer_cli.batch.arrow.parts import Table
+from infer_cli.batch.arrow.values import RAW, Unread, compact, meaning_of, text_or_bytes, values_of
 from infer_cli.batch.readers.base import ReadContext
 from infer_cli.batch.rows.record import Missing, Record
 from infer_cli.errors import BadInput

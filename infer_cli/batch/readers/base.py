@@ -101,6 +101,19 @@ class Evidence(IntEnum):
     SIGNATURE = 4
 
 
+def known_by(
+    signatures: tuple[bytes, ...], suffixes: tuple[str, ...] = ()
+) -> Callable[[InputFile, bytes], Evidence]:
+    """Make the `evidence` of a format that is known by its first bytes, or else by its name."""
+
+    def evidence(file: InputFile, start: bytes) -> Evidence:
+        if start.startswith(signatures):
+            return Evidence.SIGNATURE
+        return Evidence.NAME if file.suffix in suffixes else Evidence.NONE
+
+    return evidence
+
+
 class InputFormat(NamedTuple):
     evidence: Callable[[InputFile, bytes], Evidence]
     """Takes the file and its first bytes."""

@@ -1,15 +1,25 @@
 """The input as a file, a folder, a pipe or a place in S3. Each file goes to its format's reader."""
 
+import gzip
 import logging
+import shutil
+import sys
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from infer_cli.batch.readers import table
 from infer_cli.batch.readers.base import InputFormat, ReadContext
-from infer_cli.batch.readers.folder import as_in_folder, members
-from infer_cli.batch.readers.input_file import InputFile, Member
-from infer_cli.batch.readers.locate import Contents, local_files
+from infer_cli.batch.readers.folder import (
+    Contents,
+    as_in_folder,
+    local_listing,
+    members,
+    remote_listing,
+)
+from infer_cli.batch.readers.input_file import GZIP, InputFile, Member, check_expansion
 from infer_cli.batch.readers.registry import format_of
 from infer_cli.batch.readers.table import check_alike
 from infer_cli.batch.rows.record import Problems, Record
@@ -19,6 +29,34 @@ from infer_cli.errors import BadInput, flag
 from infer_cli.http.replies import Json
 
 _log = logging.getLogger(__name__)
+_KINDS = "Give a file, a folder, s3://… or - for stdin."
+
+
+def _unpacked(file: InputFile, scratch: Path) -> InputFile:
+    with file.path.open("rb") as packed:
+        if packed.read(2) != GZIP:
+            return file
+        packed.seek(0)
+        try:
+            with gzip.open(packed) as stream, (scratch / "unpacked").open("wb") as sink:
+                while block := stream.read(1 << 20):
+                    sink.write(block)
+                    check_expansion(file.name, packed.tell(), sink.tell())
+        except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+            raise BadInput(
+                f"{file.name} is damaged or incomplete: {error}.", "Copy or compress it again."
+            ) from None
+    return file._replace(path=scratch / "unpacked")
+
+
+def _drained(name: str, pipe: BinaryIO, scratch: Path) -> InputFile:
+    with (scratch / "piped").open("wb") as sink:
+        shutil.copyfileobj(pipe, sink)
+    return InputFile(name, scratch / "piped")
+
+
+def _at(member: Member, path: Path) -> InputFile | Member:
+    return member if member.flaw else InputFile(member.name, path, True, member.kind)
 
 
 def _first_header(file: InputFile, kind: InputFormat, context: ReadContext) -> Sequence[str]:
@@ -71,19 +109,57 @@ class FileSource:
         self.permissions = Permissions() if place == "-" else Permissions.of(Path(place))
         """The narrowest of all that has been read. Stdin and S3 count as private."""
 
+    def _members(self, listing: Contents, context: ReadContext) -> list[Member]:
+        names = [name for name in listing.names if not self._is_ours(self._place, name)]
+        return members(self._place, listing._replace(names=names), context)
+
     def _note_permissions(self, names: list[str]) -> None:
         folders = {str(folder) for name in names for folder in Path(name).parents}
-        for name in [] if is_remote(self._place) else [*names, *folders]:
+        for name in [*names, *folders]:
             self.permissions = self.permissions.within(Permissions.of(Path(self._place, name)))
 
-    def _files(self, context: ReadContext) -> Iterator[InputFile | Member]:
-        def choose(listing: Contents) -> list[Member]:
-            names = [name for name in listing.names if not self._is_ours(self._place, name)]
-            chosen = members(self._place, listing._replace(names=names), context)
-            self._note_permissions([member.name for member in chosen])
-            return chosen
+    def _fetched(self, store: Store, context: ReadContext) -> Iterator[InputFile | Member]:
+        url, copy, prefix = self._place, self._scratch / "fetched", self._place.rstrip("/") + "/"
+        if url != prefix and store.look(url):
+            store.fetch(url, copy)
+            yield InputFile(url, copy)
+            return
+        if not (listing := remote_listing(prefix, store, self._scratch)).names:
+            raise BadInput(f"{url} does not exist.", "Check the bucket and the key.")
+        for member in self._members(listing, context):
+            if not member.flaw:
+                store.fetch(prefix + member.name, copy)
+            yield _at(member, copy)
 
-        for file in local_files(self._place, self._store, choose, self._scratch):
+    def _local(self, context: ReadContext) -> Iterator[InputFile | Member]:
+        source, path, scratch = self._place, Path(self._place), self._scratch
+        if not source:
+            raise BadInput("INPUT is empty.", _KINDS)
+        if source == "-":
+            if sys.stdin is None or sys.stdin.isatty():
+                raise BadInput("Nothing is piped in.", "Give a file, or pipe one to the command.")
+            yield _drained("stdin", sys.stdin.buffer, scratch)
+        elif path.is_dir():
+            chosen = self._members(local_listing(path, scratch), context)
+            self._note_permissions([member.name for member in chosen])
+            for member in chosen:
+                yield _at(member, path / member.name)
+        elif path.is_fifo():
+            with path.open("rb") as pipe:
+                yield _drained(source, pipe, scratch)
+        elif path.is_file():
+            yield InputFile(source, path)
+        elif "*" in source:
+            raise BadInput(f"{source} does not exist.", "For several files, give their folder.")
+        else:
+            problem = "is not a regular file" if path.exists() else "does not exist"
+            raise BadInput(f"{source} {problem}.", _KINDS)
+
+    def _files(self, context: ReadContext) -> Iterator[InputFile | Member]:
+        """Yield each file, which lasts until the next is taken. A flawed member is not opened."""
+        store = self._store if is_remote(self._place) else None
+        for found in self._fetched(store, context) if store else self._local(context):
+            file = found if isinstance(found, Member) else _unpacked(found, self._scratch)
             if isinstance(file, Member) or file.in_folder:
                 yield file._replace(name=self._part + file.name)
             else:

@@ -1,17 +1,27 @@
-"""Decide what each file of a folder is: rows, one row, or neither."""
+"""List a folder, and decide what each of its files is: rows, one row, or neither."""
 
 import re
-from collections.abc import Collection, Iterable
-from pathlib import PurePosixPath
+import zlib
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
-from infer_cli.batch.readers import table, unsupported
+from infer_cli.batch.readers import table
 from infer_cli.batch.readers.base import ReadContext
-from infer_cli.batch.readers.input_file import InputFile, Member, suffix_of
-from infer_cli.batch.readers.locate import Contents
-from infer_cli.batch.readers.registry import FORMATS, format_of
+from infer_cli.batch.readers.input_file import (
+    GZIP,
+    START_BYTES,
+    InputFile,
+    Member,
+    suffix_of,
+)
+from infer_cli.batch.readers.registry import FORMATS, UNSUPPORTED, format_of
 from infer_cli.batch.readers.text import preview
 from infer_cli.batch.rows.template import positions
-from infer_cli.errors import BadInput, flag
+from infer_cli.batch.storage import Store
+from infer_cli.errors import BadInput, InferError, flag
 
 _ROWS = {suffix for kind in FORMATS for suffix in kind.row_suffixes}
 _TEXTS = {suffix for kind in FORMATS for suffix in kind.document_suffixes}
@@ -31,6 +41,8 @@ _LOGS = {
     "the output of Spark streaming": r"_spark_metadata/",
     "a table with a manifest": r"(_symlink_format_manifest/|manifest$)",
 }
+_LOG_FOLDERS = ("_delta_log", "metadata", "_spark_metadata", "snapshot", "_versions")
+_PACKED_START_BYTES = 16 << 10
 _SYSTEM = re.compile(
     r"(^|/)(_SUCCESS[^/]*|_(common_)?metadata|_(started|committed)_[^/]+|_temporary/.*"
     r"|\.[^/]*\.crc|[^/]*_\$folder\$|[^/]*(\.csv\.metadata|:Zone\.Identifier)"
@@ -53,6 +65,71 @@ _PART = re.compile(
     r"^(part-([mr]-)?\d{5}|\d{6}_\d+(_copy_\d+)?(\.gz)?$|\d{8}_\d{6}_\d{5}_)"
     r"|\d{4}_part_\d\d|\.(c\d{3}|tab|psv)(\.gz)?$"
 )
+
+
+class Contents(NamedTuple):
+    """What is known of a folder before any of its files is read."""
+
+    names: list[str]
+    logs_above: list[str]
+    """The files of a log that lies outside it, named from the table that it is a part of."""
+    start_of: Callable[[str], InputFile]
+    """A copy of a file's first bytes, unpacked. It lasts until the next is taken."""
+
+
+def _files_in(folder: Path) -> Iterator[str]:
+    """List a folder. Links come last, so a folder that is met twice is read by its own name."""
+    waiting, seen = deque([folder]), set()
+    while waiting:
+        if (real := (parent := waiting.popleft()).resolve()) in seen:
+            continue
+        seen.add(real)
+        for path in sorted(parent.iterdir()):
+            name, is_hidden = path.relative_to(folder).as_posix(), path.name.startswith(".")
+            if path.is_file():
+                yield name
+            elif path.is_dir() and is_hidden:  # named, so that it is said to be left out
+                yield f"{name}/."
+            elif path.is_dir():
+                (waiting.append if path.is_symlink() else waiting.appendleft)(path)
+            elif not (is_hidden or path.exists()):
+                raise BadInput(f"{path} is a link to nothing.", "Mend the link, or remove it.")
+
+
+def _log_folders(address: str) -> list[str]:
+    """List where a table would keep its log, if this folder is some of its partitions."""
+    table = re.sub(r"(/data)?(/[^/=]+=[^/]*)*$", "", address, count=1)
+    is_part = table != address and table != "s3:/"
+    return [f"{table}/{log}/" for log in _LOG_FOLDERS] if is_part else []
+
+
+def _peek(name: str, start: bytes, scratch: Path) -> InputFile:
+    if start.startswith(GZIP):
+        with suppress(zlib.error):
+            start = zlib.decompressobj(wbits=31).decompress(start, START_BYTES)
+    (scratch / "start").write_bytes(start)
+    return InputFile(name, scratch / "start")
+
+
+def local_listing(folder: Path, scratch: Path) -> Contents:
+    def start_of(name: str) -> InputFile:
+        with (folder / name).open("rb") as stream:
+            return _peek(name, stream.read(_PACKED_START_BYTES), scratch)
+
+    logs = map(Path, _log_folders(folder.resolve().as_posix()))
+    above = [f"{log.name}/{path.name}" for log in logs for path in log.glob("*")]
+    return Contents(list(_files_in(folder)), above, start_of)
+
+
+def remote_listing(prefix: str, store: Store, scratch: Path) -> Contents:
+    def start_of(name: str) -> InputFile:
+        return _peek(name, store.start(prefix + name, _PACKED_START_BYTES), scratch)
+
+    above = []
+    for log in _log_folders(prefix.removesuffix("/")):
+        with suppress(InferError):  # the login may be allowed to list only the input
+            above += [f"{log.split('/')[-2]}/{name}" for name in store.under(log)]
+    return Contents(store.under(prefix), above, start_of)
 
 
 def _refuse_logged_table(folder: str, names: list[str]) -> None:
@@ -104,7 +181,7 @@ def _by_content(file: InputFile, wanted: Collection[str]) -> str:
         return ".mbox" if start.startswith(b"From ") else ".eml"
     if kind is not table.FORMAT and not kind.requests:  # known by its signature
         return (*kind.row_suffixes, *kind.media_suffixes)[0]
-    if re.search(r"[\0-\x08]", preview(start)) or kind is unsupported.FORMAT:
+    if re.search(r"[\0-\x08]", preview(start)) or kind is UNSUPPORTED:
         return _BINARY
     is_part, is_bare = _PART.search(last), re.fullmatch(r"[^a-z]*|\.(dat|data|out)", file.suffix)
     if kind.requests and (is_part or is_bare or "json" in last):

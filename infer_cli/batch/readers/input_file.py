@@ -7,6 +7,7 @@ from infer_cli.errors import BadInput
 
 MAX_EXPANSION, ALWAYS_UNPACKED = 500, 32 << 20
 START_BYTES = 4096
+GZIP = b"\x1f\x8b"
 
 
 def suffix_of(name: str) -> str:

@@ -7,7 +7,7 @@ from itertools import chain, pairwise
 
 from infer_cli.batch.media import pdf, pictures
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
-from infer_cli.batch.readers.image_file import SUFFIXES
+from infer_cli.batch.readers.document import IMAGE_SIGNATURES, IMAGE_SUFFIXES
 from infer_cli.batch.readers.input_file import InputFile, suffix_of
 from infer_cli.batch.readers.message import (
     COLUMNS,
@@ -120,7 +120,7 @@ def _read_attachment(
         if missing:
             raise Unreadable(missing)
         return text, shown
-    if kind == "image" or suffix in SUFFIXES or data.startswith((b"\x89PNG", b"\xff\xd8\xff")):
+    if kind == "image" or suffix in IMAGE_SUFFIXES or data.startswith(IMAGE_SIGNATURES):
         if context.shows("attachments"):
             try:
                 return "", context.worker.run(pictures.of_image, data)

@@ -10,7 +10,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from infer_cli.batch.readers import cell_format
-from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
+from infer_cli.batch.readers.base import InputFormat, ReadContext, known_by
 from infer_cli.batch.readers.input_file import InputFile, check_expansion
 from infer_cli.batch.readers.table import (
     SAMPLE_LINES,
@@ -268,10 +268,10 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
         ) from None
 
 
-def _evidence(file: InputFile, start: bytes) -> Evidence:
-    return Evidence.SIGNATURE if start.startswith(b"PK\x03\x04") else Evidence.NONE
-
-
 FORMAT = InputFormat(
-    _evidence, _records, row_suffixes=(".xlsx", ".xlsm"), unit="row", has_sheets=True
+    known_by((b"PK\x03\x04",)),
+    _records,
+    row_suffixes=(".xlsx", ".xlsm"),
+    unit="row",
+    has_sheets=True,
 )

@@ -1,8 +1,8 @@
 """What an output format declares, and what its writer is given."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from infer_cli.batch.arrow.parts import TableParts
 from infer_cli.batch.protocol.reply import Result
@@ -11,7 +11,6 @@ from infer_cli.reporting import Reporter
 
 
 class OutputLayout(NamedTuple):
-    suffix: str
     header: list[str]
     """The input's columns."""
     fields: Mapping[str, Shape]
@@ -28,11 +27,19 @@ class OutputLayout(NamedTuple):
 
 Sink = Callable[[Path, Iterable[Result], OutputLayout, Reporter], None]
 """Writes every result to the path, in order."""
+Weave = Callable[[Iterator[Any], Iterator[Any]], Iterator[Any]]
+"""Takes the old rows and the new, and gives those of the merged file in order."""
 
 
 class OutputFormat(NamedTuple):
     suffix: str
     write: Sink
+    merge: Callable[[Path, list[Path], list[Path], Weave, OutputLayout], None]
+    """Writes one file from the old files and the new. Each row is copied as it is."""
+    count: Callable[[Path], int]
+    """Counts a file's rows."""
+    names: Callable[[Path], Iterable[str]]
+    """Reads a file's columns."""
     max_rows: int | None = None
     extra: str | None = None
     """The extra that it needs."""

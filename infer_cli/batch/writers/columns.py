@@ -1,23 +1,20 @@
 """Lay results out as a table: the input's columns, the answer or its fields, and the error."""
 
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from infer_cli import extras
+from infer_cli.batch.arrow.parts import unused
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Outcome, Result, answer_of, embedding_of
 from infer_cli.batch.protocol.schema import FieldPath, Shape
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import cell
 from infer_cli.batch.rows.template import fold
-from infer_cli.batch.writers.base import OutputLayout
+from infer_cli.batch.writers.base import OutputLayout, Weave
 
-
-def _unused(name: str, names: Iterable[str]) -> str:
-    taken = set(map(fold, names))
-    choices = (f"{name}_{n}" if n > 1 else name for n in count(1))
-    return next(choice for choice in choices if fold(choice) not in taken)
+_Column = tuple[str, int]
 
 
 def _answer_columns(layout: OutputLayout) -> dict[FieldPath, Shape]:
@@ -38,7 +35,7 @@ def column_names(layout: OutputLayout) -> list[str]:
     """List the output's columns. A new one whose name is taken gets a number: `answer_2`."""
     names = list(layout.header)
     for name in [*map(".".join, _answer_columns(layout)), "error"]:
-        names.append(_unused(name, names))
+        names.append(unused(name, set(map(fold, names)), fold))
     return names
 
 
@@ -101,7 +98,7 @@ def unique_names(layout: OutputLayout) -> list[str]:
     names, seen = column_names(layout), set()
     for at, name in enumerate(names):
         if name in seen:
-            names[at] = _unused(name, names)
+            names[at] = unused(name, set(map(fold, names)), fold)
         seen.add(name)
     return names
 
@@ -116,7 +113,37 @@ def table_of(records: list[dict[str, Any]], layout: OutputLayout) -> Any:
     extras.need("parquet", "A data frame")
     import pyarrow as pa
 
-    from infer_cli.batch.writers.arrow_types import array_of
+    from infer_cli.batch.writers.arrow_tables import array_of
 
     kinds = zip(records[0], [*[None] * len(layout.header), *added_shapes(layout)], strict=True)
     return pa.table({name: array_of([row[name] for row in records], kind) for name, kind in kinds})
+
+
+def numbered(header: Sequence[str]) -> list[_Column]:
+    """Number the columns, which may share a name."""
+    seen = Counter[str]()
+    return [seen.update([name]) or (name, seen[name]) for name in header]
+
+
+def all_columns(old: Sequence[_Column], new: Sequence[_Column]) -> list[_Column]:
+    """Join two lists of columns. Those that end both, such as `answer` and `error`, stay last."""
+    last = 0
+    while last < min(len(old), len(new)) and old[-last - 1] == new[-last - 1]:
+        last += 1
+    return list(dict.fromkeys([*old[: len(old) - last], *new]))
+
+
+def woven_text(
+    old: Iterator[list[str]], new: Iterator[list[str]], weave: Weave
+) -> Iterator[list[str]]:
+    """Merge two tables of text, each of which begins with its header."""
+    headers = numbered(next(old)), numbered(next(new))
+    columns = all_columns(*headers)
+
+    def widened(header: list[_Column], rows: Iterator[list[str]]) -> Iterator[list[str]]:
+        for row in rows:
+            cells = dict(zip(header, row, strict=False))
+            yield [cells.get(column, "") for column in columns]
+
+    yield [name for name, _ in columns]
+    yield from weave(widened(headers[0], old), widened(headers[1], new))

@@ -1,18 +1,21 @@
 """Write CSV in which a spreadsheet runs no text as a formula."""
 
+import codecs
 import csv
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
 
 from infer_cli.batch.protocol.reply import Result
-from infer_cli.batch.writers.base import OutputFormat, OutputLayout
-from infer_cli.batch.writers.columns import column_names, text_rows
+from infer_cli.batch.readers.text import csv_parser
+from infer_cli.batch.writers.base import OutputFormat, OutputLayout, Weave
+from infer_cli.batch.writers.columns import column_names, text_rows, woven_text
 from infer_cli.reporting import Reporter
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 _NUMBER = re.compile(r"\s*[+-](\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*")
+_csv = csv_parser(2**31 - 1)
 
 
 def _as_text(cell: str) -> str:
@@ -28,4 +31,22 @@ def _write(path: Path, results: Iterable[Result], layout: OutputLayout, _: Repor
         csv.writer(stream).writerows(map(_as_text, cells) for cells in rows)
 
 
-FORMAT = OutputFormat(".csv", _write)
+def _rows(path: Path) -> Iterator[list[str]]:
+    with path.open(encoding="utf-8-sig", newline="") as stream:
+        yield from _csv.reader(stream)
+
+
+def _merge(to: Path, old: list[Path], new: list[Path], weave: Weave, _: OutputLayout) -> None:
+    with old[0].open("rb") as one, new[0].open("rb") as other:
+        marked = codecs.BOM_UTF8 in (one.read(3), other.read(3))
+    with to.open("w", encoding="utf-8-sig" if marked else "utf-8", newline="") as stream:
+        csv.writer(stream).writerows(woven_text(_rows(old[0]), _rows(new[0]), weave))
+
+
+def _names(path: Path) -> list[str]:
+    """Read a header that a spreadsheet may have saved with another separator or encoding."""
+    with path.open(encoding="latin-1") as stream:
+        return re.findall(r'[^,;\t"\n]+', stream.readline(1 << 20))
+
+
+FORMAT = OutputFormat(".csv", _write, _merge, lambda path: sum(1 for _ in _rows(path)) - 1, _names)

@@ -18,7 +18,7 @@ from infer_cli import paths
 from infer_cli.batch.journal import database
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol.request import Row
-from infer_cli.batch.protocol.schema import Shape
+from infer_cli.batch.protocol.schema import Shape, leaves
 from infer_cli.batch.scope import address_of
 from infer_cli.batch.storage import (
     Permissions,
@@ -32,7 +32,6 @@ from infer_cli.batch.storage import (
     sweep,
 )
 from infer_cli.batch.writers.base import Sink
-from infer_cli.batch.writers.merging import looks_like_an_output
 from infer_cli.batch.writers.registry import FORMATS
 from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Reporter
@@ -65,6 +64,25 @@ def is_same_file(output: Path, source: str) -> bool:
         return os.path.samestat(output.stat(), given)
     except (OSError, ValueError):
         return False
+
+
+def _looks_like_an_output(path: Path, suffix: str, fields: Mapping[str, Shape]) -> bool:
+    """Say whether a file has our answer's columns, or the schema's `fields`, and then `error`.
+
+    Each has a number if its name was taken, and the user may have added columns after them.
+    """
+    answers = [["embedding"], ["custom_id", "response"]]
+    if suffix != ".jsonl":
+        flat = [".".join(steps) for steps, _ in leaves(fields)]
+        answers = [["embedding"], ["answer"], ["label", "confidence"], list(fields), flat]
+    endings = (
+        "".join(rf"\n{re.escape(name)}(_\d+)?" for name in [*names, "error"]) + "\n"
+        for names in filter(None, answers)
+    )
+    with suppress(Exception):  # it may be any file, and each library has errors of its own
+        header = "\n".join(["", *FORMATS[suffix].names(path), ""])
+        return any(re.search(ending, header) for ending in endings)
+    return False
 
 
 def _open_privately(journal: Journal, path: Path, reporter: Reporter) -> None:
@@ -270,7 +288,7 @@ class FileOutput(Output):
                 "Close it wherever it is open, and check its rights.",
             ) from None
         is_known = journal.wrote(mark)
-        if not (is_known or looks_like_an_output(self._path, self.suffix, self.fields)):
+        if not (is_known or _looks_like_an_output(self._path, self.suffix, self.fields)):
             raise not_ours(self.name)
         return {"": Held(mark, {str(self._path): ""}, is_known)}
 

@@ -1,15 +1,18 @@
 """Write JSON Lines: OpenAI Batch output, or for --embed each row with its vector."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from infer_cli.batch.protocol.reply import Result, with_reasoning_apart
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.writers import columns
-from infer_cli.batch.writers.base import OutputFormat, OutputLayout
+from infer_cli.batch.writers.base import OutputFormat, OutputLayout, Weave
 from infer_cli.http.replies import Json
 from infer_cli.reporting import Reporter
+
+_IDS = re.compile(rb'\{"id": "batch_req_(\d+)"(, "custom_id": "row-\1")?')
 
 
 def _line(result: Result) -> Json:
@@ -46,4 +49,31 @@ def _write(path: Path, results: Iterable[Result], layout: OutputLayout, _: Repor
         stream.writelines(f"{line}\n" for line in lines)
 
 
-FORMAT = OutputFormat(".jsonl", _write)
+def _lines(path: Path) -> Iterator[bytes]:
+    with path.open("rb") as stream:
+        yield from stream
+
+
+def _merge(to: Path, old: list[Path], new: list[Path], weave: Weave, layout: OutputLayout) -> None:
+    """Merge JSON Lines. A part of the input counts from 1, so made-up ids may be raised."""
+    number, has_own_ids = 0, layout.header == ["custom_id"]
+    with to.open("wb") as stream:
+        for line in weave(_lines(old[0]), _lines(new[0])):
+            start = 0
+            if not layout.embedded and (found := _IDS.match(line)):
+                number = max(number + 1, int(found[1]))
+                ids = {"id": f"batch_req_{number}"}
+                start = found.end(1) + 1
+                if found[2] and not has_own_ids:
+                    ids["custom_id"], start = f"row-{number}", found.end()
+                stream.write(json.dumps(ids)[:-1].encode())
+            stream.write(line[start:])
+
+
+FORMAT = OutputFormat(
+    ".jsonl",
+    _write,
+    _merge,
+    count=lambda path: sum(1 for _ in _lines(path)),
+    names=lambda path: json.loads(next(_lines(path))),
+)

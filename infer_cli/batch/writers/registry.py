@@ -3,14 +3,11 @@
 Every batch loads all of these modules, so each imports a heavy library only when it writes.
 """
 
-from importlib import import_module
-
-from infer_cli.batch.writers.base import OutputFormat
+from infer_cli.batch.writers import csv_file, json_lines, parquet, workbook
 from infer_cli.errors import BadInput
 
-_MODULES = ("csv_file", "workbook", "json_lines", "parquet")
-_LOADED = (import_module(f"{__package__}.{name}").FORMAT for name in _MODULES)
-FORMATS: dict[str, OutputFormat] = {kind.suffix: kind for kind in _LOADED}
+_ALL = (csv_file.FORMAT, workbook.FORMAT, json_lines.FORMAT, parquet.FORMAT)
+FORMATS = {kind.suffix: kind for kind in _ALL}
 
 
 def rename_advice(rows: int = 0) -> str:

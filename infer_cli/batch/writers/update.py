@@ -18,8 +18,7 @@ from infer_cli.batch.scope import differences
 from infer_cli.batch.storage import is_remote, scratch_folder
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.destination import Held, Output, not_ours
-from infer_cli.batch.writers.merging import MERGERS
-from infer_cli.batch.writers.registry import check_room
+from infer_cli.batch.writers.registry import FORMATS, check_room
 from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.reporting import Reporter
 
@@ -86,7 +85,7 @@ class Update:
 
     def _count(self, held: Held) -> int:
         with scratch_folder() as scratch:
-            return sum(map(MERGERS[self._place.suffix].count, self._place.fetch(held, scratch)))
+            return sum(map(FORMATS[self._place.suffix].count, self._place.fetch(held, scratch)))
 
     def _load_unknown(self, held: Held) -> None:
         """Refuse to replace an edited output with fewer rows, as its rows cannot be told apart."""
@@ -222,7 +221,7 @@ class Update:
         with scratch_folder(draft.parent) as aside:
             old = self._place.fetch(self._held[partition], aside)
             weave, merged = partial(self._weave, partition), aside / "merged"
-            MERGERS[self._place.suffix].merge(merged, old, new or old, weave, self._layout)
+            FORMATS[self._place.suffix].merge(merged, old, new or old, weave, self._layout)
             for path in new:
                 path.unlink()
             merged.replace(self._place.first_file(draft, partition))

@@ -11,8 +11,8 @@ from typing import Any
 from infer_cli.batch.protocol.reply import Result
 from infer_cli.batch.rows.record import Cell, cell
 from infer_cli.batch.storage import scratch_folder
-from infer_cli.batch.writers.base import OutputFormat, OutputLayout
-from infer_cli.batch.writers.columns import column_names, text_rows
+from infer_cli.batch.writers.base import OutputFormat, OutputLayout, Weave
+from infer_cli.batch.writers.columns import column_names, text_rows, woven_text
 from infer_cli.reporting import Reporter
 
 CELL_CHARACTERS = 32_767
@@ -141,4 +141,16 @@ def _save(path: Path, names: list[str], rows: Iterable[list[str]], scratch: Path
     return long
 
 
-FORMAT = OutputFormat(".xlsx", _write, max_rows=1_048_575)
+def _merge(to: Path, old: list[Path], new: list[Path], weave: Weave, _: OutputLayout) -> None:
+    rows = woven_text(rows_in(old[0]), rows_in(new[0]), weave)
+    save(to, next(rows), rows)
+
+
+FORMAT = OutputFormat(
+    ".xlsx",
+    _write,
+    _merge,
+    count=lambda path: sum(1 for _ in rows_in(path)) - 1,
+    names=lambda path: next(rows_in(path)),
+    max_rows=1_048_575,
+)
