@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, Protocol
 
 from infer_cli.config.options import Options
 from infer_cli.deployment.environment import variables
 from infer_cli.engines import ENGINES
-from infer_cli.engines.tuning import SLOTS
+from infer_cli.engines.tuning import SLOTS, Started
 from infer_cli.errors import InferError, flag
 from infer_cli.http.client import Client
 from infer_cli.http.endpoint import Endpoint
@@ -226,3 +226,24 @@ def differences(running: Status, plan: Plan, asked: Options) -> list[str]:
         name for name, mark in plan.fingerprints.items() if running.fingerprints.get(name) != mark
     ]
     return found + [f"it was not started with this {flag(name)}" for name in unlike]
+
+
+class DidNotStart(InferError):
+    """The engine refused the new settings, and runs as it did before."""
+
+
+class Restartable(Protocol):
+    """An engine that can be started again with other settings, wherever it runs."""
+
+    instance_type: str | None
+
+    def endpoint(self) -> Endpoint:
+        """Give the endpoint of the one engine that is restarted."""
+
+    def started(self) -> Started: ...
+
+    def restart(self, words: list[str]) -> Started:
+        """Restart the engine and wait until it answers, or raise `DidNotStart`."""
+
+    def keep(self, started: Started) -> None:
+        """Keep its present settings for later starts."""

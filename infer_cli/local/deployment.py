@@ -12,16 +12,24 @@ from pathlib import Path
 import psutil
 
 from infer_cli import paths
-from infer_cli.deployment.base import Deployment, State, Status, as_started, problem_reaching
+from infer_cli.deployment.base import (
+    Deployment,
+    DidNotStart,
+    State,
+    Status,
+    as_started,
+    problem_reaching,
+)
 from infer_cli.engines import engine_named
+from infer_cli.engines.tuning import Started, Tuning
 from infer_cli.errors import InferError, StepError, flag
 from infer_cli.http import probe
 from infer_cli.http.client import Client
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import EMBEDDINGS
 from infer_cli.http.transport import NoReply
-from infer_cli.local import native, processes
-from infer_cli.local.machine import LocalMachine
+from infer_cli.local import processes
+from infer_cli.local.machine import LocalMachine, compiling_was_declined
 from infer_cli.model_files.locks import only_one
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter, duration, indent
@@ -226,7 +234,7 @@ def start(plan: Plan, reporter: Reporter) -> Deployment:
     folder = _root() / plan.name
     machine = LocalMachine(plan, folder / "key", reporter)
     launch = plan.engine.launch(plan.engine_settings, plan.build, machine)
-    if not native.was_declined() and (advice := plan.engine.advice_on(plan.build)):
+    if not compiling_was_declined() and (advice := plan.engine.advice_on(plan.build)):
         reporter.note(advice)
     log.debug("Starting %s on port %d.", launch.engine_command[0], launch.port)
     with only_one(folder, reporter):
@@ -254,3 +262,35 @@ def start(plan: Plan, reporter: Reporter) -> Deployment:
             processes.end(process.pid, by_force=True)
             shutil.rmtree(folder, ignore_errors=True)
             raise
+
+
+class LocalEngine:
+    """A local deployment's engine, as `tune` restarts it."""
+
+    instance_type: str | None = None
+
+    def __init__(self, deployment: LocalDeployment, tuning: Tuning) -> None:
+        self._deployment, self._tuning = deployment, tuning
+
+    def endpoint(self) -> Endpoint:
+        return self._deployment.endpoint()
+
+    def started(self) -> Started:
+        command, tuned = self._deployment.record["engine_command"], self._deployment.tuned
+        own = list(self._tuning.added_to(command[: len(command) - len(tuned)]))
+        # No NUMA modes: nothing here places the engine, or turns the kernel's balancing off.
+        return Started(command, tuned, own, psutil.cpu_count(logical=False) or 1, nodes=1)
+
+    def restart(self, words: list[str]) -> Started:
+        deployment, before = self._deployment, self._deployment.tuned
+        if deployment.restart(words):
+            return self.started()
+        said = f"The engine did not start.\n{indent(deployment.logs()[-3:])}"
+        if deployment.restart(before):
+            raise DidNotStart(said)
+        raise InferError(
+            said, f"Nor did it start as before. See `infer-cli logs {deployment.name}`."
+        )
+
+    def keep(self, started: Started) -> None:
+        """Do nothing, since `restart` has recorded the settings already."""

@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 
 from infer_cli.bench.load import Load
 from infer_cli.bench.prompts import RequestShape
-from infer_cli.deployment.restartable import DidNotStart, Restartable
+from infer_cli.deployment.base import DidNotStart, Restartable
 from infer_cli.engines.tuning import SLOTS, Settings, Started, Tuning
 from infer_cli.errors import InferError
 from infer_cli.http.client import Client

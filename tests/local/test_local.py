@@ -16,7 +16,7 @@ import pytest
 
 from infer_cli import Options, make_plan
 from infer_cli.engines.llamacpp import binaries
-from infer_cli.local import native, prebuilt, processes
+from infer_cli.local import machine, processes
 from infer_cli.model_files.fetch import model_file
 from infer_cli.reporting import Reporter
 from tests.rig.command import Running, infer
@@ -220,9 +220,10 @@ def test_an_engine_whose_program_has_gone_is_installed_again(monkeypatch):
         (prefix / "bin").mkdir(parents=True)
         (prefix / "bin/engine").touch()
 
-    monkeypatch.setattr(prebuilt, "_install", install)
-    prebuilt.install("e", "e 1", "engine", Reporter()).unlink()
-    assert prebuilt.install("e", "e 1", "engine", Reporter()).exists()
+    monkeypatch.setattr(machine, "_install", install)
+    here = machine.LocalMachine(None, Path("key"), Reporter())
+    here.install("e", "e 1", "engine").unlink()
+    assert here.install("e", "e 1", "engine").exists()
 
 
 def test_the_recipe_fails_if_its_change_would_not_apply(tmp_path):
@@ -242,9 +243,9 @@ def test_builds_are_kept_apart_by_cpu_and_not_by_clock_or_cores():
 @pytest.mark.parametrize("agrees", [True, False])
 def test_compiling_is_offered_until_it_is_declined(monkeypatch, tmp_path, agrees):
     monkeypatch.setenv("INFER_CLI_CACHE", str(tmp_path))
-    monkeypatch.setattr(native.shutil, "which", lambda tool: tool)
-    assert native.is_wanted(lambda: agrees) == agrees
-    assert native.is_wanted(lambda: True) == agrees
+    monkeypatch.setattr(machine.shutil, "which", lambda tool: tool)
+    assert machine.wants_compiling(lambda: agrees) == agrees
+    assert machine.wants_compiling(lambda: True) == agrees
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems show no threads of a zombie")

@@ -8,7 +8,7 @@ import pytest
 from infer_cli.api import results_store
 from infer_cli.api.deploy.lookup import Registry
 from infer_cli.aws.connect.restarts import HostEngine
-from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.deployment.base import DidNotStart
 from infer_cli.planning.measured import Subject
 from infer_cli.reporting import Reporter
 from tests.rig.serving import until

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.deployment.base import DidNotStart
 from infer_cli.engines import ENGINES
 from infer_cli.engines.llamacpp import tuning
 from infer_cli.local import deployment
-from infer_cli.local.restarts import LocalEngine
+from infer_cli.local.deployment import LocalEngine
 from infer_cli.tune.trials import Trials
 from tests.rig.command import Running, infer
 from tests.rig.engines import link_into_cache

@@ -13,7 +13,7 @@ from infer_cli.api.deploy.resolve import resolve
 from infer_cli.deployment.base import KEPT, Deployment
 from infer_cli.errors import BadInput, InferError, NoCapacity, NoConsent, flag
 from infer_cli.local import deployment as local
-from infer_cli.local import native
+from infer_cli.local.machine import wants_compiling
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.quote import Quote
 from infer_cli.reporting import Question, moment
@@ -96,7 +96,7 @@ class Launcher:
         if not (asks and offer and confirm):
             return None
         build, question = offer
-        return build if native.is_wanted(lambda: confirm(Question(question))) else None
+        return build if wants_compiling(lambda: confirm(Question(question))) else None
 
     def prepare(self) -> None:
         """Run the preflight, get consent, and remove an ended deployment that has the name."""

@@ -13,14 +13,13 @@ from infer_cli.bench.prompts import RequestShape
 from infer_cli.bench.runs import BenchSubject
 from infer_cli.config.commands import USUAL_INPUT_TOKENS, USUAL_OUTPUT_TOKENS
 from infer_cli.config.settings import BenchSettings, TuneSettings
-from infer_cli.deployment.base import Deployment, Status
-from infer_cli.deployment.restartable import Restartable
+from infer_cli.deployment.base import Deployment, Restartable, Status
 from infer_cli.engines.tuning import Tuning
 from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http.client import Client
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.transport import NoReply
-from infer_cli.local.deployment import LocalDeployment
+from infer_cli.local.deployment import LocalDeployment, LocalEngine
 from infer_cli.planning.plan import Serving
 from infer_cli.reporting import Reporter
 
@@ -104,8 +103,6 @@ def of_deployment(context: Context, deployment: Deployment) -> BenchTarget:
 @contextmanager
 def engine_of(deployment: Deployment, tuning: Tuning, reporter: Reporter) -> Iterator[Restartable]:
     if isinstance(deployment, LocalDeployment):
-        from infer_cli.local.restarts import LocalEngine
-
         yield LocalEngine(deployment, tuning)
         return
     from infer_cli.aws.connect.restarts import HostEngine

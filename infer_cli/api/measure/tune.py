@@ -12,8 +12,7 @@ from infer_cli.bench.prompts import SPREAD, RequestShape
 from infer_cli.config.options import Options
 from infer_cli.config.settings import TuneSettings
 from infer_cli.config.values import parse_time_allowed
-from infer_cli.deployment.base import Status
-from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.deployment.base import DidNotStart, Status
 from infer_cli.engines import ENGINES, engine_named, titles
 from infer_cli.engines.tuning import SLOTS, Started, Tuning
 from infer_cli.errors import BadInput, InferError, flag

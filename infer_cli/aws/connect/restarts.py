@@ -8,7 +8,7 @@ from typing import Any
 from infer_cli.aws.connect import ssh
 from infer_cli.aws.connect.tunnel import Tunnel
 from infer_cli.aws.remote import RemoteStack
-from infer_cli.deployment.restartable import DidNotStart
+from infer_cli.deployment.base import DidNotStart
 from infer_cli.engines.tuning import Started
 from infer_cli.errors import InferError
 from infer_cli.http.endpoint import Endpoint
