@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 from infer_cli import Options, make_plan, paths
@@ -53,14 +54,11 @@ def generate(binary: Path, folder: Path, trace: Path) -> str:
     with socket.create_server(("127.0.0.1", 0)) as probing:
         port = probing.getsockname()[1]
     command = llamacpp.server_command(
+        replace(plan.engine_settings, context=256, parallel=1),
         binary=str(binary),
         model_file=str(model_file(plan, Reporter())),
         key_file=str(folder / "key"),
         port=port,
-        alias=plan.model,
-        context=256,
-        parallel=1,
-        weights=plan.weights,
     )
     client = Client(Endpoint(f"http://127.0.0.1:{port}/v1", "check", plan.model))
     with subprocess.Popen([*QEMU, "-d", "in_asm", "-D", str(trace), *command]) as server:

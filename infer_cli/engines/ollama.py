@@ -37,19 +37,17 @@ IMAGE = f"ollama/ollama:{VERSION}"
 PORT = 11434
 
 
-def environment(
-    *, address: str, folder: str, context: int, parallel: int, extra: tuple[str, ...]
-) -> dict[str, str]:
+def environment(settings: EngineSettings, address: str, folder: str) -> dict[str, str]:
     return {
         "OLLAMA_HOST": address,
         "OLLAMA_MODELS": folder,
-        "OLLAMA_CONTEXT_LENGTH": str(context),
-        "OLLAMA_NUM_PARALLEL": str(parallel),
+        "OLLAMA_CONTEXT_LENGTH": str(settings.context),
+        "OLLAMA_NUM_PARALLEL": str(settings.parallel),
         "OLLAMA_KEEP_ALIVE": "-1",
         "OLLAMA_LOAD_TIMEOUT": "3h",
         "OLLAMA_NOPRUNE": "1",  # or a restart would throw a half-done download away
         "OLLAMA_NO_CLOUD": "1",
-        **dict(setting.split("=", 1) for setting in extra),
+        **dict(setting.split("=", 1) for setting in settings.arguments),
     }
 
 
@@ -169,13 +167,7 @@ class Ollama(Engine):
 
     def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup:
         folder, url = host.models_folder, f"http://127.0.0.1:{PORT}"
-        variables = environment(
-            address=f"0.0.0.0:{PORT}",
-            folder=folder,
-            context=settings.context,
-            parallel=settings.parallel,
-            extra=settings.arguments,
-        )
+        variables = environment(settings, f"0.0.0.0:{PORT}", folder)
         options = ["-p", f"127.0.0.1:{PORT}:{PORT}", "-v", f"{folder}:{folder}"]
         options += ["--gpus", "all"] if host.gpus else [Variable("$CPUSET")]
         options += [f"--memory={host.memory_limit_gib}g"] if host.memory_limit_gib else []
@@ -214,13 +206,7 @@ class Ollama(Engine):
                 time.sleep(0.1)
             _load_model(url, settings, file, store, machine.reporter)
 
-        variables = environment(
-            address=f"127.0.0.1:{inner}",
-            folder=str(store),
-            context=settings.context,
-            parallel=settings.parallel,
-            extra=settings.arguments,
-        )
+        variables = environment(settings, f"127.0.0.1:{inner}", str(store))
         adapter = [str(port), url, str(machine.key_file), *_adapter_words(settings)]
         return Launch(
             port=port,

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 
 from infer_cli.catalog import data, gguf_header, sentence_transformers, transformers_config
 from infer_cli.catalog.dialects import dialect_of
-from infer_cli.catalog.gguf_header import GgufHeader, Stream
-from infer_cli.catalog.gguf_shape import shape_of
+from infer_cli.catalog.gguf_header import GgufHeader, Stream, shape_of
 from infer_cli.catalog.models import Model, Original, Projector, Weights
 from infer_cli.engines import ENGINES, Engine
 from infer_cli.engines.base import ModelFiles

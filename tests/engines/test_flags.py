@@ -46,7 +46,7 @@ def test_the_list_of_llamacpps_flags_is_its_own(parts):
 
 def test_ollama_knows_its_variables(parts):
     usage = subprocess.check_output([parts.ollama, "serve", "--help"], text=True)
-    ours = ollama.environment(address="", folder="", context=1, parallel=1, extra=())
+    ours = ollama.environment(make_plan(Options(engine="ollama")).engine_settings, "", "")
     assert set(ours) <= set(re.findall(r"OLLAMA_\w+", usage))
 
 

@@ -28,9 +28,8 @@ LONG = "word " * CONTEXT * 2
 @pytest.fixture(scope="module")
 def url(parts, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ollama")
-    variables = ollama.environment(
-        address="127.0.0.1:0", folder=str(folder), context=CONTEXT, parallel=1, extra=()
-    )
+    plan = make_plan(Options(engine="ollama", context=CONTEXT, parallel=1))
+    variables = ollama.environment(plan.engine_settings, "127.0.0.1:0", str(folder))
     with (folder / "log").open("w") as log:
         process = subprocess.Popen(
             [parts.ollama, "serve"],

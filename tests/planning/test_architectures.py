@@ -5,7 +5,7 @@ import io
 import pytest
 
 from infer_cli.catalog import gguf_header, transformers_config
-from infer_cli.catalog.gguf_shape import shape_of
+from infer_cli.catalog.gguf_header import shape_of
 from infer_cli.catalog.models import models
 from tests.rig.samples import ggufs
 

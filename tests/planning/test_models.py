@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from infer_cli import BadInput, Options, make_plan
 from infer_cli.catalog import gguf_header, transformers_config
-from infer_cli.catalog.gguf_shape import shape_of
+from infer_cli.catalog.gguf_header import shape_of
 from infer_cli.catalog.models import ModelShape
 from infer_cli.hub import repos as client
 from tests.rig.hub import COMMIT, Hub

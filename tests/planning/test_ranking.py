@@ -110,9 +110,8 @@ def test_vllms_pool_limits_how_many_long_requests_run_together(plan):
 
 
 def test_each_of_four_requests_gets_the_whole_context():
-    weights = make_plan(Options()).weights
-    where = {"binary": "b", "model_file": "m", "key_file": "k", "port": 1, "alias": "a"}
-    command = llamacpp.server_command(**where, context=8192, parallel=4, weights=weights)
+    settings = make_plan(Options(engine="llama.cpp", context=8192, parallel=4)).engine_settings
+    command = llamacpp.server_command(settings, binary="b", model_file="m", key_file="k", port=1)
     assert command[command.index("--ctx-size") + 1] == "32768"
 
 

@@ -68,23 +68,21 @@ def _sampling(weights: Weights) -> list[str]:
 
 
 def server_command(
+    settings: EngineSettings,
     *,
     binary: str,
     model_file: str,
     key_file: str,
     port: int,
-    alias: str,
-    context: int,
-    parallel: int,
-    weights: Weights,
     prebuilt: bool = False,
     more: Sequence[str] = (),
 ) -> list[str]:
     """Make the server's command. Hosts add threads and placement at boot."""
+    weights, context, parallel = settings.weights, settings.context, settings.parallel
     return [
         binary,
         "--model", model_file,
-        "--alias", alias,
+        "--alias", settings.model,
         "--host", "127.0.0.1",
         "--port", str(port),
         "--api-key-file", key_file,
@@ -185,14 +183,11 @@ class LlamaCpp(Engine):
     def on_host(self, settings: EngineSettings, host: TargetHost) -> HostSetup:
         binary = f"{_FOLDER}/llama-server"
         command = server_command(
+            settings,
             binary=binary,
             model_file=Variable("${MODEL_FILE}"),
             key_file=KEY_FILE,
             port=host.port,
-            alias=settings.model,
-            context=settings.context,
-            parallel=settings.parallel,
-            weights=settings.weights,
             more=[
                 *_lora(settings.weights, host.adapter_folder),
                 *(["--mmproj", Variable("${PROJECTOR_FILE}")] if settings.weights.sees else []),
@@ -249,14 +244,11 @@ class LlamaCpp(Engine):
         )
         features, (port,) = probe.cpu_features([binary]), machine.free_ports(1)
         command = server_command(
+            settings,
             binary=binary,
             model_file=str(weights),
             key_file=str(machine.key_file),
             port=port,
-            alias=settings.model,
-            context=settings.context,
-            parallel=settings.parallel,
-            weights=settings.weights,
             prebuilt=not compiled,
             more=[*(WITHOUT_MAPPING if compiled else ()), *_lora(settings.weights)],
         )
