@@ -5,13 +5,16 @@ import json
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import cast
 
 import aws_cdk as cdk
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_logs as logs
+from aws_cdk import aws_s3_assets as s3_assets
 from aws_cdk import aws_secretsmanager as secrets
+from aws_cdk import aws_sqs as sqs
 from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
@@ -20,23 +23,21 @@ from infer_cli.config.options import Options
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import BadInput
 from infer_cli.model_files.lookup import look_up
-from infer_cli.naming import FORMAT, NAME_TAG, TUNNEL_URL, AwsNames
+from infer_cli.naming import FORMAT, LEASE_SECONDS, NAME_TAG, TUNNEL_URL, AwsNames
 from infer_cli.planning.hardware import check_offered
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.planner import make_plan
 from infer_cli.runtime.decisions import FAILED_BOOT_LIMIT
 from infer_cli.stacks import host, monitoring
-from infer_cli.stacks.assets import add_asset
 from infer_cli.stacks.balancer import Balancer
-from infer_cli.stacks.cleanup import cleanup_role
 from infer_cli.stacks.given import Given
-from infer_cli.stacks.guard import Guard
+from infer_cli.stacks.guard import Guard, cleanup_role
 from infer_cli.stacks.host_role import host_role
-from infer_cli.stacks.queue import shard_queues
 from infer_cli.stacks.roles import BUCKET, accept, ec2_arn
 from infer_cli.userdata.assets import Asset, guard_asset, host_asset
 from infer_cli.userdata.render import AssetLocation, References, sample_user_data, user_data
 
+_SHARD_RECEIVES = 5
 LOG_DAYS = 7
 _LONGEST_WAIT_SECONDS = 43200  # CloudFormation's limit
 _OUTSIDE_RECIPE = (
@@ -44,7 +45,23 @@ _OUTSIDE_RECIPE = (
     *("fleet", "region", "preset", "zone_ids", "commit"),
     *("schedule", "pauses_when_idle", "dashboard", "notify"),
 )
-"""The recipe identifies everything whose change replaces the host. These settings do not."""
+"""The settings that change without replacing the host, and so are not in the recipe's hash."""
+
+
+def _shard_queues(scope: Construct) -> tuple[sqs.CfnQueue, sqs.CfnQueue]:
+    """Make the queue of a detached job's shards, and its dead-letter queue. SQS encrypts both."""
+    dead = sqs.CfnQueue(scope, "DeadShards")
+    live = sqs.CfnQueue(
+        scope,
+        "Shards",
+        visibility_timeout=LEASE_SECONDS,
+        redrive_policy={"deadLetterTargetArn": dead.attr_arn, "maxReceiveCount": _SHARD_RECEIVES},
+    )
+    for queue in (live, dead):
+        accept(
+            queue, "SQS4", "A message is a shard's number, and only the hosts' role can send one."
+        )
+    return live, dead
 
 
 def _default_name(path: str) -> str:
@@ -57,7 +74,11 @@ def _digest(text: str) -> str:
 
 
 def _patience(plan: Plan) -> int:
-    """A single host's group is complete once it has launched. A fleet's is created empty."""
+    """Give the seconds that the stack waits for a host to answer, once its group exists.
+
+    A single host has launched by then. A fleet's group is created empty, so its wait includes the
+    launches.
+    """
     boot = plan.aws.boot_timeout_seconds
     if not plan.aws.fleet:
         return boot
@@ -66,13 +87,13 @@ def _patience(plan: Plan) -> int:
 
 
 def check_zones(scope: Construct, plan: Plan) -> None:
-    """`-c skip-check=zones` is for a type that AWS has begun to offer since this release."""
-    if "zones" not in map(scope.node.try_get_context, ("skip-check", "skip_check")):
+    """Refuse a type that the region does not offer. `-c skip-check=zones` allows a newer offer."""
+    if scope.node.try_get_context("skip-check") != "zones":
         check_offered(plan.aws.required_types, plan.aws.region)
 
 
 class Deployed(Construct):
-    """The resources of one deployment. `ModelService` is its public face."""
+    """The resources of one deployment. `ModelService` adds the methods that users call."""
 
     _rest_of_stack: Sequence[str] | None = None
     """ARNs of the stack's other resources, if all of it is ours to delete."""
@@ -108,7 +129,7 @@ class Deployed(Construct):
         script = sample_user_data(self.plan, self._host_asset)
         self._recipe = _digest(f"{script}{launch}{given.identity}")[:8]
 
-        self._queues = shard_queues(self) if self.plan.aws.job else ()
+        self._queues = _shard_queues(self) if self.plan.aws.job else ()
         self._add_access(vpc, selected.subnet_ids)
         self._add_secrets()
         self._add_logs()
@@ -123,7 +144,7 @@ class Deployed(Construct):
         self._say_price()
 
     def _say_price(self) -> None:
-        """The cdk command prints this before it deploys. A warning would fail `--strict`."""
+        """Have the cdk command print the price, as information: a warning would fail `--strict`."""
         plan = self.plan
         cdk.Annotations.of(self).add_info(
             f"{plan.name} bills up to ${plan.usd_per_hour:,.2f} an hour, from "
@@ -141,7 +162,12 @@ class Deployed(Construct):
         return plan
 
     def _publish(self, construct_id: str, asset: Asset) -> AssetLocation:
-        return add_asset(self, construct_id, asset)
+        """Hand an asset to the CDK, and return where the stack's synthesizer puts it in S3."""
+        # Not a temporary folder: with --no-staging, the cdk command reads it after the app ends.
+        folder = Path(cast(cdk.Stage, cdk.Stage.of(self)).asset_outdir, "infer-cli", asset.sha256)
+        asset.write(folder)
+        added = s3_assets.Asset(self, construct_id, path=str(folder), asset_hash=asset.sha256)
+        return AssetLocation(added.s3_bucket_name, added.s3_object_key, owner=None)
 
     def _select(self, vpc: ec2.IVpc, subnets: ec2.SubnetSelection | None) -> ec2.SelectedSubnets:
         private = self._account.private
@@ -155,8 +181,9 @@ class Deployed(Construct):
         self._firewall = ec2.SecurityGroup(
             self, "Firewall", vpc=vpc, description=f"Who may reach {self.plan.name}"
         )
+        ports = [ec2.Port.HTTPS] if self._account.internal else [ec2.Port.HTTPS, ec2.Port.SSH]
         for network in self.plan.aws.allow:
-            for port in (ec2.Port.HTTPS, *[ec2.Port.SSH] * (not self._account.internal)):
+            for port in ports:
                 self._firewall.add_ingress_rule(ec2.Peer.ipv4(network), port, "infer-cli")
         self._connections = ec2.Connections(
             security_groups=[self._firewall], default_port=ec2.Port.HTTPS
@@ -208,7 +235,7 @@ class Deployed(Construct):
     def _add_secrets(self) -> None:
         self._secret_arns: list[str] = []
         self.api_key = self._secret("Key", generated=True)
-        # Its first host fills it. One for another kind of address would not be valid.
+        # The first host fills it. The id follows the kind of address, which the certificate names.
         kind = "InsideCertificate" if self._account.internal else "Certificate"
         self.certificate = self._secret(kind, generated=False)
         self._trusted = self._parameter("Trusted", self._names.certificate, "none yet")

@@ -40,6 +40,8 @@ from infer_cli.userdata.render import AssetLocation
 
 
 class _WholeStackService(ModelService):
+    """The service in a preset, whose plan is already made and whose guard deletes the stack."""
+
     _how_to_limit = "Give -c ttl=8h, -c idle=1h or -c budget=20."
 
     def __init__(
@@ -73,7 +75,7 @@ class _WholeStackService(ModelService):
 
 
 def _users_vpc(scope: Construct, account: AccountSettings) -> ec2.IVpc:
-    """By id alone: a lookup would need an account at synthesis."""
+    """Refer to the user's VPC by its ids, since a lookup would need an account at synthesis."""
     kind, subnets = "private" if account.private else "public", list(account.subnet_ids)
     described: dict[str, Any] = {
         f"{kind}_subnet_ids": subnets,
@@ -224,7 +226,7 @@ PRESETS: dict[str, type[Preset]] = {
 
 
 def add_presets(app: cdk.App) -> None:
-    """The context applies to every preset. One that it does not suit fails only when chosen."""
+    """Add every preset to an app. One that the context does not suit fails only when chosen."""
     for name, preset in PRESETS.items():
         try:
             preset(app, name)

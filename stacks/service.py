@@ -88,7 +88,7 @@ class ModelService(Deployed):
         return self.role
 
     def grant_invoke(self, grantee: iam.IGrantable) -> iam.Grant:
-        """Let it read the key and the certificate. One that is in a VPC is admitted too."""
+        """Let a caller read the key and the certificate, and admit it if it is in a VPC."""
         grant = self.api_key.grant_read(grantee).combine(
             iam.Grant.add_to_principal(
                 grantee=grantee,
@@ -113,7 +113,7 @@ class ModelService(Deployed):
         return grant
 
     def metric_requests(self, **changes: Any) -> cloudwatch.Metric:
-        """Their sum. Each `metric_` method takes the keywords of `Metric.with_`."""
+        """The number of requests. Each `metric_` method takes the keywords of `Metric.with_`."""
         return monitoring.metric(self.plan, metrics.REQUESTS).with_(**changes)
 
     def metric_errors(self, **changes: Any) -> cloudwatch.Metric:
@@ -129,9 +129,9 @@ class ModelService(Deployed):
         return monitoring.metric(self.plan, metrics.OUTPUT_TOKENS).with_(**changes)
 
     def metric_requests_in_flight(self, **changes: Any) -> cloudwatch.Metric:
-        """Those running or waiting on a host, on average."""
+        """The average number of requests that run or wait on a host."""
         return monitoring.metric(self.plan, metrics.IN_FLIGHT).with_(**changes)
 
     def metric_requests_waiting(self, **changes: Any) -> cloudwatch.Metric:
-        """Those in a host's queue, on average."""
+        """The average number of requests in a host's queue."""
         return monitoring.metric(self.plan, metrics.WAITING).with_(**changes)

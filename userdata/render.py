@@ -7,8 +7,7 @@ from typing import NamedTuple
 from infer_cli.naming import BOOT_TAG
 from infer_cli.planning.plan import Plan
 from infer_cli.userdata.assets import MANIFEST, Asset
-from infer_cli.userdata.files import render_template
-from infer_cli.userdata.stages import programs
+from infer_cli.userdata.files import programs, render_template
 
 
 class AssetLocation(NamedTuple):

@@ -99,11 +99,10 @@ def _can_spare_one(fleet: FleetConfig, seen: Observation, state: GuardState, hos
 
 
 def scaled(fleet: FleetConfig, seen: Observation, state: GuardState, short_for: float) -> Purchase:
-    """Decide the size of a fleet with --max-hosts. Its scaling policy grows it, and this shrinks
-    it.
+    """Decide the size of a fleet with --max-hosts. Its scaling policy only grows it.
 
-    The policy would end a host in mid-request. A lifecycle hook would prevent that, but would also
-    hold up `down` and the end of the budget.
+    To shrink it, the policy would end a host in mid-request. A lifecycle hook would prevent that,
+    but would also hold up `down` and the end of the budget.
     """
     hosts = min(max(seen.size.desired - state.extra, fleet.hosts), fleet.max_hosts)
     hosts -= _can_spare_one(fleet, seen, state, hosts)

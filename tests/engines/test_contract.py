@@ -13,7 +13,7 @@ from infer_cli.engines import ENGINES
 from infer_cli.engines.base import ModelFiles
 from infer_cli.engines.tuning import GOALS, SLOTS, Started
 from infer_cli.reporting import Reporter
-from infer_cli.userdata import stages
+from infer_cli.userdata import files
 from infer_cli.userdata.files import host_files
 from infer_cli.userdata.units import ENGINE_PORT, engine_setup, units
 from tests.rig.command import ROOT
@@ -44,14 +44,14 @@ def test_a_host_runs_what_was_planned_behind_the_key_on_loopback(engine, host):
     assert published or "--host 127.0.0.1" in said
     assert bool(engine.image) != bool(setup.install_stages)
     assert not engine.image or engine.image in setup.units["engine"].words
-    assert bool(stages.gpu_check(plan)) == (host == "gpu")
+    assert bool(files.gpu_check(plan)) == (host == "gpu")
 
 
 @each_host
 def test_every_stage_of_its_boot_has_code_to_run(engine, host):
     plan = planned(engine, host=host)
     script = next(file.text for file in host_files(plan) if file.path.endswith("/boot.sh"))
-    first, lanes, last = stages.stages(plan)
+    first, lanes, last = files.stages(plan)
     for stage in [*first, *(stage for lane in lanes for stage in lane), *last]:
         name, _, step = stage.partition(" ")
         if step:

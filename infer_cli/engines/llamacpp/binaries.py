@@ -31,7 +31,7 @@ def sources() -> str:
 
 
 def options(cpu_options: tuple[str, ...]) -> list[str]:
-    """What build-llama.sh passes on to CMake."""
+    """List the options that build-llama.sh passes on to CMake."""
     return [
         f"-DLLAMA_BUILD_NUMBER={BUILD_NUMBER}",
         f"-DLLAMA_BUILD_COMMIT={COMMIT[:7]}",
@@ -40,7 +40,7 @@ def options(cpu_options: tuple[str, ...]) -> list[str]:
 
 
 def cpu_key(cpuinfo: str) -> str:
-    """The same for any number of cores and any clock speed."""
+    """Identify a CPU by its model and features, whatever its number of cores and its clock."""
     lines = sorted(set(re.findall(_IDENTITY, cpuinfo, re.MULTILINE)))
     return hashlib.sha256("\n".join(lines).encode()).hexdigest()[:12]
 
@@ -61,7 +61,7 @@ def native_path() -> Path:
 
 
 def was_compiled() -> bool:
-    """Whether any release has compiled it for this CPU."""
+    """Say whether any release has compiled it for this CPU."""
     ours = native_path()
     return any(ours.parents[1].glob(f"b*-{ours.parent.name.partition('-')[2]}/{ours.name}"))
 

@@ -34,7 +34,7 @@ _ORDER = {
 
 
 def _thread_counts(cores: int) -> list[int]:
-    """Memory runs out of speed before the cores do, so fewer threads can be faster."""
+    """List the thread counts to try. Fewer can be faster, since memory is the limit."""
     return sorted({max(cores * eighths // 8, 1) for eighths in (2, 4, 6, 7, 8)})
 
 
