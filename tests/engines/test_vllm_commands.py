@@ -14,7 +14,6 @@ from infer_cli.catalog import dialects, transformers_config
 from infer_cli.catalog.hosts import instance_types
 from infer_cli.catalog.models import LoraAdapter, models
 from infer_cli.engines import vllm
-from infer_cli.engines.vllm import tuning
 from tests.rig.parts import VLLM_FOLDER
 
 pytestmark = pytest.mark.slow
@@ -106,7 +105,7 @@ def test_vllm_takes_every_command_line(parts, folder_with):
             if not weights.embeds:
                 add(folder, arguments_of(plans[0], adapter=LoraAdapter({}, 9, "")), VALID)
             if weights.sees:
-                shortest = {"batched-tokens": str(tuning._VALUES["batched-tokens"][0])}
+                shortest = {"batched-tokens": str(vllm._VALUES["batched-tokens"][0])}
                 words = [*arguments_of(plans[0]), *vllm.ENGINE.tuning.words(shortest, 0)]
                 add(folder, words, VALID)
 
