@@ -34,8 +34,15 @@ from infer_cli.stacks.given import Given
 from infer_cli.stacks.guard import Guard, cleanup_role
 from infer_cli.stacks.host_role import host_role
 from infer_cli.stacks.roles import BUCKET, accept, ec2_arn
-from infer_cli.userdata.assets import Asset, guard_asset, host_asset
-from infer_cli.userdata.render import AssetLocation, References, sample_user_data, user_data
+from infer_cli.userdata.assets import (
+    Asset,
+    AssetLocation,
+    References,
+    guard_asset,
+    host_asset,
+    sample_user_data,
+    user_data,
+)
 
 _SHARD_RECEIVES = 5
 LOG_DAYS = 7

@@ -15,7 +15,7 @@ from aws_cdk import aws_secretsmanager as secrets
 from infer_cli.config.options import Options
 from infer_cli.errors import BadInput
 from infer_cli.planning.plan import Plan
-from infer_cli.userdata.render import References
+from infer_cli.userdata.assets import References
 
 _BUCKET = "s3://the-given-bucket/"
 _ARGUMENTS = {

@@ -21,8 +21,7 @@ from infer_cli.stacks import roles
 from infer_cli.stacks.balancer import Balancer
 from infer_cli.stacks.monitoring import target_load
 from infer_cli.stacks.roles import Statement, allow, arn
-from infer_cli.userdata.assets import GUARD_HANDLER
-from infer_cli.userdata.render import AssetLocation
+from infer_cli.userdata.assets import GUARD_HANDLER, AssetLocation
 
 _READ = """
 autoscaling:DescribeAutoScalingGroups autoscaling:DescribeScalingActivities ec2:DescribeInstances

@@ -45,7 +45,7 @@ def launch_template(
             http_tokens="required", http_put_response_hop_limit=1
         ),
         block_device_mappings=[
-            _Template.BlockDeviceMappingProperty(device_name=kind.root_device, ebs=volume)
+            _Template.BlockDeviceMappingProperty(device_name="/dev/xvda", ebs=volume)
         ],
         network_interfaces=[
             _Template.NetworkInterfaceProperty(

@@ -19,7 +19,7 @@ from infer_cli.planning.plan import Plan
 from infer_cli.runtime.metrics import NAMESPACE
 from infer_cli.stacks import roles
 from infer_cli.stacks.roles import Statement, allow, arn
-from infer_cli.userdata.render import AssetLocation, References
+from infer_cli.userdata.assets import AssetLocation, References
 
 _SESSIONS = """
 ssm:UpdateInstanceInformation ssmmessages:CreateControlChannel ssmmessages:CreateDataChannel

@@ -35,8 +35,7 @@ from infer_cli.stacks.deployed import check_zones
 from infer_cli.stacks.network import Network
 from infer_cli.stacks.service import ModelService
 from infer_cli.stacks.staging import depend_on_staging, staging_synthesizer
-from infer_cli.userdata.assets import Asset
-from infer_cli.userdata.render import AssetLocation
+from infer_cli.userdata.assets import Asset, AssetLocation
 
 
 class _WholeStackService(ModelService):

@@ -9,8 +9,7 @@ import aws_cdk as cdk
 
 from infer_cli.planning.plan import Plan
 from infer_cli.stacks.presets import PRESETS
-from infer_cli.userdata.assets import Asset, guard_asset, host_asset
-from infer_cli.userdata.render import sample_user_data
+from infer_cli.userdata.assets import Asset, guard_asset, host_asset, sample_user_data
 
 _one_at_a_time = threading.Lock()  # the CDK's bridge to Node is not safe for threads
 

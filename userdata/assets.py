@@ -1,4 +1,4 @@
-"""The code and settings that run in AWS, as folders of ordinary files.
+"""The code and settings that run in AWS, as folders of files, and the script that installs them.
 
 They reach AWS through S3. That also keeps users' text out of the template, where CloudFormation
 would read `{{resolve:...}}` in it as a reference.
@@ -10,13 +10,16 @@ import json
 import stat
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from infer_cli.model_files.fetch import model_file
+from infer_cli.naming import BOOT_TAG
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
-from infer_cli.userdata.files import HostFile, host_files
+from infer_cli.userdata.files import HostFile, host_files, programs, render_template
 from infer_cli.userdata.units import ADAPTER, models_folder
 
 MANIFEST = "manifest.json"
@@ -113,3 +116,52 @@ def host_asset(plan: Plan) -> Asset:
             HostFile(f"{folder}/model.env", _READABLE, f"MODEL_FILE={folder}/model.gguf\n")
         )
     return Asset([*agent, *host_files(plan)], binaries)
+
+
+class AssetLocation(NamedTuple):
+    """Where an asset is in S3. The defaults are placeholders, for a person to read."""
+
+    bucket: str = "STAGING_BUCKET"
+    key: str = "ASSET.zip"
+    owner: str | None = "ACCOUNT"
+    """The account that must own the bucket. None for a bucket that a user's own app chose."""
+
+
+@dataclass(frozen=True)
+class References:
+    """What only CloudFormation knows. The defaults are placeholders, for a person to read."""
+
+    region: str = "REGION"
+    signal_url: str = "WAIT_CONDITION"
+    log_group: str = "LOG_GROUP"
+    address: str = "ELASTIC_IP"
+    allocation_id: str | None = "ELASTIC_IP_ALLOCATION"
+    key_secret: str = "SECRET_WITH_THE_KEY"
+    certificate_secret: str = "SECRET_WITH_THE_CERTIFICATE"
+    webui_secret: str | None = None
+    bucket: str | None = None
+    queue: str | None = None
+    token_secret: str | None = None
+    s3: str | None = None
+    """These two take the place of the plan's own."""
+
+
+def user_data(plan: Plan, asset: Asset, location: AssetLocation, refs: References) -> str:
+    """Render the script that fetches, checks and installs the asset at a host's first boot."""
+    return render_template(
+        "user-data.sh",
+        refs=refs,
+        stack_json=json.dumps({k: v for k, v in asdict(refs).items() if v}, indent=2),
+        location=location,
+        manifest=MANIFEST,
+        sha256=asset.sha256,
+        programs=[f"{program}:{package}" for program, package in programs(plan).items()],
+        fleet=bool(plan.aws.fleet),
+        metadata_url=plan.aws.metadata_url,
+        boot_tag=BOOT_TAG,
+    )
+
+
+def sample_user_data(plan: Plan, asset: Asset) -> str:
+    """Render the script with placeholders for what only CloudFormation knows."""
+    return user_data(plan, asset, AssetLocation(), References())

@@ -8,9 +8,9 @@ from infer_cli.aws.boot import POLL_SECONDS
 from infer_cli.aws.remote import RemoteStack
 from infer_cli.errors import InferError
 from infer_cli.reporting import Reporter, duration
-from infer_cli.runtime.limits import STOP_ACTION, KeyChanges, Meter, SizeChanges, stop_action
+from infer_cli.runtime.limits import STOP_ACTION, ControlChanges, Meter, SizeChanges, stop_action
 from infer_cli.runtime.observed import EMPTY, GroupSize
-from infer_cli.runtime.power import PowerChanges, PowerCommand
+from infer_cli.runtime.power import PowerCommand
 from infer_cli.runtime.purchasing import LONGEST_DRAIN_SECONDS
 
 _HOSTS_LOOK_SECONDS = 7  # a host notices a request within this time
@@ -103,7 +103,7 @@ def _await_requests(remote: RemoteStack, reporter: Reporter) -> None:
 
 
 def stop(remote: RemoteStack, reporter: Reporter) -> None:
-    remote.change_limits(wish := PowerChanges(power="off", power_at=time.time()))
+    remote.change_limits(wish := ControlChanges(power="off", power_at=time.time()))
     _await_requests(remote, reporter)
     if PowerCommand.among(remote.limit_changes()) != PowerCommand.among(wish):
         raise InferError(f"Another command has changed {remote.names.name} meanwhile.")
@@ -114,7 +114,7 @@ def stop(remote: RemoteStack, reporter: Reporter) -> None:
 
 def start(remote: RemoteStack, running: Meter) -> None:
     """Start a stopped deployment. `running` is its meter once it has its hosts."""
-    remote.change_limits(PowerChanges(power="on", power_at=time.time()))
+    remote.change_limits(ControlChanges(power="on", power_at=time.time()))
     reschedule_stop(remote, running)
     if not (remote.group() or {}).get("DesiredCapacity"):
         set_size(remote, GroupSize(running.hosts, running.hosts, chosen_base(remote)))
@@ -125,7 +125,7 @@ def rotate_key(remote: RemoteStack) -> None:
     secret, mark = remote.whole_record().key_secret, time.time_ns() // 10**6
     action = "secretsmanager:PutSecretValue"
     remote.account.call(action, SecretId=secret, SecretString=secrets.token_hex(24))
-    remote.change_limits(KeyChanges(key_at=mark))
+    remote.change_limits(ControlChanges(key_at=mark))
     deadline = time.monotonic() + NEW_KEY_SECONDS
     while behind := [
         host.id

@@ -128,23 +128,21 @@ class RemoteStack:
         )
         return found[0] if found else None
 
+    def _described(self, *filters: Json) -> list[Json]:
+        ours = {"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]}
+        path = "Reservations[].Instances[]"
+        return self.account.items("ec2:DescribeInstances", path, Filters=[ours, *filters])
+
     def instances(self) -> list[HostState]:
         """List the hosts that are not yet terminated."""
         states = ["pending", "running", "shutting-down", "stopping", "stopped"]
-        filters = [
-            {"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]},
-            {"Name": "instance-state-name", "Values": states},
-        ]
-        path = "Reservations[].Instances[]"
-        found = self.account.items("ec2:DescribeInstances", path, Filters=filters)
+        found = self._described({"Name": "instance-state-name", "Values": states})
         return [HostState.described(item) for item in found]
 
     def _has_launched(self, group: Json) -> bool:
         """Say whether this group, and not an earlier one of its name, has launched a host."""
-        ours = [{"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]}]
-        path = "Reservations[].Instances[].LaunchTime"
-        times = self.account.items("ec2:DescribeInstances", path, Filters=ours)
-        return any(time >= group["CreatedTime"].replace(microsecond=0) for time in times)
+        created = group["CreatedTime"].replace(microsecond=0)
+        return any(found["LaunchTime"] >= created for found in self._described())
 
     def launch_problems(self, latest_only: bool) -> list[str]:
         """List why launches failed. Without `latest_only`, that includes old, cured failures."""

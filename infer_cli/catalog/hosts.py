@@ -24,7 +24,6 @@ class HostKind:
     """Types below the ladder, each with the most GB of weights that it serves at a good speed."""
     mixes_chips: bool = False
     """Whether the planner may put several generations in one fleet."""
-    root_device: str = "/dev/xvda"
     cpu_options: tuple[str, ...] = ()  # for CMake
     cpu_features: tuple[str, ...] = ()  # as llama.cpp names them
     cpu_flags: tuple[str, ...] = ()  # as Linux names them

@@ -29,6 +29,7 @@ def _bundle(certificate: str) -> Path:
 
 
 def variables(endpoint: Endpoint) -> dict[str, str]:
+    """Give the variables with which other programs reach an endpoint."""
     found = {
         "OPENAI_BASE_URL": endpoint.base_url,
         "OPENAI_API_KEY": endpoint.key,

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from infer_cli.catalog import bedrock
 from infer_cli.catalog.hosts import InstanceType
 from infer_cli.catalog.models import Model, models
-from infer_cli.catalog.prices import Prices
+from infer_cli.catalog.prices import BedrockOffer, Prices, on_bedrock
 from infer_cli.config.values import parse_lifetime
 from infer_cli.planning import ranking
 from infer_cli.planning.figures import WorkloadEstimate
@@ -34,9 +33,9 @@ def on_any_host(options: PlanInput) -> PlanInput:
     return replace(options, engine=None, quant=None)
 
 
-def bedrock_offer(options: PlanInput) -> bedrock.Offer | None:
+def bedrock_offer(options: PlanInput) -> BedrockOffer | None:
     """Find the model on Bedrock, unless the user brings weights of their own."""
-    return None if options.lora or options.weights else bedrock.offer_for(options.found.name)
+    return None if options.lora or options.weights else on_bedrock(options.found.name)
 
 
 class Quotas(Protocol):

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from datetime import datetime, timezone
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict
 
 LIFETIME, BUDGET, IDLE = "its lifetime ended", "its budget was spent", "it was idle"
 JOB_DONE = "its job is done"
@@ -40,9 +40,12 @@ class SizeChanges(TypedDict, total=False):
     scaled_at: int
 
 
-class KeyChanges(TypedDict):
-    """What `rotate-key` stores there."""
+class ControlChanges(TypedDict, total=False):
+    """What `stop`, `start`, `down` and `rotate-key` store there."""
 
+    power: Literal["on", "off", "down"]
+    power_at: float
+    on_idle: Literal["stop"]  # from `stop`, so that idleness no longer deletes the deployment
     key_at: int
 
 

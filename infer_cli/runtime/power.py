@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 from infer_cli.runtime.limits import GuardState, is_amount
 from infer_cli.runtime.schedule import Schedule
@@ -12,19 +12,6 @@ BY_COMMAND, BY_SCHEDULE = "`stop` was run", "its hours ended"
 TAKEN_DOWN = "`down` was run"
 OFF_HOURS_IDLE_SECONDS = 3600
 """How long a deployment that was started outside its hours may be idle."""
-
-
-class PowerChanges(TypedDict):
-    """What `stop`, `start` and `down` store, beside the limits."""
-
-    power: Literal["on", "off", "down"]
-    power_at: float
-
-
-class KeepChanges(TypedDict):
-    """What `stop` stores there too, so that idleness no longer deletes the deployment."""
-
-    on_idle: Literal["stop"]
 
 
 class PowerCommand(NamedTuple):

@@ -14,9 +14,8 @@ from infer_cli.catalog.hosts import HOST_KINDS
 from infer_cli.catalog.models import models
 from infer_cli.engines import engines_on
 from infer_cli.engines.units import unit_word
-from infer_cli.userdata.assets import Asset, guard_asset, host_asset
+from infer_cli.userdata.assets import Asset, guard_asset, host_asset, sample_user_data
 from infer_cli.userdata.files import HostFile, host_files
-from infer_cli.userdata.render import sample_user_data
 from tests.rig.command import ROOT
 from tests.rig.parts import need_programs
 from tests.rig.samples.options import ODD, RECIPES

@@ -1,1 +1,1 @@
-"""Data for `render`."""
+"""The templates of the files that a host is given."""

@@ -14,9 +14,8 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 from infer_cli.errors import StepError
 from infer_cli.naming import BOOT_TAG, AwsNames, engine_unit
-from infer_cli.runtime.agent.retune import log_tail
+from infer_cli.runtime.agent.retune import log_tail, unit_property
 from infer_cli.runtime.agent.retune import output as output
-from infer_cli.runtime.agent.retune import unit_property as unit_property
 from infer_cli.runtime.parameters import storable
 from infer_cli.runtime.signals import signal_stack
 

@@ -17,8 +17,7 @@ from infer_cli.errors import StepError
 from infer_cli.naming import ACTIVE_TAG, READY_TAG
 from infer_cli.runtime.agent import keys
 from infer_cli.runtime.agent.host import BUSY, RUN, Host, output, reload_proxy
-from infer_cli.runtime.agent.usage import Usage
-from infer_cli.runtime.agent.watchdog import read_activity
+from infer_cli.runtime.agent.watchdog import Usage, read_activity
 from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
 from infer_cli.runtime.power import PowerCommand, why_paused
