@@ -31,9 +31,8 @@ from infer_cli.planning.hardware import not_offered
 from infer_cli.planning.plan import AccountSettings, Plan
 from infer_cli.planning.planner import make_plan
 from infer_cli.stacks.context import options_from_context
-from infer_cli.stacks.deployed import check_zones
 from infer_cli.stacks.network import Network
-from infer_cli.stacks.service import ModelService
+from infer_cli.stacks.service import ModelService, check_zones
 from infer_cli.stacks.staging import depend_on_staging, staging_synthesizer
 from infer_cli.userdata.assets import Asset, AssetLocation
 
