@@ -18,8 +18,8 @@ from infer_cli.planning.plan import Plan
 from infer_cli.runtime.limits import Limits
 from infer_cli.runtime.observed import FleetConfig, GuardConfig
 from infer_cli.stacks import roles
-from infer_cli.stacks.balancer import Balancer
 from infer_cli.stacks.monitoring import target_load
+from infer_cli.stacks.network import Balancer
 from infer_cli.stacks.roles import Statement, allow, arn
 from infer_cli.userdata.assets import GUARD_HANDLER, AssetLocation
 

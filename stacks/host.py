@@ -1,19 +1,39 @@
-"""What a host is: its image, disk, network and user-data."""
+"""A deployment's hosts: their launch template, their group and their role."""
 
-from aws_cdk import CfnAutoScalingRollingUpdate, CfnTag, CfnUpdatePolicy, Fn
+from aws_cdk import Aws, CfnAutoScalingRollingUpdate, CfnTag, CfnUpdatePolicy, Fn
 from aws_cdk import aws_autoscaling as autoscaling
 from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from infer_cli.catalog.hosts import HOST_KINDS
-from infer_cli.naming import NAME_TAG, AwsNames
+from infer_cli.hub.repos import s3_place
+from infer_cli.naming import (
+    ACTIVE_TAG,
+    BOOT_TAG,
+    JOBS_PREFIX,
+    KEY_TAG,
+    NAME_TAG,
+    READY_TAG,
+    SSH_KEY_TAG,
+    WEIGHTS_PREFIX,
+    AwsNames,
+)
 from infer_cli.planning.plan import Plan
+from infer_cli.runtime.metrics import NAMESPACE
 from infer_cli.stacks import roles
-from infer_cli.stacks.balancer import Balancer
+from infer_cli.stacks.network import Balancer
+from infer_cli.stacks.roles import Statement, allow, arn
+from infer_cli.userdata.assets import AssetLocation, References
 
 _Template = ec2.CfnLaunchTemplate
 _Group = autoscaling.CfnAutoScalingGroup
+_SESSIONS = """
+ssm:UpdateInstanceInformation ssmmessages:CreateControlChannel ssmmessages:CreateDataChannel
+ssmmessages:OpenControlChannel ssmmessages:OpenDataChannel
+"""
+_OWN_TAGS = (ACTIVE_TAG, BOOT_TAG, KEY_TAG, READY_TAG, SSH_KEY_TAG)
+_QUEUE = "sqs:ChangeMessageVisibility sqs:DeleteMessage sqs:ReceiveMessage sqs:SendMessage"
 
 
 def launch_template(
@@ -119,3 +139,129 @@ def group(
     if is_mixed:
         roles.accept(made, "EC26", "The disk is encrypted. The rule cannot read a mixed policy.")
     return made
+
+
+def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
+    """List the rights that options add, with the reason for each wildcard in them."""
+    account, statements, wildcards = plan.aws.account, [], {}
+    if plan.aws.is_closed:
+        statements.append(allow(_SESSIONS, "*"))
+    if account.kms_key:
+        service = Fn.sub(f"secretsmanager.{roles.REGION}.amazonaws.com")
+        via = {"StringEquals": {"kms:ViaService": service}}
+        statements.append(allow("kms:Decrypt kms:GenerateDataKey", account.kms_key, when=via))
+    if secret := account.hf_token_secret:
+        # A secret's ARN ends in six random characters.
+        if not secret.startswith("arn:"):
+            secret = arn("secretsmanager", f"secret:{secret}-??????")
+        statements.append(allow("secretsmanager:GetSecretValue", secret))
+    if plan.weights.s3:
+        bucket, prefix = s3_place(plan.weights.s3).values()
+        root = f"arn:${{AWS::Partition}}:s3:::{bucket}"
+        within = {"StringEquals": {"s3:prefix": prefix}} if prefix else None
+        statements.append(allow("s3:ListBucket", Fn.sub(root), when=within))
+        statements.append(allow("s3:GetObject", Fn.sub(f"{root}/{prefix}*")))
+        wildcards[f"s3:::{bucket}/{prefix}*"] = "These are the model's files."
+    return statements, wildcards
+
+
+def _writing(output: str) -> tuple[list[Statement], dict[str, str]]:
+    """List the rights to a job's one output, and to the key that its bucket encrypts with."""
+    bucket, _, key = output.removeprefix("s3://").partition("/")
+    root, is_folder = f"arn:{Aws.PARTITION}:s3:::{bucket}", key.endswith("/")
+    objects = f"{root}/{key}*" if is_folder else f"{root}/{key}"
+    for_it = {
+        "kms:ViaService": "s3.*.amazonaws.com",
+        "kms:EncryptionContext:aws:s3:arn": [root, objects],
+    }
+    statements = [
+        allow("s3:AbortMultipartUpload s3:GetObject s3:PutObject", objects),
+        allow("kms:Decrypt kms:GenerateDataKey", "*", when={"StringLike": for_it}),
+    ]
+    if not is_folder:
+        return statements, {}
+    statements += [
+        allow("s3:DeleteObject", objects),
+        allow("s3:ListBucket", root, when={"StringEquals": {"s3:prefix": key}}),
+    ]
+    return statements, {f"s3:::{bucket}/{key}*": "This folder is the job's output."}
+
+
+def _in_bucket(plan: Plan) -> tuple[list[str], list[str]]:
+    """List the keys that a host may only read, such as its worker, and those it may write."""
+    job = f"{JOBS_PREFIX}{plan.aws.job}"
+    writes = [f"{WEIGHTS_PREFIX}{plan.weights.repo}/*"] if plan.aws.cache_weights else []
+    writes += [f"{AwsNames(plan.name).chats}*"] if plan.aws.webui else []
+    return ([f"{job}/*"], [*writes, f"{job}/work/*"]) if plan.aws.job else ([], writes)
+
+
+def _reading(asset: AssetLocation) -> Statement:
+    owned = {"StringEquals": {"aws:ResourceAccount": asset.owner}} if asset.owner else None
+    return allow("s3:GetObject", f"arn:{Aws.PARTITION}:s3:::{asset.bucket}/{asset.key}", when=owned)
+
+
+def host_role(
+    scope: Construct,
+    plan: Plan,
+    refs: References,
+    *,
+    asset: AssetLocation,
+    log_arn: str,
+    address_arn: str | None,
+    queue_arn: str | None,
+) -> iam.CfnRole:
+    """Make the role that says what a host may do."""
+    ours = roles.tagged(plan)
+    own_tags = {"ForAllValues:StringEquals": {"aws:TagKeys": list(_OWN_TAGS)}}
+    held = filter(None, (refs.key_secret, refs.certificate_secret, refs.webui_secret))
+    hosts, names = arn("ec2", "instance/*"), AwsNames(plan.name)
+    statements, wildcards = _optional(plan)
+    if plan.aws.job_output:
+        writing, folders = _writing(plan.aws.job_output)
+        statements, wildcards = statements + writing, wildcards | folders
+    own_metrics = {"StringEquals": {"cloudwatch:namespace": NAMESPACE}}
+    statements += [
+        _reading(asset),
+        allow("logs:CreateLogStream logs:PutLogEvents", log_arn),
+        allow("secretsmanager:GetSecretValue", *held),
+        allow("secretsmanager:PutSecretValue", refs.certificate_secret),
+        allow(
+            "ssm:GetParameter ssm:PutParameter",
+            *map(roles.parameter_arn, (names.facts, names.certificate)),
+        ),
+        allow("cloudwatch:PutMetricData", "*", when=own_metrics),
+        allow("ssm:GetParameters", roles.parameters_arn(names)),
+        allow("autoscaling:DescribeAutoScalingGroups", "*"),
+        allow("autoscaling:TerminateInstanceInAutoScalingGroup", roles.group_arn(names)),
+        allow("ec2:CreateTags", hosts, when=ours | own_tags),
+    ]
+    if address_arn:
+        statements += [
+            allow("ec2:AssociateAddress", address_arn),
+            allow("ec2:AssociateAddress", hosts, arn("ec2", "network-interface/*"), when=ours),
+        ]
+    reads, writes = _in_bucket(plan)
+    if writes:
+        statements.append(roles.in_bucket("s3:DeleteObject s3:GetObject s3:PutObject", *writes))
+    if plan.aws.webui:
+        listing = roles.in_bucket("s3:ListBucket", "")
+        listing["Condition"]["StringEquals"]["s3:prefix"] = names.chats
+        # The cdk command makes no bucket, and a stack must not own one that outlives it.
+        statements += [listing, allow("s3:CreateBucket", *listing["Resource"])]
+    if queue_arn:
+        statements += [
+            roles.in_bucket("s3:GetObject s3:ListBucket", "", *reads),
+            allow(_QUEUE, queue_arn),
+        ]
+    deletes = [f"{JOBS_PREFIX}{plan.aws.job}/rows/*"] if plan.aws.job_output else []
+    if deletes:  # the job's input, once its output is written
+        statements.append(roles.in_bucket("s3:DeleteObject", *deletes))
+    role = roles.role(scope, "HostRole", plan, service="ec2", statements=statements)
+    for key in (*reads, *writes, *deletes):
+        roles.accept_bucket(role, key)
+    roles.accept_shared_wildcards(role, names)
+    for kind in ("instance", "network-interface"):
+        roles.accept_tagged(role, kind)
+    for resource, reason in wildcards.items():
+        roles.accept_wildcard(role, resource, reason)
+    return role

@@ -36,10 +36,9 @@ from infer_cli.planning.planner import make_plan
 from infer_cli.runtime import metrics
 from infer_cli.runtime.decisions import FAILED_BOOT_LIMIT
 from infer_cli.stacks import host, monitoring, roles
-from infer_cli.stacks.balancer import Balancer
 from infer_cli.stacks.given import Given
 from infer_cli.stacks.guard import Guard, cleanup_role
-from infer_cli.stacks.host_role import host_role
+from infer_cli.stacks.network import Balancer
 from infer_cli.stacks.roles import BUCKET, accept, ec2_arn
 from infer_cli.userdata.assets import (
     Asset,
@@ -383,7 +382,7 @@ class ModelService(Construct):
         )
         refs = self._given.for_host(self.plan, refs)
         location = self._publish("HostFiles", self._host_asset)
-        self._role = role = host_role(
+        self._role = role = host.host_role(
             self,
             self._bound,
             refs,

@@ -61,5 +61,7 @@ def units(plan: Plan) -> dict[str, Unit]:
         options += ["-v", "/var/lib/infer/webui:/app/backend/data"]
         found["webui"] = container("webui", options, _WEBUI, [WEBUI_IMAGE])
         # At a shutdown only the agent gets the signal, so that its upload goes on.
-        found["chats"] = Unit("Save the chats in S3", [*agent, "chats.run"], ["KillMode=mixed"])
+        found["chats"] = Unit(
+            "Save the chats in S3", [*agent, "webui.keep_saving"], ["KillMode=mixed"]
+        )
     return found

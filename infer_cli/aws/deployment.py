@@ -32,8 +32,7 @@ from infer_cli.runtime.limits import (
     Limits,
     Meter,
 )
-from infer_cli.runtime.power import PowerCommand, why_paused
-from infer_cli.runtime.schedule import Schedule
+from infer_cli.runtime.power import PowerCommand, Schedule, why_paused
 
 
 class AwsDeployment(Deployment):

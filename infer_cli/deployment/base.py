@@ -1,15 +1,22 @@
 """What commands know of a running model, wherever it runs."""
 
+import hashlib
 import math
+import os
+import re
+import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
 
+import certifi
+
+from infer_cli import paths
 from infer_cli.config.options import Options
-from infer_cli.deployment.environment import variables
 from infer_cli.engines import ENGINES
 from infer_cli.engines.tuning import SLOTS, Started
 from infer_cli.errors import InferError, flag
@@ -25,6 +32,8 @@ State = Literal[
 LIVE = ("starting", "ready", "unreachable")
 KEPT = (*LIVE, "paused")
 """The states of a deployment that nothing may replace."""
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -247,3 +256,28 @@ class Restartable(Protocol):
 
     def keep(self, started: Started) -> None:
         """Keep its present settings for later starts."""
+
+
+def _bundle(certificate: str) -> Path:
+    """Write a bundle of the certificates that this shell trusts already, and one more.
+
+    The file stays after `down`: a shell that still names it would otherwise trust nothing.
+    """
+    sources = [certifi.where(), ssl.get_default_verify_paths().cafile, *map(os.getenv, _BUNDLES)]
+    texts = [Path(s).read_text("latin-1") for s in sources if s and Path(s).is_file()]
+    text = "\n".join(sorted(set(_CERTIFICATE.findall("\n".join([*texts, certificate]))))) + "\n"
+    path = paths.home() / "trust" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.pem"
+    paths.write_private(path, text)
+    return path
+
+
+def variables(endpoint: Endpoint) -> dict[str, str]:
+    """Give the variables with which other programs reach an endpoint."""
+    found = {
+        "OPENAI_BASE_URL": endpoint.base_url,
+        "OPENAI_API_KEY": endpoint.key,
+        "OPENAI_MODEL": endpoint.model or "",
+    }
+    if endpoint.certificate:
+        found |= dict.fromkeys(_BUNDLES, str(_bundle(endpoint.certificate)))
+    return found

@@ -10,7 +10,7 @@ from infer_cli.errors import BadInput, flag
 from infer_cli.planning.weights import PlanInput
 from infer_cli.reporting import duration
 from infer_cli.runtime.limits import LEAD_SECONDS, Limits
-from infer_cli.runtime.schedule import Schedule
+from infer_cli.runtime.power import Schedule
 
 SHORTEST_IDLE_SECONDS = 60
 JOB_RENEWAL_SECONDS = 30 * 60

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from infer_cli.runtime import power, refusals
 from infer_cli.runtime.limits import BUDGET, IDLE, JOB_DONE, GuardState, Meter
 from infer_cli.runtime.observed import EMPTY, GroupSize, GuardConfig, HostState, Observation
+from infer_cli.runtime.power import Schedule
 from infer_cli.runtime.purchasing import Purchase, has_drained, purchase, scaled
-from infer_cli.runtime.schedule import Schedule
 
 FAILED_BOOT_LIMIT = 3
 EMPTIED = "its last host has left"

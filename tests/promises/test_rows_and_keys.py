@@ -31,7 +31,7 @@ from infer_cli.cli.main import run
 from infer_cli.config import trust
 from infer_cli.config.commands import COMMAND_OPTIONS
 from infer_cli.config.settings import ChatSettings
-from infer_cli.deployment.environment import variables
+from infer_cli.deployment.base import variables
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.keys import Redactor, other_owner
 from tests.rig.command import ROOT, Running, infer

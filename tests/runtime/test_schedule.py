@@ -12,8 +12,7 @@ from infer_cli import BadInput, Options, make_plan
 from infer_cli.runtime.decisions import decide
 from infer_cli.runtime.limits import GuardState
 from infer_cli.runtime.observed import GroupSize, HostState, Observation
-from infer_cli.runtime.power import PowerCommand
-from infer_cli.runtime.schedule import DAYS, Schedule
+from infer_cli.runtime.power import DAYS, PowerCommand, Schedule
 from tests.rig.deployments import OFFICE
 from tests.rig.guard import config
 

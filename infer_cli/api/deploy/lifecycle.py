@@ -13,7 +13,7 @@ from infer_cli.deployment.base import LIVE, Deployment
 from infer_cli.errors import BadInput, InferError, NoConsent
 from infer_cli.reporting import Question, dollars, moment
 from infer_cli.runtime.limits import BUDGET, Meter
-from infer_cli.runtime.schedule import Schedule
+from infer_cli.runtime.power import Schedule
 
 _SHORTEST_RUN_SECONDS = 10 * 60
 

@@ -15,7 +15,7 @@ from infer_cli.planning.recommend import Chooser, bedrock_offer, on_any_host
 from infer_cli.planning.sizing import DASHBOARD_USD_PER_MONTH
 from infer_cli.planning.weights import PlanInput
 from infer_cli.reporting import dollars, duration, size, table
-from infer_cli.runtime.schedule import Schedule
+from infer_cli.runtime.power import Schedule
 
 FAR_MORE, WORTH_A_FLAG = 2, 1.25
 WORTH_SAYING_USD = 5

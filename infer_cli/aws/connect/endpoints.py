@@ -8,8 +8,7 @@ from contextlib import ExitStack
 from functools import cached_property
 
 from infer_cli.aws.remote import RemoteStack
-from infer_cli.deployment.base import problem_reaching
-from infer_cli.deployment.environment import variables
+from infer_cli.deployment.base import problem_reaching, variables
 from infer_cli.errors import InferError
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.naming import PLAIN_PORT, TUNNEL_URL, WEBUI_EMAIL

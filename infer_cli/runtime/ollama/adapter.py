@@ -113,13 +113,13 @@ class _Handler(BaseHTTPRequestHandler):
     def log_message(self, *_: Any) -> None:
         pass
 
-    def begin(self, status: int, kind: str = "application/json") -> None:
+    def begin(self, status: int, kind: str) -> None:
         self.send_response(status)
         self.send_header("Content-Type", kind)
         self.end_headers()
 
-    def say(self, status: int, text: str) -> None:
-        self.begin(status)
+    def say(self, status: int, text: str, kind: str = "application/json") -> None:
+        self.begin(status, kind)
         self.wfile.write(text.encode())
 
     def refuse(self, status: int, message: str) -> None:
@@ -137,10 +137,8 @@ class _Handler(BaseHTTPRequestHandler):
             return None
         if route == "/metrics":
             busy = len(server.open) or int(server.waiting)
-            self.begin(200, "text/plain")
             lines = f"ollama:requests_processing {busy}\nollama:chunks_total {server.chunks}\n"
-            self.wfile.write(lines.encode())
-            return None
+            return self.say(200, lines, "text/plain")
         if route not in ("/health", "/v1/models"):
             return self.refuse(404, "No such route.")
         if not server.loaded():
