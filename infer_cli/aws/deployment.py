@@ -24,14 +24,7 @@ from infer_cli.naming import WEBUI_URL
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment
 from infer_cli.runtime.decisions import NO_LAUNCH
-from infer_cli.runtime.limits import (
-    LIFETIME,
-    ControlChanges,
-    GuardState,
-    LimitChanges,
-    Limits,
-    Meter,
-)
+from infer_cli.runtime.limits import LIFETIME, GuardState, LimitChanges, Limits, Meter
 from infer_cli.runtime.power import PowerCommand, Schedule, why_paused
 
 
@@ -233,7 +226,7 @@ class AwsDeployment(Deployment):
             self.change_limits(meter, {"lifetime": None})
             reporter.note(f"{self.name} is kept: its default lifetime no longer applies.")
         if "on_idle" not in self.remote.whole_record().fingerprints:
-            self.remote.change_limits(ControlChanges(on_idle="stop"))
+            self.remote.change_limits({"on_idle": "stop"})
 
     def logs(self) -> list[str]:
         return state.log_lines(self.remote.logged())

@@ -1,7 +1,6 @@
 """Read a deployment's stack, parameters, hosts, logs and metrics from AWS."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from infer_cli.aws.account import Account, AwsError, Json, tags_of
@@ -10,7 +9,7 @@ from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, AwsNames
 from infer_cli.runtime import metrics
-from infer_cli.runtime.limits import GuardState, Limits, Meter
+from infer_cli.runtime.limits import Changes, GuardState, Limits, Meter
 from infer_cli.runtime.observed import HostState
 from infer_cli.runtime.parameters import stored_object
 
@@ -106,7 +105,7 @@ class RemoteStack:
         """Read what `extend`, `scale`, `stop`, `start` and `rotate-key` have stored."""
         return self.json_parameter(self.names.limits)
 
-    def change_limits(self, changes: Mapping[str, object]) -> None:
+    def change_limits(self, changes: Changes) -> None:
         self.put_parameter(self.names.limits, json.dumps({**self.limit_changes(), **changes}))
 
     def secret(self, arn: str) -> str | None:

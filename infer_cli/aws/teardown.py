@@ -17,7 +17,6 @@ from infer_cli.deployment.base import LeftoverResource, SomethingLeft
 from infer_cli.errors import InferError
 from infer_cli.naming import JOBS_PREFIX, STAGING_STACKS, WEIGHTS_PREFIX
 from infer_cli.reporting import Reporter, size
-from infer_cli.runtime.limits import ControlChanges
 from infer_cli.runtime.observed import EMPTY
 
 PATIENCE_SECONDS = 30 * 60
@@ -216,7 +215,7 @@ def tear_down(
     reporter.note(f"Removing {name}." if remote.owns_stack else f"Removing the host of {name}.")
     if not remote.owns_stack and remote.whole_record().guard_manages_group:
         with contextlib.suppress(InferError):  # or its guard could start it again
-            remote.change_limits(ControlChanges(power="down", power_at=time.time()))
+            remote.change_limits({"power": "down", "power_at": time.time()})
     _empty_group(remote)
     if remote.owns_stack:
         _delete_stack(remote, reporter)

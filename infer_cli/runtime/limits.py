@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from datetime import datetime, timezone
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, Literal, NamedTuple, TypedDict, Union
 
 LIFETIME, BUDGET, IDLE = "its lifetime ended", "its budget was spent", "it was idle"
 JOB_DONE = "its job is done"
@@ -47,6 +47,9 @@ class ControlChanges(TypedDict, total=False):
     power_at: float
     on_idle: Literal["stop"]  # from `stop`, so that idleness no longer deletes the deployment
     key_at: int
+
+
+Changes = Union[LimitChanges, SizeChanges, ControlChanges]
 
 
 class Limits(NamedTuple):
