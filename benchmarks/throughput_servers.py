@@ -34,8 +34,7 @@ from infer_cli.naming import PLAIN_PORT
 from infer_cli.planning.planner import plan_offline
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.ollama import api
-from infer_cli.userdata.files import host_files
-from infer_cli.userdata.units import ENGINE_PORT
+from infer_cli.userdata.files import ENGINE_PORT, host_files
 
 SAMPLE_EVERY = 11
 

@@ -9,7 +9,7 @@ from functools import cache
 
 from infer_cli.catalog.hosts import instance_types
 from infer_cli.catalog.models import models
-from infer_cli.catalog.published import Published, at_full_load, published
+from infer_cli.catalog.published import Published, all_runs
 from infer_cli.engines import ENGINES
 from infer_cli.planning import fit, speed
 
@@ -17,8 +17,8 @@ from infer_cli.planning import fit, speed
 PRIOR = speed.Efficiency(0.7, 0.25, 0.5, 0.75, 0.4, 0.6, 0.05)
 FREEDOM = speed.Efficiency(0.3, 0.3, 1.0, 0.3, 0.3, 0.5, 1.0)
 NOISE = 0.15
-RUNS = [run for run in (*published(), *at_full_load()) if not run.ceiling]
-CEILINGS = [run for run in at_full_load() if run.ceiling]
+RUNS = sorted((run for run in all_runs() if not run.ceiling), key=lambda run: run.full_load)
+CEILINGS = [run for run in all_runs() if run.full_load and run.ceiling]
 
 
 @cache

@@ -15,7 +15,6 @@ from constructs import Construct
 from infer_cli.hashing import fingerprint
 from infer_cli.naming import FORMAT, JOB_DELIVERY, JOBS_PREFIX, AwsNames
 from infer_cli.planning.plan import Plan
-from infer_cli.runtime.limits import Limits
 from infer_cli.runtime.observed import FleetConfig, GuardConfig
 from infer_cli.stacks import roles
 from infer_cli.stacks.monitoring import target_load
@@ -59,7 +58,7 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
     notice = {"topic": hosting.notify, "job": hosting.job, "output": hosting.job_output}
     notice["delivery"] = f"{JOBS_PREFIX}{hosting.job}/{JOB_DELIVERY}"
     return GuardConfig(
-        limits=Limits(**hosting.limits._asdict()),
+        limits=hosting.limits,
         recipe=recipe,
         boot_timeout=hosting.boot_timeout_seconds,
         capacity_wait=hosting.capacity_wait_seconds,

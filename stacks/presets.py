@@ -1,10 +1,13 @@
-"""Stacks that hold one deployment and nothing else."""
+"""Stacks that hold one deployment and nothing else, for the cdk command and for our own."""
 
 import os
 import re
+import tempfile
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import aws_cdk as cdk
 from aws_cdk import aws_ec2 as ec2
@@ -34,7 +37,15 @@ from infer_cli.stacks.context import options_from_context
 from infer_cli.stacks.network import Network
 from infer_cli.stacks.service import ModelService, check_zones
 from infer_cli.stacks.staging import depend_on_staging, staging_synthesizer
-from infer_cli.userdata.assets import Asset, AssetLocation
+from infer_cli.userdata.assets import (
+    Asset,
+    AssetLocation,
+    guard_asset,
+    host_asset,
+    sample_user_data,
+)
+
+_one_at_a_time = threading.Lock()  # the CDK's bridge to Node is not safe for threads
 
 
 class _WholeStackService(ModelService):
@@ -233,3 +244,43 @@ def add_presets(app: cdk.App) -> None:
             named = chosen if chosen and re.fullmatch("[A-Za-z][A-Za-z0-9-]*", chosen) else name
             stack = cdk.Stack(app, name, stack_name=named, synthesizer=cdk.LegacyStackSynthesizer())
             cdk.Annotations.of(stack).add_error(str(error))
+
+
+class Synthesised(NamedTuple):
+    template: str
+    tags: dict[str, str]
+    staging_template: str
+    assets: dict[str, Asset]
+    """By their keys in the staging bucket."""
+
+    def write(self, plan: Plan, folder: Path) -> list[Path]:
+        """Write everything that would be deployed, for a person to read."""
+        host = host_asset(plan)
+        folder.mkdir(parents=True, exist_ok=True)
+        files = {
+            folder / "template.json": self.template,
+            folder / "user-data.sh": sample_user_data(plan, host),
+            folder / "staging-template.json": self.staging_template,
+        }
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8", newline="\n")
+        return [*files, *host.write(folder / "host"), *guard_asset().write(folder / "guard")]
+
+
+def synthesise(plan: Plan) -> Synthesised:
+    """Make the templates and assets that `cdk deploy` would, without the cdk command."""
+    preset = plan.aws.preset
+    with _one_at_a_time, tempfile.TemporaryDirectory() as folder:
+        # The CDK's own validation would double the time. The tests run it on every preset.
+        app = cdk.App(outdir=folder, tree_metadata=False, builtin_cloud_formation_validation=False)
+        stack = PRESETS[preset](
+            app, preset, env=cdk.Environment(region=plan.aws.region), _plan=plan
+        )
+        (staging,) = stack.dependencies
+        assembly = app.synth()
+        template, staging_template = (
+            Path(folder, each.template_file).read_text(encoding="utf-8")
+            for each in (stack, staging)
+        )
+        tags = dict(assembly.get_stack_artifact(stack.artifact_id).tags)
+    return Synthesised(template, tags, staging_template, stack._assets)

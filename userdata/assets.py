@@ -19,8 +19,14 @@ from infer_cli.model_files.fetch import model_file
 from infer_cli.naming import BOOT_TAG
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
-from infer_cli.userdata.files import HostFile, host_files, programs, render_template
-from infer_cli.userdata.units import ADAPTER, models_folder
+from infer_cli.userdata.files import (
+    ADAPTER,
+    HostFile,
+    host_files,
+    models_folder,
+    programs,
+    render_template,
+)
 
 MANIFEST = "manifest.json"
 GUARD_HANDLER = "infer_cli.runtime.guard.handler"

@@ -22,7 +22,7 @@ from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
 
 if TYPE_CHECKING:
-    from infer_cli.stacks.synth import Synthesised
+    from infer_cli.stacks.presets import Synthesised
 
 log = logging.getLogger(__name__)
 START_SECONDS = 60

@@ -27,15 +27,11 @@ class Published(NamedTuple):
 
 
 @cache
-def _all() -> list[Published]:
+def all_runs() -> list[Published]:
     runs = tomllib.loads(data("published.toml"))["run"]
     return [Published(**run, **result) for run in runs for result in run.pop("results")]
 
 
 def published() -> list[Published]:
     """List the speeds of one request at a time."""
-    return [run for run in _all() if not run.full_load]
-
-
-def at_full_load() -> list[Published]:
-    return [run for run in _all() if run.full_load]
+    return [run for run in all_runs() if not run.full_load]

@@ -10,7 +10,7 @@ from cfnlint.schema import PROVIDER_SCHEMA_MANAGER
 
 from infer_cli import Options, make_plan
 from infer_cli.aws import policy
-from infer_cli.stacks.synth import synthesise
+from infer_cli.stacks.presets import synthesise
 from tests.rig.aws.rights import listed, takes
 from tests.rig.samples.options import FLEET
 

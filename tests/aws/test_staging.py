@@ -13,7 +13,7 @@ from infer_cli import InferError, Options, make_plan
 from infer_cli.aws import discovery, launch, policy, staging, teardown
 from infer_cli.aws.account import Account
 from infer_cli.reporting import Reporter
-from infer_cli.stacks.synth import synthesise
+from infer_cli.stacks.presets import synthesise
 from tests.rig.aws import rights
 from tests.rig.serving import until
 

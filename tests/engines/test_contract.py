@@ -14,8 +14,7 @@ from infer_cli.engines.base import ModelFiles
 from infer_cli.engines.tuning import GOALS, SLOTS, Started
 from infer_cli.reporting import Reporter
 from infer_cli.userdata import files
-from infer_cli.userdata.files import host_files
-from infer_cli.userdata.units import ENGINE_PORT, engine_setup, units
+from infer_cli.userdata.files import ENGINE_PORT, engine_setup, host_files, units
 from tests.rig.command import ROOT
 
 MODEL = "r1-distill-8b"

@@ -10,7 +10,7 @@ from infer_cli import Options, make_plan
 from infer_cli.catalog import data
 from infer_cli.engines import ollama
 from infer_cli.runtime.agent import topology
-from infer_cli.userdata.units import units
+from infer_cli.userdata.files import units
 from tests.rig.command import ROOT
 from tests.rig.parts import need_programs
 

@@ -10,8 +10,7 @@ from infer_cli.api.deploy.quote import plan_text
 from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.models import models
 from infer_cli.engines.arguments import value_of
-from infer_cli.userdata.files import host_files
-from infer_cli.userdata.units import units
+from infer_cli.userdata.files import host_files, units
 
 
 def planned(model, instance_type, **more):

@@ -15,7 +15,7 @@ from infer_cli.engines.arguments import value_of
 from infer_cli.planning.planner import plan_offline
 from infer_cli.reporting import Reporter
 from infer_cli.userdata.assets import host_asset
-from infer_cli.userdata.units import units
+from infer_cli.userdata.files import units
 from tests.rig.hub import Hub
 from tests.rig.samples import ggufs
 from tests.rig.samples.adapters import peft

@@ -17,7 +17,7 @@ from infer_cli.batch.storage import files_under
 from infer_cli.engines.units import Variable
 from infer_cli.http import probe
 from infer_cli.runtime.ollama import api
-from infer_cli.userdata.units import ADAPTER, models_folder, units
+from infer_cli.userdata.files import ADAPTER, models_folder, units
 from tests.rig.command import infer
 from tests.rig.host import docker
 from tests.rig.hub import Hub

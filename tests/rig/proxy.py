@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from infer_cli.naming import PLAIN_PORT
-from infer_cli.userdata.files import host_files
-from infer_cli.userdata.units import ENGINE_PORT
+from infer_cli.userdata.files import ENGINE_PORT, host_files
 from tests.rig.serving import until
 
 KEY = "the-key-of-the-deployment"

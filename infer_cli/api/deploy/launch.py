@@ -19,12 +19,12 @@ from infer_cli.planning.quote import Quote
 from infer_cli.reporting import Question, moment
 
 if TYPE_CHECKING:
-    from infer_cli.stacks.synth import Synthesised
+    from infer_cli.stacks.presets import Synthesised
 
 
 def synthesised(plan: Plan) -> "Synthesised":
     """Make a plan's template and assets. Only this loads the CDK, which takes seconds."""
-    from infer_cli.stacks.synth import synthesise
+    from infer_cli.stacks.presets import synthesise
 
     return synthesise(plan)
 

@@ -15,7 +15,7 @@ from infer_cli.http.endpoint import Endpoint
 from infer_cli.reporting import Reporter, indent
 from infer_cli.runtime.observed import HostState
 from infer_cli.runtime.parameters import storable
-from infer_cli.userdata.units import ENGINE_PORT
+from infer_cli.userdata.files import ENGINE_PORT
 
 MOST_STORED = 4096
 

@@ -242,6 +242,7 @@ class LlamaCpp(Engine):
         binary = str(
             binaries.native(machine, settings.sources) if compiled else binaries.prebuilt(machine)
         )
+        tower = ["--mmproj", str(machine.projector_file())] if settings.weights.sees else []
         features, (port,) = probe.cpu_features([binary]), machine.free_ports(1)
         command = server_command(
             settings,
@@ -250,10 +251,8 @@ class LlamaCpp(Engine):
             key_file=str(machine.key_file),
             port=port,
             prebuilt=not compiled,
-            more=[*(WITHOUT_MAPPING if compiled else ()), *_lora(settings.weights)],
+            more=[*(WITHOUT_MAPPING if compiled else ()), *_lora(settings.weights), *tower],
         )
-        if settings.weights.sees:
-            command[-1:-1] = ["--mmproj", str(machine.projector_file())]
         command += [*settings.arguments, *settings.tuned]
         return Launch(port=port, command=command, engine_command=command, cpu_features=features)
 
