@@ -261,7 +261,8 @@ def test_a_bucket_that_cannot_be_deleted_is_reported(cli, cloud, unused):
 def test_a_policy_without_the_new_rights_deploys_and_is_told_what_stays(
     cli, cloud, deploy, monkeypatch
 ):
-    earlier = [policy._statement(r) for r in policy.RIGHTS if not r.name.startswith("Staging")]
+    granted = (r for r in policy.RIGHTS if not r.name.startswith("Staging"))
+    earlier = policy._policy(granted)["Statement"]
     monkeypatch.setattr(rights, "USERS_STATEMENTS", earlier)
     plan = make_plan(Options(name="a"))
     launch.create(Account(None, None), plan, synthesise(plan), Notes())
