@@ -4,8 +4,6 @@ Deployments already running depend on them: treat every one as a stored format. 
 get this file too, so it may use only Python 3.9's standard library.
 """
 
-from dataclasses import dataclass
-
 FORMAT = 1
 ROOT = "/infer-cli"
 NAME_TAG = "infer-cli:name"
@@ -66,55 +64,24 @@ def engine_unit(number: int) -> str:
     return f"engine-{number}" if number else "engine"
 
 
-@dataclass(frozen=True)
 class AwsNames:
-    name: str
-
-    @property
-    def parameters(self) -> str:
-        return f"{ROOT}/{self.name}"
-
-    @property
-    def limits(self) -> str:
+    def __init__(self, name: str) -> None:
+        self.name, self.parameters = name, f"{ROOT}/{name}"
+        self.limits = f"{self.parameters}/limits"
         """The parameter where `extend` overrides the stack's own limits."""
-        return f"{ROOT}/{self.name}/limits"
-
-    @property
-    def record(self) -> str:
+        self.record = f"{self.parameters}/record"
         """The parameter that says what was deployed. Only the stack writes it."""
-        return f"{ROOT}/{self.name}/record"
-
-    @property
-    def facts(self) -> str:
+        self.facts = f"{self.parameters}/facts"
         """The parameter where hosts keep the model's revision and what they run."""
-        return f"{ROOT}/{self.name}/facts"
-
-    @property
-    def certificate(self) -> str:
+        self.certificate = f"{self.parameters}/certificate"
         """The parameter with the certificate that callers are to trust."""
-        return f"{ROOT}/{self.name}/certificate"
-
-    @property
-    def guard_state(self) -> str:
-        return f"{ROOT}/{self.name}/guard"
-
-    @property
-    def chats(self) -> str:
+        self.guard_state = f"{self.parameters}/guard"
+        self.chats = f"{CHATS_PREFIX}{name}/"
         """The folder in the bucket with the copy of Open WebUI's data."""
-        return f"{CHATS_PREFIX}{self.name}/"
-
-    @property
-    def log_prefix(self) -> str:
-        return f"{ROOT}/{self.name}/"
-
-    @property
-    def group(self) -> str:
-        return f"infer-cli-{self.name}"
-
-    @property
-    def guard(self) -> str:
+        self.log_prefix = f"{ROOT}/{name}/"
+        self.group = f"infer-cli-{name}"
+        self.guard = f"infer-cli-{name}-guard"
         """The guard's function, and the rule that calls it."""
-        return f"infer-cli-{self.name}-guard"
 
     def role_path(self, region: str) -> str:
         return f"{ROOT}/{region}/{self.name}/"

@@ -101,3 +101,17 @@ def table(rows: Sequence[Sequence[object]]) -> str:
     cells = [["-" if cell is None else str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def html_page(package: str, **values: object) -> str:
+    """Fill in a package's report.html.j2."""
+    import jinja2
+
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(package, ""),
+        undefined=jinja2.StrictUndefined,
+        autoescape=True,
+        trim_blocks=True,
+    )
+    templates.filters["figure"] = figure
+    return templates.get_template("report.html.j2").render(values)

@@ -70,6 +70,6 @@ def collected(result: JobOutput) -> str:
 
 
 def compared(result: CompareResult) -> str:
-    from infer_cli.compare import summary
+    from infer_cli.compare import report
 
-    return "\n".join([table(summary.rows(result._trials)), "", *summary.findings(result._trials)])
+    return "\n".join([table(report.rows(result._trials)), "", *report.findings(result._trials)])

@@ -225,7 +225,6 @@ class Batch:
         self.journal.model = model_id
         repeats.refile_unshown(self.journal)
         self._unfinished = self.journal.count_unfinished(self.spec.retry_failed)[0]
-        _log.debug("%d of %d rows need an answer from %s.", self._unfinished, self.rows, model_id)
         return self._unfinished
 
     def too_long_for(self, context: int) -> tuple[int, list[str]]:

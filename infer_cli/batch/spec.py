@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli.batch.protocol.payload import SCHEMA_NAME
-from infer_cli.batch.protocol.request import META_FIELD, Request, with_meta
+from infer_cli.batch.protocol.request import META_FIELD, Request, token_limit, with_meta
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.rows import json_values
 from infer_cli.config.rows import RowOptions
@@ -149,8 +149,7 @@ def _check(spec: BatchSpec, route: str, body: Json) -> None:
         return
     if route != CHAT:
         raise BadInput(f"{flag('reasoning_budget')} needs requests to {CHAT}.", "Leave it out.")
-    longest = body.get("max_completion_tokens") or body.get("max_tokens")
-    if isinstance(longest, int) and 0 < longest <= budget:
+    if 0 < (longest := token_limit(body)) <= budget:
         raise BadInput(
             f"{flag('reasoning_budget', budget)} leaves no room for an answer in {longest} tokens.",
             f"Lower it, or raise {flag('max_tokens')}, which counts reasoning too.",

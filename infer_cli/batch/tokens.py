@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from infer_cli.batch.protocol import payload
-from infer_cli.batch.protocol.request import Request, meta_of
+from infer_cli.batch.protocol.request import Request, meta_of, texts_in
 from infer_cli.http.replies import CHAT, EMBEDDINGS
 
 BYTES_A_TOKEN = 4
@@ -57,8 +57,7 @@ def estimate(request: Request) -> tuple[int, int]:
         sizes[0] += pixels / PIXELS_A_TOKEN or count_images(request) * TOKENS_AN_IMAGE
     else:
         given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
-        several = isinstance(given, list) and not isinstance(given[0], int)
-        sizes = [_tokens(piece) for piece in (given if several else [given])]
+        sizes = [_tokens(text) for text in texts_in(given)]
     return round(sum(sizes)), round(max(sizes))
 
 

@@ -7,7 +7,6 @@ import json
 import logging
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from typing import NamedTuple
 
 from urllib3.util import parse_url
@@ -76,7 +75,7 @@ class Client:
         else:
             path = self._root.removesuffix("/v1") + route
         try:
-            with closing(self._transport.send(path, content, seconds, live)) as response:
+            with self._transport.send(path, content, seconds, live) as response:
                 status = (reply := read(response)).status
             failed = status != 200 or "error" in reply.body
             redact = self.redactor.error if failed else self.redactor.answer
@@ -85,9 +84,8 @@ class Client:
             raise NoReply(self.redactor.error(str(error))) from None
         finally:
             # Only the status is logged: a server's error can quote the request.
-            if _log.isEnabledFor(logging.DEBUG):
-                ending = f"HTTP {status}" if status else "no reply"
-                _log.debug("%s: %s in %.3f s.", route, ending, time.monotonic() - began)
+            ending = f"HTTP {status}" if status else "no reply"
+            _log.debug("%s: %s in %.3f s.", route, ending, time.monotonic() - began)
 
     @property
     def hosts_in_reach(self) -> list[str]:

@@ -7,7 +7,7 @@ import ssl
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
@@ -44,7 +44,6 @@ class Response(NamedTuple):
     header: Callable[[str], str | None]
     blocks: Iterable[bytes]
     """Reading them may raise NoReply."""
-    close: Callable[[], None] = lambda: None
 
 
 def keep_alive(connection: socket.socket) -> socket.socket:
@@ -204,9 +203,10 @@ class Transport:
         except HTTPError as error:
             raise NoReply(_reason(error)) from None
 
+    @contextmanager
     def send(
         self, path: str, content: bytes | None, seconds: float, live: bool = False
-    ) -> Response:
+    ) -> Iterator[Response]:
         """POST the content, or GET if there is none. Raises NoReply.
 
         `seconds` limits each wait for the server. With `live`, the reply's blocks come as they
@@ -220,8 +220,7 @@ class Transport:
                 found = self._open(held.enter_context(self._new_pool()), path, content, seconds)
             # A connection returns to its pool only once its reply has been read to the end.
             held.callback(found.close)
-            close = held.pop_all().close
-            return Response(found.status, found.headers.get, _blocks(found, live), close)
+            yield Response(found.status, found.headers.get, _blocks(found, live))
 
     def close(self) -> None:
         """Close every connection. The requests in flight fail."""

@@ -190,10 +190,10 @@ class JobFolder:
 
     def index(self, shard: int) -> list[shards.Filed]:
         data = self._read(self.key("work/index", shard))
-        return shards.index_in(data) if data else []
+        return list(map(shards.Filed._make, shards.unpacked(data))) if data else []
 
     def set_index(self, shard: int, rows: list[shards.Filed]) -> None:
-        self.bucket.put(self.key("work/index", shard), shards.pack_index(rows))
+        self.bucket.put(self.key("work/index", shard), shards.packed(map(json.dumps, rows)))
 
     def receipt(self) -> Receipt | None:
         data = self._read(f"{self.root}work/collected")

@@ -12,11 +12,12 @@ from infer_cli.jobs.folder import Delivery, JobFolder, Manifest
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
 
 RECENT_SECONDS = 1800
+State = Literal["starting", "running", "done", "stopped", "cancelled"]
 
 
 class Progress(NamedTuple):
     name: str
-    state: Literal["starting", "running", "done", "stopped", "cancelled"]
+    state: State
     model: str
     rows: int
     rows_done: int
@@ -77,7 +78,7 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
     sizes, parts, done, spend = manifest.sizes, folder.saved(), folder.done(), folder.spend()
     finished, detail = rows_done(sizes, done, parts), status.detail if status else None
     hosts = sum(host.stage == "ready" for host in status.hosts) if status else 0
-    state: Literal["starting", "running", "done", "stopped", "cancelled"]
+    state: State
     left = None
     answered = len(done) == len(sizes)
     delivery = folder.delivery() if answered and manifest.delivers else None

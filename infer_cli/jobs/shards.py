@@ -57,11 +57,11 @@ def _row(stored: list[Any], typed: Sequence[tuple[int, object]] = ()) -> Row:
     return row._replace(values=whole if typed else None)
 
 
-def _packed(lines: Iterable[str]) -> bytes:
+def packed(lines: Iterable[str]) -> bytes:
     return gzip.compress("".join(f"{line}\n" for line in lines).encode(), 1, mtime=0)
 
 
-def _unpacked(data: bytes) -> Iterator[Any]:
+def unpacked(data: bytes) -> Iterator[Any]:
     return map(json.loads, gzip.decompress(data).splitlines())
 
 
@@ -76,21 +76,21 @@ def cut(
         lines.append(json.dumps([number, row.stored(), known, _typed(row)], default=str))
         size, work = size + len(lines[-1]), work + (outcome is None)
         if work >= sizing.rows(unanswered) or len(lines) >= MOST_ROWS or size >= MOST_BYTES:
-            yield len(lines), _packed(lines)
+            yield len(lines), packed(lines)
             lines, size, work, unanswered = [], 0, 0, unanswered - work
     if lines:
-        yield len(lines), _packed(lines)
+        yield len(lines), packed(lines)
 
 
 def entries_in(data: bytes) -> list[ShardRow]:
     return [
         ShardRow(n, _row(row, *typed), known and _outcome(*known))
-        for n, row, known, *typed in _unpacked(data)
+        for n, row, known, *typed in unpacked(data)
     ]
 
 
 def pack_outcomes(outcomes: dict[int, Outcome]) -> bytes:
-    return _packed(json.dumps([n, *_outcome_json(outcome)]) for n, outcome in outcomes.items())
+    return packed(json.dumps([n, *_outcome_json(outcome)]) for n, outcome in outcomes.items())
 
 
 class Filed(NamedTuple):
@@ -103,13 +103,5 @@ class Filed(NamedTuple):
     reason: str
 
 
-def pack_index(rows: Iterable[Filed]) -> bytes:
-    return _packed(map(json.dumps, rows))
-
-
-def index_in(data: bytes) -> list[Filed]:
-    return [Filed(*fields) for fields in _unpacked(data)]
-
-
 def outcomes_in(data: bytes) -> dict[int, Outcome]:
-    return {number: _outcome(*rest) for number, *rest in _unpacked(data)}
+    return {number: _outcome(*rest) for number, *rest in unpacked(data)}

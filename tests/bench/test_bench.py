@@ -12,7 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from infer_cli.api import results_store
-from infer_cli.bench import plots, prompts, statistics, suites
+from infer_cli.bench import prompts, report, statistics, suites
 from infer_cli.bench.load import Load, LoadResult
 from infer_cli.bench.prompts import RequestShape
 from infer_cli.bench.runs import BenchSubject, Case, Run, cases_for
@@ -213,7 +213,7 @@ def test_ragged_requests_share_their_instruction_and_keep_their_means():
 
 @given(st.floats(1e-4, 1e7))
 def test_an_axis_holds_its_highest_value(highest):
-    ticks = plots.ticks(highest)
+    ticks = report.ticks(highest)
     assert ticks[-2] < highest * 1.000001
     assert highest <= ticks[-1] * 1.000001
     assert len(ticks) <= 7

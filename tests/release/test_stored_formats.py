@@ -232,7 +232,7 @@ def test_stamp_of_a_report_1():
     digest = hashlib.sha256(b"<p>Old").hexdigest()
     stamp = f"<!-- Written by infer-cli. Its SHA-256 up to here: {digest} -->\n"
     Path("r.html").write_bytes(f"<p>Old{stamp}".encode())
-    Report("r.html", "--report").write("<p>New")
+    Report("r.html", "report").write("<p>New")
     assert Path("r.html").read_text().startswith("<p>New")
 
 

@@ -26,7 +26,7 @@ from infer_cli.batch.spec import BatchSpec, Rows
 from infer_cli.batch.storage import Permissions, scratch_folder
 from infer_cli.batch.writers.destination import is_same_file
 from infer_cli.batch.writers.report import Report
-from infer_cli.compare import report, summary
+from infer_cli.compare import report
 from infer_cli.compare.trial import Trial, WholeFile, mean_tokens, trial_of
 from infer_cli.config.settings import BatchSettings, CompareSettings
 from infer_cli.errors import BadInput, InferError, flag
@@ -46,7 +46,7 @@ def compare(context: Context, rows: Rows, settings: CompareSettings) -> CompareR
         raise BadInput(
             f"{page} cannot be the report.", "Give a .html file in a folder that exists."
         )
-    output = page and Report(page, flag("report"))
+    output = page and Report(page, "report")
     if page and isinstance(rows, str) and is_same_file(page, rows):
         raise BadInput(f"{page} is the input.", f"Choose another {flag('report')}.")
     batches, models = _batches(settings), list(dict.fromkeys(settings.model))
@@ -56,7 +56,7 @@ def compare(context: Context, rows: Rows, settings: CompareSettings) -> CompareR
         comparison.agree(comparison.check(models))
         trials = [trial for model in models for trial in comparison.trials_of(model)]
     totals = {"usd": round(comparison.spent, 4), "report": page and str(page)}
-    with attaching(result := CompareResult(summary.fields(trials) | totals, _trials=trials)):
+    with attaching(result := CompareResult(report.fields(trials) | totals, _trials=trials)):
         if output:
             output.write(report.page(trials), comparison.permissions)
     return result

@@ -10,7 +10,7 @@ from infer_cli.api.measure import targets
 from infer_cli.api.measure.targets import BenchTarget, check_fits, shape_from
 from infer_cli.api.results import BenchResult, attaching
 from infer_cli.batch.writers.report import Report
-from infer_cli.bench import report, suites, tables
+from infer_cli.bench import report, suites
 from infer_cli.bench.load import Load
 from infer_cli.bench.prompts import RequestShape
 from infer_cli.bench.runs import BenchSubject, Case, Run, cases_for
@@ -55,7 +55,7 @@ def _targets(context: Context, settings: BenchSettings) -> list[BenchTarget]:
 
 
 def _run(load: Load, served: BenchSubject, case: Case, reporter: Reporter) -> Run:
-    with reporter.progress(f"{served.name}, {tables.label(case)}") as advance:
+    with reporter.progress(f"{served.name}, {report.label(case)}") as advance:
         outcome = load.run(
             case.shape,
             case.requests,
@@ -106,7 +106,7 @@ def _cases(context: Context, settings: BenchSettings) -> list[tuple[BenchTarget,
     shapes = suites.shapes(suite) if suite else [(None, shape_from(settings))]
     levels = _levels(settings.concurrency) or ([1] if suite else [])
     if settings.report:
-        Report(settings.report, flag("report"))
+        Report(settings.report, "report")
     found = _targets(context, settings)
     planned = [(t, cases_for(t.served, shapes, levels, settings.requests)) for t in found]
     for target, cases in planned:
@@ -126,10 +126,10 @@ def _cases(context: Context, settings: BenchSettings) -> list[tuple[BenchTarget,
 
 def _result(runs: list[Run], settings: BenchSettings, reporter: Reporter) -> BenchResult:
     compared = suites.compare(settings.suite, runs) if settings.suite else []
-    found = tables.tables(runs, compared)
-    with attaching(result := BenchResult(tables.data(runs, compared), _tables=found)):
+    found = report.tables(runs, compared)
+    with attaching(result := BenchResult(report.data(runs, compared), _tables=found)):
         if page := settings.report:
-            Report(page, flag("report")).write(report.page(runs, found))
+            Report(page, "report").write(report.page(runs, found))
             reporter.note(f"Wrote {page}.")
     return result
 

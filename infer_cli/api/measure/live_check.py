@@ -201,7 +201,7 @@ def live_check(context: Context, settings: LiveCheckSettings) -> LiveCheckResult
         raise BadInput("live-check tries an AWS account.", f"Leave {flag('local')} out.")
     name = LIVE_CHECK_PREFIX + secrets.token_hex(3)
     path = Path(settings.output or f"{name}.json")
-    Report(path, flag("output"), is_page=False)
+    Report(path, "output", is_page=False)
     report = LiveReport(context.registry.profile)
     reporter = _Transcribing(context.reporter, report.transcript)
     context = replace(

@@ -15,7 +15,7 @@ from typing import Any
 
 from infer_cli import paths
 from infer_cli.batch.writers.report import Report
-from infer_cli.errors import InferError, flag
+from infer_cli.errors import InferError
 from infer_cli.reporting import moment
 
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
@@ -138,4 +138,4 @@ class LiveReport:
         return shown | {key: shown[key].splitlines() for key in _LINES}
 
     def write(self, path: Path) -> None:
-        Report(path, flag("output"), is_page=False).write(json.dumps(self.data(), indent=2) + "\n")
+        Report(path, "output", is_page=False).write(json.dumps(self.data(), indent=2) + "\n")

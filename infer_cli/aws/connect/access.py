@@ -24,8 +24,10 @@ PORT, SSH_PORT = 443, 22
 def caller_network() -> str:
     url = os.environ.get("INFER_CLI_ADDRESS_URL") or "https://checkip.amazonaws.com"
     try:
-        with closing(Transport(Endpoint(url, "", None), {})) as transport:
-            reply = transport.send(parse_url(url).path or "/", None, 10)
+        with (
+            closing(Transport(Endpoint(url, "", None), {})) as transport,
+            transport.send(parse_url(url).path or "/", None, 10) as reply,
+        ):
             text = b"".join(reply.blocks).decode(errors="replace")
         if reply.status != 200:
             raise NoReply(f"HTTP {reply.status}")

@@ -152,7 +152,10 @@ class Ledger:
         )
 
     def count_doubtful(self) -> int:
-        return matching.count_doubtful(self._db)
+        """Count the old rows that stay, although the run may be taking an edited copy of one."""
+        query = f"""SELECT count(*) FROM old WHERE stays AND number IS NULL
+            AND file IN (SELECT file FROM {matching.FREE_SEEN} WHERE taken)"""
+        return self._one(query)
 
     def replace_all(self) -> None:
         self._db.execute("UPDATE old SET stays = FALSE")

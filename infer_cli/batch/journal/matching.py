@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 
 _CLUE_BYTES, _MOST_CLUES = 4, 32
 _FREE_OLD = "(SELECT rowid AS id, * FROM old WHERE number IS NULL AND covered(file))"
-_FREE_SEEN = """(SELECT *, number IN (SELECT number FROM rows) AS taken FROM seen
+FREE_SEEN = """(SELECT *, number IN (SELECT number FROM rows) AS taken FROM seen
     WHERE number NOT IN (SELECT number FROM old WHERE number IS NOT NULL))"""
-_IN_PLACE = f"{_FREE_OLD} AS was JOIN {_FREE_SEEN} AS now USING (file, ordinal)"
+_IN_PLACE = f"{_FREE_OLD} AS was JOIN {FREE_SEEN} AS now USING (file, ordinal)"
 
 # Each of these selects pairs of an old row's id and an input row's number.
 _UNCHANGED = f"SELECT min(id), now.number FROM {_IN_PLACE} WHERE was.cells = now.cells GROUP BY 2"
@@ -21,7 +21,7 @@ _MOVED = f"""SELECT id, number FROM (
     FROM {_FREE_OLD}
 ) JOIN (
     SELECT number, file, cells, row_number() OVER (PARTITION BY {{key}} ORDER BY number) AS nth
-    FROM {_FREE_SEEN}
+    FROM {FREE_SEEN}
 ) USING ({{key}}, nth)"""
 _OTHER_COLUMNS = f"""SELECT min(id), now.number FROM {_IN_PLACE}
     WHERE one_holds_the_other(was.clues, now.clues) GROUP BY 2"""
@@ -33,7 +33,7 @@ _LINKED = f"""WITH links AS (
 ) SELECT id, number FROM (
     SELECT *, count(*) OVER (PARTITION BY id) + count(*) OVER (PARTITION BY number) AS ends
     FROM links WHERE id IN (SELECT id FROM {_FREE_OLD})
-        AND number IN (SELECT number FROM {_FREE_SEEN})
+        AND number IN (SELECT number FROM {FREE_SEEN})
 ) WHERE ends = 2"""
 # The place alone counts only in a file where no row has moved, and only if half of its old rows
 # are known to be in theirs, or if this run replaces all the others.
@@ -89,7 +89,7 @@ def _pair_linked(db: sqlite3.Connection) -> None:
 
 def _has_free_rows(db: sqlite3.Connection) -> bool:
     query = f"""SELECT EXISTS (SELECT 1 FROM {_FREE_OLD})
-        AND EXISTS (SELECT 1 FROM {_FREE_SEEN} WHERE taken)"""
+        AND EXISTS (SELECT 1 FROM {FREE_SEEN} WHERE taken)"""
     return bool(db.execute(query).fetchone()[0])
 
 
@@ -105,10 +105,3 @@ def match(db: sqlite3.Connection) -> None:
     if _has_free_rows(db):
         _pair_linked(db)
         _pair(db, _EDITED)
-
-
-def count_doubtful(db: sqlite3.Connection) -> int:
-    """Count the old rows that stay, although the run may be taking an edited copy of one."""
-    query = f"""SELECT count(*) FROM old WHERE stays AND number IS NULL
-        AND file IN (SELECT file FROM {_FREE_SEEN} WHERE taken)"""
-    return int(db.execute(query).fetchone()[0])

@@ -4,7 +4,7 @@ import hashlib
 import json
 import zlib
 
-from infer_cli.batch.protocol.request import Request, failure_of
+from infer_cli.batch.protocol.request import Request, failure_of, token_limit
 from infer_cli.http.replies import CHAT, EMBEDDINGS
 
 BLOCK_BYTES, MOST_BLOCKS = 512, 64
@@ -48,5 +48,4 @@ def shared_start(one: bytes, other: bytes) -> bytes:
 
 def size_class(request: Request, tokens: int) -> int:
     """Return a class that grows by one as a row doubles, so similar rows keep their order."""
-    most = request.body.get("max_completion_tokens") or request.body.get("max_tokens")
-    return ((tokens + (max(most, 0) if isinstance(most, int) else 0)) // _SHORT_TOKENS).bit_length()
+    return ((tokens + token_limit(request.body)) // _SHORT_TOKENS).bit_length()

@@ -119,8 +119,8 @@ def _other_model(journal: Journal, model: str) -> str:
         fix = f"add {flag('quant', quant)}"
     else:
         fix = f"give the earlier {flag('engine')}, its arguments and any adapter or revision"
-        return f"{model} answered them. To reuse them, {fix}."
-    fix += ", with the same engine and its arguments" if has_hash else ""
+    if has_hash and (name, quant) != (name_now, quant_now):
+        fix += ", with the same engine and its arguments"
     return f"{model} answered them. To reuse them, {fix}."
 
 

@@ -8,14 +8,14 @@ import json
 import pickle
 import sqlite3
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from infer_cli.batch.journal import order
-from infer_cli.batch.journal.long_cells import LongCells
 from infer_cli.batch.protocol.request import Request, Row, failure_of
 from infer_cli.batch.tokens import BYTES_A_TOKEN, estimate
 
+_LONG_CHARACTERS = 2048
 _SPOOL = """
 PRAGMA temp.cache_size = -32000;
 CREATE TEMP TABLE rows (
@@ -36,6 +36,46 @@ _ADD = """INSERT INTO rows VALUES (
 REQUEST = "rows.id, head, own, tail"
 Key = tuple[str, int]
 """What an answer is filed under: its request's digest in hex, and which of equal requests it is."""
+
+
+class _Stored(NamedTuple):
+    """A reference to a long text among a row's values. In JSON it is a list of its key."""
+
+    key: int
+
+
+class _LongCells:
+    """A store that keeps each long cell once, however many of a run's rows have it."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db, self.is_used, self.saved_bytes = db, False, 0
+        db.execute("CREATE TEMP TABLE long_cells (digest BLOB UNIQUE, text BLOB)")
+
+    def _put(self, text: str) -> _Stored:
+        self.is_used, data = True, text.encode(errors="surrogatepass")
+        digest = hashlib.sha256(data).digest()
+        known = self._db.execute("SELECT rowid FROM long_cells WHERE digest = ?", (digest,))
+        if found := known.fetchone():
+            self.saved_bytes += len(data)
+            return _Stored(*found)
+        added = self._db.execute("INSERT INTO long_cells VALUES (?, ?)", (digest, data))
+        return _Stored(added.lastrowid or 0)
+
+    def _get(self, key: int) -> str:
+        found = self._db.execute("SELECT text FROM long_cells WHERE rowid = ?", (key,))
+        return str(found.fetchone()[0], "utf-8", "surrogatepass")
+
+    def shortened(self, cells: Iterable[object]) -> list[object]:
+        return [
+            self._put(cell) if type(cell) is str and len(cell) >= _LONG_CHARACTERS else cell
+            for cell in cells
+        ]
+
+    def values(self, shortened: Iterable[object]) -> list[object]:
+        return [self._get(v.key) if isinstance(v, _Stored) else v for v in shortened]
+
+    def texts(self, from_json: Iterable[Any]) -> list[str]:
+        return [cell if isinstance(cell, str) else self._get(*cell) for cell in from_json]
 
 
 class _Shared:
@@ -76,7 +116,7 @@ class Spool:
         self._shared: bytes | None = None
         self._texts = _Shared()
         self._db.executescript(_SPOOL)
-        self._long = LongCells(self._db)
+        self._long = _LongCells(self._db)
 
     def _one(self, query: str, values: dict[str, object] | tuple[object, ...] = ()) -> int:
         return int(self._db.execute(query, values).fetchone()[0])

@@ -7,9 +7,8 @@ never answered from it.
 import hashlib
 import json
 import re
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -88,11 +87,6 @@ class Journal(Spool):
         database.attach(self._db, path, reporter, copy_of or path)
         self._path = path
 
-    def let_go(self) -> None:
-        """Detach the file, if a failed `open` left it attached."""
-        with suppress(sqlite3.OperationalError):
-            self.detach()
-
     def absorb(self, path: Path) -> None:
         database.absorb(self._db, path)
 
@@ -123,16 +117,14 @@ class Journal(Spool):
 
     def count_unfinished(self, retry_failed: bool) -> tuple[int, float, int]:
         """Count the unfinished rows, and give their mean and greatest estimate of tokens."""
-        query = f"SELECT count(*), avg(tokens), max(longest) FROM {_JOINED} WHERE {_UNFINISHED}"
-        values = {"model": self.model, "retry": retry_failed}
-        count, mean, longest = self._db.execute(query, values).fetchone()
+        query = "SELECT count(*), avg(tokens), max(longest) FROM {unfinished}"
+        count, mean, longest = next(self.select(query, retry=retry_failed))
         return count, mean or 0, longest or 0
 
     def longer_than(self, tokens: float, retry_failed: bool) -> Iterator[str]:
         """Yield the places of the unfinished rows whose estimate is above `tokens`."""
-        query = f"SELECT place FROM {_JOINED} WHERE longest > :n AND {_UNFINISHED} ORDER BY number"
-        found = self._db.execute(query, {"model": self.model, "retry": retry_failed, "n": tokens})
-        return (json.loads(place) for (place,) in found)
+        query = "SELECT place FROM {unfinished} WHERE longest > :n ORDER BY number"
+        return (json.loads(place) for (place,) in self.select(query, retry=retry_failed, n=tokens))
 
     def samples(self) -> list[Sample]:
         """Return the token counts of past answers, preferring these weights and these rows.
@@ -193,8 +185,8 @@ class Journal(Spool):
         return bool(self._one(query, {"model": self.model}))
 
     def shortest(self, retry_failed: bool) -> Task:
-        query = f"SELECT number FROM {_JOINED} WHERE {_UNFINISHED} ORDER BY tokens LIMIT 1"
-        number = self._one(query, {"model": self.model, "retry": retry_failed})
+        query = "SELECT number FROM {unfinished} ORDER BY tokens LIMIT 1"
+        (number,) = next(self.select(query, retry=retry_failed))
         return Task(number, self.request(number))
 
     def answers(self, most: int) -> list[tuple[Task, Reply]]:

@@ -1,4 +1,4 @@
-"""Read a reply's answer or vectors, and judge whether it is whole and valid."""
+"""Read a reply's answer, tool calls or vectors, and judge whether it is whole and valid."""
 
 import base64
 import json
@@ -9,10 +9,19 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
-from infer_cli.batch.protocol import reasoning, tool_calls
-from infer_cli.batch.protocol.request import Row, is_one_text, labels_of
-from infer_cli.batch.protocol.tool_calls import Check
+from infer_cli.batch.protocol import reasoning
+from infer_cli.batch.protocol.request import (
+    Row,
+    function_name,
+    is_one_text,
+    labels_of,
+    texts_in,
+    token_limit,
+)
+from infer_cli.batch.rows import json_values
+from infer_cli.errors import BadInput
 from infer_cli.http.replies import Json, Reply, with_plain_content
+from infer_cli.runtime.features import FORCED_TOOL, features_of
 
 Next = Literal["record", "retry", "queue", "doubt", "stop"]
 # Some servers give no reason at all.
@@ -22,6 +31,13 @@ _LIMITS = ("length", "max_tokens", "model_length")
 _OVER_A_BATCH = "too large to process"  # llama.cpp says this with the status 500
 _TOO_LONG = re.compile(rf"(?i){_OVER_A_BATCH}|context (size|length)|too long|maximum input")
 _LOOPING_SPACES = 40
+Check = Callable[[Json, str], str | None]
+"""Takes a request's body and its answer, and says how that breaks the request's schema."""
+# How models begin a call. It stays in the text if the server has no parser for it.
+_UNREAD_CALL = re.compile(
+    r"(?<!`)(<tool_call>\s*(\{|<function=|[\w.-]+\s*<arg_key>)|\[TOOL_CALLS\]\S|<\|python_tag\|>\S"
+    r"|<\|tool_call>call:|<function=[\w.-]+>|<.tool.calls.(section.)?begin.>)"
+)
 
 
 class Outcome(NamedTuple):
@@ -160,6 +176,53 @@ def tokens_of(reply: Reply | None) -> tuple[int, int]:
     return read if isinstance(read, int) else 0, written if isinstance(written, int) else 0
 
 
+def _offered(body: Json) -> dict[str, Json]:
+    """Return the request's tools by name. `functions` is the older name of `tools`."""
+    tools, older = (x if isinstance(x := body.get(k), list) else [] for k in ("tools", "functions"))
+    functions = [tool["function"] for tool in tools if function_name(tool)] + older
+    return {str(one.get("name")): one for one in functions if isinstance(one, dict)}
+
+
+def _argument_fault(given: object, parameters: object, check: Check | None) -> str | None:
+    text = given if isinstance(given, str) else json.dumps({} if given is None else given)
+    try:
+        arguments = json_values.loads(text := text.strip() or "{}")
+    except ValueError:
+        return "are not JSON"
+    if not isinstance(arguments, dict):
+        return "are not a JSON object"
+    if not (check and isinstance(parameters, dict)):
+        return None
+    try:
+        violation = check({"response_format": {"schema": parameters}}, text)
+    except BadInput:  # servers take loose schemas, such as one whose type is "dict"
+        required = x if isinstance(x := parameters.get("required"), list) else []
+        violation = next((f"{x!r} is missing" for x in required if str(x) not in arguments), None)
+    return violation and f"break its schema: {violation}"
+
+
+def _calls_fault(
+    calls: list[Json], answer: str, ending: str, body: Json, check: Check | None
+) -> str | None:
+    """Say what is wrong with the tool calls, if anything. `answer` is the text beside them."""
+    offered, choice = _offered(body), body.get("tool_choice")
+    if offered and _UNREAD_CALL.search(answer):
+        return "the server left a tool call in the reply's text; it may lack a tool parser"
+    if not calls and FORCED_TOOL in features_of(body):
+        return "the request requires a tool call, and the reply has none"
+    if not calls and ending in ("tool_calls", "function_call"):
+        return "the reply ends for a tool call, and has none"
+    if len(calls) > 1 and body.get("parallel_tool_calls") is False:
+        return f"the reply has {len(calls)} tool calls, and the request allows one"
+    for call in calls:
+        name = str(call.get("name"))
+        if name not in offered or choice == "none" or function_name(choice) not in (None, name):
+            return f"the reply has a tool call to {name[:80]!r}, which the request does not allow"
+        if why := _argument_fault(call.get("arguments"), offered[name].get("parameters"), check):
+            return f"the arguments of the tool call to {name} {why}"
+    return None
+
+
 def _why_cut_short(thought: str, answer: str) -> str:
     if len(answer) - len(answer.rstrip()) >= _LOOPING_SPACES:
         return "the model kept writing whitespace; try another --temperature or a simpler schema"
@@ -171,14 +234,13 @@ def _why_cut_short(thought: str, answer: str) -> str:
 def _choice_fault(choice: Json, body: Json, check: Check | None) -> tuple[str, str] | None:
     (thought, answer), calls = reasoning_and_answer(choice), _calls(choice)
     ending = str(choice.get("finish_reason") or "").lower()
-    one_token = (body.get("max_completion_tokens") or body.get("max_tokens")) == 1
     if refusal := _message(choice).get("refusal"):
         return "refused", f"the model refused: {refusal}"
-    if ending in _LIMITS and not (one_token and answer):
+    if ending in _LIMITS and not (token_limit(body) == 1 and answer):
         return "cut_short", _why_cut_short(thought, answer)
     if ending == "content_filter":
         return "cut_short", "the server's content filter stopped the reply"
-    if why := tool_calls.fault(calls, answer, ending, body, check):
+    if why := _calls_fault(calls, answer, ending, body, check):
         return "schema", why
     if calls:
         return None
@@ -192,9 +254,8 @@ def _choice_fault(choice: Json, body: Json, check: Check | None) -> tuple[str, s
 
 def _too_few_choices(choices: list[Json], body: Json) -> str | None:
     """Say how many answers are missing. A request may ask for `n` to each of several prompts."""
-    prompts, each = body.get("prompt"), body.get("n")
-    are_several = isinstance(prompts, list) and prompts and not isinstance(prompts[0], int)
-    asked = (len(body["prompt"]) if are_several else 1) * (each if isinstance(each, int) else 1)
+    each = body["n"] if isinstance(body.get("n"), int) else 1
+    asked = len(texts_in(body.get("prompt"))) * each
     if 0 < len(choices) < asked:
         return f"the reply has {len(choices)} of the {asked} answers that were asked for"
     return None
@@ -232,9 +293,7 @@ def _vector_length(reply: Reply, body: Json) -> int:
 
 
 def _too_few_vectors(reply: Reply, body: Json) -> str | None:
-    texts, data = body.get("input"), reply.body.get("data")
-    are_several = isinstance(texts, list) and texts and not isinstance(texts[0], int)
-    asked = len(body["input"]) if are_several else 1
+    asked, data = len(texts_in(body.get("input"))), reply.body.get("data")
     given = len(data) if isinstance(data, list) else 0
     return f"the reply has {given} embeddings for {asked} texts" if given != asked else None
 
@@ -279,9 +338,8 @@ def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
     choices = _objects(reply.body.get("choices"))
     if why := _too_few_choices(choices, body):
         return Outcome(reply, "cut_short", why)
-    limit = body.get("max_completion_tokens") or body.get("max_tokens")
     written = tokens_of(reply)[1] / max(len(choices), 1)
-    if not gives_reason(reply) and isinstance(limit, int) and 1 < limit <= written:
+    if not gives_reason(reply) and 1 < token_limit(body) <= written:
         return Outcome(reply, "cut_short", _why_cut_short(*reasoning_and_answer(choices[0])))
     faults = (_choice_fault(choice, body, check) for choice in choices or [{}])
     return Outcome(reply, *next(filter(None, faults), (None, "")))

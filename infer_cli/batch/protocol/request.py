@@ -29,6 +29,17 @@ def is_one_text(body: Json) -> bool:
     return "embed" in meta_of(body)
 
 
+def token_limit(body: Json) -> int:
+    """Return the most tokens that a request allows its reply, or 0 if it sets no limit."""
+    most = body.get("max_completion_tokens") or body.get("max_tokens")
+    return max(int(most), 0) if isinstance(most, int | float) else 0
+
+
+def texts_in(given: object) -> list[object]:
+    """List the texts in a `prompt` or an `input`. A list of token ids is one text."""
+    return given if isinstance(given, list) and given and not isinstance(given[0], int) else [given]
+
+
 def function_name(tool: object) -> object:
     """Return the name in one of a request's `tools`, or in its `tool_choice`."""
     function = tool.get("function") if isinstance(tool, dict) else None

@@ -64,6 +64,14 @@ class _Unopened(Row):
     open: Callable[[], Row]
 
 
+class _Sightings(dict[str, tuple[int, str]]):
+    """How often each thing has been met, and the place where it was first."""
+
+    def add(self, what: str, place: str) -> None:
+        count, first = self.get(what, (0, place))
+        self[what] = count + 1, first
+
+
 def _failed(request: Request, reason: object) -> Request:
     return request._replace(body=with_meta(request.body, unreadable=str(reason)))
 
@@ -75,9 +83,7 @@ class Intake:
         self._prompt = None if template is None else Prompt(template, self._option)
         self._columns: dict[tuple[str, int], int] = {}
         self._layout = lru_cache(64)(self._layout_of)
-        self._lacking: Counter[str] = Counter()
-        self._first_lacking: dict[str, str] = {}
-        self._noticed: dict[str, tuple[int, str]] = {}
+        self._lacking, self._noticed = _Sightings(), _Sightings()
         self._opens_late = False
         self.has_images = False
 
@@ -85,10 +91,6 @@ class Intake:
     def header(self) -> list[str]:
         """Every record's columns, in the order in which they were met."""
         return [name for name, _ in self._columns]
-
-    def _notice(self, what: str, place: str) -> None:
-        count, first = self._noticed.get(what, (0, place))
-        self._noticed[what] = count + 1, first
 
     def _places(self, header: Iterable[str]) -> list[int]:
         seen: Counter[str] = Counter()
@@ -128,7 +130,7 @@ class Intake:
             else:
                 name = request.custom_id or ""
                 if openai_batch.is_for_responses(given):
-                    self._notice(_RESPONSES, problems.place(line))
+                    self._noticed.add(_RESPONSES, problems.place(line))
                 yield line, Row(self._checked(request), [name], (), None if name else [None])
 
     def _checked(self, request: Request) -> Request:
@@ -201,8 +203,7 @@ class Intake:
         index, _ = self._layout(prompt, record.header)
         for name in prompt.columns:
             if index[name] is None:
-                self._lacking[name] += 1
-                self._first_lacking.setdefault(name, self._problems.place(record.line))
+                self._lacking.add(name, self._problems.place(record.line))
         if not (record.rest or self._context.spec.image):
             return self._build_row(prompt, record, self._request)
         self._opens_late = True
@@ -233,9 +234,9 @@ class Intake:
         row = row.open() if isinstance(row, _Unopened) else row
         self.has_images |= bool(count_images(row.request))
         if failure_of(row.request.body):
-            self._notice(_UNREADABLE, place)
+            self._noticed.add(_UNREADABLE, place)
         elif self._context.spec.image and not count_images(row.request):
-            self._notice(_NO_IMAGE, place)
+            self._noticed.add(_NO_IMAGE, place)
         return row
 
     def _check_keys(self) -> None:
@@ -283,8 +284,8 @@ class Intake:
             error = unknown_columns(self._option, unknown, self.header)
             self._problems.check(f"{error.message} {error.fix}")
             raise error
-        for name, count in self._lacking.items():
+        for name, (count, first) in self._lacking.items():
             reporter.note(
-                f"{name!r} is missing from {count:,} of the records, first at "
-                f"{self._first_lacking[name]}. It counts as empty there."
+                f"{name!r} is missing from {count:,} of the records, first at {first}. "
+                "It counts as empty there."
             )

@@ -9,9 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import count
 
-from infer_cli.batch.protocol.reply import Outcome, gives_reason, judge, next_step
+from infer_cli.batch.protocol.reply import Check, Outcome, gives_reason, judge, next_step
 from infer_cli.batch.protocol.request import Request, Task
-from infer_cli.batch.protocol.tool_calls import Check
 from infer_cli.batch.send import bundles
 from infer_cli.batch.send.sender import Sender
 from infer_cli.errors import InferError
@@ -50,15 +49,6 @@ Patience = Callable[[float], bool]
 def in_flight_for(slots: int) -> int:
     """Return how many requests to keep in flight: the slots, and some to queue behind them."""
     return slots + max(slots // 8, min(slots, 32), 2)
-
-
-def _log_attempt(
-    number: int, attempt: int, request: Request, outcome: Outcome, took: float
-) -> None:
-    """Log a try. The outcome's reason is left out, because it can quote the row or the reply."""
-    status = outcome.reply.status if outcome.reply else "none"
-    facts = number, attempt, request.route, status, outcome.code or "answered", took
-    _log.debug("Row %d, try %d: %s, status %s, %s, in %.3f s.", *facts)
 
 
 class _IsolationLock:
@@ -197,8 +187,10 @@ class Runner:
             outcome = judge(reply, task.request.body, self._check)
         except NoReply as error:
             outcome = Outcome(None, "no_reply", str(error))
-        if _log.isEnabledFor(logging.DEBUG):
-            _log_attempt(task.number, attempt, task.request, outcome, time.monotonic() - began)
+        # The outcome's reason is left out, because it can quote the row or the reply.
+        status, took = outcome.reply.status if outcome.reply else "none", time.monotonic() - began
+        facts = task.number, attempt, task.request.route, status, outcome.code or "answered", took
+        _log.debug("Row %d, try %d: %s, status %s, %s, in %.3f s.", *facts)
         return outcome
 
     def _try_through_429s(self, task: Task, failures: int, attempts: Iterator[int]) -> Outcome:
@@ -206,11 +198,8 @@ class Runner:
         began, own, pauses = time.monotonic(), 0, iter(QUEUE_PAUSES)
         for refusals in count(1):
             outcome = self._try(task, failures, next(attempts))
-            if (
-                not (reply := outcome.reply)
-                or next_step(reply) != "queue"
-                or own == MOST_OWN_REFUSALS
-            ):
+            reply = outcome.reply
+            if not reply or next_step(reply) != "queue" or own == MOST_OWN_REFUSALS:
                 break
             if time.monotonic() - began > LONGEST_QUEUE_SECONDS:
                 raise self._refusal(reply)

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -135,7 +136,8 @@ class NoOutput:
                 for other in busy:
                     journal.borrow(other)
                 return
-            journal.let_go()
+            with suppress(sqlite3.OperationalError):  # the failed claim may have left it attached
+                journal.detach()
             busy.append(self.journal)
             self._turn = f"-{turn}"
 

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,9 +41,8 @@ class Report:
 
     def __init__(self, path: str | Path, option: str, is_page: bool = True) -> None:
         self.name, self._path = str(path), Path(os.path.realpath(path))
-        self._option = flag(option.removeprefix("--"))
-        self._is_page, self._fix = is_page, f"Choose another {self._option}."
-        self._is_ours: Callable[[bytes], bool] = _is_our_page if is_page else _is_our_json
+        self._option, self._is_page = flag(option), is_page
+        self._fix = f"Choose another {self._option}."
         self._check()
 
     def _check(self) -> None:
@@ -57,7 +55,8 @@ class Report:
             raise BadInput(f"{name} cannot be written: its folder is read-only.", self._fix)
         if path.exists() and (size := path.stat().st_size):
             readable = size < _LARGEST and os.access(path, os.R_OK)
-            if not (readable and self._is_ours(path.read_bytes())):
+            is_ours = _is_our_page if self._is_page else _is_our_json
+            if not (readable and is_ours(path.read_bytes())):
                 raise BadInput(
                     f"{name} exists, and infer-cli did not write it, or it was edited since.",
                     f"Move or delete it. Or choose another {self._option}.",

@@ -307,7 +307,14 @@ def test_a_report_replaces_our_own_until_it_is_edited(batch, cli):
         cli("compare", "in.csv", "--prompt", "{{ text }}", *batch.target, "--report", "r.html")
     page = Path("r.html").read_text()
     Path("r.html").write_text(page.rpartition("<!--")[0])  # as earlier releases wrote it
-    Report("r.html", "--report")
+    Report("r.html", "report")
     Path("r.html").write_text(page.replace("<style>", "<p>My notes<style>"))
     with pytest.raises(BadInput, match="edited since"):
-        Report("r.html", "--report")
+        Report("r.html", "report")
+
+
+def test_a_refused_report_names_its_keyword_in_python(batch, llm):
+    batch.write("a")
+    Path("r.html").write_text("Mine")
+    with pytest.raises(BadInput, match=r"another report=\.$"):
+        Session().compare("in.csv", prompt=["{{ text }}"], model=["m"], report="r.html")
