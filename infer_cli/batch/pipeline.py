@@ -165,7 +165,7 @@ class Batch:
             self.reporter.note(f"{flag('flatten')} changes only the columns of a schema's fields.")
         if spec.truth is not None:
             self.truth = intake.truth(spec.truth, list(self.layout.fields), self.labels)
-            self.truth.check(self.journal.cells(), self.reporter)
+            self.truth.check((row.cells for row in self.journal.rows()), self.reporter)
         _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
 
     @contextmanager

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.batch.protocol.reply import Outcome
-from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.batch.rows import json_values
 from infer_cli.http.replies import Reply
 
@@ -51,10 +51,10 @@ def _typed(row: Row) -> list[tuple[int, object]]:
 
 
 def _row(stored: list[Any], typed: Sequence[tuple[int, object]] = ()) -> Row:
-    """Rebuild a stored row. Version 1 has no `typed`."""
-    row, values = Row.from_stored(stored), dict(typed)
-    whole = [values.get(at, text) for at, text in enumerate(row.cells)]
-    return row._replace(values=whole if typed else None)
+    """Rebuild a row from what `Row.stored` gave. Version 1 has no `typed`."""
+    (*request, cells, numbers), values = stored, dict(typed)
+    whole = [values.get(at, text) for at, text in enumerate(cells)]
+    return Row(Request(*request), cells, numbers, whole if typed else None)
 
 
 def packed(lines: Iterable[str]) -> bytes:

@@ -49,7 +49,7 @@ def fingerprint(work: Batch) -> str:
     if work.layout.flatten:
         digest.update(b".")
     for row in work.journal.rows():
-        digest.update(row.encode())
+        digest.update(json.dumps(row.stored()).encode())
     return digest.hexdigest()
 
 

@@ -1,20 +1,26 @@
 """The rows of the current run. They wait in a temporary table, not in memory.
 
-A duplicate is a row that is not sent, because an earlier one must get the same answer.
+Each has keys that decide the order in which it is sent. A duplicate is a row that is not sent,
+because an earlier one must get the same answer.
 """
 
 import hashlib
 import json
 import pickle
 import sqlite3
+import zlib
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from infer_cli.batch.journal import order
-from infer_cli.batch.protocol.request import Request, Row, failure_of
+from infer_cli.batch.protocol.request import Request, Row, failure_of, token_limit
 from infer_cli.batch.tokens import BYTES_A_TOKEN, estimate
+from infer_cli.http.replies import CHAT, EMBEDDINGS
 
+BLOCK_BYTES, MOST_BLOCKS = 512, 64
+MARK_BYTES = 4
+"""What each block adds to a prefix key."""
+_SHORT_TOKENS = 256
 _LONG_CHARACTERS = 2048
 _SPOOL = """
 PRAGMA temp.cache_size = -32000;
@@ -38,6 +44,44 @@ Key = tuple[str, int]
 """What an answer is filed under: its request's digest in hex, and which of equal requests it is."""
 
 
+def twin_key(request: Request) -> bytes | None:
+    """Return a key that requests with the same answer share, or None if it is sampled."""
+    if failure_of(body := request.body):
+        return None
+    if request.route != EMBEDDINGS and body.get("temperature") != 0:
+        seed = body.get("seed")
+        if not (isinstance(seed, int) and seed >= 0):  # -1 asks llama.cpp for a random one
+            return None
+    return hashlib.blake2b(json.dumps([request.route, body]).encode(), digest_size=16).digest()
+
+
+def _text(request: Request) -> str:
+    if request.route == EMBEDDINGS:
+        return ""
+    if request.route != CHAT:
+        return str(request.body["prompt"])
+    return "\0".join(str(message.get("content")) for message in request.body["messages"])
+
+
+def _prefix_key(request: Request) -> bytes:
+    """Hash each whole block of the prompt, so that prompts which start alike sort together."""
+    text = _text(request)[: BLOCK_BYTES * MOST_BLOCKS].encode(errors="replace")
+    ends = range(BLOCK_BYTES, min(len(text), BLOCK_BYTES * MOST_BLOCKS) + 1, BLOCK_BYTES)
+    return b"".join(zlib.crc32(text[end - BLOCK_BYTES : end]).to_bytes(MARK_BYTES) for end in ends)
+
+
+def _shared_start(one: bytes, other: bytes) -> bytes:
+    """Return the hashes with which two prefix keys both begin."""
+    while not other.startswith(one):
+        one = one[:-MARK_BYTES]
+    return one
+
+
+def _size_class(request: Request, tokens: int) -> int:
+    """Return a class that grows by one as a row doubles, so similar rows keep their order."""
+    return ((tokens + token_limit(request.body)) // _SHORT_TOKENS).bit_length()
+
+
 class _Stored(NamedTuple):
     """A reference to a long text among a row's values. In JSON it is a list of its key."""
 
@@ -48,11 +92,11 @@ class _LongCells:
     """A store that keeps each long cell once, however many of a run's rows have it."""
 
     def __init__(self, db: sqlite3.Connection) -> None:
-        self._db, self.is_used, self.saved_bytes = db, False, 0
+        self._db, self.saved_bytes = db, 0
         db.execute("CREATE TEMP TABLE long_cells (digest BLOB UNIQUE, text BLOB)")
 
     def _put(self, text: str) -> _Stored:
-        self.is_used, data = True, text.encode(errors="surrogatepass")
+        data = text.encode(errors="surrogatepass")
         digest = hashlib.sha256(data).digest()
         known = self._db.execute("SELECT rowid FROM long_cells WHERE digest = ?", (digest,))
         if found := known.fetchone():
@@ -135,8 +179,8 @@ class Spool:
     def add(self, row: Row, place: str, number: int | None = None) -> None:
         """Add a row. Equal rows are told apart by their order, so each can get its own answer."""
         request, typed = row.request, row.values and _pickled(self._long.shortened(row.values))
-        (tokens, longest), prefix = estimate(request), order.prefix_key(request)
-        self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
+        (tokens, longest), prefix = estimate(request), _prefix_key(request)
+        self._shared = prefix if self._shared is None else _shared_start(self._shared, prefix)
         # These are the pieces of json.dumps(request), so that each is worked out only once.
         name, text = json.dumps(request.custom_id), json.dumps([request.route, request.body])[1:-1]
         head, own, tail = self._texts.cut(text, is_typical=not failure_of(request.body))
@@ -145,8 +189,8 @@ class Spool:
             "digest": hashlib.sha256(f"[{name}, {text}]".encode()).digest(),
             "tokens": tokens,
             "longest": longest,
-            "twin": order.twin_key(request),
-            "size": order.size_class(request, tokens),
+            "twin": twin_key(request),
+            "size": _size_class(request, tokens),
             "prefix": prefix,
             "unreadable": bool(failure_of(request.body)),
             "place": json.dumps(place),
@@ -172,7 +216,7 @@ class Spool:
     @property
     def shared_tokens(self) -> int:
         """An estimate of the start that all prompts share."""
-        return len(self._shared or b"") // order.MARK_BYTES * order.BLOCK_BYTES // BYTES_A_TOKEN
+        return len(self._shared or b"") // MARK_BYTES * BLOCK_BYTES // BYTES_A_TOKEN
 
     def count_unreadable(self) -> int:
         return self._one("SELECT total(unreadable) FROM rows")
@@ -185,28 +229,20 @@ class Spool:
     def count_duplicates(self) -> int:
         return self._one("SELECT count(original) FROM rows")
 
-    def cells(self) -> Iterator[list[str]]:
-        return (Row.from_stored(json.loads(row)).cells for row in self.rows())
-
     def key_of(self, number: int) -> Key:
         query = "SELECT digest, occurrence FROM rows WHERE number = ?"
         digest, occurrence = self._db.execute(query, (number,)).fetchone()
         return digest.hex(), occurrence
 
-    def rows(self) -> Iterator[str]:
-        """Yield each row's stored form, as JSON."""
+    def rows(self) -> Iterator[Row]:
+        """Yield the rows in input order, without their typed values."""
         query = f"SELECT {REQUEST}, cells_and_numbers FROM rows ORDER BY number"
-        for name, head, own, tail, rest in self._db.execute(query):
-            yield self._json(name, head, own, tail, self._in_full(rest))
+        return (self._row(parts) for parts in self._db.execute(query))
 
-    def _in_full(self, cells_and_numbers: str) -> str:
-        if not self._long.is_used:
-            return cells_and_numbers
-        cells, numbers = json.loads(f"[{cells_and_numbers}]")
-        return json.dumps([self._long.texts(cells), numbers])[1:-1]
+    def _values(self, number: int, typed: bytes | None) -> list[object] | None:
+        return self._long.values(pickle.loads(typed)) if typed else self._unpicklable.get(number)
 
-    def _row(self, number: int, typed: bytes | None, parts: Sequence[Any]) -> Row:
+    def _row(self, parts: Sequence[Any], values: list[object] | None = None) -> Row:
         """Rebuild a row from `parts`: the columns of `REQUEST`, and then cells_and_numbers."""
-        values = self._long.values(pickle.loads(typed)) if typed else self._unpicklable.get(number)
-        row = Row.from_stored(json.loads(self._json(*parts)), values)
-        return row._replace(cells=self._long.texts(row.cells)) if self._long.is_used else row
+        *request, cells, numbers = json.loads(self._json(*parts))
+        return Row(Request(*request), self._long.texts(cells), numbers, values)

@@ -13,9 +13,9 @@ from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli.batch.journal import database, order
+from infer_cli.batch.journal import database
 from infer_cli.batch.journal.ledger import Ledger
-from infer_cli.batch.journal.spool import REQUEST, Key, Spool
+from infer_cli.batch.journal.spool import MARK_BYTES, REQUEST, Key, Spool
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
 from infer_cli.batch.protocol.request import Request, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
@@ -148,7 +148,7 @@ class Journal(Spool):
         return []
 
     def _schedule(self, condition: str, retry_failed: bool) -> None:
-        marks = len(self._shared or b"") + order.MARK_BYTES
+        marks = len(self._shared or b"") + MARK_BYTES
         values = {"model": self.model, "retry": retry_failed, "marks": marks}
         with self._db:
             self._db.execute("DELETE FROM schedule")
@@ -279,7 +279,7 @@ class Journal(Spool):
         fields = f"rows.number, original, typed, {REQUEST}, cells_and_numbers, {_OUTCOME}"
         query = f"SELECT {fields} FROM {source} {ordering}"
         for number, original, typed, *rest in self._db.execute(query, {"model": self.model}):
-            stored, found = self._row(number, typed, rest[:5]), rest[5:]
+            stored, found = self._row(rest[:5], self._values(number, typed)), rest[5:]
             why = failure_of(stored.request.body)
             outcome = Outcome(None, UNREADABLE, why) if why else self._outcome(original, found)
             yield Result(number, stored, outcome), bool(original)

@@ -102,8 +102,3 @@ class Row(NamedTuple):
     def stored(self) -> list[Any]:
         """Return the form that a job's shards hold. It is a stored format, without `values`."""
         return [*self.request, self.cells, self.numbers]
-
-    @classmethod
-    def from_stored(cls, fields: list[Any], values: list[object] | None = None) -> "Row":
-        custom_id, route, body, cells, numbers = fields
-        return cls(Request(custom_id, route, body), cells, numbers, values)

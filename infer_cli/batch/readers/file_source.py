@@ -19,7 +19,7 @@ from infer_cli.batch.readers.folder import (
     members,
     remote_listing,
 )
-from infer_cli.batch.readers.input_file import GZIP, InputFile, Member, check_expansion
+from infer_cli.batch.readers.input_file import GZIP, InputFile, check_expansion
 from infer_cli.batch.readers.registry import format_of
 from infer_cli.batch.readers.table import check_alike
 from infer_cli.batch.rows.record import Problems, Record
@@ -55,10 +55,6 @@ def _drained(name: str, pipe: BinaryIO, scratch: Path) -> InputFile:
     return InputFile(name, scratch / "piped")
 
 
-def _at(member: Member, path: Path) -> InputFile | Member:
-    return member if member.flaw else InputFile(member.name, path, True, member.kind)
-
-
 def _first_header(file: InputFile, kind: InputFormat, context: ReadContext) -> Sequence[str]:
     with suppress(BadInput, StopIteration):
         return next(kind.records(file, context)).header
@@ -82,7 +78,7 @@ def _naming(file: InputFile) -> Iterator[None]:
         raise BadInput(f"In {file.name}: {error.message}", error.fix) from None
 
 
-def _failed(member: Member, context: ReadContext) -> Record:
+def _failed(member: InputFile, context: ReadContext) -> Record:
     context.problems.file = member.name
     cells = {"file": member.name} | ({"text": ""} if context.names("text") else {})
     record = Record(0, tuple(cells), list(cells.values()), custom_id=member.name, pictures=())
@@ -109,7 +105,7 @@ class FileSource:
         self.permissions = Permissions() if place == "-" else Permissions.of(Path(place))
         """The narrowest of all that has been read. Stdin and S3 count as private."""
 
-    def _members(self, listing: Contents, context: ReadContext) -> list[Member]:
+    def _members(self, listing: Contents, context: ReadContext) -> list[InputFile]:
         names = [name for name in listing.names if not self._is_ours(self._place, name)]
         return members(self._place, listing._replace(names=names), context)
 
@@ -118,7 +114,7 @@ class FileSource:
         for name in [*names, *folders]:
             self.permissions = self.permissions.within(Permissions.of(Path(self._place, name)))
 
-    def _fetched(self, store: Store, context: ReadContext) -> Iterator[InputFile | Member]:
+    def _fetched(self, store: Store, context: ReadContext) -> Iterator[InputFile]:
         url, copy, prefix = self._place, self._scratch / "fetched", self._place.rstrip("/") + "/"
         if url != prefix and store.look(url):
             store.fetch(url, copy)
@@ -129,9 +125,9 @@ class FileSource:
         for member in self._members(listing, context):
             if not member.flaw:
                 store.fetch(prefix + member.name, copy)
-            yield _at(member, copy)
+            yield member._replace(path=copy)
 
-    def _local(self, context: ReadContext) -> Iterator[InputFile | Member]:
+    def _local(self, context: ReadContext) -> Iterator[InputFile]:
         source, path, scratch = self._place, Path(self._place), self._scratch
         if not source:
             raise BadInput("INPUT is empty.", _KINDS)
@@ -143,7 +139,7 @@ class FileSource:
             chosen = self._members(local_listing(path, scratch), context)
             self._note_permissions([member.name for member in chosen])
             for member in chosen:
-                yield _at(member, path / member.name)
+                yield member._replace(path=path / member.path)
         elif path.is_fifo():
             with path.open("rb") as pipe:
                 yield _drained(source, pipe, scratch)
@@ -155,12 +151,12 @@ class FileSource:
             problem = "is not a regular file" if path.exists() else "does not exist"
             raise BadInput(f"{source} {problem}.", _KINDS)
 
-    def _files(self, context: ReadContext) -> Iterator[InputFile | Member]:
+    def _files(self, context: ReadContext) -> Iterator[InputFile]:
         """Yield each file, which lasts until the next is taken. A flawed member is not opened."""
         store = self._store if is_remote(self._place) else None
         for found in self._fetched(store, context) if store else self._local(context):
-            file = found if isinstance(found, Member) else _unpacked(found, self._scratch)
-            if isinstance(file, Member) or file.in_folder:
+            file = found if found.flaw else _unpacked(found, self._scratch)
+            if file.in_folder:
                 yield file._replace(name=self._part + file.name)
             else:
                 yield as_in_folder(file, self._part, context) if self._part else file
@@ -168,7 +164,7 @@ class FileSource:
     def records(self, context: ReadContext) -> Iterator[Record]:
         earlier: Sequence[str] = ()
         for file in self._files(context):
-            if isinstance(file, Member):
+            if file.flaw:
                 yield _failed(file, context)
             elif not file.is_empty_part():
                 kind = _begin(file, context.problems)
@@ -183,7 +179,7 @@ class FileSource:
 
     def requests(self, context: ReadContext) -> Iterator[tuple[int, Json]]:
         for file in self._files(context):
-            if isinstance(file, Member):
+            if file.flaw:
                 raise BadInput(f"{file.name} cannot be used: {file.flaw}.")
             if file.is_empty_part():
                 continue

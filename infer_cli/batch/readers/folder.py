@@ -14,7 +14,6 @@ from infer_cli.batch.readers.input_file import (
     GZIP,
     START_BYTES,
     InputFile,
-    Member,
     suffix_of,
 )
 from infer_cli.batch.readers.registry import FORMATS, UNSUPPORTED, format_of
@@ -205,7 +204,7 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(found[:5]) + (f" and {len(found) - 5:,} more" if found[5:] else "")
 
 
-def _data_files(folder: str, kinds: dict[str, str], context: ReadContext) -> list[Member]:
+def _data_files(folder: str, kinds: dict[str, str], context: ReadContext) -> list[InputFile]:
     """Choose the files of rows in a folder that has some, and refuse a mixed one."""
     named_by_cells = _MEDIA if context.spec.image and not context.shows("file") else set()
     rows = [name for name in kinds if kinds[name] in _ROWS]
@@ -223,10 +222,10 @@ def _data_files(folder: str, kinds: dict[str, str], context: ReadContext) -> lis
             "Give one file, or a folder that holds only one of the two kinds.",
         )
     rows = [name for name in rows if not _DESCRIPTION.search(name)] or rows
-    return [Member(name, kinds[name]) for name in rows]
+    return [InputFile(name, Path(name), True, kinds[name]) for name in rows]
 
 
-def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list[Member]:
+def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list[InputFile]:
     """Make each file a row. One that the prompt cannot use is a failed row."""
     about = {name for name, kind in kinds.items() if _ABOUT.search(name) and kind not in _MEDIA}
     rest = {kinds[name] for name in kinds.keys() - about}
@@ -252,7 +251,8 @@ def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list
         return None
 
     return [
-        Member(name, ".txt" if kind == _EMPTY else kind, flaw(kind)) for name, kind in kinds.items()
+        InputFile(name, Path(name), True, ".txt" if kind == _EMPTY else kind, flaw(kind))
+        for name, kind in kinds.items()
     ]
 
 
@@ -268,8 +268,8 @@ def _without_outputs(folder: str, kinds: dict[str, str], names: set[str]) -> dic
     return kinds if all(map(_ABOUT.search, rest)) else rest
 
 
-def members(folder: str, listing: Contents, context: ReadContext) -> list[Member]:
-    """List the files to read, by name. Raise BadInput if the folder cannot be read whole."""
+def members(folder: str, listing: Contents, context: ReadContext) -> list[InputFile]:
+    """List the files to read, with paths within the folder. Raise if it cannot be read whole."""
     _refuse_logged_table(folder, [*listing.names, *listing.logs_above])
     _refuse_unfinished(folder, listing.names)
     names = sorted(name for name in listing.names if not _SYSTEM.search(name))

@@ -14,15 +14,6 @@ def suffix_of(name: str) -> str:
     return PurePath(name.lower().removesuffix(".gz")).suffix
 
 
-class Member(NamedTuple):
-    """A file of a folder that gives rows."""
-
-    name: str
-    kind: str
-    flaw: str | None = None
-    """Why its row fails, if it does. The file is then not opened."""
-
-
 class InputFile(NamedTuple):
     name: str
     path: Path
@@ -30,6 +21,8 @@ class InputFile(NamedTuple):
     """Whether the input is a folder. `name` is then relative to it."""
     kind: str = ""
     """For a file of a folder, the suffix that its content would ordinarily have."""
+    flaw: str | None = None
+    """Why its row fails, if it does. The file is then not opened."""
 
     @property
     def suffix(self) -> str:

@@ -111,17 +111,15 @@ class Intake:
     def _from_requests(self, source: Source) -> Iterator[tuple[int, Row]]:
         problems = self._problems
         for line, given in source.requests(self._context):
+            is_bedrock = "modelInput" in given
             if not self._columns:
                 if not (openai_batch.is_request(given) or given.keys() >= {"custom_id", "url"}):
                     name = problems.file or problems.source
                     lead = f"{name} holds no OpenAI Batch or Bedrock requests, so it needs"
                     raise needs_prompt(lead, list(given))
-                self._places(["recordId" if "modelInput" in given else "custom_id"])
+                self._places(["recordId" if is_bedrock else "custom_id"])
             try:
-                if "modelInput" in given:
-                    request = bedrock_batch.parse_request(given)
-                else:
-                    request = openai_batch.parse_request(given)
+                request = (bedrock_batch if is_bedrock else openai_batch).parse_request(given)
                 schema.of_request(request.body)
             except ValueError as error:
                 problems.add(line, str(error))

@@ -1,8 +1,7 @@
 """An output that is a folder of Parquet files, here or in S3."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
 
 from infer_cli.batch.journal.store import Journal
@@ -39,12 +38,6 @@ class _Parquets(Output):
     @property
     def write(self) -> Sink:
         return parquet.write_folder
-
-    @contextmanager
-    def drafting(self) -> Iterator[Path]:
-        with super().drafting() as draft:
-            draft.mkdir()
-            yield draft
 
     def partitions_in(self, draft: Path) -> dict[str, list[Path]]:
         found = _by_partition(files_under(draft))

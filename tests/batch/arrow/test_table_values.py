@@ -396,6 +396,6 @@ def test_a_long_cell_that_rows_share_waits_on_disk_once():
         assert work.journal.size_bytes() > 60 * len(terms)
         work.claim()
         rows = [result.row for result in work.journal.results()]
-        assert list(work.journal.rows()) == [json.dumps(row.stored()) for row in rows]
+        assert [row.stored() for row in work.journal.rows()] == [row.stored() for row in rows]
     assert [row.values[2] for row in rows] == table["terms"].to_pylist()
     assert [row.cells[2] for row in rows] == table["terms"].to_pylist()

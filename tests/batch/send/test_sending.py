@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from infer_cli.batch.journal import order
+from infer_cli.batch.journal.spool import twin_key
 from infer_cli.batch.protocol.request import Request, Task
 from infer_cli.batch.send import sender
 from infer_cli.batch.send.routing import Lanes
@@ -51,7 +51,7 @@ def test_a_duplicate_fails_and_recovers_with_its_original(batch, llm):
     ],
 )
 def test_when_one_answer_serves_for_both(route, body, safe):
-    assert bool(order.twin_key(Request(None, route, body))) == safe
+    assert bool(twin_key(Request(None, route, body))) == safe
 
 
 def test_rows_about_one_document_go_together_and_long_ones_first(batch, llm):
