@@ -29,10 +29,10 @@ LEASE_SECONDS = 120
 """How long a shard stays a worker's without being renewed."""
 DRAINING_FILE = "/var/lib/infer/draining"
 STAGING_STACK = "infer-cli-staging-2"
-"""The commands' own. Its bucket has a new name each time that it is created, because S3 may refuse
+"""The commands' staging stack. Its bucket has a new name each time, because S3 may refuse
 the name of a deleted bucket for an hour."""
 CDK_STAGING_STACK = "infer-cli-staging"
-"""Its bucket has a fixed name, which the cdk command must know before it calls AWS. Deployments
+"""The cdk command's staging stack. Its bucket has a fixed name, known in advance. Deployments
 that the commands made before version 0.2.0 use it too."""
 STAGING_STACKS = (STAGING_STACK, CDK_STAGING_STACK)
 STAGING_DESCRIPTION = "infer-cli: the bucket for deployments' templates and code"

@@ -11,7 +11,7 @@ from infer_cli.reporting import dollars, duration
 class Price(NamedTuple):
     usd_per_hour: float
     boot_seconds: float = 0
-    """Billed before the first row, when the batch started the host."""
+    """The time that was billed before the first row, if the batch started the host."""
 
 
 @dataclass

@@ -16,9 +16,9 @@ TOKENS_AN_IMAGE = 1000  # in a ready-made request, whose images are not opened
 
 class Workload(NamedTuple):
     rows: int
-    """Those still to be sent."""
+    """The rows still to be sent."""
     input_tokens: int
-    """Their mean."""
+    """The mean for those rows."""
     output_tokens: int | None
     """The mean of the trial's replies, reasoning included."""
     trial_rows: int
@@ -49,15 +49,13 @@ def count_images(request: Request) -> int:
 def estimate(request: Request) -> tuple[int, int]:
     """Estimate a request's tokens: in all, and in the longest piece that must fit the context."""
     if request.route == CHAT:
-        sizes = [
-            sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
-        ]
-        sizes[0] += _tokens(str(request.body.get("tools", "")) + payload.instruction(request))
+        size = sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
+        size += _tokens(str(request.body.get("tools", "")) + payload.instruction(request))
         pixels = meta_of(request.body).get("pixels", 0)
-        sizes[0] += pixels / PIXELS_A_TOKEN or count_images(request) * TOKENS_AN_IMAGE
-    else:
-        given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
-        sizes = [_tokens(text) for text in texts_in(given)]
+        size += pixels / PIXELS_A_TOKEN or count_images(request) * TOKENS_AN_IMAGE
+        return round(size), round(size)
+    given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
+    sizes = [_tokens(text) for text in texts_in(given)]
     return round(sum(sizes)), round(max(sizes))
 
 

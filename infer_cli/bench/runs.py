@@ -14,7 +14,7 @@ from infer_cli.reporting import dollars
 
 FEWEST_REQUESTS, UNKNOWN_SLOTS = 4, 16
 SHORTEST_PROMPT_FOR_A_RATE = 128
-"""The first token of a shorter one mostly times the network."""
+"""In tokens. The wait for a shorter prompt's first token is mostly the network's."""
 
 
 class BenchSubject(NamedTuple):
@@ -78,7 +78,7 @@ class Run:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        """llmperf's fields, then ours."""
+        """The run's figures: llmperf's fields, then ours."""
         served, shape = self.served, self.case.shape
         read = sum(sample.input_tokens for sample in self.done)
         written = sum(sample.output_tokens for sample in self.done)

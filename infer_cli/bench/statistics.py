@@ -23,7 +23,7 @@ class Timing(NamedTuple):
     cached_tokens: int = 0
     wanted_tokens: int = 0
     counted: bool = True
-    """By the server. Otherwise the input is a guess, and the output is its chunks."""
+    """Whether the server counted the tokens. If not, input is guessed and chunks are counted."""
     error_code: int | None = None
     error: str = ""
 

@@ -24,10 +24,10 @@ class Endpoint:
     certificate: str | None = field(default=None, repr=False)
     """When given, the only certificate that is trusted."""
     any_name: bool = False
-    """That certificate is proof enough, whichever host it names."""
+    """Whether that certificate is trusted whichever host it names."""
     kind: Kind = None
-    """Of a server that may cut a long text silently: Ollama without our adapter, or one that does
-    not name its engine."""
+    """Set for a server that may cut a long text silently: Ollama without our adapter, or one that
+    does not name its engine."""
 
     @property
     def address(self) -> str:

@@ -13,7 +13,7 @@ _IN_A_QUERY = re.compile(
     r"(?i)([?&][^=&]*(?:key|token|secret|password|auth|sig|code)[^=&]*=)([^&#]+)"
 )
 _ONLY_NUMBERS = ("embedding", "logprobs")
-"""They are most of a reply's size, and cannot hold a key."""
+"""Fields that are not searched. They are most of a reply's size, and cannot hold a key."""
 
 
 def _server(url: str) -> tuple[str, str, int, str]:

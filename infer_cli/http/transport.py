@@ -1,26 +1,32 @@
-"""Carry requests to one server, on urllib3. Redirects are never followed."""
+"""Carry requests to one server, straight or through a proxy. Redirects are never followed."""
 
 import http.client
 import logging
+import re
 import socket
 import ssl
 import sys
 import threading
+import urllib.request
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cache, partial
+from importlib.util import find_spec
+from ipaddress import ip_address, ip_network
 from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import unquote
 from weakref import WeakSet
 
-from urllib3 import BaseHTTPResponse, HTTPConnectionPool
+from urllib3 import BaseHTTPResponse, HTTPConnectionPool, PoolManager, ProxyManager, make_headers
+from urllib3.connection import HTTPConnection
 from urllib3.exceptions import HTTPError, ProxyError
-from urllib3.util import Retry, parse_url
+from urllib3.util import Retry, Url, parse_url
 
-from infer_cli.http.endpoint import Endpoint
-from infer_cli.http.proxies import way_to
+from infer_cli.errors import BadInput
+from infer_cli.http.endpoint import Endpoint, authorities, is_loopback
 
 if TYPE_CHECKING:
-    from urllib3.connection import HTTPConnection as _Base
+    _Base = HTTPConnection
 else:
     _Base = object
 
@@ -28,6 +34,8 @@ CONNECT_SECONDS, SILENCE_SECONDS = 10, 3600
 CLOSED = "the client has been closed"
 _HANG_UPS = (ConnectionError, ssl.SSLEOFError, ssl.SSLZeroReturnError)
 _NO_RETRIES = Retry(False)
+# The proxy looks the server's name up, since this machine may be unable to.
+_SOCKS = {"socks5": "socks5h", "socks5h": "socks5h", "socks4": "socks4a", "socks4a": "socks4a"}
 _log = logging.getLogger(__name__)
 
 
@@ -43,7 +51,7 @@ class Response(NamedTuple):
     status: int
     header: Callable[[str], str | None]
     blocks: Iterable[bytes]
-    """Reading them may raise NoReply."""
+    """The body, a piece at a time. Reading it may raise NoReply."""
 
 
 def keep_alive(connection: socket.socket) -> socket.socket:
@@ -164,13 +172,74 @@ def _blocks(response: BaseHTTPResponse, live: bool) -> Iterator[bytes]:
         raise NoReply(_reason(error)) from None
 
 
+def _exempts(entry: str, host: str, port: int) -> bool:
+    """Match an entry of NO_PROXY: `*`, an address, a range or a domain, perhaps with a port."""
+    with suppress(ValueError):
+        return ip_address(host) in ip_network(entry.strip("[]"), strict=False)
+    name = re.sub(r"^\w+://|[\[\]]", "", entry).lstrip("*.")
+    return entry == "*" or f".{host}".endswith(f".{name}") or f".{host}:{port}".endswith(f".{name}")
+
+
+def proxy_for(url: str) -> Url | None:
+    server, settings = parse_url(url), urllib.request.getproxies()
+    kind = server.scheme if server.scheme in settings else "all"
+    if is_loopback(url) or not (named := settings.get(str(kind), "").strip()):
+        return None
+    host = str(server.host).strip("[]")
+    port = server.port or (443 if server.scheme == "https" else 80)
+    entries = re.findall(r"[^,\s]+", settings.get("no", "").lower())
+    # The standard library knows the exceptions of macOS and Windows, but no ranges.
+    if any(_exempts(entry, host, port) for entry in entries) or urllib.request.proxy_bypass(host):
+        return None
+    variable = f"{str(kind).upper()}_PROXY"
+    try:
+        proxy = parse_url(named if "://" in named else f"http://{named}")
+    except ValueError:  # its message would quote the proxy's password
+        proxy = Url()
+    if not proxy.host or proxy.scheme not in ("http", "https", *_SOCKS):
+        raise BadInput(
+            f"{variable} cannot be read.", "A proxy is http://[USER:PASSWORD@]HOST:PORT."
+        )
+    if proxy.scheme in _SOCKS and not find_spec("socks"):
+        raise BadInput(
+            f"{variable} names a SOCKS proxy, which needs the package PySocks.",
+            "Run `pip install pysocks`, or unset the variable.",
+        )
+    return proxy
+
+
+def _way_to(endpoint: Endpoint) -> Callable[[], PoolManager]:
+    """Return a factory of urllib3's managers. Certificates are loaded once, for all of them."""
+    settings: dict[str, Any] = {"maxsize": 0}  # any number of connections may be kept
+    if parse_url(endpoint.base_url).scheme == "https":
+        settings["ssl_context"] = trust = endpoint.pinned_trust() or authorities()
+        if not trust.check_hostname:
+            settings["assert_hostname"] = False
+    if not (proxy := proxy_for(endpoint.base_url)):
+        return partial(PoolManager, **settings)
+    user, _, password = map(unquote, (proxy.auth or "").partition(":"))
+    if proxy.scheme in _SOCKS:
+        from urllib3.contrib.socks import SOCKSProxyManager
+
+        address = f"{_SOCKS[proxy.scheme]}://{proxy.netloc}"
+        return partial(SOCKSProxyManager, address, user or None, password or None, **settings)
+    if proxy.auth:
+        login = f"{user}:{password}".encode().decode("latin-1")
+        settings["proxy_headers"] = make_headers(proxy_basic_auth=login)
+    if proxy.scheme == "https":
+        settings["proxy_ssl_context"] = authorities()
+    # urllib3 leaves Nagle's algorithm on for a proxy, which would delay each request's body.
+    settings["socket_options"] = HTTPConnection.default_socket_options
+    return partial(ProxyManager, f"{proxy.scheme}://{proxy.netloc}", **settings)
+
+
 class Transport:
     """Connections that threads may share. The query of the endpoint's URL goes on each request."""
 
     def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
         self._url, self._sockets = parse_url(endpoint.base_url), _OpenSockets()
         self._headers = {**headers, "User-Agent": "infer-cli"}
-        self._new_manager = way_to(endpoint)
+        self._new_manager = _way_to(endpoint)
         self._pool = self._new_pool()
         # Without TLS there is no tunnel, and a proxy is asked for the whole URL.
         is_forwarded = self._pool.proxy and self._url.scheme == "http"

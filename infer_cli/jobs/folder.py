@@ -36,7 +36,7 @@ Json = dict[str, Any]
 class Manifest:
     upload: str
     fingerprint: str
-    """Of the requests and the model."""
+    """A hash of the columns and rows, which tells whether a batch is this job."""
     submitted: float
     model_id: str
     output: str | None

@@ -63,9 +63,9 @@ class Queue:
 
 class Claim(NamedTuple):
     deaths: int = 0
-    """Of workers that held the shard."""
+    """How many workers have died while they held it."""
     row: int = 0
-    """One that was sent alone, and how often a worker has died of it."""
+    """The last row that was sent alone. `strikes` counts the workers that have died of it."""
     strikes: int = 0
 
 

@@ -19,7 +19,7 @@ class ShardRow(NamedTuple):
     number: int
     row: Row
     outcome: Outcome | None
-    """If a trial has answered it already."""
+    """Its outcome, if that was known before the job, as after a trial."""
 
 
 class Sizing(NamedTuple):

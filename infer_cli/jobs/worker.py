@@ -22,12 +22,12 @@ Ending = Literal["finished", "spare", "left"]
 
 
 class Pace(NamedTuple):
-    """In seconds."""
+    """A worker's intervals, in seconds."""
 
     save: float = 10
     poll: int = 20
     grace: float = 60
-    """For the rows in flight, once the host must go."""
+    """How long the rows in flight may take, once the host must go."""
 
 
 class _Leaving(Exception):

@@ -19,9 +19,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from infer_cli import BadInput
 from infer_cli.http.client import Client
 from infer_cli.http.endpoint import Endpoint
-from infer_cli.http.proxies import proxy_for
 from infer_cli.http.replies import CHAT
-from infer_cli.http.transport import NoReply
+from infer_cli.http.transport import NoReply, proxy_for
 from tests.rig.llm import stream
 from tests.rig.serving import Server, until
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 Table = Any
-"""pyarrow's, which is an extra and has no type hints."""
+"""A pyarrow.Table. pyarrow is an extra and has no type hints."""
 FOLDER_KEY = b"infer-cli:folder"
 """In a table's metadata, the partition that its rows came from, such as year=2026/."""
 OWN_KEY = b"infer-cli:own"
-"""Beside it, as JSON: the names of partitions for which the file has a column of its own."""
+"""In a table's metadata, a JSON list of the partition keys that are columns of its file too."""
 PART_BYTES, PART_ROWS, _PART_CELLS = 8 << 20, 4096, 500_000
 
 

@@ -1,24 +1,25 @@
 """What each version of an output holds, and which of its rows a run must leave in place.
 
 For every row of the output, the journal keeps the input file that it came from, its place in that
-file, a hash of its cells, and the clues of `matching`. It keeps none of the cells. An output is one
-file, or one folder of files for each partition. Each is recorded under its own mark, which is a
-hash of its bytes.
+file, a hash of its cells, and clues by which to find it after an edit. It keeps none of the cells.
+An output is one file, or one folder of files for each partition. Each is recorded under its own
+mark, which is a hash of its bytes.
 """
 
 import hashlib
 import heapq
 import json
 import sqlite3
+import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
-from infer_cli.batch.journal import matching
 from infer_cli.batch.scope import Recipe, Scope, partition_of
 
 _DIGEST_BYTES = 8
-"""Where a row is stored, its clues follow the hash of its cells in one value."""
+"""The length of the hash of a row's cells. It is stored in one value with the row's clues."""
 _TEMPORARY = """
 CREATE TEMP TABLE seen (
     number INTEGER PRIMARY KEY, partition BLOB, file BLOB, ordinal INTEGER, cells BLOB, clues BLOB
@@ -32,6 +33,43 @@ CREATE INDEX temp.old_partitions ON old (partition);
 """
 _FRESH = """SELECT file, ordinal, cells, clues, number IN (SELECT number FROM answered)
     FROM seen WHERE number IN (SELECT number FROM rows)"""
+_CLUE_BYTES, _MOST_CLUES = 4, 32
+_FREE_OLD = "(SELECT rowid AS id, * FROM old WHERE number IS NULL AND covered(file))"
+_FREE_SEEN = """(SELECT *, number IN (SELECT number FROM rows) AS taken FROM seen
+    WHERE number NOT IN (SELECT number FROM old WHERE number IS NOT NULL))"""
+_IN_PLACE = f"{_FREE_OLD} AS was JOIN {_FREE_SEEN} AS now USING (file, ordinal)"
+
+# Each of these selects pairs of an old row's id and an input row's number.
+_UNCHANGED = f"SELECT min(id), now.number FROM {_IN_PLACE} WHERE was.cells = now.cells GROUP BY 2"
+_MOVED = f"""SELECT id, number FROM (
+    SELECT id, file, cells, row_number() OVER (PARTITION BY {{key}} ORDER BY id) AS nth
+    FROM {_FREE_OLD}
+) JOIN (
+    SELECT number, file, cells, row_number() OVER (PARTITION BY {{key}} ORDER BY number) AS nth
+    FROM {_FREE_SEEN}
+) USING ({{key}}, nth)"""
+_OTHER_COLUMNS = f"""SELECT min(id), now.number FROM {_IN_PLACE}
+    WHERE one_holds_the_other(was.clues, now.clues) GROUP BY 2"""
+# A value that only one old row and one input row have, such as an id, links them. A row that is
+# linked to two others is matched to neither.
+_LINKED = f"""WITH links AS (
+    SELECT DISTINCT max(id) AS id, max(number) AS number FROM clues GROUP BY clue
+    HAVING count(id) = 1 AND count(number) = 1
+) SELECT id, number FROM (
+    SELECT *, count(*) OVER (PARTITION BY id) + count(*) OVER (PARTITION BY number) AS ends
+    FROM links WHERE id IN (SELECT id FROM {_FREE_OLD})
+        AND number IN (SELECT number FROM {_FREE_SEEN})
+) WHERE ends = 2"""
+# The place alone counts only in a file where no row has moved, and only if half of its old rows
+# are known to be in theirs, or if this run replaces all the others.
+_EDITED = f"""SELECT min(id), now.number FROM {_IN_PLACE} WHERE file IN (
+    SELECT old.file FROM old LEFT JOIN seen USING (number) GROUP BY old.file
+    HAVING NOT total((seen.file, seen.ordinal) != (old.file, old.ordinal)) AND (
+        2 * count(number) >= count(*) OR NOT total(number IS NULL AND old.rowid NOT IN (
+            SELECT id FROM {_IN_PLACE} WHERE taken
+        ))
+    )
+) GROUP BY 2 HAVING count(*) = 1"""
 
 
 class Provenance(NamedTuple):
@@ -64,6 +102,69 @@ def _name(stored: bytes) -> str:
     return stored.decode(errors="surrogatepass")
 
 
+def _clues_of(cells: Sequence[str]) -> bytes:
+    """Return a short hash of each of a row's first cells."""
+    hashes = (zlib.crc32(cell.encode(errors="surrogatepass")) for cell in cells[:_MOST_CLUES])
+    return b"".join([value.to_bytes(_CLUE_BYTES) for value in hashes])
+
+
+def _each(clues: bytes) -> Iterator[bytes]:
+    return (clues[at : at + _CLUE_BYTES] for at in range(0, len(clues), _CLUE_BYTES))
+
+
+def _one_holds_the_other(one: bytes | None, other: bytes | None) -> bool:
+    """Say whether one row has all the other's cells, as when columns were added or moved."""
+    if not (one and other):
+        return False
+    fewer, more = sorted((one, other), key=len)
+    return more.startswith(fewer) or Counter(_each(fewer)) <= Counter(_each(more))
+
+
+def _pair(db: sqlite3.Connection, query: str) -> None:
+    db.execute("CREATE TEMP TABLE pairs (id INTEGER PRIMARY KEY, number INTEGER)")
+    db.execute(f"INSERT INTO pairs {query}")
+    db.execute(
+        "UPDATE old SET number = (SELECT number FROM pairs WHERE id = old.rowid) "
+        "WHERE rowid IN (SELECT id FROM pairs)"
+    )
+    db.execute("DROP TABLE pairs")
+
+
+def _pair_linked(db: sqlite3.Connection) -> None:
+    db.execute("CREATE TEMP TABLE clues (clue BLOB, id INTEGER, number INTEGER)")
+    rows = db.execute(
+        "SELECT clues, rowid, NULL FROM old WHERE covered(file) "
+        "UNION ALL SELECT clues, NULL, number FROM seen"
+    )
+    found = ((clue, *row) for clues, *row in rows for clue in set(_each(clues or b"")))
+    db.executemany("INSERT INTO clues VALUES (?, ?, ?)", found)
+    _pair(db, _LINKED)
+    db.execute("DROP TABLE clues")
+
+
+def _has_free_rows(db: sqlite3.Connection) -> bool:
+    query = f"""SELECT EXISTS (SELECT 1 FROM {_FREE_OLD})
+        AND EXISTS (SELECT 1 FROM {_FREE_SEEN} WHERE taken)"""
+    return bool(db.execute(query).fetchone()[0])
+
+
+def _match(db: sqlite3.Connection) -> None:
+    """Set `old.number` to the input's row that each old row is, by the surest sign first.
+
+    A row is free until then. The SQL function `covered` says which files are read.
+    """
+    db.create_function("one_holds_the_other", 2, _one_holds_the_other)
+    db.execute("CREATE INDEX IF NOT EXISTS temp.seen_places ON seen (file, ordinal)")
+    for query in (_UNCHANGED, _MOVED.format(key="file, cells")):
+        _pair(db, query)
+    for query in (_MOVED.format(key="cells"), _OTHER_COLUMNS):
+        if _has_free_rows(db):
+            _pair(db, query)
+    if _has_free_rows(db):
+        _pair_linked(db)
+        _pair(db, _EDITED)
+
+
 class Ledger:
     """The rows of the input (`seen`) and of the output (`old`), on the journal's connection."""
 
@@ -79,7 +180,7 @@ class Ledger:
     def see(self, number: int, file: str, cells: Sequence[str]) -> None:
         """Note a row of the input, whether or not this run takes it."""
         digest = hashlib.blake2b(json.dumps(cells).encode(), digest_size=_DIGEST_BYTES).digest()
-        self._see(number, file, digest + matching.clues_of(cells))
+        self._see(number, file, digest + _clues_of(cells))
 
     def _see(self, number: int, file: str, hashes: bytes) -> None:
         if file != self._file:
@@ -144,7 +245,7 @@ class Ledger:
         if not scope.trial:
             self._db.execute("UPDATE old SET stays = FALSE WHERE covered(file)")
             return
-        matching.match(self._db)
+        _match(self._db)
         self._db.execute("UPDATE old SET stays = FALSE WHERE number IN (SELECT number FROM rows)")
         self._db.execute(
             "UPDATE old SET ordinal = coalesce("
@@ -154,7 +255,7 @@ class Ledger:
     def count_doubtful(self) -> int:
         """Count the old rows that stay, although the run may be taking an edited copy of one."""
         query = f"""SELECT count(*) FROM old WHERE stays AND number IS NULL
-            AND file IN (SELECT file FROM {matching.FREE_SEEN} WHERE taken)"""
+            AND file IN (SELECT file FROM {_FREE_SEEN} WHERE taken)"""
         return self._one(query)
 
     def replace_all(self) -> None:

@@ -54,7 +54,7 @@ class Server(NamedTuple):
     """What is known of a server at --endpoint."""
 
     name: str
-    """The model's."""
+    """The model's name."""
     address: str
     listing: str
     """A hash of what it says of the model."""

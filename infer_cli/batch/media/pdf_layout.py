@@ -29,7 +29,7 @@ class Glyph(NamedTuple):
     left: float
     right: float
     baseline: float
-    """It grows down the page."""
+    """How far down the page its line is."""
     size: float
     angle: int
     joined: bool | None = None

@@ -21,7 +21,7 @@ from infer_cli.batch.rows.record import Unreadable
 from infer_cli.errors import InferError
 
 MAX_MEMORY_BYTES, MAX_SECONDS = 1 << 30, 30.0
-"""Seconds are those of the processor, so a busy machine fails no file."""
+"""The limits for one file. The time is CPU time, so a busy machine fails no file."""
 _OUT_OF_MEMORY, _OUT_OF_TIME = 71, 72
 _LOOK_SECONDS, _STUCK_SECONDS = 0.02, 600
 # Unlike multiprocessing, this never runs the caller's own script or notebook again.

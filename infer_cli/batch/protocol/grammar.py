@@ -22,7 +22,7 @@ _NESTED = ("items", "prefixItems", "additionalProperties", "anyOf", "oneOf", "al
 _CLASSES = {r"\d": "0-9", r"\w": "A-Za-z0-9_", r"\s": " "}
 _TOKEN = re.compile(r"\\.|\[\^?(?:\\.|[^\]\\])+\]|\(\?.|[*+?}]\?|\{[\d,]+(?=\})|.", re.DOTALL)
 _IN_A_STRING = r'[^"\\\x00-\x1F]'
-"""A grammar matches the JSON text, in which the other characters need an escape."""
+"""The characters that need no escape in a JSON string. A grammar matches the escaped text."""
 
 
 def _class(token: str) -> str | None:

@@ -13,7 +13,7 @@ from infer_cli.batch.protocol.reply import reasoning_and_answer
 from infer_cli.http.replies import Json, Reply
 
 LLAMACPP, VLLM = "grammar", "structured_outputs"
-"""The field with which each holds a reply to labels. A batch knows its engine by this."""
+"""The request field that constrains each engine to labels. A batch tells engines apart by it."""
 RIVALS = 20
 """The likeliest tokens that are asked for at each step. No engine gives more by default."""
 TOLERANCE = 0.01
@@ -193,7 +193,7 @@ def read(
     """Make the bare label the reply's content, and put `confidence` in place of its logprobs."""
 
     def is_constrained(step: Json) -> bool:
-        """Our build of llama.cpp shows that by listing no alternatives."""
+        """Say whether only allowed tokens count. Our llama.cpp then lists no alternatives."""
         return field == VLLM or (field == LLAMACPP and step.get("top_logprobs") == [])
 
     try:

@@ -29,13 +29,13 @@ _WORDS = {
     "Here is my thought process:": "Here is my response:",  # Granite
     "Here's my thought process:": "Here's my response:",
 }
-"""An answer may use these too, as XML or prose. They count only as a pair before an answer."""
+"""Marks that an answer may use too, as XML or prose. They count only as a pair before it."""
 _AROUND_ANSWER = re.compile(
     r"(?s)<\|(?:START_RESPONSE|START_TEXT|begin_of_solution)\|>(.*?)"
     r"(?:<\|(?:END_RESPONSE|END_TEXT|end_of_solution)\|>)?"
 )
 _SIGNS = ("<", "THINK]", "◁", "assistantfinal", "my thought process:")
-"""Every form holds one of these. Most answers hold none, and so cost no search."""
+"""Pieces of text, one of which is in every form of reasoning. They spare most answers a search."""
 _ANY_CLOSING = re.compile("|".join(map(re.escape, _TAGS.values())))
 # What follows a tag when a sentence is about it.
 _ABOUT_IT = re.compile(

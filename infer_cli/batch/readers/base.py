@@ -119,13 +119,13 @@ class InputFormat(NamedTuple):
     """Takes the file and its first bytes."""
     records: Callable[[InputFile, ReadContext], Iterator[Record]]
     row_suffixes: tuple[str, ...] = ()
-    """The files that hold many rows each."""
+    """The suffixes of files that hold many rows each."""
     document_suffixes: tuple[str, ...] = ()
-    """The files of a folder that are one row each."""
+    """The suffixes of a folder's text files that are one row each."""
     media_suffixes: tuple[str, ...] = ()
-    """The same, for those that a model can be shown."""
+    """The suffixes of files that are one row each, and that a model can be shown."""
     requests: Callable[[InputFile, ReadContext], Iterator[tuple[int, Json]]] | None = None
-    """Given if the format can hold ready-made requests."""
+    """Reads ready-made requests, if the format can hold them."""
     unit: str = "line"
     """What errors call the place of a record."""
     has_sheets: bool = False

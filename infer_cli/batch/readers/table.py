@@ -34,7 +34,7 @@ _CODE, _NAME, _PROSE = range(3)
 class TableHeader(NamedTuple):
     separator: str
     spaced: bool
-    """Typed by hand, with a space after each separator."""
+    """Whether a space follows each separator, as when it is typed by hand."""
     skipped: int
     """Records above the header."""
     names: list[str]

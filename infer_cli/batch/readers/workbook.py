@@ -29,7 +29,7 @@ _RANGE = re.compile(rb"([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})")
 _BLOCK = 1 << 20
 MAX_ROWS = 1_048_576
 MAX_HELD_BYTES = 512 << 20
-"""Of the parts that are read whole, which are all but the sheets."""
+"""The limit for a workbook's parts that are read whole, which are all but the sheets."""
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
 _SHEET = re.compile(r"worksheets/|(^|/)sheet[^/]*\.xml$")
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
@@ -58,9 +58,9 @@ class SheetLayout:
         from openpyxl.utils import column_index_from_string
 
         self.hidden_rows: set[int] = set()
-        """Counted from 1. A filter hides rows in the same way."""
+        """The hidden or filtered rows, counted from 1."""
         self.hidden_columns: set[int] = set()
-        """Counted from 0."""
+        """The hidden columns, counted from 0."""
         self._starting: defaultdict[int, dict[int, int]] = defaultdict(dict)
         self._open: dict[int, tuple[int, str]] = {}
         line = 0

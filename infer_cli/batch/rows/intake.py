@@ -1,5 +1,6 @@
 """Turn every record of a source into a row, and collect what is wrong with them."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -17,7 +18,7 @@ from infer_cli.batch.protocol.request import (
 from infer_cli.batch.readers import bedrock_batch, openai_batch
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.image_column import ImageColumn
-from infer_cli.batch.rows import content, json_values
+from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import MAX_COLUMNS, Cell, Picture, Record, Unreadable
 from infer_cli.batch.rows.template import (
     Index,
@@ -28,14 +29,47 @@ from infer_cli.batch.rows.template import (
     positions,
     unknown_columns,
 )
+from infer_cli.batch.rows.template_values import is_blank
 from infer_cli.batch.scoring import Truth, is_given
 from infer_cli.batch.tokens import count_images
 from infer_cli.errors import BadInput, flag
-from infer_cli.http.replies import CHAT
+from infer_cli.http.replies import CHAT, Json
 
+# Engines turn these into the tokens that end a turn, begin one or stand for an image.
+_CONTROL_TOKEN = re.compile(
+    r"<\|(im_(start|end|sep|user|assistant|system|middle)|endoftext|startoftext|eo[tm](_id)?"
+    r"|\w+_of_(text|role)|\w+_header_id|header_(start|end)|python_tag|start|end|message|channel"
+    r"|constrain|call|return|user|assistant|system|observation|image|vision_(start|end)"
+    r"|(image|video|vision)_pad)\|>"
+    r"|<\uff5c[^\uff5c]{1,30}\uff5c>|<(start|end)_of_(turn|image)>|<\|(turn|channel)>"
+    r"|<(turn|channel)\|>|\[/?(INST|SYSTEM_PROMPT)\]"
+)
 _UNREADABLE = "cannot be used. They are not sent, and the output gives the reason for each."
 _NO_IMAGE = "have no image to show, and are sent with their text alone."
 _RESPONSES = "are for /v1/responses. They are sent as chat completions, and answered in that form."
+
+
+def _check_no_control_token(texts: Iterable[str]) -> None:
+    for text in texts:
+        if found := _CONTROL_TOKEN.search(text):
+            raise Unreadable(
+                f"it holds {found[0]}, which a model may take as a control token and not as text; "
+                "remove it, or put a space inside it"
+            )
+
+
+def _check_chat(messages: list[Json]) -> None:
+    """Raise Unreadable if the messages of a ready-made request must not be sent."""
+    asked = []
+    for message in messages:
+        content = message.get("content")
+        parts = content if isinstance(content, list) else [content]
+        texts = [str(p.get("text", p) if isinstance(p, dict) else p) for p in parts]
+        _check_no_control_token(texts)
+        if message["role"] == "user":
+            asked.append(texts)
+    if asked and all(is_blank(text) for texts in asked for text in texts):
+        raise Unreadable("its user message is blank")
 
 
 def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], list[object] | None]:
@@ -134,7 +168,7 @@ class Intake:
     def _checked(self, request: Request) -> Request:
         try:
             if request.route == CHAT:
-                content.check_chat(request.body["messages"])
+                _check_chat(request.body["messages"])
         except Unreadable as error:
             return _failed(request, error)
         return request
@@ -175,7 +209,7 @@ class Intake:
                 return embedding_request(custom_id, rendered.text)
             if rendered.is_blank and not shown:
                 raise Unreadable("the text that the prompt needs is blank or missing")
-            content.check_no_control_token(rendered.inserted)
+            _check_no_control_token(rendered.inserted)
             return chat_request(custom_id, rendered.text, shown)
         except Unreadable as error:
             return self._failed_request(record, error)

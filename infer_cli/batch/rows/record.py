@@ -17,7 +17,7 @@ class Unreadable(Exception):
 
 class Picture(NamedTuple):
     url: str
-    """It holds the image itself."""
+    """A data: URL that holds the image."""
     pixels: int
 
 

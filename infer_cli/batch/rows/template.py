@@ -10,12 +10,12 @@ import jinja2
 from jinja2 import meta, nodes
 
 from infer_cli.batch.rows import json_values
-from infer_cli.batch.rows.content import is_blank
 from infer_cli.batch.rows.record import BLANK, MAX_ROW_CHARACTERS, Record
 from infer_cli.batch.rows.template_values import (
     Keys,
     Sandbox,
     as_json,
+    is_blank,
     is_empty,
     is_row,
     meaning,

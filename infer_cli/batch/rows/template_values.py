@@ -18,12 +18,12 @@ from jinja2.sandbox import SandboxedEnvironment
 from jinja2.visitor import NodeTransformer
 
 from infer_cli.batch.rows import json_values
-from infer_cli.batch.rows.content import is_blank
 from infer_cli.batch.rows.record import Cell
 
 _NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _NUMBER_FORMAT = re.compile(r".*[,_%bdeEfFgGnoxX]")
 _FILTER = "_key"
+_NOTHING = re.compile(r'[\s\u200b-\u200d\u2060\ufeff]*|""')
 
 
 def meaning(value: object) -> Any:
@@ -160,6 +160,11 @@ def as_json(value: object, indent: int | str | None = None, **_: object) -> str:
 
 def is_row(node: nodes.Node) -> bool:
     return isinstance(node, nodes.Name) and node.name == "row"
+
+
+def is_blank(text: str) -> bool:
+    """Say whether a text is empty. Two quotes count, which is how `tojson` prints one."""
+    return bool(_NOTHING.fullmatch(text))
 
 
 def is_empty(value: object) -> bool:

@@ -18,7 +18,7 @@ from infer_cli.runtime.features import REASONING_BUDGET, has_images
 # A stream costs both ends work for every token. It is needed only if the reply could be silent for
 # so long that something on the way drops the connection.
 USUAL_SECONDS = 29
-"""What API Gateway allows by default. A load balancer allows 60."""
+"""The silence that API Gateway allows by default. A load balancer allows 60 seconds."""
 _SLOW_MARGIN, _FIRST_STREAMED = 3, 64
 FIRST, MOST = 8, 256
 WORTHWHILE_GAIN = 1.25
@@ -117,7 +117,7 @@ class Throttle:
 
 
 class NextTokens:
-    """A `Likeliest` for the chat request `body`."""
+    """A `Likeliest` that asks llama.cpp which tokens may come next in the reply to `body`."""
 
     def __init__(self, client: Client, body: Json, lane: Lane | None) -> None:
         self._client, self._body, self._lane = client, body, lane

@@ -45,11 +45,11 @@ class Held(NamedTuple):
     """What is at the output now, or in one of its partitions."""
 
     mark: str
-    """It identifies the content."""
+    """A hash of the content."""
     files: dict[str, str]
     """Each one's address in the order of its rows, with its version if it is in S3."""
     is_known: bool = True
-    """If not, it has an output's columns, but was edited or has lost its journal."""
+    """Whether the journal wrote it. If not, it was edited or has lost its journal."""
 
 
 def not_ours(name: str) -> BadInput:
@@ -146,12 +146,12 @@ class Output(ABC):
     name: str
     journal: Path
     permissions = Permissions()
-    """The input's. They stay private where the input is not a file on this machine."""
+    """The input's permissions. They are private if the input is not a file on this machine."""
     is_folder = False
     vouched: Collection[str] = ()
     """The marks of what a job may replace, although this machine did not write it."""
     fields: Mapping[str, Shape] = {}
-    """The schema's, by which an edited output is known."""
+    """The schema's fields, by which an edited output is known."""
     _drafts_in: Path
 
     @property
