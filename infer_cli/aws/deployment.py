@@ -25,8 +25,7 @@ from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter, dollars, duration, indent, moment
 from infer_cli.runtime.decisions import NO_LAUNCH
 from infer_cli.runtime.limits import LIFETIME, GuardState, LimitChanges, Limits, Meter
-from infer_cli.runtime.power import KeepChanges, PowerCommand, why_paused
-from infer_cli.runtime.schedule import Schedule
+from infer_cli.runtime.power import PowerCommand, Schedule, why_paused
 
 
 class AwsDeployment(Deployment):
@@ -136,7 +135,7 @@ class AwsDeployment(Deployment):
         return f"It starts at {moment(opening)}, or now with: {command}"
 
     def is_paused(self) -> bool:
-        command = PowerCommand.among(self.remote.json_parameter(self.remote.names.limits))
+        command = PowerCommand.among(self.remote.limit_changes())
         guard = self.remote.guard_state()
         return bool(not guard.stopped and why_paused(guard, command))
 
@@ -218,7 +217,7 @@ class AwsDeployment(Deployment):
     def _renews(self) -> bool:
         """Say whether a batch may extend its lifetime, which it may not if the user chose that."""
         record = self.remote.whole_record()
-        chosen = self.remote.json_parameter(self.remote.names.limits).get("renewal") == 0
+        chosen = self.remote.limit_changes().get("renewal") == 0
         return record.extendable and record.lifetime_renews and not chosen
 
     def keep(self, meter: Meter, reporter: Reporter) -> None:
@@ -227,7 +226,7 @@ class AwsDeployment(Deployment):
             self.change_limits(meter, {"lifetime": None})
             reporter.note(f"{self.name} is kept: its default lifetime no longer applies.")
         if "on_idle" not in self.remote.whole_record().fingerprints:
-            self.remote.change_limits(KeepChanges(on_idle="stop"))
+            self.remote.change_limits({"on_idle": "stop"})
 
     def logs(self) -> list[str]:
         return state.log_lines(self.remote.logged())

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.batch.protocol.reply import Outcome
-from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.batch.rows import json_values
 from infer_cli.http.replies import Reply
 
@@ -19,7 +19,7 @@ class ShardRow(NamedTuple):
     number: int
     row: Row
     outcome: Outcome | None
-    """If a trial has answered it already."""
+    """Its outcome, if that was known before the job, as after a trial."""
 
 
 class Sizing(NamedTuple):
@@ -51,17 +51,17 @@ def _typed(row: Row) -> list[tuple[int, object]]:
 
 
 def _row(stored: list[Any], typed: Sequence[tuple[int, object]] = ()) -> Row:
-    """Rebuild a stored row. Version 1 has no `typed`."""
-    row, values = Row.from_stored(stored), dict(typed)
-    whole = [values.get(at, text) for at, text in enumerate(row.cells)]
-    return row._replace(values=whole if typed else None)
+    """Rebuild a row from what `Row.stored` gave. Version 1 has no `typed`."""
+    (*request, cells, numbers), values = stored, dict(typed)
+    whole = [values.get(at, text) for at, text in enumerate(cells)]
+    return Row(Request(*request), cells, numbers, whole if typed else None)
 
 
-def _packed(lines: Iterable[str]) -> bytes:
+def packed(lines: Iterable[str]) -> bytes:
     return gzip.compress("".join(f"{line}\n" for line in lines).encode(), 1, mtime=0)
 
 
-def _unpacked(data: bytes) -> Iterator[Any]:
+def unpacked(data: bytes) -> Iterator[Any]:
     return map(json.loads, gzip.decompress(data).splitlines())
 
 
@@ -76,21 +76,21 @@ def cut(
         lines.append(json.dumps([number, row.stored(), known, _typed(row)], default=str))
         size, work = size + len(lines[-1]), work + (outcome is None)
         if work >= sizing.rows(unanswered) or len(lines) >= MOST_ROWS or size >= MOST_BYTES:
-            yield len(lines), _packed(lines)
+            yield len(lines), packed(lines)
             lines, size, work, unanswered = [], 0, 0, unanswered - work
     if lines:
-        yield len(lines), _packed(lines)
+        yield len(lines), packed(lines)
 
 
 def entries_in(data: bytes) -> list[ShardRow]:
     return [
         ShardRow(n, _row(row, *typed), known and _outcome(*known))
-        for n, row, known, *typed in _unpacked(data)
+        for n, row, known, *typed in unpacked(data)
     ]
 
 
 def pack_outcomes(outcomes: dict[int, Outcome]) -> bytes:
-    return _packed(json.dumps([n, *_outcome_json(outcome)]) for n, outcome in outcomes.items())
+    return packed(json.dumps([n, *_outcome_json(outcome)]) for n, outcome in outcomes.items())
 
 
 class Filed(NamedTuple):
@@ -103,13 +103,5 @@ class Filed(NamedTuple):
     reason: str
 
 
-def pack_index(rows: Iterable[Filed]) -> bytes:
-    return _packed(map(json.dumps, rows))
-
-
-def index_in(data: bytes) -> list[Filed]:
-    return [Filed(*fields) for fields in _unpacked(data)]
-
-
 def outcomes_in(data: bytes) -> dict[int, Outcome]:
-    return {number: _outcome(*rest) for number, *rest in _unpacked(data)}
+    return {number: _outcome(*rest) for number, *rest in unpacked(data)}

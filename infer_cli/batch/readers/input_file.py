@@ -7,19 +7,11 @@ from infer_cli.errors import BadInput
 
 MAX_EXPANSION, ALWAYS_UNPACKED = 500, 32 << 20
 START_BYTES = 4096
+GZIP = b"\x1f\x8b"
 
 
 def suffix_of(name: str) -> str:
     return PurePath(name.lower().removesuffix(".gz")).suffix
-
-
-class Member(NamedTuple):
-    """A file of a folder that gives rows."""
-
-    name: str
-    kind: str
-    flaw: str | None = None
-    """Why its row fails, if it does. The file is then not opened."""
 
 
 class InputFile(NamedTuple):
@@ -29,6 +21,8 @@ class InputFile(NamedTuple):
     """Whether the input is a folder. `name` is then relative to it."""
     kind: str = ""
     """For a file of a folder, the suffix that its content would ordinarily have."""
+    flaw: str | None = None
+    """Why its row fails, if it does. The file is then not opened."""
 
     @property
     def suffix(self) -> str:
