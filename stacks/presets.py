@@ -1,10 +1,13 @@
-"""Stacks that hold one deployment and nothing else."""
+"""Stacks that hold one deployment and nothing else, for the cdk command and for our own."""
 
 import os
 import re
+import tempfile
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, ClassVar
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple
 
 import aws_cdk as cdk
 from aws_cdk import aws_ec2 as ec2
@@ -31,15 +34,23 @@ from infer_cli.planning.hardware import not_offered
 from infer_cli.planning.plan import AccountSettings, Plan
 from infer_cli.planning.planner import make_plan
 from infer_cli.stacks.context import options_from_context
-from infer_cli.stacks.deployed import check_zones
 from infer_cli.stacks.network import Network
-from infer_cli.stacks.service import ModelService
+from infer_cli.stacks.service import ModelService, check_zones
 from infer_cli.stacks.staging import depend_on_staging, staging_synthesizer
-from infer_cli.userdata.assets import Asset
-from infer_cli.userdata.render import AssetLocation
+from infer_cli.userdata.assets import (
+    Asset,
+    AssetLocation,
+    guard_asset,
+    host_asset,
+    sample_user_data,
+)
+
+_one_at_a_time = threading.Lock()  # the CDK's bridge to Node is not safe for threads
 
 
 class _WholeStackService(ModelService):
+    """The service in a preset, whose plan is already made and whose guard deletes the stack."""
+
     _how_to_limit = "Give -c ttl=8h, -c idle=1h or -c budget=20."
 
     def __init__(
@@ -73,7 +84,7 @@ class _WholeStackService(ModelService):
 
 
 def _users_vpc(scope: Construct, account: AccountSettings) -> ec2.IVpc:
-    """By id alone: a lookup would need an account at synthesis."""
+    """Refer to the user's VPC by its ids, since a lookup would need an account at synthesis."""
     kind, subnets = "private" if account.private else "public", list(account.subnet_ids)
     described: dict[str, Any] = {
         f"{kind}_subnet_ids": subnets,
@@ -224,7 +235,7 @@ PRESETS: dict[str, type[Preset]] = {
 
 
 def add_presets(app: cdk.App) -> None:
-    """The context applies to every preset. One that it does not suit fails only when chosen."""
+    """Add every preset to an app. One that the context does not suit fails only when chosen."""
     for name, preset in PRESETS.items():
         try:
             preset(app, name)
@@ -233,3 +244,43 @@ def add_presets(app: cdk.App) -> None:
             named = chosen if chosen and re.fullmatch("[A-Za-z][A-Za-z0-9-]*", chosen) else name
             stack = cdk.Stack(app, name, stack_name=named, synthesizer=cdk.LegacyStackSynthesizer())
             cdk.Annotations.of(stack).add_error(str(error))
+
+
+class Synthesised(NamedTuple):
+    template: str
+    tags: dict[str, str]
+    staging_template: str
+    assets: dict[str, Asset]
+    """By their keys in the staging bucket."""
+
+    def write(self, plan: Plan, folder: Path) -> list[Path]:
+        """Write everything that would be deployed, for a person to read."""
+        host = host_asset(plan)
+        folder.mkdir(parents=True, exist_ok=True)
+        files = {
+            folder / "template.json": self.template,
+            folder / "user-data.sh": sample_user_data(plan, host),
+            folder / "staging-template.json": self.staging_template,
+        }
+        for path, text in files.items():
+            path.write_text(text, encoding="utf-8", newline="\n")
+        return [*files, *host.write(folder / "host"), *guard_asset().write(folder / "guard")]
+
+
+def synthesise(plan: Plan) -> Synthesised:
+    """Make the templates and assets that `cdk deploy` would, without the cdk command."""
+    preset = plan.aws.preset
+    with _one_at_a_time, tempfile.TemporaryDirectory() as folder:
+        # The CDK's own validation would double the time. The tests run it on every preset.
+        app = cdk.App(outdir=folder, tree_metadata=False, builtin_cloud_formation_validation=False)
+        stack = PRESETS[preset](
+            app, preset, env=cdk.Environment(region=plan.aws.region), _plan=plan
+        )
+        (staging,) = stack.dependencies
+        assembly = app.synth()
+        template, staging_template = (
+            Path(folder, each.template_file).read_text(encoding="utf-8")
+            for each in (stack, staging)
+        )
+        tags = dict(assembly.get_stack_artifact(stack.artifact_id).tags)
+    return Synthesised(template, tags, staging_template, stack._assets)

@@ -15,7 +15,7 @@ from infer_cli.planning.recommend import Chooser, bedrock_offer, on_any_host
 from infer_cli.planning.sizing import DASHBOARD_USD_PER_MONTH
 from infer_cli.planning.weights import PlanInput
 from infer_cli.reporting import dollars, duration, size, table
-from infer_cli.runtime.schedule import Schedule
+from infer_cli.runtime.power import Schedule
 
 FAR_MORE, WORTH_A_FLAG = 2, 1.25
 WORTH_SAYING_USD = 5
@@ -192,12 +192,7 @@ def _other_hosts(
         yield cheaper
     first = ranked.options[0]
     is_barred = chooser.allows(mine, options) and not chooser.allows(first, options)
-    if (
-        mine.forecast
-        and is_barred
-        and chooser.allows(mine, options)
-        and _is_far_dearer(mine.cost, first.cost)
-    ):
+    if mine.forecast and is_barred and _is_far_dearer(mine.cost, first.cost):
         yield (
             f"{first.hosts} x {first.instance.name} would be about {dollars(first.cost)}, but the "
             "account's quota is too low. `infer-cli plan` says how to ask for more."

@@ -101,18 +101,31 @@ class Evidence(IntEnum):
     SIGNATURE = 4
 
 
+def known_by(
+    signatures: tuple[bytes, ...], suffixes: tuple[str, ...] = ()
+) -> Callable[[InputFile, bytes], Evidence]:
+    """Make the `evidence` of a format that is known by its first bytes, or else by its name."""
+
+    def evidence(file: InputFile, start: bytes) -> Evidence:
+        if start.startswith(signatures):
+            return Evidence.SIGNATURE
+        return Evidence.NAME if file.suffix in suffixes else Evidence.NONE
+
+    return evidence
+
+
 class InputFormat(NamedTuple):
     evidence: Callable[[InputFile, bytes], Evidence]
     """Takes the file and its first bytes."""
     records: Callable[[InputFile, ReadContext], Iterator[Record]]
     row_suffixes: tuple[str, ...] = ()
-    """The files that hold many rows each."""
+    """The suffixes of files that hold many rows each."""
     document_suffixes: tuple[str, ...] = ()
-    """The files of a folder that are one row each."""
+    """The suffixes of a folder's text files that are one row each."""
     media_suffixes: tuple[str, ...] = ()
-    """The same, for those that a model can be shown."""
+    """The suffixes of files that are one row each, and that a model can be shown."""
     requests: Callable[[InputFile, ReadContext], Iterator[tuple[int, Json]]] | None = None
-    """Given if the format can hold ready-made requests."""
+    """Reads ready-made requests, if the format can hold them."""
     unit: str = "line"
     """What errors call the place of a record."""
     has_sheets: bool = False

@@ -10,7 +10,7 @@ from itertools import islice, repeat
 from typing import Any
 
 from infer_cli.batch.readers import cell_format
-from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
+from infer_cli.batch.readers.base import InputFormat, ReadContext, known_by
 from infer_cli.batch.readers.input_file import InputFile, check_expansion
 from infer_cli.batch.readers.table import (
     SAMPLE_LINES,
@@ -29,7 +29,7 @@ _RANGE = re.compile(rb"([A-Z]{1,3})(\d{1,7}):[A-Z]{1,3}(\d{1,7})")
 _BLOCK = 1 << 20
 MAX_ROWS = 1_048_576
 MAX_HELD_BYTES = 512 << 20
-"""Of the parts that are read whole, which are all but the sheets."""
+"""The limit for a workbook's parts that are read whole, which are all but the sheets."""
 _ESCAPE = re.compile(r"_x(00[01][0-9A-Fa-f]|005[Ff]|FFF[EF])_")
 _SHEET = re.compile(r"worksheets/|(^|/)sheet[^/]*\.xml$")
 _FORMULA = re.compile(rb"<(\w+:)?f[ >]")
@@ -58,9 +58,9 @@ class SheetLayout:
         from openpyxl.utils import column_index_from_string
 
         self.hidden_rows: set[int] = set()
-        """Counted from 1. A filter hides rows in the same way."""
+        """The hidden or filtered rows, counted from 1."""
         self.hidden_columns: set[int] = set()
-        """Counted from 0."""
+        """The hidden columns, counted from 0."""
         self._starting: defaultdict[int, dict[int, int]] = defaultdict(dict)
         self._open: dict[int, tuple[int, str]] = {}
         line = 0
@@ -268,10 +268,10 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
         ) from None
 
 
-def _evidence(file: InputFile, start: bytes) -> Evidence:
-    return Evidence.SIGNATURE if start.startswith(b"PK\x03\x04") else Evidence.NONE
-
-
 FORMAT = InputFormat(
-    _evidence, _records, row_suffixes=(".xlsx", ".xlsm"), unit="row", has_sheets=True
+    known_by((b"PK\x03\x04",)),
+    _records,
+    row_suffixes=(".xlsx", ".xlsm"),
+    unit="row",
+    has_sheets=True,
 )
