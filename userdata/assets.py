@@ -1,4 +1,4 @@
-"""The code and settings that run in AWS, as folders of ordinary files.
+"""The code and settings that run in AWS, as folders of files, and the script that installs them.
 
 They reach AWS through S3. That also keeps users' text out of the template, where CloudFormation
 would read `{{resolve:...}}` in it as a reference.
@@ -10,21 +10,30 @@ import json
 import stat
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from importlib.resources import files
 from pathlib import Path
+from typing import NamedTuple
 
 from infer_cli.model_files.fetch import model_file
+from infer_cli.naming import BOOT_TAG
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Reporter
-from infer_cli.userdata.files import HostFile, host_files
-from infer_cli.userdata.units import ADAPTER, models_folder
+from infer_cli.userdata.files import (
+    ADAPTER,
+    HostFile,
+    host_files,
+    models_folder,
+    programs,
+    render_template,
+)
 
 MANIFEST = "manifest.json"
 GUARD_HANDLER = "infer_cli.runtime.guard.handler"
 _READABLE = 0o644
 _AGENT_FOLDER = "/opt/infer"
-_AGENT_SOURCES = ("errors.py", "http/probe.py", "hub", "runtime")
-_AGENT_ENTRY = "from infer_cli.runtime.agent.main import main\n\nmain()\n"
+_AGENT_SOURCES = ("errors.py", "http/probe.py", "hub", "naming.py", "runtime")
+_AGENT_ENTRY = "from infer_cli.runtime.agent.stage import main\n\nmain()\n"
 # In place of an __init__.py that may import modules which are not shipped.
 _PARTIAL_PACKAGE = '"""The part of this package that runs in AWS."""\n'
 
@@ -87,8 +96,9 @@ def _sources(path: str, subpackages: bool = True) -> Iterator[tuple[str, str]]:
 
 
 def guard_asset() -> Asset:
-    """Gather the Lambda function's code: the modules directly in infer_cli/runtime."""
+    """Gather the Lambda function's code: `naming`, and the modules directly in `runtime`."""
     sources = {"infer_cli/__init__.py": _PARTIAL_PACKAGE}
+    sources.update(_sources("naming.py"))
     sources.update(_sources("runtime", subpackages=False))
     return Asset(HostFile(path, _READABLE, text) for path, text in sources.items())
 
@@ -112,3 +122,52 @@ def host_asset(plan: Plan) -> Asset:
             HostFile(f"{folder}/model.env", _READABLE, f"MODEL_FILE={folder}/model.gguf\n")
         )
     return Asset([*agent, *host_files(plan)], binaries)
+
+
+class AssetLocation(NamedTuple):
+    """Where an asset is in S3. The defaults are placeholders, for a person to read."""
+
+    bucket: str = "STAGING_BUCKET"
+    key: str = "ASSET.zip"
+    owner: str | None = "ACCOUNT"
+    """The account that must own the bucket. None for a bucket that a user's own app chose."""
+
+
+@dataclass(frozen=True)
+class References:
+    """What only CloudFormation knows. The defaults are placeholders, for a person to read."""
+
+    region: str = "REGION"
+    signal_url: str = "WAIT_CONDITION"
+    log_group: str = "LOG_GROUP"
+    address: str = "ELASTIC_IP"
+    allocation_id: str | None = "ELASTIC_IP_ALLOCATION"
+    key_secret: str = "SECRET_WITH_THE_KEY"
+    certificate_secret: str = "SECRET_WITH_THE_CERTIFICATE"
+    webui_secret: str | None = None
+    bucket: str | None = None
+    queue: str | None = None
+    token_secret: str | None = None
+    s3: str | None = None
+    """These two take the place of the plan's own."""
+
+
+def user_data(plan: Plan, asset: Asset, location: AssetLocation, refs: References) -> str:
+    """Render the script that fetches, checks and installs the asset at a host's first boot."""
+    return render_template(
+        "user-data.sh",
+        refs=refs,
+        stack_json=json.dumps({k: v for k, v in asdict(refs).items() if v}, indent=2),
+        location=location,
+        manifest=MANIFEST,
+        sha256=asset.sha256,
+        programs=[f"{program}:{package}" for program, package in programs(plan).items()],
+        fleet=bool(plan.aws.fleet),
+        metadata_url=plan.aws.metadata_url,
+        boot_tag=BOOT_TAG,
+    )
+
+
+def sample_user_data(plan: Plan, asset: Asset) -> str:
+    """Render the script with placeholders for what only CloudFormation knows."""
+    return user_data(plan, asset, AssetLocation(), References())

@@ -18,7 +18,6 @@ from infer_cli.errors import InferError
 from infer_cli.naming import JOBS_PREFIX, STAGING_STACKS, WEIGHTS_PREFIX
 from infer_cli.reporting import Reporter, size
 from infer_cli.runtime.observed import EMPTY
-from infer_cli.runtime.power import PowerChanges
 
 PATIENCE_SECONDS = 30 * 60
 LOOKS = 6
@@ -48,13 +47,8 @@ def _deleted(remote: RemoteStack, **how: Any) -> bool:
         return str(remote.stack()["StackStatus"])
 
     def accepted() -> bool:
-        try:
-            remote.account.call("cloudformation:DeleteStack", StackName=remote.stack_id, **how)
-        except AwsError as error:
-            if error.means("_IN_PROGRESS"):
-                return False
-            raise
-        return True
+        action = "cloudformation:DeleteStack"
+        return bool(remote.account.call(action, "_IN_PROGRESS", StackName=remote.stack_id, **how))
 
     _wait_until(accepted, "The stack did not finish its update")
     _wait_until(lambda: status() in ("DELETE_COMPLETE", "DELETE_FAILED"), "The stack did not go")
@@ -221,7 +215,7 @@ def tear_down(
     reporter.note(f"Removing {name}." if remote.owns_stack else f"Removing the host of {name}.")
     if not remote.owns_stack and remote.whole_record().guard_manages_group:
         with contextlib.suppress(InferError):  # or its guard could start it again
-            remote.change_limits(PowerChanges(power="down", power_at=time.time()))
+            remote.change_limits({"power": "down", "power_at": time.time()})
     _empty_group(remote)
     if remote.owns_stack:
         _delete_stack(remote, reporter)

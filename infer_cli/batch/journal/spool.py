@@ -1,21 +1,30 @@
 """The rows of the current run. They wait in a temporary table, not in memory.
 
-A duplicate is a row that is not sent, because an earlier one must get the same answer.
+Each has keys that decide the order in which it is sent. A duplicate is a row that is not sent,
+because an earlier one must get the same answer.
 """
 
 import hashlib
 import json
+import os
 import pickle
 import sqlite3
+import zlib
 from bisect import bisect_left
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
+from typing import Any, NamedTuple
 
-from infer_cli.batch.journal import order
-from infer_cli.batch.journal.long_cells import LongCells
-from infer_cli.batch.protocol.request import Request, Row, failure_of
-from infer_cli.batch.tokens import BYTES_A_TOKEN, estimate
+from infer_cli.batch.protocol.request import Request, Row, failure_of, token_limit
+from infer_cli.batch.tokens import estimate, opening
+from infer_cli.http.replies import CHAT, EMBEDDINGS
 
+BLOCK_BYTES, MOST_BLOCKS = 512, 64
+MARK_BYTES = 4
+"""What each block adds to a prefix key."""
+_SHORT_TOKENS = 256
+_LONG_CHARACTERS = 2048
 _SPOOL = """
 PRAGMA temp.cache_size = -32000;
 CREATE TEMP TABLE rows (
@@ -36,6 +45,97 @@ _ADD = """INSERT INTO rows VALUES (
 REQUEST = "rows.id, head, own, tail"
 Key = tuple[str, int]
 """What an answer is filed under: its request's digest in hex, and which of equal requests it is."""
+
+
+def twin_key(request: Request) -> bytes | None:
+    """Return a key that requests with the same answer share, or None if it is sampled."""
+    if failure_of(body := request.body):
+        return None
+    if request.route != EMBEDDINGS and body.get("temperature") != 0:
+        seed = body.get("seed")
+        if not (isinstance(seed, int) and seed >= 0):  # -1 asks llama.cpp for a random one
+            return None
+    return hashlib.blake2b(json.dumps([request.route, body]).encode(), digest_size=16).digest()
+
+
+def _text(request: Request) -> str:
+    if request.route == EMBEDDINGS:
+        return ""
+    if request.route != CHAT:
+        return str(request.body["prompt"])
+    return "\0".join(str(message.get("content")) for message in request.body["messages"])
+
+
+def _prefix_key(request: Request) -> bytes:
+    """Hash each whole block of the prompt, so that prompts which start alike sort together."""
+    text = _text(request)[: BLOCK_BYTES * MOST_BLOCKS].encode(errors="replace")
+    ends = range(BLOCK_BYTES, min(len(text), BLOCK_BYTES * MOST_BLOCKS) + 1, BLOCK_BYTES)
+    return b"".join(zlib.crc32(text[end - BLOCK_BYTES : end]).to_bytes(MARK_BYTES) for end in ends)
+
+
+def _shared_start(one: bytes, other: bytes) -> bytes:
+    """Return the hashes with which two prefix keys both begin."""
+    while not other.startswith(one):
+        one = one[:-MARK_BYTES]
+    return one
+
+
+def _size_class(request: Request, tokens: int) -> int:
+    """Return a class that grows by one as a row doubles, so similar rows keep their order."""
+    return ((tokens + token_limit(request.body)) // _SHORT_TOKENS).bit_length()
+
+
+class _Stored(NamedTuple):
+    """A reference to a long text among a row's values. In JSON it is a list of its key."""
+
+    key: int
+
+
+def mean_shared_bytes(keys: Iterable[bytes], by_all: int) -> float:
+    """Work out how much of a prompt's start the prompt before it had too, on average.
+
+    `keys` are sorted prefix keys. Every prompt starts with the same `by_all` bytes, and a group of
+    them may share more, such as a document.
+    """
+    blocks = Counter(len(_shared_start(*pair)) // MARK_BYTES for pair in pairwise(keys))
+    # The block in which prompts first differ holds some of `by_all`, so it is not counted again.
+    first_own = min(blocks, default=0) + 1
+    by_groups = sum(max(count - first_own, 0) * rows for count, rows in blocks.items())
+    return (by_all * blocks.total() + by_groups * BLOCK_BYTES) / (blocks.total() + 1)
+
+
+class _LongCells:
+    """A store that keeps each long cell once, however many of a run's rows have it."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db, self.saved_bytes = db, 0
+        db.execute("CREATE TEMP TABLE long_cells (digest BLOB UNIQUE, text BLOB)")
+
+    def _put(self, text: str) -> _Stored:
+        data = text.encode(errors="surrogatepass")
+        digest = hashlib.sha256(data).digest()
+        known = self._db.execute("SELECT rowid FROM long_cells WHERE digest = ?", (digest,))
+        if found := known.fetchone():
+            self.saved_bytes += len(data)
+            return _Stored(*found)
+        added = self._db.execute("INSERT INTO long_cells VALUES (?, ?)", (digest, data))
+        return _Stored(added.lastrowid or 0)
+
+    def _get(self, key: int) -> str:
+        found = self._db.execute("SELECT text FROM long_cells WHERE rowid = ?", (key,))
+        return str(found.fetchone()[0], "utf-8", "surrogatepass")
+
+    def shortened(self, cells: Iterable[object]) -> list[object]:
+        return [
+            self._put(cell) if type(cell) is str and len(cell) >= _LONG_CHARACTERS else cell
+            for cell in cells
+        ]
+
+    def values(self, shortened: Iterable[object]) -> list[object]:
+        return [self._get(v.key) if isinstance(v, _Stored) else v for v in shortened]
+
+    def texts(self, from_json: Iterable[Any]) -> list[str]:
+        return [cell if isinstance(cell, str) else self._get(*cell) for cell in from_json]
 
 
 class _Shared:
@@ -74,9 +174,11 @@ class Spool:
         self._db = sqlite3.connect("", timeout=0, check_same_thread=False)
         self._unpicklable: dict[int | None, list[object] | None] = {}
         self._shared: bytes | None = None
+        self._opening: str | None = None
+        """The text with which every prompt starts."""
         self._texts = _Shared()
         self._db.executescript(_SPOOL)
-        self._long = LongCells(self._db)
+        self._long = _LongCells(self._db)
 
     def _one(self, query: str, values: dict[str, object] | tuple[object, ...] = ()) -> int:
         return int(self._db.execute(query, values).fetchone()[0])
@@ -95,8 +197,13 @@ class Spool:
     def add(self, row: Row, place: str, number: int | None = None) -> None:
         """Add a row. Equal rows are told apart by their order, so each can get its own answer."""
         request, typed = row.request, row.values and _pickled(self._long.shortened(row.values))
-        (tokens, longest), prefix = estimate(request), order.prefix_key(request)
-        self._shared = prefix if self._shared is None else order.shared_start(self._shared, prefix)
+        (tokens, longest), prefix = estimate(request), _prefix_key(request)
+        self._shared = prefix if self._shared is None else _shared_start(self._shared, prefix)
+        if self._opening != "" and not failure_of(request.body):
+            start = opening(request)
+            if self._opening is None or not start.startswith(self._opening):
+                both = [self._opening or start, start]
+                self._opening = os.path.commonprefix(both)  # noqa: RUF071 - these are no paths
         # These are the pieces of json.dumps(request), so that each is worked out only once.
         name, text = json.dumps(request.custom_id), json.dumps([request.route, request.body])[1:-1]
         head, own, tail = self._texts.cut(text, is_typical=not failure_of(request.body))
@@ -105,8 +212,8 @@ class Spool:
             "digest": hashlib.sha256(f"[{name}, {text}]".encode()).digest(),
             "tokens": tokens,
             "longest": longest,
-            "twin": order.twin_key(request),
-            "size": order.size_class(request, tokens),
+            "twin": twin_key(request),
+            "size": _size_class(request, tokens),
             "prefix": prefix,
             "unreadable": bool(failure_of(request.body)),
             "place": json.dumps(place),
@@ -129,11 +236,6 @@ class Spool:
         found = self._db.execute(f"SELECT {REQUEST} FROM rows WHERE number = ?", (number,))
         return Request(*json.loads(self._json(*found.fetchone())))
 
-    @property
-    def shared_tokens(self) -> int:
-        """An estimate of the start that all prompts share."""
-        return len(self._shared or b"") // order.MARK_BYTES * order.BLOCK_BYTES // BYTES_A_TOKEN
-
     def count_unreadable(self) -> int:
         return self._one("SELECT total(unreadable) FROM rows")
 
@@ -145,28 +247,20 @@ class Spool:
     def count_duplicates(self) -> int:
         return self._one("SELECT count(original) FROM rows")
 
-    def cells(self) -> Iterator[list[str]]:
-        return (Row.from_stored(json.loads(row)).cells for row in self.rows())
-
     def key_of(self, number: int) -> Key:
         query = "SELECT digest, occurrence FROM rows WHERE number = ?"
         digest, occurrence = self._db.execute(query, (number,)).fetchone()
         return digest.hex(), occurrence
 
-    def rows(self) -> Iterator[str]:
-        """Yield each row's stored form, as JSON."""
+    def rows(self) -> Iterator[Row]:
+        """Yield the rows in input order, without their typed values."""
         query = f"SELECT {REQUEST}, cells_and_numbers FROM rows ORDER BY number"
-        for name, head, own, tail, rest in self._db.execute(query):
-            yield self._json(name, head, own, tail, self._in_full(rest))
+        return (self._row(parts) for parts in self._db.execute(query))
 
-    def _in_full(self, cells_and_numbers: str) -> str:
-        if not self._long.is_used:
-            return cells_and_numbers
-        cells, numbers = json.loads(f"[{cells_and_numbers}]")
-        return json.dumps([self._long.texts(cells), numbers])[1:-1]
+    def _values(self, number: int, typed: bytes | None) -> list[object] | None:
+        return self._long.values(pickle.loads(typed)) if typed else self._unpicklable.get(number)
 
-    def _row(self, number: int, typed: bytes | None, parts: Sequence[Any]) -> Row:
+    def _row(self, parts: Sequence[Any], values: list[object] | None = None) -> Row:
         """Rebuild a row from `parts`: the columns of `REQUEST`, and then cells_and_numbers."""
-        values = self._long.values(pickle.loads(typed)) if typed else self._unpicklable.get(number)
-        row = Row.from_stored(json.loads(self._json(*parts)), values)
-        return row._replace(cells=self._long.texts(row.cells)) if self._long.is_used else row
+        *request, cells, numbers = json.loads(self._json(*parts))
+        return Row(Request(*request), self._long.texts(cells), numbers, values)

@@ -7,20 +7,19 @@ never answered from it.
 import hashlib
 import json
 import re
-import sqlite3
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from infer_cli.batch.journal import database, order
+from infer_cli.batch.journal import database
 from infer_cli.batch.journal.ledger import Ledger
-from infer_cli.batch.journal.spool import REQUEST, Key, Spool
+from infer_cli.batch.journal.spool import MARK_BYTES, REQUEST, Key, Spool, mean_shared_bytes
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
 from infer_cli.batch.protocol.request import Request, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
-from infer_cli.batch.tokens import Sample
+from infer_cli.batch.tokens import BYTES_A_TOKEN, Sample
 from infer_cli.http.replies import Reply
 from infer_cli.reporting import Reporter
 
@@ -55,7 +54,7 @@ class Server(NamedTuple):
     """What is known of a server at --endpoint."""
 
     name: str
-    """The model's."""
+    """The model's name."""
     address: str
     listing: str
     """A hash of what it says of the model."""
@@ -88,11 +87,6 @@ class Journal(Spool):
         database.attach(self._db, path, reporter, copy_of or path)
         self._path = path
 
-    def let_go(self) -> None:
-        """Detach the file, if a failed `open` left it attached."""
-        with suppress(sqlite3.OperationalError):
-            self.detach()
-
     def absorb(self, path: Path) -> None:
         database.absorb(self._db, path)
 
@@ -123,16 +117,21 @@ class Journal(Spool):
 
     def count_unfinished(self, retry_failed: bool) -> tuple[int, float, int]:
         """Count the unfinished rows, and give their mean and greatest estimate of tokens."""
-        query = f"SELECT count(*), avg(tokens), max(longest) FROM {_JOINED} WHERE {_UNFINISHED}"
-        values = {"model": self.model, "retry": retry_failed}
-        count, mean, longest = self._db.execute(query, values).fetchone()
+        query = "SELECT count(*), avg(tokens), max(longest) FROM {unfinished}"
+        count, mean, longest = next(self.select(query, retry=retry_failed))
         return count, mean or 0, longest or 0
+
+    def shared_tokens(self, retry_failed: bool) -> float:
+        """Estimate how many of an unfinished row's tokens an earlier row will have had read."""
+        query = f"SELECT prefix FROM {_JOINED} WHERE {_UNFINISHED} ORDER BY prefix"
+        found = self._db.execute(query, {"model": self.model, "retry": retry_failed})
+        by_all = len((self._opening or "").encode(errors="replace"))
+        return mean_shared_bytes((key for (key,) in found), by_all) / BYTES_A_TOKEN
 
     def longer_than(self, tokens: float, retry_failed: bool) -> Iterator[str]:
         """Yield the places of the unfinished rows whose estimate is above `tokens`."""
-        query = f"SELECT place FROM {_JOINED} WHERE longest > :n AND {_UNFINISHED} ORDER BY number"
-        found = self._db.execute(query, {"model": self.model, "retry": retry_failed, "n": tokens})
-        return (json.loads(place) for (place,) in found)
+        query = "SELECT place FROM {unfinished} WHERE longest > :n ORDER BY number"
+        return (json.loads(place) for (place,) in self.select(query, retry=retry_failed, n=tokens))
 
     def samples(self) -> list[Sample]:
         """Return the token counts of past answers, preferring these weights and these rows.
@@ -156,7 +155,7 @@ class Journal(Spool):
         return []
 
     def _schedule(self, condition: str, retry_failed: bool) -> None:
-        marks = len(self._shared or b"") + order.MARK_BYTES
+        marks = len(self._shared or b"") + MARK_BYTES
         values = {"model": self.model, "retry": retry_failed, "marks": marks}
         with self._db:
             self._db.execute("DELETE FROM schedule")
@@ -193,8 +192,8 @@ class Journal(Spool):
         return bool(self._one(query, {"model": self.model}))
 
     def shortest(self, retry_failed: bool) -> Task:
-        query = f"SELECT number FROM {_JOINED} WHERE {_UNFINISHED} ORDER BY tokens LIMIT 1"
-        number = self._one(query, {"model": self.model, "retry": retry_failed})
+        query = "SELECT number FROM {unfinished} ORDER BY tokens LIMIT 1"
+        (number,) = next(self.select(query, retry=retry_failed))
         return Task(number, self.request(number))
 
     def answers(self, most: int) -> list[tuple[Task, Reply]]:
@@ -287,7 +286,7 @@ class Journal(Spool):
         fields = f"rows.number, original, typed, {REQUEST}, cells_and_numbers, {_OUTCOME}"
         query = f"SELECT {fields} FROM {source} {ordering}"
         for number, original, typed, *rest in self._db.execute(query, {"model": self.model}):
-            stored, found = self._row(number, typed, rest[:5]), rest[5:]
+            stored, found = self._row(rest[:5], self._values(number, typed)), rest[5:]
             why = failure_of(stored.request.body)
             outcome = Outcome(None, UNREADABLE, why) if why else self._outcome(original, found)
             yield Result(number, stored, outcome), bool(original)

@@ -1,5 +1,6 @@
 """Turn every record of a source into a row, and collect what is wrong with them."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
@@ -17,7 +18,7 @@ from infer_cli.batch.protocol.request import (
 from infer_cli.batch.readers import bedrock_batch, openai_batch
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.image_column import ImageColumn
-from infer_cli.batch.rows import content, json_values
+from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import MAX_COLUMNS, Cell, Picture, Record, Unreadable
 from infer_cli.batch.rows.template import (
     Index,
@@ -28,14 +29,47 @@ from infer_cli.batch.rows.template import (
     positions,
     unknown_columns,
 )
+from infer_cli.batch.rows.template_values import is_blank
 from infer_cli.batch.scoring import Truth, is_given
 from infer_cli.batch.tokens import count_images
 from infer_cli.errors import BadInput, flag
-from infer_cli.http.replies import CHAT
+from infer_cli.http.replies import CHAT, Json
 
+# Engines turn these into the tokens that end a turn, begin one or stand for an image.
+_CONTROL_TOKEN = re.compile(
+    r"<\|(im_(start|end|sep|user|assistant|system|middle)|endoftext|startoftext|eo[tm](_id)?"
+    r"|\w+_of_(text|role)|\w+_header_id|header_(start|end)|python_tag|start|end|message|channel"
+    r"|constrain|call|return|user|assistant|system|observation|image|vision_(start|end)"
+    r"|(image|video|vision)_pad)\|>"
+    r"|<\uff5c[^\uff5c]{1,30}\uff5c>|<(start|end)_of_(turn|image)>|<\|(turn|channel)>"
+    r"|<(turn|channel)\|>|\[/?(INST|SYSTEM_PROMPT)\]"
+)
 _UNREADABLE = "cannot be used. They are not sent, and the output gives the reason for each."
 _NO_IMAGE = "have no image to show, and are sent with their text alone."
 _RESPONSES = "are for /v1/responses. They are sent as chat completions, and answered in that form."
+
+
+def _check_no_control_token(texts: Iterable[str]) -> None:
+    for text in texts:
+        if found := _CONTROL_TOKEN.search(text):
+            raise Unreadable(
+                f"it holds {found[0]}, which a model may take as a control token and not as text; "
+                "remove it, or put a space inside it"
+            )
+
+
+def _check_chat(messages: list[Json]) -> None:
+    """Raise Unreadable if the messages of a ready-made request must not be sent."""
+    asked = []
+    for message in messages:
+        content = message.get("content")
+        parts = content if isinstance(content, list) else [content]
+        texts = [str(p.get("text", p) if isinstance(p, dict) else p) for p in parts]
+        _check_no_control_token(texts)
+        if message["role"] == "user":
+            asked.append(texts)
+    if asked and all(is_blank(text) for texts in asked for text in texts):
+        raise Unreadable("its user message is blank")
 
 
 def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], list[object] | None]:
@@ -64,6 +98,14 @@ class _Unopened(Row):
     open: Callable[[], Row]
 
 
+class _Sightings(dict[str, tuple[int, str]]):
+    """How often each thing has been met, and the place where it was first."""
+
+    def add(self, what: str, place: str) -> None:
+        count, first = self.get(what, (0, place))
+        self[what] = count + 1, first
+
+
 def _failed(request: Request, reason: object) -> Request:
     return request._replace(body=with_meta(request.body, unreadable=str(reason)))
 
@@ -75,9 +117,7 @@ class Intake:
         self._prompt = None if template is None else Prompt(template, self._option)
         self._columns: dict[tuple[str, int], int] = {}
         self._layout = lru_cache(64)(self._layout_of)
-        self._lacking: Counter[str] = Counter()
-        self._first_lacking: dict[str, str] = {}
-        self._noticed: dict[str, tuple[int, str]] = {}
+        self._lacking, self._noticed = _Sightings(), _Sightings()
         self._opens_late = False
         self.has_images = False
 
@@ -85,10 +125,6 @@ class Intake:
     def header(self) -> list[str]:
         """Every record's columns, in the order in which they were met."""
         return [name for name, _ in self._columns]
-
-    def _notice(self, what: str, place: str) -> None:
-        count, first = self._noticed.get(what, (0, place))
-        self._noticed[what] = count + 1, first
 
     def _places(self, header: Iterable[str]) -> list[int]:
         seen: Counter[str] = Counter()
@@ -109,17 +145,15 @@ class Intake:
     def _from_requests(self, source: Source) -> Iterator[tuple[int, Row]]:
         problems = self._problems
         for line, given in source.requests(self._context):
+            is_bedrock = "modelInput" in given
             if not self._columns:
                 if not (openai_batch.is_request(given) or given.keys() >= {"custom_id", "url"}):
                     name = problems.file or problems.source
                     lead = f"{name} holds no OpenAI Batch or Bedrock requests, so it needs"
                     raise needs_prompt(lead, list(given))
-                self._places(["recordId" if "modelInput" in given else "custom_id"])
+                self._places(["recordId" if is_bedrock else "custom_id"])
             try:
-                if "modelInput" in given:
-                    request = bedrock_batch.parse_request(given)
-                else:
-                    request = openai_batch.parse_request(given)
+                request = (bedrock_batch if is_bedrock else openai_batch).parse_request(given)
                 schema.of_request(request.body)
             except ValueError as error:
                 problems.add(line, str(error))
@@ -128,13 +162,13 @@ class Intake:
             else:
                 name = request.custom_id or ""
                 if openai_batch.is_for_responses(given):
-                    self._notice(_RESPONSES, problems.place(line))
+                    self._noticed.add(_RESPONSES, problems.place(line))
                 yield line, Row(self._checked(request), [name], (), None if name else [None])
 
     def _checked(self, request: Request) -> Request:
         try:
             if request.route == CHAT:
-                content.check_chat(request.body["messages"])
+                _check_chat(request.body["messages"])
         except Unreadable as error:
             return _failed(request, error)
         return request
@@ -175,7 +209,7 @@ class Intake:
                 return embedding_request(custom_id, rendered.text)
             if rendered.is_blank and not shown:
                 raise Unreadable("the text that the prompt needs is blank or missing")
-            content.check_no_control_token(rendered.inserted)
+            _check_no_control_token(rendered.inserted)
             return chat_request(custom_id, rendered.text, shown)
         except Unreadable as error:
             return self._failed_request(record, error)
@@ -201,8 +235,7 @@ class Intake:
         index, _ = self._layout(prompt, record.header)
         for name in prompt.columns:
             if index[name] is None:
-                self._lacking[name] += 1
-                self._first_lacking.setdefault(name, self._problems.place(record.line))
+                self._lacking.add(name, self._problems.place(record.line))
         if not (record.rest or self._context.spec.image):
             return self._build_row(prompt, record, self._request)
         self._opens_late = True
@@ -233,9 +266,9 @@ class Intake:
         row = row.open() if isinstance(row, _Unopened) else row
         self.has_images |= bool(count_images(row.request))
         if failure_of(row.request.body):
-            self._notice(_UNREADABLE, place)
+            self._noticed.add(_UNREADABLE, place)
         elif self._context.spec.image and not count_images(row.request):
-            self._notice(_NO_IMAGE, place)
+            self._noticed.add(_NO_IMAGE, place)
         return row
 
     def _check_keys(self) -> None:
@@ -283,8 +316,8 @@ class Intake:
             error = unknown_columns(self._option, unknown, self.header)
             self._problems.check(f"{error.message} {error.fix}")
             raise error
-        for name, count in self._lacking.items():
+        for name, (count, first) in self._lacking.items():
             reporter.note(
-                f"{name!r} is missing from {count:,} of the records, first at "
-                f"{self._first_lacking[name]}. It counts as empty there."
+                f"{name!r} is missing from {count:,} of the records, first at {first}. "
+                "It counts as empty there."
             )

@@ -9,13 +9,13 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.request import ProxyHandler, Request, build_opener
 
 from infer_cli.errors import StepError
-from infer_cli.runtime.agent.retune import log_tail
+from infer_cli.naming import BOOT_TAG, AwsNames, engine_unit
+from infer_cli.runtime.agent.retune import log_tail, unit_property
 from infer_cli.runtime.agent.retune import output as output
-from infer_cli.runtime.agent.retune import unit_property as unit_property
 from infer_cli.runtime.parameters import storable
 from infer_cli.runtime.signals import signal_stack
 
@@ -54,10 +54,23 @@ def start(unit: str, working: Callable[[], object], failure: str) -> None:
         time.sleep(1)
 
 
+class Copy(NamedTuple):
+    """One copy of the model. Each has its own unit and the next port."""
+
+    unit: str
+    url: str
+
+
 class Host:
     def __init__(self) -> None:
         self.config = settings()
+        self.names = AwsNames(self.config["name"])
         self.id = self.metadata("instance-id")
+        address, _, port = self.config["engine_url"].rpartition(":")
+        self.copies = [
+            Copy(f"infer-{engine_unit(number)}.service", f"{address}:{int(port) + number}")
+            for number in range(self.config["copies"])
+        ]
 
     def metadata(self, path: str) -> str:
         base, opener = self.config["metadata_url"], build_opener(ProxyHandler({}))
@@ -113,7 +126,7 @@ class Host:
         `brief` is the failure in few enough words for a tag.
         """
         with contextlib.suppress(StepError):
-            self.tag("boot_tag", f"{int(time.time())} {brief}".strip()[:TAG_LENGTH])
+            self.tag(BOOT_TAG, f"{int(time.time())} {brief}".strip()[:TAG_LENGTH])
         if not (failure and self.config["fleet"]):
             status = "FAILURE" if failure else "SUCCESS"
             signal_stack(self.config["signal_url"], self.id, status, failure or "The model answers")
@@ -124,14 +137,14 @@ class Host:
             self.aws("secretsmanager get-secret-value", request, tolerate).get("SecretString", "")
         )
 
-    def tag(self, name: str, value: str) -> None:
-        tag = {"Key": self.config[name], "Value": value}
+    def tag(self, key: str, value: str) -> None:
+        tag = {"Key": key, "Value": value}
         self.aws("ec2 create-tags", {"Resources": [self.id], "Tags": [tag]})
 
     def facts(self) -> dict[str, Any]:
-        reply = self.aws("ssm get-parameter", {"Name": self.config["parameters"] + "/facts"})
+        reply = self.aws("ssm get-parameter", {"Name": self.names.facts})
         return dict(json.loads(reply["Parameter"]["Value"]))
 
     def save_facts(self, facts: dict[str, Any]) -> None:
-        request = {"Name": self.config["parameters"] + "/facts", "Value": storable(facts)}
+        request = {"Name": self.names.facts, "Value": storable(facts)}
         self.aws("ssm put-parameter", {**request, "Overwrite": True})
