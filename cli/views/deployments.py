@@ -57,7 +57,8 @@ def status_text(status: DeploymentStatus) -> str:
             *((h.id, h.instance_type, h.purchase, h.zone, h.stage) for h in status.hosts),
         ]
         text += f"\n\n{table(hosts)}"
-    advice = status.engine in ENGINES and ENGINES[status.engine].advice_on(status.build)
+    engine = ENGINES.get(status.engine or "")
+    advice = engine and engine.advice_on(status.build)
     return f"{text}\n{advice}" if advice else text
 
 
@@ -76,9 +77,8 @@ def list_text(statuses: Sequence[DeploymentStatus]) -> str:
 
 def example(status: DeploymentStatus, flags: str, shell: str) -> str:
     """Write a first request. The key reaches curl by a pipe: others can read command lines."""
-    embeds = status.where == "local" and ENGINES[status.engine].is_embedding(
-        status.engine_command or ()
-    )
+    engine = ENGINES.get(status.engine or "") if status.where == "local" else None
+    embeds = engine and engine.is_embedding(status.engine_command or ())
     if shell != "sh" and embeds:
         return f"infer-cli env {status.name} {flags} | Invoke-Expression"
     if shell != "sh":

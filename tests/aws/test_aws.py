@@ -126,7 +126,7 @@ def test_up_refuses_limits_that_a_running_deployment_would_pass(cli, up):
     assert "no looser" in cli("up", "--no-wait", *limits).err
     told = cli("up", "--no-wait", "--ttl", "1h", "--budget", 5, "--idle", "1h", code=2).err
     assert f"infer-cli extend {NAME} --ttl 1h --budget 5 --region" in told
-    assert "would let it pass --idle 5m" in cli(*BATCH, "--idle", "5m", code=2).err
+    assert "with looser limits than --idle 5m" in cli(*BATCH, "--idle", "5m", code=2).err
 
 
 def test_down_removes_what_guardduty_added_to_our_vpc_and_to_no_other(cli, cloud, up):

@@ -67,7 +67,7 @@ def test_a_week_of_office_hours_over_a_change_of_the_clocks(cli, cloud, serving)
 
 def test_the_question_says_what_a_stop_and_a_short_lifetime_lose(cli, cloud):
     asked = cli("up", "--schedule", OFFICE, "--webui", "--ttl", "24h", code=2).err
-    assert "deleted, with its schedule, address and key" in asked
+    assert "removed, with its schedule, address and key" in asked
     assert "its chats are saved in S3 until `down`" in asked
 
 
