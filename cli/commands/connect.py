@@ -14,7 +14,7 @@ from infer_cli.api.results import Json
 from infer_cli.cli.console import Console
 from infer_cli.cli.options import Call, command, optional
 from infer_cli.cli.usage import Command
-from infer_cli.cli.views.shell import assignment, usual_shell
+from infer_cli.cli.views.deployments import assignment, usual_shell
 from infer_cli.errors import BadInput, InferError
 
 

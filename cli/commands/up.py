@@ -3,7 +3,7 @@
 from infer_cli.api.handle import DeploymentHandle
 from infer_cli.cli.options import Call, command
 from infer_cli.cli.views import deployments
-from infer_cli.cli.views.shell import usual_shell
+from infer_cli.cli.views.deployments import usual_shell
 
 
 @command(

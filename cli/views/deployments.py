@@ -1,7 +1,10 @@
 """Deployments as text."""
 
 import json
+import os
+import re
 import shlex
+import sys
 from collections.abc import Sequence
 
 from infer_cli.api.deploy.quote import a_month, idle_text, serving_text
@@ -93,3 +96,17 @@ def example(status: DeploymentStatus, flags: str, shell: str) -> str:
         f"curl -sS {status.base_url}/{route} -H @- -H 'Content-Type: application/json' "
         f"-d {shlex.quote(json.dumps(body))}"
     )
+
+
+def usual_shell() -> str:
+    """Git Bash and its like set SHELL on Windows too."""
+    return "powershell" if sys.platform == "win32" and not os.environ.get("SHELL") else "sh"
+
+
+def assignment(shell: str, name: str, value: str) -> str:
+    if shell == "sh":
+        return f"export {name}={shlex.quote(value)}"
+    # Only ASCII is written, since PowerShell reads a pipe in a code page of its own choosing.
+    escaped = re.sub('["$`]', r"`\g<0>", value)
+    plain = re.sub("[^ -~]", lambda found: f"$([char]::ConvertFromUtf32({ord(found[0])}))", escaped)
+    return f'$env:{name} = "{plain}"'

@@ -30,7 +30,7 @@ from infer_cli.http.replies import EMBEDDINGS
 from infer_cli.http.transport import NoReply
 from infer_cli.local import processes
 from infer_cli.local.machine import LocalMachine, compiling_was_declined
-from infer_cli.model_files.locks import only_one
+from infer_cli.model_files.integrity import only_one
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.reporting import Reporter, duration, indent
 from infer_cli.runtime.parameters import stored_object

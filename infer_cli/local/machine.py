@@ -16,7 +16,7 @@ from infer_cli import paths
 from infer_cli.errors import InferError, flag
 from infer_cli.local import processes
 from infer_cli.model_files.fetch import model_file, projector_file
-from infer_cli.model_files.locks import only_one
+from infer_cli.model_files.integrity import only_one
 from infer_cli.planning.plan import Plan
 from infer_cli.reporting import Advance, Reporter, indent
 

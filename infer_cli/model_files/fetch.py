@@ -9,7 +9,6 @@ from infer_cli.errors import InferError, StepError
 from infer_cli.hub import repos
 from infer_cli.hub.download import download
 from infer_cli.model_files import integrity, on_hub
-from infer_cli.model_files.locks import only_one
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.weights import cache_folder
 from infer_cli.reporting import Reporter, size
@@ -24,7 +23,7 @@ def model_file(plan: Plan, reporter: Reporter) -> Path:
     if weights.path:
         return Path(weights.path)
     folder, repo = _folder(plan, plan.serving.quant), str(weights.repo)
-    with only_one(folder, reporter):
+    with integrity.only_one(folder, reporter):
         parts = _complete(folder)
         for part in (damaged := [part for part in parts if not integrity.is_intact(part)]):
             reporter.note(f"{part} has been damaged, so it is fetched again.")
@@ -53,7 +52,7 @@ def projector_file(plan: Plan, reporter: Reporter) -> Path:
     if weights.path and weights.projector:
         return Path(str(weights.projector.path))
     folder = _folder(plan, "projector")
-    with only_one(folder, reporter):
+    with integrity.only_one(folder, reporter):
         if parts := _complete(folder):
             return parts[0]
         wanted = ("gguf", weights.file or plan.serving.quant, True)

@@ -1,10 +1,34 @@
-"""Notice damage to cached weights, with which an engine would answer in gibberish."""
+"""Guard cached weights against two commands at once, and against damage.
+
+An engine would load damaged weights, and answer in gibberish.
+"""
 
 import hashlib
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from filelock import FileLock, Timeout
+
+from infer_cli.reporting import Reporter
 from infer_cli.runtime.parameters import stored_object
+
+
+@contextmanager
+def only_one(path: Path, reporter: Reporter) -> Iterator[None]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(f"{path}.lock")
+    try:
+        lock.acquire(timeout=0)
+    except Timeout:
+        reporter.note(f"Waiting for another command that is preparing {path.name}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
 
 FORMAT = 1
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli.cli.main import COMMANDS
-from infer_cli.cli.views.shell import assignment
+from infer_cli.cli.views.deployments import assignment
 from tests.rig.command import PROGRAM, ROOT, Running, infer
 from tests.rig.serving import until
 
