@@ -248,13 +248,3 @@ class ModelFiles(NamedTuple):
     architecture: str = ""
     chat_template: str = ""
     """That of a GGUF file."""
-
-
-def value_of(words: Sequence[str], *names: str) -> str:
-    """Return the last value given as `NAME VALUE` or `NAME=VALUE`, or an empty string."""
-    found = ""
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        name, equals, value = word.partition("=")
-        if name in names or name.replace("_", "-") in names:
-            found = value if equals else following
-    return found

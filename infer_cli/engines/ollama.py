@@ -16,6 +16,7 @@ from infer_cli.catalog import data
 from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.models import Weights
 from infer_cli.engines import gguf, ollama_templates
+from infer_cli.engines.arguments import value_of
 from infer_cli.engines.base import (
     Engine,
     EngineSettings,
@@ -24,7 +25,6 @@ from infer_cli.engines.base import (
     ModelFiles,
     TargetHost,
     ThisMachine,
-    value_of,
 )
 from infer_cli.engines.units import KEY_FILE, PLACEMENT, Unit, Variable, container
 from infer_cli.errors import BadInput, InferError, StepError, flag

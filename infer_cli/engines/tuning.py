@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from infer_cli.engines.base import value_of
+from infer_cli.engines.arguments import value_of
 from infer_cli.errors import BadInput, flag
 
 Settings = Mapping[str, str]

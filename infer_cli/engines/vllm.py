@@ -6,14 +6,8 @@ from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
 from infer_cli.catalog.models import Weights
-from infer_cli.engines.base import (
-    Engine,
-    EngineSettings,
-    HostSetup,
-    ModelFiles,
-    TargetHost,
-    value_of,
-)
+from infer_cli.engines.arguments import value_of
+from infer_cli.engines.base import Engine, EngineSettings, HostSetup, ModelFiles, TargetHost
 from infer_cli.engines.tuning import SLOTS, Settings, Started, Tuning, steps_from
 from infer_cli.engines.units import PLACEMENT, Unit, Variable, container
 from infer_cli.errors import BadInput, flag

@@ -9,7 +9,7 @@ from infer_cli import BadInput, Options, make_plan
 from infer_cli.api.deploy.quote import plan_text
 from infer_cli.catalog.dialects import dialect_of
 from infer_cli.catalog.models import models
-from infer_cli.engines.base import value_of
+from infer_cli.engines.arguments import value_of
 from infer_cli.userdata.files import host_files, units
 
 

@@ -11,7 +11,7 @@ from infer_cli import BadInput, Options, make_plan
 from infer_cli.api.deploy.account import AccountContext
 from infer_cli.api.deploy.lookup import Registry
 from infer_cli.catalog.safetensors import interleave, tensors
-from infer_cli.engines.base import value_of
+from infer_cli.engines.arguments import value_of
 from infer_cli.planning.planner import plan_offline
 from infer_cli.reporting import Reporter
 from infer_cli.userdata.assets import host_asset

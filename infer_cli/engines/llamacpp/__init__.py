@@ -10,6 +10,7 @@ from types import MappingProxyType
 
 from infer_cli.catalog.models import Weights
 from infer_cli.engines import gguf
+from infer_cli.engines.arguments import value_of
 from infer_cli.engines.base import (
     Engine,
     EngineSettings,
@@ -18,7 +19,6 @@ from infer_cli.engines.base import (
     ModelFiles,
     TargetHost,
     ThisMachine,
-    value_of,
 )
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.engines.llamacpp.tuning import LAST_WORD, LlamaCppTuning

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from types import MappingProxyType
 
-from infer_cli.engines.base import value_of
+from infer_cli.engines.arguments import value_of
 from infer_cli.engines.tuning import Settings, Started, Tuning, steps_from
 
 LAST_WORD = "--offline"
