@@ -40,7 +40,7 @@ CHIP_PRIOR = {
 }
 NOISE = 0.15
 """Of one figure, as a natural logarithm. A figure that is further off pulls no harder."""
-RENTED_L40S_LINK = 32  # Spare Cores' pair has sixteen lanes, where EC2's have eight
+RENTED_L40S_LINK = 32  # Spare Cores' pair is taken to have sixteen lanes, and EC2's eight
 BYTES = {"BF16": 2, "FP8": 1, "NVFP4": 9 / 16, "MXFP4": 17 / 32}
 
 
@@ -181,12 +181,13 @@ def fitted(runs: Sequence[Run]) -> Constants:
     return constants([float(f"{value:.3g}") for value in np.exp(logs)])
 
 
-def held_out() -> Errors:
+def held_out(runs: Sequence[Run]) -> Errors:
+    """Predict each run from the others. `CPU_COMPUTE` came from the `requests`, so they are out."""
     found = []
-    for width in sorted({run.setup.weights.shape.width for run in RUNS}):
-        left_out = [run for run in RUNS if run.setup.weights.shape.width == width]
-        constants = fitted([run for run in RUNS if run.setup.weights.shape.width != width])
-        found += [(run, ratio(run, constants)) for run in left_out]
+    for width in sorted({run.setup.weights.shape.width for run in runs}):
+        left_out = [run for run in runs if run.setup.weights.shape.width == width]
+        constants = fitted([run for run in runs if run.setup.weights.shape.width != width])
+        found += [(run, ratio(run, constants)) for run in left_out if run.figure != "requests"]
     return found
 
 
@@ -194,8 +195,7 @@ def by_kind(found: Errors) -> dict[str, list[float]]:
     kinds = defaultdict(list)
     for run, share in found:
         if run.figure != "experts":
-            figure = cast(doubt.Speed, run.figure.replace("requests", "alone"))
-            kinds[doubt.kind(run.setup, figure)].append(share)
+            kinds[doubt.kind(run.setup, cast(doubt.Speed, run.figure))].append(share)
     return dict(sorted(kinds.items()))
 
 
@@ -241,8 +241,9 @@ def _line(run: Run, share: float) -> str:
 
 
 if __name__ == "__main__":
-    best, found = fitted(RUNS), held_out()
-    print(best.efficiency, best.old_vllm, *(f"{name}: {chip}" for name, chip in best.chips.items()), sep="\n")
+    best, found = fitted(RUNS), held_out(RUNS)
+    print(best.efficiency, *(f"{name}: {chip}" for name, chip in best.chips.items()), sep="\n")
+    print(f"The runs of {OLD} reach {best.old_vllm:.0%} of later ones.")
     print({kind: shown(shares) for kind, shares in by_kind(found).items()}, table(found), sep="\n")
     print("Of the ceilings:", *(f"{ratio(run, best):.0%}" for run in CEILINGS))
     if "--all" in sys.argv:

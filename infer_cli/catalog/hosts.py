@@ -65,7 +65,7 @@ class Chip(NamedTuple):
     """One socket or one GPU."""
 
     gb_per_second: float
-    """A GPU's peak, and what llama.cpp would reach on a socket with any number of cores."""
+    """A GPU's peak. For a socket it is the limit of a fitted curve, which no size reaches."""
     tera_ops: float
     """A CPU's peak at 8 bits, and what vLLM's kernels reach on a GPU at 16."""
     cores: int = 1
@@ -86,18 +86,20 @@ class Chip(NamedTuple):
 
 
 # A CPU's operations are its cores, times its clock, times what a core's vector units do in a cycle.
-# scripts/calibrate.py finds the CPUs' memory rates and the GPUs' operations.
+# A GPU's memory is as published, and its link is assumed. scripts/calibrate.py finds the rest.
 CHIPS = {
-    "graviton4": Chip(400, 96 * 2.8e-3 * 256, 96, 6),
-    "genoa": Chip(400, 96 * 3.7e-3 * 128, 96, 6, linked_cores=8),
-    "turin": Chip(400, 96 * 4.5e-3 * 256, 96, 6, linked_cores=8),
-    "graviton5": Chip(400, 192 * 3.3e-3 * 256, 192, 6),
-    "a10g": Chip(600, 60, link_gb_per_second=16),
+    "graviton4": Chip(877, 96 * 2.8e-3 * 256, 96, 6.34, 57.9),
+    "genoa": Chip(354, 96 * 3.7e-3 * 128, 96, 6.27, 21.4, linked_cores=8),
+    "turin": Chip(459, 96 * 4.5e-3 * 256, 96, 7.85, 13.9, linked_cores=8),
+    "graviton5": Chip(153, 192 * 3.3e-3 * 256, 192, 13.4, 44.9),
+    "a10g": Chip(600, 62.3, cache_share=0.431, link_gb_per_second=16),
     # The L4's gain in FP8 is assumed from the L40S's.
-    "l4": Chip(300, 60, gains={"FP8": 1.58}, link_gb_per_second=16),
-    "l40s": Chip(864, 223, gains={"FP8": 1.58}, link_gb_per_second=16),
-    "h100": Chip(3350, 744, gains={"FP8": 1.63}, link_gb_per_second=450),
-    "rtxpro6000": Chip(1597, 393, gains={"FP8": 1.95, "FP4": 3.1}, link_gb_per_second=64),
+    "l4": Chip(300, 66.8, gains={"FP8": 1.58}, cache_share=0.285, link_gb_per_second=16),
+    "l40s": Chip(864, 223, gains={"FP8": 1.58}, attention_share=0.81, link_gb_per_second=16),
+    "h100": Chip(3350, 744, gains={"FP8": 1.63}, attention_share=0.79, link_gb_per_second=450),
+    "rtxpro6000": Chip(
+        1597, 393, gains={"FP8": 1.94, "FP4": 3.09}, attention_share=0.73, link_gb_per_second=64
+    ),
 }
 
 

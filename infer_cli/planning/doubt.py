@@ -7,6 +7,14 @@ from infer_cli.planning.speed import Setup
 Speed = Literal["alone", "prompts", "load"]
 
 RANGES = {
+    "CPU, one request": (0.8, 1.25),
+    "CPU, under 1B": (0.4, 1.9),
+    "GPU under load": (0.5, 1.2),
+    "GPU, mixture of experts": (0.3, 1.45),
+    "GPU, one request": (0.8, 1.25),
+    "GPU, prompts": (0.75, 1.4),
+    "GPU, under 1B": (0.45, 1.95),
+    "Graviton5, or two sockets": (0.4, 1.5),
 }
 """Real speeds as shares of their estimates. Nine in ten figures left out of the fit lie between."""
 UNMEASURED = (0.5, 2.0)

@@ -29,6 +29,7 @@ class Efficiency(NamedTuple):
     gpu_layer_us: float
     gpu_link: float
     gguf_compute: float
+    """llama.cpp's on a GPU. It multiplies at 8 bits, so it can pass the rate for 16."""
     unpacking: float
     """vLLM's compute, with weights that it must unpack to 16 bits."""
     layer_bytes: float
@@ -42,7 +43,7 @@ class Efficiency(NamedTuple):
     """What the server takes over a request, while the GPU works on others."""
 
 
-CALIBRATED = Efficiency(0.5, 0.8, 40, 0.5, 0.7, 0.8, 40, 100, 100, 30, 2)
+CALIBRATED = Efficiency(0.449, 0.843, 56.9, 0.298, 1.6, 0.849, 90.6, 501, 118, 21.7, 1.6)
 """What scripts/calibrate.py finds."""
 
 
