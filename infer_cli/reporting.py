@@ -17,7 +17,7 @@ class Question(NamedTuple):
     details: str = ""
     """The plan, with its price and limits."""
     usd_per_hour: float = 0
-    """The most that will be billed if the answer is yes. It is 0 if nothing starts to bill."""
+    """The most that will be billed if the answer is yes. It is 0 if nothing bills by the hour."""
     budget_usd: float | None = None
     """The most that will be spent in all, if there is a cap."""
 

@@ -12,6 +12,7 @@ from hypothesis import settings
 
 from tests.rig import result_types
 from tests.rig.aws import memo
+from tests.rig.bedrock import Bedrock
 from tests.rig.command import ROOT, STARTED, Running
 from tests.rig.engines import files_in, link_into_cache
 from tests.rig.hub import Hub
@@ -134,6 +135,18 @@ def cli(capsys):
 @pytest.fixture
 def llm():
     with Llm() as server:
+        yield server
+
+
+@pytest.fixture
+def bedrock(monkeypatch):
+    """The stand-in for Bedrock, in the user's region. Pauses between tries are short."""
+    from infer_cli.batch.send import bedrock as sending
+
+    monkeypatch.setattr(sending, "QUEUE_PAUSES", (0.001,) * 6)
+    with Bedrock() as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_MANTLE", server.url)
+        monkeypatch.setenv("AWS_DEFAULT_REGION", server.region)
         yield server
 
 

@@ -22,7 +22,8 @@ def batch(call: Call, input: str | None) -> None:
     gzipped, in s3://, or - for stdin.
 
     With --model, it starts the model, runs the rows and removes the deployment. Unless you add
-    --local, that happens on AWS, after you have agreed to the price.
+    --local, that happens on AWS, after you have agreed to the price. With --endpoint bedrock, it
+    starts nothing and pays Amazon Bedrock by the token.
 
     \b
       infer-cli batch in.csv -o out.csv --prompt 'Sum up: {{ text }}' \\
@@ -48,6 +49,7 @@ def compare(call: Call, input: str | None) -> None:
 
     The sample has 100 rows, unless --sample or --limit says otherwise. With --truth it gives each
     candidate's accuracy, and otherwise how often they agree. The same command resumes it.
+    --model bedrock:NAME tries a model on Amazon Bedrock.
 
     \b
       infer-cli compare in.csv --prompt '{{ text }}' --labels labels.txt --truth category \\

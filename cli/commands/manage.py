@@ -110,6 +110,7 @@ def live_check(call: Call) -> None:
 
     It starts the smallest model on a Graviton host with 4 vCPUs, runs a batch of eight made-up
     rows, times it, and removes everything, even after a failure or Ctrl-C. The report is for a bug
-    report: keys, account ids and addresses are taken out.
+    report: keys, account ids and addresses are taken out. With --endpoint bedrock, it sends the
+    rows there instead, for at most $0.05.
     """
     call.run(call.session.live_check)

@@ -33,7 +33,8 @@ def plan(call: Call) -> None:
 def doctor(call: Call) -> None:
     """Check that the account can run a deployment, and give each problem's fix.
 
-    It takes the flags of `up`, and changes nothing.
+    It takes the flags of `up`, and changes nothing. With --endpoint bedrock, it checks that
+    instead, by sending one request that costs under $0.0001.
     """
     if call.screen.get("policy"):
         from infer_cli.api.deploy.preflight import iam_policy

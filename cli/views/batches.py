@@ -48,6 +48,11 @@ def attached(result: BatchResult) -> str:
             f"Cost: about {dollars(result.usd or 0)} at {dollars(result.usd_per_hour)} an hour"
             f"{boot}. That is {dollars(result.usd_per_1000_rows or 0)} per 1,000 rows."
         )
+    if result.usd_total is not None and result.sent:
+        rate = dollars(result.usd_per_1000_rows or 0)
+        lines.append(f"Cost: {dollars(result.usd or 0)} on Bedrock. That is {rate} per 1,000 rows.")
+        if result.usd_total != result.usd:
+            lines.append(f"With earlier runs, these rows have cost {dollars(result.usd_total)}.")
     if result.duplicates:
         lines.append(f"{result.duplicates:,} repeated an earlier row, and share its answer.")
     if result.reused:

@@ -60,7 +60,7 @@ def estimate(result: BatchEstimate) -> str:
         f"{result.input_tokens:,} tokens in and {result.output_tokens:,} out ({source})."
     )
     if not ((quote := result._quote) and quote.candidate and result._survey):
-        return rows
+        return f"{rows}\n{result._on_bedrock}".strip()
     said = "\n".join([rows, *result._remarks])
     others = _runners_up(result._survey, quote.candidate)
     return "\n\n".join(filter(None, (plan_text(quote.plan, for_batch=True), said, others)))

@@ -52,7 +52,8 @@ class Consent(NamedTuple):
         if self.yes:
             return
         if self.confirm is None:
-            price = f"${question.usd_per_hour:,.2f} an hour"
+            hourly = question.usd_per_hour
+            price = f"${hourly:,.2f} an hour" if hourly else "by the token"
             price += f", up to ${question.budget_usd:,.2f} in all" if question.budget_usd else ""
             raise CannotAsk(
                 f"This starts billing {price}, and nobody has agreed.", self.how_to_agree

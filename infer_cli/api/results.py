@@ -211,7 +211,7 @@ class PlanResult(SurveyFields, Printable):
 
 
 class BatchEstimate(SurveyFields, PlanSummary, Printable):
-    """A batch's dry run. Only one on AWS has the fields of a plan."""
+    """A batch's dry run. Only one on hosts has the fields of a plan."""
 
     rows: int
     requests: int
@@ -222,6 +222,10 @@ class BatchEstimate(SurveyFields, PlanSummary, Printable):
     hours: float | None
     usd_total: float | None
     figures: dict[str, Range] | None
+    region: str | None
+    tier: str | None
+    """These two are Bedrock's."""
+    _on_bedrock: str = ""
     _quote: "Quote | None" = None
     _remarks: list[str]
 
@@ -344,6 +348,8 @@ class BatchResult(OutputSummary):
     boot_seconds: float
     output_tokens_per_second: float
     usd_per_hour: float | None
+    usd_total: float | None
+    """On Bedrock: `usd`, and what earlier runs paid for these rows."""
     records: list[Json] | None = None
     """Each input row with its answer, in order. None for a data frame, and from file to file."""
     frame: Any = None

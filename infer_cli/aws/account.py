@@ -77,7 +77,7 @@ class AwsError(InferError):
 
 
 @contextmanager
-def _reworded(action: str) -> Iterator[None]:
+def reworded(action: str) -> Iterator[None]:
     try:
         yield
     except exceptions.ClientError as error:
@@ -105,7 +105,7 @@ def _logged(action: str) -> Iterator[None]:
     """Reword a call's errors, and log how it ended. Its request and reply may hold secrets."""
     began, end = time.monotonic(), "ok"
     try:
-        with _reworded(action):
+        with reworded(action):
             yield
     except BaseException as error:
         end = error.code if isinstance(error, AwsError) else type(error).__name__
@@ -116,7 +116,7 @@ def _logged(action: str) -> Iterator[None]:
 
 def configured_region(region: str | None, profile: str | None) -> str | None:
     """Find the region as the AWS CLI does, from files and variables alone."""
-    with _reworded(""):
+    with reworded(""):
         chosen = region or os.environ.get("AWS_REGION")
         return chosen or boto3.Session(profile_name=profile).region_name
 
@@ -128,7 +128,7 @@ class Account:
             fix = f"Give {flag('region')}, or use {flag('local')}."
             raise NoAccount("No AWS region is set.", fix)
         self.region, self.profile = found, profile
-        with _reworded(""):
+        with reworded(""):
             self._session = boto3.Session(profile_name=profile, region_name=found)
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()

@@ -205,6 +205,7 @@ RIGHTS = (
         vital=False,
         when={"Null": {"aws:ResourceTag/GuardDutyManaged": "false"}},
     ),
+    Rights("Bedrock", "bedrock-mantle:CreateInference", vital=False, purpose="bedrock"),
     Rights(
         "Reach",
         """ec2-instance-connect:SendSSHPublicKey ssm:StartSession ssm:TerminateSession

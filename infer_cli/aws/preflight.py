@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from infer_cli.aws import findings, policy, quotas, weights
+from infer_cli.aws import bedrock, findings, policy, quotas, weights
 from infer_cli.aws.account import Account, AwsError, Json
 from infer_cli.aws.connect import ssh
 from infer_cli.aws.findings import Allowance, Finding
@@ -84,12 +84,28 @@ class Preflight:
             **where,
         )
 
-    def _permissions(self, plan: Plan) -> list[Finding]:
-        arn, company = self.caller["Arn"], plan.aws.account
-        if arn.endswith(":root"):
-            return []
-        if ":assumed-role/" in arn:  # a session's ARN lacks its role's path
+    @cached_property
+    def _principal(self) -> str | None:
+        """The user or role to simulate. The root user has every right, and cannot be simulated."""
+        if ":assumed-role/" in (arn := self.caller["Arn"]):  # a session's ARN lacks its role's path
             arn = self.account.call("iam:GetRole", RoleName=arn.split("/")[1])["Role"]["Arn"]
+        return None if arn.endswith(":root") else str(arn)
+
+    def bedrock(self) -> Finding:
+        """Ask whether the caller may send a batch to Bedrock. No deployment needs that."""
+        try:
+            results = self._simulate(self._principal, [bedrock.ACTION]) if self._principal else []
+        except InferError as error:
+            return findings.unchecked("bedrock", error)
+        proof = f"With {flag('endpoint', 'bedrock')}, doctor tries one request."
+        if (found := findings.permissions(results)).level == "ok":
+            return Finding("bedrock", "ok", f"Bedrock has this model, and you may call it. {proof}")
+        return Finding("bedrock", "warning", found.message, f"{found.fix} {proof}")
+
+    def _permissions(self, plan: Plan) -> list[Finding]:
+        arn, company = self._principal, plan.aws.account
+        if arn is None:
+            return []
         unneeded = {"Network": company.vpc_id, "Address": not plan.aws.has_address}
         unneeded |= {"Balancer": not plan.aws.limits.usd_fixed, "Queues": not plan.aws.job}
         scales = plan.aws.fleet and plan.aws.fleet.least_hosts

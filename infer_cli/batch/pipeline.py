@@ -92,7 +92,7 @@ class Batch:
         if isinstance(place, Output):
             place.fields = self.layout.fields
         self.models_named: set[str | None] = set()
-        self.labels = labels or {}
+        self.labels, self.routes = labels or {}, set[str]()
         self.features: set[str] = set()
         """What its requests ask for that not every engine can do."""
         self.chosen: Sequence[int] = ()
@@ -142,6 +142,7 @@ class Batch:
                 self.journal.add(row._replace(request=request), place, at + 1)
                 self.rows += 1
                 self.features |= features_of(request.body)
+                self.routes.add(request.route)
                 if len(self.models_named) < 10:
                     self.models_named.add(str(body["model"]) if "model" in body else None)
         intake.report()

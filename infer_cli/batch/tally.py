@@ -1,5 +1,6 @@
 """What a run has done so far, and what that has cost."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,9 +10,11 @@ from infer_cli.reporting import dollars, duration
 
 
 class Price(NamedTuple):
-    usd_per_hour: float
+    usd_per_hour: float | None
     boot_seconds: float = 0
     """Billed before the first row, when the batch started the host."""
+    metered: Callable[[], float] | None = None
+    """Gives the dollars so far, where they are billed by the token."""
 
 
 @dataclass
@@ -40,7 +43,9 @@ class Tally:
 
     @property
     def usd(self) -> float | None:
-        if self.price is None:
+        if self.price and self.price.metered:
+            return self.price.metered()
+        if self.price is None or self.price.usd_per_hour is None:
             return None
         return self.price.usd_per_hour * (self.price.boot_seconds + self.seconds) / 3600
 

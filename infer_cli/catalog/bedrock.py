@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 from infer_cli.catalog import data
 from infer_cli.catalog.models import spelt
 
-HOME = "us-east-1"
+NAME, HOME = "bedrock", "us-east-1"
+PREFIX = f"{NAME}:"
+"""Before a model's name, this puts one candidate of `compare` there."""
+ANSWERED_THERE = f"@{NAME}"
 SHARES = {"flex": 0.5, "batch": 0.5, "default": 1.0, "priority": 1.75}
 """What each tier costs, as a share of the standard price."""
 
@@ -27,8 +30,15 @@ class Offer(NamedTuple):
     path: str = ""
     context: int = 0
     max_tokens: int = 0
+    always_reasons: bool = False
+    sees: bool = False
     closed: str = ""
     """Why no batch can be sent to it, if none can."""
+
+    @property
+    def answers_id(self) -> str:
+        """What a journal files its answers under. Bedrock does not state its precision."""
+        return self.model + ANSWERED_THERE
 
     @property
     def input(self) -> float:

@@ -68,7 +68,12 @@ _FALLBACK = replace(
 _DEPLOYING = (*DEPLOYMENT_OPTIONS, SKIP_CHECK)
 _USUAL = (JSON, *ACCOUNT_OPTIONS)
 _ASKING = (YES, *_USUAL)
-_ENDPOINT_HELP = "Use this OpenAI-compatible server. Its key goes in OPENAI_API_KEY."
+_BEDROCK = Option(
+    "endpoint",
+    "Check Amazon Bedrock instead of a host.",
+    choices=("bedrock",),
+    beats=tuple(name for name in OPTIONS if name != "model"),
+)
 _BATCH = (
     _OUTPUT,
     ROW_OPTIONS["prompt"],
@@ -92,8 +97,9 @@ _BATCH = (
     ),
     Option(
         "endpoint",
-        _ENDPOINT_HELP,
-        "URL",
+        "Use Amazon Bedrock, or an OpenAI-compatible server whose key is in OPENAI_API_KEY.",
+        "URL|bedrock",
+        spares=("bedrock", "budget"),
         beats=(
             *(name for name in OPTIONS if name != "model"),
             *("keep", "down", "detach", "deadline"),
@@ -158,6 +164,7 @@ _OWN: dict[str, tuple[Option, ...]] = {
     ),
     "doctor": (
         *_DEPLOYING,
+        _BEDROCK,
         _switch("policy", "Only print the IAM policy that the commands need.", screen_only=True),
         *_USUAL,
     ),
@@ -189,7 +196,9 @@ _OWN: dict[str, tuple[Option, ...]] = {
         Option(
             "name", "A deployment to measure. Repeat it to compare several.", "NAME", repeats=True
         ),
-        Option("endpoint", _ENDPOINT_HELP, "URL"),
+        Option(
+            "endpoint", "Use this OpenAI-compatible server. Its key goes in OPENAI_API_KEY.", "URL"
+        ),
         Option("model", "With --endpoint, the model to ask for.", "NAME"),
         Option(
             "suite",
@@ -330,6 +339,7 @@ _OWN: dict[str, tuple[Option, ...]] = {
             OPTIONS[name]
             for name in ("host", "allow", "vpc_id", "subnet_id", "permissions_boundary", "tag")
         ),
+        _BEDROCK,
         SKIP_CHECK,
         *_ASKING,
     ),

@@ -151,7 +151,8 @@ class PlanKeywords(AccountKeywords, DeploymentKeywords, total=False):
 
 
 class DoctorKeywords(AccountKeywords, DeploymentKeywords, total=False):
-    pass
+    endpoint: Literal["bedrock"] | None
+    """Check Amazon Bedrock instead of a host."""
 
 
 class UpKeywords(AccountKeywords, ConsentKeywords, DeploymentKeywords, total=False):
@@ -212,7 +213,7 @@ class BatchKeywords(AccountKeywords, ConsentKeywords, DeploymentKeywords, total=
     concurrency: int | None
     """How many requests to keep in flight. Default: what the server can use."""
     endpoint: str | None
-    """Use this OpenAI-compatible server. Its key goes in OPENAI_API_KEY."""
+    """Use Amazon Bedrock, or an OpenAI-compatible server whose key is in OPENAI_API_KEY."""
     keep: bool | None
     """With --model, leave the deployment running afterwards."""
     down: bool | None
@@ -272,7 +273,7 @@ class CompareKeywords(AccountKeywords, ConsentKeywords, total=False):
     concurrency: int | None
     """How many requests to keep in flight. Default: what the server can use."""
     endpoint: str | None
-    """Use this OpenAI-compatible server. Its key goes in OPENAI_API_KEY."""
+    """Use Amazon Bedrock, or an OpenAI-compatible server whose key is in OPENAI_API_KEY."""
     model: str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | None
     """A name from `models`, ORG/REPO on the hub, or a path."""
     quant: str | None
@@ -585,6 +586,8 @@ class LiveCheckKeywords(AccountKeywords, ConsentKeywords, total=False):
     """Attach this permissions boundary to every role."""
     tag: str | Sequence[str] | None
     """A tag for the resources."""
+    endpoint: Literal["bedrock"] | None
+    """Check Amazon Bedrock instead of a host."""
     skip_check: (
         Literal[
             "permissions", "quota", "vpcs", "addresses", "zones", "subnets", "plugin", "weights"

@@ -41,6 +41,8 @@ class Option:
     """Its heading in --help, if several commands share it."""
     beats: tuple[str, ...] = ()
     """Options of the project file that it sets aside when it is given as a flag."""
+    spares: tuple[str, str] | None = None
+    """A value of its own, and the one of those options that still applies with that value."""
     screen_only: bool = False
     """It only changes what a command prints, so Python has no use for it."""
     aws_only: bool = False
@@ -132,7 +134,7 @@ def combined(
 ) -> dict[str, Any]:
     """Lay the given values over the stored ones, and drop stored ones that they contradict."""
     used = (o for o in options if given.get(o.name) not in (None, False, ()))
-    beaten = {name for option in used for name in option.beats}
+    beaten = {name for o in used for name in o.beats if o.spares != (given[o.name], name)}
     return {name: value for name, value in stored.items() if name not in beaten} | dict(given)
 
 

@@ -76,10 +76,12 @@ class PlanSettings(DeploymentSettings):
     live: bool | None = None
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class DoctorSettings(DeploymentSettings):
     """Of `doctor`."""
 
     command: ClassVar[str] = "doctor"
+    endpoint: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -376,3 +378,4 @@ class LiveCheckSettings(Settings):
     subnet_id: tuple[str, ...] = ()
     permissions_boundary: str | None = None
     tag: tuple[str, ...] = ()
+    endpoint: str | None = None

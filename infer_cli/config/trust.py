@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from infer_cli.catalog import bedrock
 from infer_cli.config.options import DEFAULT_LIMITS
 from infer_cli.config.values import parse_lifetime
 
@@ -98,12 +99,20 @@ def _body_risk(value: Any) -> str | None:
     return "adds fields that may make a server store or forward your rows"
 
 
+def _names_bedrock(name: str, value: Any) -> bool:
+    if name == "model" and isinstance(value, tuple):
+        return any(model.startswith(bedrock.PREFIX) for model in value)
+    return (name, value) == ("endpoint", bedrock.NAME)
+
+
 def risk_of(command: str, name: str, values: Mapping[str, Any], folder: Path) -> str | None:
     """Say what the option `name` would do that needs consent. `values` has all the options."""
     value = values[name]
     is_preview = command in ("plan", "doctor") or values.get("dry_run")
     if name == "name" and values.get("down") and not is_preview:
         return "makes --down remove that deployment, whoever started it"
+    if _names_bedrock(name, value) and not is_preview:
+        return "sends your rows to Amazon Bedrock, which bills by the token"
     if name in ORDINARY or value in (False, ()) or (is_preview and name not in _USED_BY_A_PREVIEW):
         return None
     if name in (*READ, *WRITTEN):

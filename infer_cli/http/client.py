@@ -82,7 +82,7 @@ class Client:
             redact = self.redactor.error if failed else self.redactor.answer
             return Reply(status, redact(reply.body), reply.retry_after)
         except NoReply as error:  # it quotes a reply that is not HTTP
-            raise NoReply(self.redactor.error(str(error))) from None
+            raise type(error)(self.redactor.error(str(error))) from None
         finally:
             # Only the status is logged: a server's error can quote the request.
             if _log.isEnabledFor(logging.DEBUG):

@@ -5,7 +5,7 @@ import re
 import ssl
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 from urllib.parse import urlsplit
 
 import certifi
@@ -14,6 +14,17 @@ from infer_cli.errors import BadInput
 from infer_cli.http.keys import masked
 
 Kind = Literal["plain ollama", "unknown"] | None
+
+
+class Signer(Protocol):
+    """A login that signs each request, in place of a key."""
+
+    renewals: int
+
+    def headers(self, method: str, url: str, content: bytes | None) -> dict[str, str]: ...
+
+    def renew(self, seen: int) -> None:
+        """Read the login again, unless that has been done since `renewals` was `seen`."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +39,7 @@ class Endpoint:
     kind: Kind = None
     """Of a server that may cut a long text silently: Ollama without our adapter, or one that does
     not name its engine."""
+    signer: Signer | None = field(default=None, repr=False)
 
     @property
     def address(self) -> str:

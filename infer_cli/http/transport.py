@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from weakref import WeakSet
 
 from urllib3 import BaseHTTPResponse, HTTPConnectionPool
-from urllib3.exceptions import HTTPError, ProxyError
+from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError
 from urllib3.util import Retry, parse_url
 
 from infer_cli.http.endpoint import Endpoint
@@ -33,6 +33,10 @@ _log = logging.getLogger(__name__)
 
 class NoReply(Exception):
     """The connection failed, or the reply broke off."""
+
+
+class NotSent(NoReply):
+    """No connection was made, so the server cannot have acted on the request."""
 
 
 class _Stale(NoReply):
@@ -171,6 +175,7 @@ class Transport:
     def __init__(self, endpoint: Endpoint, headers: Mapping[str, str]) -> None:
         self._url, self._sockets = parse_url(endpoint.base_url), _OpenSockets()
         self._headers = {**headers, "User-Agent": "infer-cli"}
+        self._signer = endpoint.signer
         self._new_manager = way_to(endpoint)
         self._pool = self._new_pool()
         # Without TLS there is no tunnel, and a proxy is asked for the whole URL.
@@ -188,13 +193,17 @@ class Transport:
         self, pool: HTTPConnectionPool, path: str, content: bytes | None, seconds: float
     ) -> BaseHTTPResponse:
         if self._sockets.closed:
-            raise NoReply(CLOSED)
+            raise NotSent(CLOSED)
+        method, headers = "GET" if content is None else "POST", self._headers
+        if self._signer:
+            url = f"{self._url.scheme}://{self._url.netloc}{path}"
+            headers = headers | self._signer.headers(method, url, content)
         try:
             return pool.urlopen(
-                "GET" if content is None else "POST",
+                method,
                 self._origin + path,
                 content,
-                self._headers,
+                headers,
                 retries=_NO_RETRIES,
                 redirect=False,
                 assert_same_host=False,
@@ -202,7 +211,8 @@ class Transport:
                 preload_content=False,
             )
         except HTTPError as error:
-            raise NoReply(_reason(error)) from None
+            is_unsent = isinstance(error, ConnectTimeoutError | ProxyError)
+            raise (NotSent if is_unsent else NoReply)(_reason(error)) from None
 
     def send(
         self, path: str, content: bytes | None, seconds: float, live: bool = False
@@ -216,6 +226,8 @@ class Transport:
             try:
                 found = self._open(self._pool, path, content, seconds)
             except _Stale:  # llama.cpp hangs up after each stream, just as the next request goes
+                if self._signer:  # each request may be billed, so its sender must count this one
+                    raise
                 _log.debug("A kept connection was dead. Sending the request on a new one.")
                 found = self._open(held.enter_context(self._new_pool()), path, content, seconds)
             # A connection returns to its pool only once its reply has been read to the end.

@@ -46,11 +46,11 @@ def needs_of(work: Batch) -> Needs:
 def warn_of_costs(work: Batch, serving: Serving) -> None:
     """Say which rows will fail or be paid for again, for a dry run or a detached job."""
     with work.peeking(serving.weights_id):
-        _warn_of_long_rows(work, serving.context, work.reporter)
+        warn_of_long_rows(work, serving.context, work.reporter)
         work.check_repeats(serving.weights_id)
 
 
-def _warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporter) -> int:
+def warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Reporter) -> int:
     count, places = work.too_long_for(context_tokens) if context_tokens else (0, [])
     if count:
         reporter.note(
@@ -63,6 +63,11 @@ def _warn_of_long_rows(work: Batch, context_tokens: int | None, reporter: Report
 
 def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
     server = target.connect()
+    if own := server.sender:
+        with closing(own.client):
+            terms = server.patience, server.price, lambda _: None
+            work.run(own, lambda: concurrency or own.pace.limit, *terms)
+        return
     endpoint, deployment = server.endpoint, server.deployment
     throttle = None if concurrency or server.concurrency else Throttle()
     log.debug(
@@ -166,7 +171,7 @@ def run(context: Context, work: Batch, target: Target, concurrency: int | None) 
         if unfinished:
             if replaced:
                 reporter.note(f"{served.model} answers in place of {', '.join(replaced)}.")
-            too_long = _warn_of_long_rows(work, served.context, reporter)
+            too_long = warn_of_long_rows(work, served.context, reporter)
             try:
                 _send_rows(work, target, concurrency, reporter)
             except BaseException:

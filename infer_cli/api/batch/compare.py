@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import fields, replace
 from pathlib import Path
 
-from infer_cli.api.batch import attached, estimate, run
+from infer_cli.api.batch import attached, bedrock, estimate, run
 from infer_cli.api.batch.endpoint import UrlTarget
 from infer_cli.api.batch.targets import Connection, ModelTarget, ServedModel, Target
 from infer_cli.api.call import Context
@@ -26,6 +26,8 @@ from infer_cli.batch.spec import BatchSpec, Rows
 from infer_cli.batch.storage import Permissions, scratch_folder
 from infer_cli.batch.writers.destination import is_same_file
 from infer_cli.batch.writers.report import Report
+from infer_cli.catalog.bedrock import NAME as BEDROCK
+from infer_cli.catalog.bedrock import PREFIX
 from infer_cli.compare import report, summary
 from infer_cli.compare.trial import Trial, WholeFile, mean_tokens, trial_of
 from infer_cli.config.settings import BatchSettings, CompareSettings
@@ -52,8 +54,8 @@ def compare(context: Context, rows: Rows, settings: CompareSettings) -> CompareR
     batches, models = _batches(settings), list(dict.fromkeys(settings.model))
     with _readable_again(rows) as again:
         specs = [run.spec_of(again, one, context.reporter) for one in batches]
-        comparison = _Comparison(context, batches[0], specs)
-        comparison.agree(comparison.check(models))
+        comparison = _Comparison(context, batches[0], specs, models)
+        comparison.agree(comparison.check())
         trials = [trial for model in models for trial in comparison.trials_of(model)]
     totals = {"usd": round(comparison.spent, 4), "report": page and str(page)}
     with attaching(result := CompareResult(summary.fields(trials) | totals, _trials=trials)):
@@ -74,7 +76,8 @@ def _batches(settings: CompareSettings) -> list[BatchSettings]:
         )
     batches = [replace(shared, prompt=text) for text in dict.fromkeys(settings.prompt)]
     batches += [replace(shared, prompt_file=file) for file in dict.fromkeys(settings.prompt_file)]
-    run.check_choices((batches := batches or [shared])[0])
+    on_bedrock = any(model.startswith(PREFIX) for model in settings.model)
+    run.check_choices((batches := batches or [shared])[0], on_bedrock)
     return batches
 
 
@@ -124,19 +127,31 @@ def _cap_of(quote: Quote, jobs: list[WorkloadEstimate]) -> float:
 
 
 class _Comparison:
-    def __init__(self, context: Context, settings: BatchSettings, specs: list[BatchSpec]) -> None:
+    def __init__(
+        self, context: Context, settings: BatchSettings, specs: list[BatchSpec], models: list[str]
+    ) -> None:
         self.context, self.settings, self.specs, self.spent = context, settings, specs, 0.0
         self.account = AccountContext(context.registry, "full")
         self.store, self.permissions = attached.store_for(context, specs[0]), Permissions()
         self.on_aws = not settings.given(("endpoint", "local"))
-        self.budget = parse_budget(settings.budget) if self.on_aws else None
+        self.offers = {
+            model: bedrock.offer_in(context, model.removeprefix(PREFIX))
+            for model in models
+            if model.startswith(PREFIX) or settings.endpoint == BEDROCK
+        }
+        self.others = [model for model in models if model not in self.offers]
+        self.budget = parse_budget(settings.budget) if self.on_aws or self.offers else None
+        self.on_bedrock: list[bedrock.BedrockQuote] = []
+        """For each model and prompt with rows to send there."""
+        self.doubtful = 0.0
+        """What Bedrock may bill for replies that were lost."""
         self.drafts: dict[str, Draft] = {}
         self.quotes: dict[str, Quote] = {}
 
-    def check(self, models: list[str]) -> dict[str, float]:
+    def check(self) -> dict[str, float]:
         """Check all that can be before a model starts. Return the cap of each that has to."""
         context, account = self.context, self.account
-        for model in models if self.settings.endpoint is None else ():
+        for model in self.others if self.settings.endpoint is None else ():
             options = plan_input(context, account, replace(self.settings, model=model))
             self.drafts[model] = Draft.of(options)
         jobs: dict[str, list[WorkloadEstimate]] = {}
@@ -148,6 +163,8 @@ class _Comparison:
                     raise BadInput(
                         "`compare` scores answers, and these requests ask for embeddings."
                     )
+                there = (bedrock.quote_of(work, offer) for offer in self.offers.values())
+                self.on_bedrock += [quote for quote in there if quote.counts.requests]
                 for model, draft in self.drafts.items():
                     if not number:
                         self.drafts[model] = draft = (
@@ -166,32 +183,40 @@ class _Comparison:
 
     def agree(self, caps: dict[str, float]) -> None:
         """Confirm one cap for all models: the budget that was given, or the sum of their own."""
-        if not caps:
+        if not (caps or self.on_bedrock):
             return
-        usual = round(sum(caps.values()), 2)
+        usual = round(sum(caps.values()) + sum(quote.default_cap for quote in self.on_bedrock), 2)
         if self.settings.budget is None or refuses_budget(
             self.context, self.settings.budget, usual
         ):
             self.settings, self.budget = replace(self.settings, budget=None), usual
         plans = [self.quotes[model].capped(self.budget or "none").plan for model in caps]
+        for quote in self.on_bedrock:
+            quote.check_cap(self.budget)
+            bedrock.endpoint_for(quote.offer, self.context.registry.profile)  # is there a login?
         limit = f", for at most ${self.budget:,.2f} in all" if self.budget else ""
         whole = f"They run one after another{limit}.\n{cap_text(self.budget)}"
-        details = "\n\n".join([*(plan_text(plan, for_batch=True) for plan in plans), whole])
+        hosts = (plan_text(plan, for_batch=True) for plan in plans)
+        details = "\n\n".join([*hosts, *(quote.text() for quote in self.on_bedrock), whole])
         self.context.reporter.note(details)
-        hourly = max(plan.usd_per_hour for plan in plans)
+        hourly = max((plan.usd_per_hour for plan in plans), default=0)
         self.context.consent.to_spend(Question("Start them?", details, hourly, self.budget))
         self.context = replace(self.context, consent=self.context.consent._replace(yes=True))
+
+    @property
+    def _used(self) -> float:
+        return self.spent + self.doubtful
 
     def _target(self, model: str) -> Target:
         if self.settings.endpoint is not None:
             return UrlTarget(self.settings.endpoint, model, self.context.reporter)
         quote = self.quotes[model]
-        if self.budget:
-            left = max(round(self.budget - math.ceil(self.spent * 100) / 100, 2), 0)
+        if self.budget and self.on_aws:
+            left = max(round(self.budget - math.ceil(self._used * 100) / 100, 2), 0)
             try:
                 quote = quote.capped(None if self.settings.budget is None else left, left)
             except BadInput:
-                if not self.spent:
+                if not self._used:
                     raise
                 raise InferError(
                     f"Too little of the budget of ${self.budget:,.2f} is left to start {model}.",
@@ -204,6 +229,8 @@ class _Comparison:
     def _whole_file(self, model: str, work: Batch) -> WholeFile:
         """Estimate all rows. A sample cannot fill a host, so on AWS the planner gets its tokens."""
         rows, tally = work.rows_in_input, work.tally
+        if offer := self.offers.get(model):
+            return WholeFile(rows, offer.usd(rows, *mean_tokens(work)), None)
         if not self.on_aws:
             hours = tally.seconds / tally.sent * rows / 3600 if tally.sent else None
             return WholeFile(rows, 0.0 if self.settings.local else None, hours)
@@ -213,20 +240,35 @@ class _Comparison:
         whole = host.forecast if host else None
         return WholeFile(rows, whole and whole.usd.value, whole and whole.hours.value)
 
+    def _trial(self, model: str, number: int, target: Target) -> Trial:
+        context, spec = self.context, self.specs[number]
+        which = f" with prompt {number + 1}" if self.specs[1:] else ""
+        context.reporter.note(f"Trying {model}{which}")
+        with prepared(spec, Reporter(), self.store) as work:
+            work.reporter, work.is_candidate = context.reporter, True
+            # Two comparisons of the same rows would share a deployment's name.
+            work.claim(beside_others=self.settings.endpoint is not None)
+            attached.run(context, work, target, self.settings.concurrency)
+            return trial_of(model, spec.prompt, work, self._whole_file(model, work))
+
     def trials_of(self, model: str) -> Iterator[Trial]:
-        context, kept, began = self.context, _Kept(self._target(model)), time.monotonic()
-        with always(kept.target.release, context.reporter):
-            for number, spec in enumerate(self.specs, 1):
-                which = f" with prompt {number}" if self.specs[1:] else ""
-                context.reporter.note(f"Trying {model}{which}")
-                with prepared(spec, Reporter(), self.store) as work:
-                    work.reporter, work.is_candidate = context.reporter, True
-                    # Two comparisons of the same rows would share a deployment's name.
-                    work.claim(beside_others=self.settings.endpoint is not None)
-                    attached.run(context, work, kept, self.settings.concurrency)
-                    yield trial_of(model, spec.prompt, work, self._whole_file(model, work))
-        if kept.connection and kept.connection.price:
-            timed = kept.connection.price.usd_per_hour * (time.monotonic() - began) / 3600
+        return self._trials_on_bedrock(model) if model in self.offers else self._trials(model)
+
+    def _trials_on_bedrock(self, model: str) -> Iterator[Trial]:
+        for number in range(len(self.specs)):
+            left = None if self.budget is None else max(self.budget - self._used, 0)
+            target = bedrock.BedrockTarget(self.context, self.offers[model], left)
+            yield self._trial(model, number, target)
+            self.spent += target.meter.spent
+            self.doubtful += target.meter.doubtful
+
+    def _trials(self, model: str) -> Iterator[Trial]:
+        kept, began = _Kept(self._target(model)), time.monotonic()
+        with always(kept.target.release, self.context.reporter):
+            for number in range(len(self.specs)):
+                yield self._trial(model, number, kept)
+        if kept.connection and (price := kept.connection.price):
+            timed = (price.usd_per_hour or 0) * (time.monotonic() - began) / 3600
             # The guard's count has the hosts that failed or were replaced too.
             deployment, limits = kept.connection.deployment, kept.connection.run_limits
             metered = (deployment.usd_in_all or 0) - limits.spent_before if deployment else 0

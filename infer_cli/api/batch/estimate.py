@@ -66,9 +66,9 @@ def _workload_fields(work: Batch, model_id: str, reasons: bool) -> Json:
     }
 
 
-def of_rows(work: Batch, model_id: str) -> BatchEstimate:
+def of_rows(work: Batch, model_id: str, reasons: bool = False) -> BatchEstimate:
     """Count the rows and tokens that are left to send."""
-    return BatchEstimate(_workload_fields(work, model_id, reasons=False))
+    return BatchEstimate(_workload_fields(work, model_id, reasons))
 
 
 def of_quote(work: Batch, quote: Quote) -> BatchEstimate:

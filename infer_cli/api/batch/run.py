@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from infer_cli.api.batch import attached, estimate
+from infer_cli.api.batch import attached, bedrock, estimate
 from infer_cli.api.batch.endpoint import UrlTarget
 from infer_cli.api.batch.targets import ModelTarget, NamedTarget, Target
 from infer_cli.api.call import Context
@@ -15,6 +15,8 @@ from infer_cli.api.results import BatchEstimate, BatchResult, JobStatus
 from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.spec import BatchSpec, Rows
+from infer_cli.catalog.bedrock import NAME as BEDROCK
+from infer_cli.catalog.bedrock import PREFIX
 from infer_cli.config.option import flags
 from infer_cli.config.options import SERVICE_OPTIONS
 from infer_cli.config.rows import ROW_OPTIONS
@@ -39,7 +41,12 @@ def batch(
     context: Context, rows: Rows, settings: BatchSettings
 ) -> BatchResult | BatchEstimate | JobStatus:
     check_choices(settings)
+    if settings.endpoint in (None, BEDROCK) and (named := settings.model or "").startswith(PREFIX):
+        there = f"{flag('model', named.removeprefix(PREFIX))} and {flag('endpoint', BEDROCK)}"
+        raise BadInput(f"Only `compare` takes {named}.", f"Give {there}.")
     spec = spec_of(rows, settings, context.reporter)
+    if settings.endpoint == BEDROCK:
+        return bedrock.batch(context, spec, settings)
     if settings.endpoint is not None or (settings.name and not settings.model):
         return _on_running_server(context, spec, settings)
     return _on_model(context, spec, settings)
@@ -117,8 +124,8 @@ def _for_rows(draft: Draft, work: Batch) -> Draft:
     return draft.for_embeddings() if work.embeddings else draft
 
 
-def check_choices(settings: BatchSettings) -> None:
-    """Refuse options that contradict each other."""
+def check_choices(settings: BatchSettings, on_bedrock: bool = False) -> None:
+    """Refuse options that contradict each other. `on_bedrock` says that some model runs there."""
 
     def refuse(names: Iterable[str], choice: str) -> None:
         if unused := settings.given(names):
@@ -144,6 +151,8 @@ def check_choices(settings: BatchSettings) -> None:
     if settings.detach:
         refuse(_NOT_DETACHED, flag("detach"))
     if settings.endpoint is not None:
+        if on_bedrock or settings.endpoint == BEDROCK:
+            deploying.remove("budget")
         refuse((*deploying, "keep", "down", "local"), flag("endpoint"))
     elif settings.name and not settings.model:
         refuse((name for name in deploying if name != "name"), "a running deployment")

@@ -20,6 +20,7 @@ from infer_cli.api.deploy.limits import GivenLimits
 from infer_cli.api.deploy.quote import cap_text
 from infer_cli.api.deploy.resolve import Draft
 from infer_cli.batch.pipeline import Batch
+from infer_cli.batch.send.bedrock import BedrockSender
 from infer_cli.batch.send.runner import Patience, in_flight_for
 from infer_cli.batch.storage import is_remote
 from infer_cli.batch.tally import Price
@@ -49,6 +50,8 @@ class Connection(NamedTuple):
     label_field: str | None = None
     """How its engine is held to a list of labels, if that is known."""
     run_limits: RunLimits = RunLimits()
+    sender: BedrockSender | None = None
+    """Given by a service that has its own way to send, and its own pace."""
 
 
 class ServedModel(NamedTuple):

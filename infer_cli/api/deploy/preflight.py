@@ -11,6 +11,7 @@ from infer_cli.api.deploy.resolve import plan_input, resolve
 from infer_cli.api.results import Check, DoctorResult, Json, attaching
 from infer_cli.aws import findings, policy
 from infer_cli.aws.findings import Finding
+from infer_cli.catalog import bedrock
 from infer_cli.catalog.hosts import DEFAULT_REGION
 from infer_cli.config.commands import CHECKS
 from infer_cli.config.settings import DoctorSettings
@@ -82,6 +83,10 @@ def check_login(registry: Registry) -> list[Finding]:
 
 
 def _findings(context: Context, settings: DoctorSettings) -> list[Finding]:
+    if settings.endpoint:
+        from infer_cli.api.batch import bedrock_checks
+
+        return bedrock_checks.findings_for(context, settings.model)
     trouble = check_login(context.registry)
     account = AccountContext(context.registry, "none" if trouble else "full")
     try:
@@ -92,7 +97,11 @@ def _findings(context: Context, settings: DoctorSettings) -> list[Finding]:
     fits = Finding("plan", "ok", f"{plan.model} at {plan.serving.quant} fits {plan.instance_type}.")
     if trouble:
         return [*trouble, fits]
-    return [fits, *run(account, quote.options, plan, context.skipped_checks)]
+    found = [fits, *run(account, quote.options, plan, context.skipped_checks)]
+    is_there = bedrock.offer_for(plan.model, context.registry.account.region)
+    if is_there and "permissions" not in context.skipped_checks:
+        found.append(account.preflight.bedrock())
+    return found
 
 
 def doctor(context: Context, settings: DoctorSettings) -> DoctorResult:
@@ -104,5 +113,6 @@ def doctor(context: Context, settings: DoctorSettings) -> DoctorResult:
     with attaching(result := DoctorResult({"ok": not errors, "findings": listed})):
         if errors:
             problems = f"{len(errors)} problems" if errors[1:] else "1 problem"
-            raise _refusal(errors, f"{problems} would keep `up` from starting.")
+            what = "a batch on Bedrock" if settings.endpoint else "`up`"
+            raise _refusal(errors, f"{problems} would keep {what} from starting.")
     return result

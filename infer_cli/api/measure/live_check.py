@@ -9,8 +9,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from infer_cli import interrupts, paths
-from infer_cli.api.batch import attached
-from infer_cli.api.batch.targets import NamedTarget
+from infer_cli.api.batch import attached, bedrock
+from infer_cli.api.batch.targets import NamedTarget, Target
 from infer_cli.api.call import Context
 from infer_cli.api.cleanup import STOPPING
 from infer_cli.api.deploy.account import AccountContext
@@ -18,7 +18,7 @@ from infer_cli.api.deploy.connect import ensure_ingress
 from infer_cli.api.deploy.launch import Launcher
 from infer_cli.api.deploy.matching import LIVE_CHECK_PREFIX
 from infer_cli.api.deploy.resolve import DEPLOYMENT_NAMES, resolve
-from infer_cli.api.measure.live_report import LiveReport
+from infer_cli.api.measure.live_report import STEPS, LiveReport
 from infer_cli.api.results import Json, LiveCheckResult, attaching, plan_fields, status_result
 from infer_cli.batch.pipeline import prepared
 from infer_cli.batch.spec import BatchSpec
@@ -26,6 +26,7 @@ from infer_cli.batch.writers.report import Report
 from infer_cli.bench.load import Load
 from infer_cli.bench.prompts import RequestShape
 from infer_cli.bench.statistics import stream_rates
+from infer_cli.config.option import flags
 from infer_cli.config.options import Options
 from infer_cli.config.settings import LiveCheckSettings
 from infer_cli.deployment.base import Deployment, SomethingLeft, problem_reaching
@@ -35,7 +36,7 @@ from infer_cli.model_files.lookup import look_up
 from infer_cli.planning.checks import check_choice
 from infer_cli.planning.planner import plan_offline
 from infer_cli.planning.quote import Quote
-from infer_cli.reporting import Advance, Reporter
+from infer_cli.reporting import Advance, Question, Reporter
 
 _SMALL = Options(model="smollm2-135m", budget=1, ttl="1h", idle="15m", capacity_wait="10m")
 # Each has four vCPUs, of the five that a new account may run on CPU hosts.
@@ -44,6 +45,7 @@ TRIALS = {
     "epyc": replace(_SMALL, instance_type="m8a.xlarge"),
     "gpu": replace(_SMALL, instance_type="g6e.xlarge", budget=3),
 }
+ON_BEDROCK, BEDROCK_BUDGET, BEDROCK_STEPS = "gpt-oss-20b", 0.05, ("login", "batch", "tier")
 TIMED, TIMED_REQUESTS = RequestShape(512, 64), 3
 _RATES = ("input_tokens_per_second", "output_tokens_per_second")
 ORDERS = ("48213", "51770", "60342", "39904", "72615", "20481", "88127", "10563")
@@ -85,7 +87,7 @@ def _try_wrong_key(deployment: Deployment) -> None:
         raise InferError(f"A wrong key was not refused: {problem or 'the host answered'}.")
 
 
-def _batch(context: Context, deployment: Deployment, report: LiveReport) -> None:
+def _batch(context: Context, target: Target, report: LiveReport, max_tokens: int) -> None:
     with TemporaryDirectory(prefix="infer-cli-") as folder:
         spec = BatchSpec(
             input=[{"order": order} for order in ORDERS],
@@ -93,10 +95,9 @@ def _batch(context: Context, deployment: Deployment, report: LiveReport) -> None
             prompt=PROMPT,
             schema=SCHEMA,
             temperature=0,
-            max_tokens=64,
+            max_tokens=max_tokens,
         )
         with prepared(spec, context.reporter) as work:
-            target = NamedTarget(context, deployment, down=False)
             result = attached.run(context, work, target, None)
     rows = [{key: value or "" for key, value in row.items()} for row in result.records or ()]
     right = sum(row["order_number"] == row["order"] for row in rows)
@@ -137,9 +138,28 @@ def _exercise(
     with report.step("proxy"):
         _try_wrong_key(deployment)
     with report.step("batch"):
-        _batch(context, deployment, report)
+        _batch(context, NamedTarget(context, deployment, down=False), report, 64)
     with report.step("speed"):
         report.facts["speed"] = _speed(deployment, quote)
+
+
+def _exercise_bedrock(context: Context, report: LiveReport) -> None:
+    with report.step("login"):
+        offer = bedrock.offer_in(context, ON_BEDROCK)
+        report.facts["region"] = offer.region
+        bedrock.endpoint_for(offer, context.registry.profile)
+    details = f"This sends {len(ORDERS)} made-up rows to {offer.model} on Amazon Bedrock, in "
+    details += f"{offer.region}, for at most ${BEDROCK_BUDGET:.2f}."
+    question = Question("Send them?", details, 0, BEDROCK_BUDGET)
+    target = bedrock.BedrockTarget(context, offer, BEDROCK_BUDGET, question)
+    try:
+        with report.step("batch"):
+            _batch(context, target, report, 2048)  # it reasons first
+    finally:
+        report.facts["usd_total"] = round(target.meter.spent, 6)
+    with report.step("tier"):
+        if others := sorted(target.meter.tiers.keys() - {offer.tier}):
+            raise InferError(f"Replies came from the tier {others[0]}, and not {offer.tier}.")
 
 
 def _host_log(deployment: Deployment) -> list[str]:
@@ -168,12 +188,20 @@ def _tear_down(deployment: Deployment, reporter: Reporter, report: LiveReport, p
         report.facts["usd_total"] = round(deployment.usd_in_all or 0, 4)
 
 
-def _run(context: Context, options: Options, report: LiveReport, path: Path) -> list[BaseException]:
-    """Run the check, and return what went wrong. Only a second Ctrl-C skips the teardown."""
+def _run(
+    context: Context, options: Options | None, report: LiveReport, path: Path
+) -> list[BaseException]:
+    """Check a host, or else Bedrock, and return what went wrong.
+
+    Only a second Ctrl-C skips the teardown.
+    """
     reporter, troubles, launchers = context.reporter, list[BaseException](), list[Launcher]()
     try:
         with interrupts.watched():
-            _exercise(context, options, report, launchers)
+            if options:
+                _exercise(context, options, report, launchers)
+            else:
+                _exercise_bedrock(context, report)
     except KeyboardInterrupt as error:
         interrupts.handled()
         troubles.append(error)
@@ -196,21 +224,30 @@ def _run(context: Context, options: Options, report: LiveReport, path: Path) -> 
     return troubles
 
 
+def _options(settings: LiveCheckSettings, name: str) -> Options | None:
+    """Describe the deployment, if there is one. What cannot work is refused with no report."""
+    given = settings.given(DEPLOYMENT_NAMES)
+    if settings.endpoint:
+        if given:
+            raise BadInput(f"{flags(given)} cannot go with {flag('endpoint')}.")
+        return None
+    check_choice("host", host := settings.host or "graviton", TRIALS)
+    plan_offline(look_up(options := replace(TRIALS[host], name=name, **given)))
+    return options
+
+
 def live_check(context: Context, settings: LiveCheckSettings) -> LiveCheckResult:
     if context.registry.local_only:
         raise BadInput("live-check tries an AWS account.", f"Leave {flag('local')} out.")
     name = LIVE_CHECK_PREFIX + secrets.token_hex(3)
     path = Path(settings.output or f"{name}.json")
     Report(path, flag("output"), is_page=False)
-    report = LiveReport(context.registry.profile)
+    report = LiveReport(context.registry.profile, BEDROCK_STEPS if settings.endpoint else STEPS)
     reporter = _Transcribing(context.reporter, report.transcript)
     context = replace(
         context, reporter=reporter, registry=replace(context.registry, reporter=reporter)
     )
-    check_choice("host", host := settings.host or "graviton", TRIALS)
-    options = replace(TRIALS[host], name=name, **settings.given(DEPLOYMENT_NAMES))
-    plan_offline(look_up(options))  # options that cannot work are refused with no report
-    troubles = _run(context, options, report, path)
+    troubles = _run(context, _options(settings, name), report, path)
     if troubles and isinstance(troubles[0], NoConsent):
         raise troubles[0]
     report.write(path)

@@ -84,7 +84,7 @@ def _explained(error: BaseException) -> str:
 
 
 class LiveReport:
-    def __init__(self, profile: str | None) -> None:
+    def __init__(self, profile: str | None, steps: tuple[str, ...] = STEPS) -> None:
         self.facts: dict[str, Any] = {
             "began": moment(time.time()),
             "versions": {"python": platform.python_version(), **{p: version(p) for p in _PACKAGES}},
@@ -105,7 +105,7 @@ class LiveReport:
             }
         self._steps: dict[str, dict[str, Any]] = {
             name: {"name": name, "result": "not run", "seconds": None, "error": None}
-            for name in STEPS
+            for name in steps
         }
 
     @contextmanager

@@ -11,6 +11,7 @@ from infer_cli.batch.protocol.reply import tokens_of
 from infer_cli.batch.protocol.request import Request, meta_of, schema_of, with_meta
 from infer_cli.batch.scope import differences
 from infer_cli.batch.tokens import estimate
+from infer_cli.catalog import bedrock
 from infer_cli.errors import flag
 from infer_cli.hashing import NO_PENALTY
 
@@ -111,10 +112,15 @@ def _other_model(journal: Journal, model: str) -> str:
         name, *server = model.removeprefix("served:").split(" ")
         where = f"{name} at {server[0]}" if len(server) > 1 else name
         return f"{where} answered them, and this is another model. To reuse them, use that one."
+    if (name := model.removesuffix(bedrock.ANSWERED_THERE)) != model:
+        there = f"{flag('model', name)} and {flag('endpoint', bedrock.NAME)}"
+        return f"{name} on Bedrock answered them. To reuse them, give {there}."
     name, quant, has_hash = _parts_of(model)
     name_now, quant_now, _ = _parts_of(journal.model)
     if name != name_now:
         fix = f"give {flag('model', name)} and {flag('quant', quant)}"
+        if journal.model.endswith(bedrock.ANSWERED_THERE):
+            fix += f", and no {flag('endpoint')}"
     elif quant != quant_now:
         fix = f"add {flag('quant', quant)}"
     else:

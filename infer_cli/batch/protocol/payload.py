@@ -23,6 +23,7 @@ from infer_cli.runtime.features import FORCED_TOOL, REASONING_BUDGET, features_o
 
 SCHEMA_NAME = "answer"
 """What the schema of --schema is called in a request."""
+_SHOWN = "Reply with JSON that follows this schema:\n"
 _UNPARSED = re.compile(r"(?i)expected [\w-]+ format|failed to parse input")
 
 
@@ -49,7 +50,7 @@ def _instruction(request: Request, schema: str) -> str:
         return ""
     if (body["response_format"].get("json_schema") or {}).get("name") != SCHEMA_NAME:
         return ""  # a request with its own schema has its own prompt too
-    return f"Reply with JSON that follows this schema:\n{schema}"
+    return _SHOWN + schema
 
 
 def _told(messages: list[Json], text: str) -> list[Json]:
@@ -60,6 +61,11 @@ def _told(messages: list[Json], text: str) -> list[Json]:
     if isinstance(content := first["content"], list):
         return [first | {"content": [*content, {"type": "text", "text": text}]}, *rest]
     return [first | {"content": f"{content}\n\n{text}"}, *rest]
+
+
+def with_schema_shown(messages: list[Json], body: Json) -> list[Json]:
+    """Show the model the schema of `body`, for a server that cannot enforce it."""
+    return _told(messages, _SHOWN + _schema_text(body))
 
 
 def asks_for_reasoning(body: Json) -> bool:

@@ -47,6 +47,10 @@ Patience = Callable[[float], bool]
 """Whether an endpoint that has been down for so many seconds is worth waiting for."""
 
 
+class Halt(InferError):
+    """No more may be sent. The requests in flight are paid for, so their answers are awaited."""
+
+
 def in_flight_for(slots: int) -> int:
     """Return how many requests to keep in flight: the slots, and some to queue behind them."""
     return slots + max(slots // 8, min(slots, 32), 2)
@@ -308,15 +312,20 @@ class Runner:
                 if errors:
                     raise errors[0]
                 in_flight -= len(finished)
+        except Halt:
+            in_flight = 0
+            raise
         finally:
             self._stop.set()
             for _ in threads:
                 self._work.put(None)
-            for thread in [] if in_flight else threads:
-                thread.join()
-            fit_switch_interval(0)
-            if last := self._arrived(wait=0)[0]:
-                keep([row for request in last for row in request])
+            try:
+                for thread in [] if in_flight else threads:
+                    thread.join()
+            finally:
+                fit_switch_interval(0)
+                if last := self._arrived(wait=0)[0]:
+                    keep([row for request in last for row in request])
 
 
 class EarlyStop:
