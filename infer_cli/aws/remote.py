@@ -1,24 +1,16 @@
 """Read a deployment's stack, parameters, hosts, logs and metrics from AWS."""
 
 import json
-from collections.abc import Mapping
 from typing import Any
 
 from infer_cli.aws.account import Account, AwsError, Json, tags_of
-from infer_cli.aws.state import (
-    BootEvent,
-    Instance,
-    Snapshot,
-    boot_event,
-    instance_of,
-    stack_failure,
-    validation_failures,
-)
+from infer_cli.aws.state import BootEvent, Snapshot, boot_event, stack_failure, validation_failures
 from infer_cli.deployment.record import DeploymentRecord
 from infer_cli.errors import InferError
 from infer_cli.naming import NAME_TAG, AwsNames
 from infer_cli.runtime import metrics
-from infer_cli.runtime.limits import GuardState, Limits, Meter
+from infer_cli.runtime.limits import Changes, GuardState, Limits, Meter
+from infer_cli.runtime.observed import HostState
 from infer_cli.runtime.parameters import stored_object
 
 _METRICS = {
@@ -97,7 +89,7 @@ class RemoteStack:
     def meter(self, snapshot: Snapshot, limits: Limits) -> Meter:
         alive, record = [host for host in snapshot.instances if host.alive], self.known_record
         if alive and record and not record.fleet:  # a single host may be of another size
-            price = record.prices.get(alive[0].instance_type or "", limits.usd_per_host)
+            price = record.prices.get(alive[0].instance_type, limits.usd_per_host)
             limits = limits._replace(usd_per_host=price)
         least = (record and record.fleet and record.fleet.least_hosts) or limits.hosts
         planned = least if snapshot.state()[0] == "starting" else 0
@@ -106,11 +98,15 @@ class RemoteStack:
         most = (record and record.max_hosts) or 0
         return Meter(limits, snapshot.guard, snapshot.began, hosts, bool(snapshot.paused), most)
 
-    def change_limits(self, changes: Mapping[str, object]) -> None:
-        value = json.dumps({**self.json_parameter(self.names.limits), **changes})
-        self.account.call(
-            "ssm:PutParameter", Name=self.names.limits, Value=value, Type="String", Overwrite=True
-        )
+    def put_parameter(self, name: str, value: str) -> None:
+        self.account.call("ssm:PutParameter", Name=name, Value=value, Type="String", Overwrite=True)
+
+    def limit_changes(self) -> dict[str, Any]:
+        """Read what `extend`, `scale`, `stop`, `start` and `rotate-key` have stored."""
+        return self.json_parameter(self.names.limits)
+
+    def change_limits(self, changes: Changes) -> None:
+        self.put_parameter(self.names.limits, json.dumps({**self.limit_changes(), **changes}))
 
     def secret(self, arn: str) -> str | None:
         reply = self.account.call("secretsmanager:GetSecretValue", "ResourceNotFound", SecretId=arn)
@@ -131,23 +127,21 @@ class RemoteStack:
         )
         return found[0] if found else None
 
-    def instances(self) -> list[Instance]:
+    def _described(self, *filters: Json) -> list[Json]:
+        ours = {"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]}
+        path = "Reservations[].Instances[]"
+        return self.account.items("ec2:DescribeInstances", path, Filters=[ours, *filters])
+
+    def instances(self) -> list[HostState]:
         """List the hosts that are not yet terminated."""
         states = ["pending", "running", "shutting-down", "stopping", "stopped"]
-        filters = [
-            {"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]},
-            {"Name": "instance-state-name", "Values": states},
-        ]
-        path = "Reservations[].Instances[]"
-        found = self.account.items("ec2:DescribeInstances", path, Filters=filters)
-        return [instance_of(item) for item in found]
+        found = self._described({"Name": "instance-state-name", "Values": states})
+        return [HostState.described(item) for item in found]
 
     def _has_launched(self, group: Json) -> bool:
         """Say whether this group, and not an earlier one of its name, has launched a host."""
-        ours = [{"Name": "tag:aws:autoscaling:groupName", "Values": [self.names.group]}]
-        path = "Reservations[].Instances[].LaunchTime"
-        times = self.account.items("ec2:DescribeInstances", path, Filters=ours)
-        return any(time >= group["CreatedTime"].replace(microsecond=0) for time in times)
+        created = group["CreatedTime"].replace(microsecond=0)
+        return any(found["LaunchTime"] >= created for found in self._described())
 
     def launch_problems(self, latest_only: bool) -> list[str]:
         """List why launches failed. Without `latest_only`, that includes old, cured failures."""
@@ -168,7 +162,7 @@ class RemoteStack:
         """Return the number of hosts that the user chose, whatever the group has now."""
         record = self.whole_record()
         first = (record.fleet and record.fleet.least_hosts) or record.terms.hosts
-        return int(self.json_parameter(self.names.limits).get("hosts", first))
+        return int(self.limit_changes().get("hosts", first))
 
     def guard_state(self) -> GuardState:
         return GuardState.from_stored(self.json_parameter(self.names.guard_state))
@@ -176,7 +170,7 @@ class RemoteStack:
     def snapshot(self) -> Snapshot:
         # `stop` stores its command before it empties the group, so read the group first.
         stack, guard = self.stack(), self.guard_state()
-        group, changes = self.group(), self.json_parameter(self.names.limits)
+        group, changes = self.group(), self.limit_changes()
         # As the guard counts. A user's own stack may be far older than the deployment in it.
         began = group["CreatedTime"] if group and not self.owns_stack else stack.get("CreationTime")
         size = group["DesiredCapacity"] if group else None

@@ -12,7 +12,7 @@ from infer_cli.reporting import dollars, duration
 class Price(NamedTuple):
     usd_per_hour: float | None
     boot_seconds: float = 0
-    """Billed before the first row, when the batch started the host."""
+    """The time that was billed before the first row, if the batch started the host."""
     metered: Callable[[], float] | None = None
     """Gives the dollars so far, where they are billed by the token."""
 

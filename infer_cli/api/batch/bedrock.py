@@ -232,7 +232,7 @@ def batch(
         details = f"{quote.text()}\n{cap_text(cap)}"
         if settings.dry_run:
             with work.peeking(offer.answers_id):
-                attached.warn_of_long_rows(work, offer.context, context.reporter)
+                attached.warn_of_long_rows(work, offer.answers_id, offer.context)
             about: Json = {"model": offer.model, "region": offer.region, "tier": offer.tier}
             price = {"usd_total": quote.usd, "budget_usd": cap}
             return BatchEstimate(quote.counts | about | price, _on_bedrock=details)

@@ -13,18 +13,18 @@ from infer_cli.api.deploy.resolve import resolve
 from infer_cli.deployment.base import KEPT, Deployment
 from infer_cli.errors import BadInput, InferError, NoCapacity, NoConsent, flag
 from infer_cli.local import deployment as local
-from infer_cli.local import native
+from infer_cli.local.machine import wants_compiling
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.quote import Quote
 from infer_cli.reporting import Question, moment
 
 if TYPE_CHECKING:
-    from infer_cli.stacks.synth import Synthesised
+    from infer_cli.stacks.presets import Synthesised
 
 
 def synthesised(plan: Plan) -> "Synthesised":
     """Make a plan's template and assets. Only this loads the CDK, which takes seconds."""
-    from infer_cli.stacks.synth import synthesise
+    from infer_cli.stacks.presets import synthesise
 
     return synthesise(plan)
 
@@ -96,7 +96,7 @@ class Launcher:
         if not (asks and offer and confirm):
             return None
         build, question = offer
-        return build if native.is_wanted(lambda: confirm(Question(question))) else None
+        return build if wants_compiling(lambda: confirm(Question(question))) else None
 
     def prepare(self) -> None:
         """Run the preflight, get consent, and remove an ended deployment that has the name."""
@@ -127,7 +127,7 @@ class Launcher:
             self._check_saved_chats(plan.name)
         # What is about to be removed would count against these quotas.
         skipped = (*context.skipped_checks, *(("vpcs", "addresses") if replaced else ()))
-        found = preflight.run(account, options if self._suggests else None, plan, skipped)
+        found = preflight.run(account, self.quote if self._suggests else None, plan, skipped)
         preflight.raise_on_errors(found, context.reporter)
         self.quote = self.quote._replace(plan=(plan := account.preflight.confirmed(plan)))
         context.reporter.note(details := quote_text(self.quote))

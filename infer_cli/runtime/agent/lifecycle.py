@@ -1,25 +1,80 @@
-"""Tell the guard that this host is in use, and end the host on time if the guard does not."""
+"""Tell the guard that this host is in use, drain it when it is to go, and end it on time.
+
+The host ends itself only if the guard does not.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import subprocess
 import time
+from collections.abc import Mapping
 from datetime import datetime
+from pathlib import Path
 from typing import Any
 
 from infer_cli.errors import StepError
+from infer_cli.naming import ACTIVE_TAG, READY_TAG
 from infer_cli.runtime.agent import keys
-from infer_cli.runtime.agent.draining import Drain
-from infer_cli.runtime.agent.host import BUSY, RUN, Host, output
-from infer_cli.runtime.agent.usage import Usage
-from infer_cli.runtime.agent.watchdog import read_activity
-from infer_cli.runtime.copies import copies_in
+from infer_cli.runtime.agent.host import BUSY, RUN, Host, output, reload_proxy
+from infer_cli.runtime.agent.watchdog import Usage, read_activity
 from infer_cli.runtime.limits import IDLE, GuardState, Limits, Meter
 from infer_cli.runtime.parameters import stored_object
+from infer_cli.runtime.power import PowerCommand, why_paused
 
+HEALTH_CHECK_SECONDS = 35  # in which a load balancer stops choosing a host that fails its check
+SPOT_NOTICE = "AWS takes this host back in two minutes."
 GUARD_SILENCE_SECONDS = 300
 ASK_SECONDS, FLEET_ASKS_SECONDS = 15, 60  # Parameter Store takes 40 reads a second
+
+
+class Drain:
+    """Drains a host through two files for the proxy: one fails its check, one refuses requests."""
+
+    def __init__(self, host: Host) -> None:
+        self._host, self._refusing = host, Path(host.config["draining"])
+        self._failing = self._refusing.with_suffix(".soon")
+        self._reason: str | None = None
+        self._since = 0.0
+
+    def follow(self, state: GuardState, changes: Mapping[str, Any]) -> None:
+        if self._reason == SPOT_NOTICE:
+            return
+        if cause := why_paused(state, PowerCommand.among(changes)):
+            self._reason = f"This host finishes its requests and goes, because {cause}."
+        elif self._host.id in state.retiring:
+            self._reason = "This host is no longer needed, so it finishes its requests and goes."
+        else:
+            self._reason = None
+            if self._failing.exists():  # it was started again before it had gone
+                self._tag("true")
+                self._refusing.unlink(missing_ok=True)
+                self._failing.unlink()
+
+    def _tag(self, value: str) -> None:
+        if (RUN / "ready").exists():
+            self._host.tag(READY_TAG, value)
+
+    def step(self) -> None:
+        """Take the next step, if any. A lone host ignores a Spot notice: no other could serve."""
+        config = self._host.config
+        if config["fleet"] or "job" in config:
+            with contextlib.suppress(OSError):  # there is no such path until the notice comes
+                self._host.metadata("spot/instance-action")
+                self._reason = SPOT_NOTICE
+        if self._reason is None or self._refusing.exists():
+            return
+        balanced = config["balanced"] and (RUN / "ready").exists()
+        if not self._failing.exists():
+            self._failing.touch()
+            self._since = time.time()
+        if balanced and time.time() - self._since < HEALTH_CHECK_SECONDS:
+            return
+        if balanced:
+            reload_proxy()  # which closes idle connections, so that their clients go elsewhere
+        self._refusing.touch()
+        self._tag("draining")
+        self._host.report("lifecycle", "done", lines=[self._reason])
 
 
 def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
@@ -33,7 +88,7 @@ def reason_to_stop(meter: Meter, now: float, active: float) -> str | None:
 
 def _stored(host: Host, *keys: str) -> list[dict[str, Any]]:
     """Read some of the deployment's JSON parameters."""
-    names = [f"{host.config['parameters']}/{key}" for key in keys]
+    names = [f"{host.names.parameters}/{key}" for key in keys]
     found = host.aws("ssm get-parameters", {"Names": names})["Parameters"]
     values = {item["Name"]: item["Value"] for item in found}
     return [stored_object(values.get(name)) for name in names]
@@ -42,7 +97,7 @@ def _stored(host: Host, *keys: str) -> list[dict[str, Any]]:
 def read(host: Host) -> Meter:
     record, changes, state = _stored(host, "record", "limits", "guard")
     limits = Limits(*(record["terms"][field] for field in Limits._fields)).updated(changes)
-    named = {"AutoScalingGroupNames": [host.config["group"]]}
+    named = {"AutoScalingGroupNames": [host.names.group]}
     ours = host.aws("autoscaling describe-auto-scaling-groups", named)["AutoScalingGroups"][0]
     began = datetime.fromisoformat(ours["CreatedTime"]).timestamp()
     return Meter(limits, GuardState.from_stored(state), began, ours["DesiredCapacity"])
@@ -61,7 +116,7 @@ def leave(host: Host, reason: str) -> None:
 def run(host: Host) -> None:
     started = active = time.time()
     meter, read_at, promised, asked = None, 0.0, 0.0, started
-    copies, drain, usage, keyed = copies_in(host.config), Drain(host), Usage(host), 0
+    copies, drain, usage, keyed = host.copies, Drain(host), Usage(host), 0
     counters: list[list[str]] = [[] for _ in copies]
     while True:
         with contextlib.suppress(OSError, StepError, subprocess.SubprocessError):
@@ -87,7 +142,7 @@ def run(host: Host) -> None:
         if active > promised:
             until = now + min((meter and meter.limits.idle) or 240, 240) / 4
             with contextlib.suppress(StepError):
-                host.tag("active_tag", str(int(until)))
+                host.tag(ACTIVE_TAG, str(int(until)))
                 promised = until
         if not booting:
             with contextlib.suppress(OSError, StepError):
