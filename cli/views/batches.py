@@ -65,8 +65,8 @@ def attached(result: BatchResult) -> str:
             f"{boot}. That is {dollars(result.usd_per_1000_rows or 0)} per 1,000 rows."
         )
     if result.usd_total is not None and result.sent:
-        rate = dollars(result.usd_per_1000_rows or 0)
-        lines.append(f"Cost: {dollars(result.usd or 0)} on Bedrock. That is {rate} per 1,000 rows.")
+        each = dollars(result.usd_per_1000_rows or 0)
+        lines.append(f"Cost: {dollars(result.usd or 0)} on Bedrock. That is {each} per 1,000 rows.")
         if result.usd_total != result.usd:
             lines.append(f"With earlier runs, these rows have cost {dollars(result.usd_total)}.")
     if result.duplicates:
@@ -81,11 +81,11 @@ def attached(result: BatchResult) -> str:
 
 
 def collected(result: JobOutput) -> str:
-    rate = dollars(result.usd_per_1000_rows or 0)
+    each = dollars(result.usd_per_1000_rows or 0)
     lines = [
         _answered(result),
         *_quality(result),
-        f"Cost: about {dollars(result.usd or 0)}. That is {rate} per 1,000 rows.",
+        f"Cost: about {dollars(result.usd or 0)}. That is {each} per 1,000 rows.",
     ]
     return "\n".join([*lines, f"{_causes(result)}."] if result.failed else lines)
 

@@ -65,7 +65,7 @@ def told(messages: list[Json], text: str) -> list[Json]:
 
 def with_schema_shown(messages: list[Json], body: Json) -> list[Json]:
     """Show the model the schema of `body`, for a server that cannot enforce it."""
-    return _told(messages, _SHOWN + _schema_text(body))
+    return told(messages, _SHOWN + _schema_text(body))
 
 
 def asks_for_reasoning(body: Json) -> bool:
