@@ -122,7 +122,10 @@ def _experts(row: Mapping[str, str]) -> Run:
 _SERVED = [*map(_served, _rows("sparecores") + _rows("reports")), *_suites()]
 CEILINGS = [run for run in _SERVED if run.source == "tensorrt"]
 """These are from a faster engine than ours, so they are not fitted."""
-RUNS = [*(run for run in _SERVED if run.source != "tensorrt"), *map(_experts, _rows("experts"))]
+UNSEEN = [run for run in _SERVED if run.source == "cloudrift"]
+"""These were found after the formulas were settled, and are in no fit."""
+RUNS = [run for run in _SERVED if run not in CEILINGS + UNSEEN]
+RUNS += map(_experts, _rows("experts"))
 
 
 def ratio(run: Run, constants: Constants) -> float:
@@ -191,6 +194,10 @@ def held_out(runs: Sequence[Run]) -> Errors:
     return found
 
 
+def all_errors() -> Errors:
+    return [*held_out(RUNS), *((run, ratio(run, Constants())) for run in UNSEEN)]
+
+
 def by_kind(found: Errors) -> dict[str, list[float]]:
     kinds = defaultdict(list)
     for run, share in found:
@@ -209,7 +216,7 @@ def shown(shares: Sequence[float]) -> tuple[float, float]:
 def _cells(shares: Sequence[float]) -> str:
     times = [max(share, 1 / share) for share in shares]
     far = sum(one > 1.5 for one in times)
-    return f"{len(times)} | {statistics.median(times) - 1:.0%} | {far} | {max(times):.1f}\u00d7"
+    return f"{len(times)} | {statistics.median(times) - 1:.1%} | {far} | {max(times):.1f}\u00d7"
 
 
 def table(found: Errors) -> str:
@@ -223,11 +230,12 @@ def table(found: Errors) -> str:
     totals = {
         "**All of those**": whole,
         "**All under load**": loaded,
-        "The same, from 1B and vLLM 0.17": [
+        "Under load, from 1B and vLLM 0.17": [
             (run, share)
             for run, share in loaded
             if run.source not in (OLD, "mlperf") and run.setup.weights.parameters >= 1e9
         ],
+        "Under load, found after the fit": [p for p in loaded if p[0] in UNSEEN],
         "Experts' kernels alone": [pair for pair in found if pair[0].figure == "experts"],
     }
     lines += [f"| {name} | {_cells([s for _, s in some])} | |" for name, some in totals.items()]
@@ -241,7 +249,7 @@ def _line(run: Run, share: float) -> str:
 
 
 if __name__ == "__main__":
-    best, found = fitted(RUNS), held_out(RUNS)
+    best, found = fitted(RUNS), all_errors()
     print(best.efficiency, *(f"{name}: {chip}" for name, chip in best.chips.items()), sep="\n")
     print(f"The runs of {OLD} reach {best.old_vllm:.0%} of later ones.")
     print({kind: shown(shares) for kind, shares in by_kind(found).items()}, table(found), sep="\n")

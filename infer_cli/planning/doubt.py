@@ -39,7 +39,7 @@ def _was_run(setup: Setup, speed: Speed) -> bool:
         return speed == "alone" and weights.active_share == 1
     if weights.form != "safetensors":
         return speed != "load" and weights.active_share == 1
-    return weights.number_format != "FP4"
+    return setup.instance.chip != "rtxpro6000"  # only its kernels were timed with vLLM
 
 
 def shares(setup: Setup, *speeds: Speed) -> tuple[float, float]:
