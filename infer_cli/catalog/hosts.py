@@ -92,9 +92,9 @@ CHIPS = {
     "genoa": Chip(354, 96 * 3.7e-3 * 128, 96, 6.27, 21.4, linked_cores=8),
     "turin": Chip(459, 96 * 4.5e-3 * 256, 96, 7.85, 13.9, linked_cores=8),
     "graviton5": Chip(153, 192 * 3.3e-3 * 256, 192, 13.4, 44.9),
-    "a10g": Chip(600, 62.3, cache_share=0.431, link_gb_per_second=16),
+    "a10g": Chip(600, 62.3, cache_share=0.434, link_gb_per_second=16),
     # The L4's gain in FP8 is assumed from the L40S's.
-    "l4": Chip(300, 66.8, gains={"FP8": 1.58}, cache_share=0.285, link_gb_per_second=16),
+    "l4": Chip(300, 66.7, gains={"FP8": 1.58}, cache_share=0.288, link_gb_per_second=16),
     "l40s": Chip(864, 223, gains={"FP8": 1.58}, attention_share=0.81, link_gb_per_second=16),
     "h100": Chip(3350, 744, gains={"FP8": 1.63}, attention_share=0.79, link_gb_per_second=450),
     "rtxpro6000": Chip(

@@ -10,7 +10,7 @@ RANGES = {
     "CPU, one request": (0.8, 1.25),
     "CPU, under 1B": (0.4, 1.9),
     "GPU under load": (0.5, 1.2),
-    "GPU, mixture of experts": (0.3, 1.45),
+    "GPU, mixture of experts": (0.4, 1.3),
     "GPU, one request": (0.8, 1.25),
     "GPU, prompts": (0.75, 1.4),
     "GPU, under 1B": (0.45, 1.95),

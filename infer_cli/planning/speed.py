@@ -43,7 +43,7 @@ class Efficiency(NamedTuple):
     """What the server takes over a request, while the GPU works on others."""
 
 
-CALIBRATED = Efficiency(0.449, 0.843, 56.9, 0.298, 1.6, 0.849, 90.6, 501, 118, 21.7, 1.6)
+CALIBRATED = Efficiency(0.449, 0.837, 56.8, 0.299, 1.59, 0.848, 89.9, 497, 116, 21.7, 1.61)
 """What scripts/calibrate.py finds."""
 
 

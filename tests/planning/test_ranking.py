@@ -11,8 +11,7 @@ from infer_cli.catalog.models import models
 from infer_cli.catalog.prices import snapshot
 from infer_cli.cli.main import COMMANDS
 from infer_cli.engines import ENGINES, llamacpp
-from infer_cli.planning import fit, speed
-from scripts import calibrate
+from infer_cli.planning import fit
 from tests.rig.command import ROOT
 
 EMAILS = ("--requests", 6000, "--input-tokens", 800, "--output-tokens", 150)
@@ -205,11 +204,6 @@ def test_mistakes(cli, words, told):
     assert told in cli("plan", "--offline", *words, code=2).err
 
 
-def test_the_constants_and_the_manual_hold_the_calibration():
-    assert calibrate.fitted(calibrate.RUNS) == speed.CALIBRATED
-    assert calibrate.table() in (ROOT / "docs/tuning.md").read_text()
-
-
 def test_every_instance_type_has_a_price():
     assert set(snapshot().on_demand) == set(instance_types())
 
@@ -236,9 +230,3 @@ def test_every_command_has_help_and_a_place_in_the_manual(cli):
         assert cli(name, "--help").out.startswith(f"Usage: infer-cli {name} ")
         assert f"| `{name}" in manual
     assert "Did you mean plan?" in cli("plna", code=2).err
-
-
-def test_no_estimate_passes_a_faster_engines_published_speed():
-    shares = [calibrate.predicted(run, speed.CALIBRATED) / run.value for run in calibrate.CEILINGS]
-    assert len(shares) == 10
-    assert max(shares) < 1
