@@ -75,7 +75,7 @@ def test_no_socket_reads_faster_than_its_memory(host, peak):
         ("gpt-oss-20b", "g6e.xlarge", "MXFP4", "GPU, mixture of experts"),
         ("smollm2-135m", "g6e.xlarge", "BF16", "GPU, under 1B"),
         ("llama-3.3-70b", "g7e.2xlarge", "NVFP4", None),
-        ("llama-3.1-8b", "c8g.4xlarge", "Q4_0", None),
+        ("llama-3.1-8b", "c8g.4xlarge", "Q8_0", None),
     ],
 )
 def test_a_plan_shows_the_range_of_runs_like_it(cli, model, host, quant, kind):
