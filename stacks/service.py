@@ -231,7 +231,7 @@ class ModelService(Construct):
             if (
                 isinstance(other, ModelService)
                 and other is not self
-                and other._names == self._names
+                and other.plan.name == self.plan.name
             ):
                 raise BadInput(f"Two services are named {self.plan.name}.", "Rename one.")
         selected = self._select(vpc, subnets)
