@@ -139,7 +139,7 @@ def _bedrock(survey: Survey, other: Alternative | None) -> Iterator[str]:
         price = f"{dollars(usd)} for this job"
         price += f", which is {'less' if usd < best.cost else 'more'}" if best else ""
     said = f"Bedrock: its {offer.tier} price is {price} ({region}, {offer.as_of})."
-    yield f"{said} No batch can be sent there, since {offer.closed}." if offer.closed else said
+    yield f"{said} infer-cli cannot use it, since {offer.closed}." if offer.closed else said
     if other.command:
         yield f"  {other.command}"
 

@@ -73,9 +73,9 @@ def plan(context: Context, settings: PlanSettings) -> PlanResult:
             "This machine's speed is not estimated.", "Measure it with `infer-cli bench --local`."
         )
     if job and not settings.model:
-        raise BadInput(
-            "A job's price depends on its model.",
-            f"Give {flag('model')}. `infer-cli models` lists the catalog.",
+        context.reporter.note(
+            f"No {flag('model')} was given, so this prices the default, {Options.model}. A smaller "
+            "model can cost far less. `infer-cli models` lists them."
         )
     live = has_login(settings.profile) if settings.live is None else settings.live
     account = AccountContext(context.registry, "prices" if live else "none", savings=True)

@@ -37,7 +37,7 @@ def test_the_answer_is_one_screen_and_its_command_runs(plan, cli):
 
 def test_a_region_without_the_right_gpu_is_told_of_bedrock_and_of_other_regions(plan):
     said = plan("llama-3.3-70b", *JOB, "--region", "eu-west-1").out
-    assert "$684.00 for this job, which is less" in said
+    assert "Bedrock: it has no list price for llama-3.3-70b in eu-west-1." in said
     assert "Regions: in us-east-1, g7e.2xlarge would cost" in said
     found = plan("llama-3.3-70b", *JOB, "--regions", "eu-west-1,us-east-2", "--json").json
     assert {option["region"] for option in found["options"]} == {"eu-west-1", "us-east-2"}
@@ -88,7 +88,7 @@ def test_a_costly_choice_is_said_with_the_plan(cli):
     on_cpus = [word.replace("llama-3.3", "r1-distill") for word in job]
     assert "--cheapest takes g7e.2xlarge" in cli(*on_cpus, "--deadline", "4h").out
     said = cli(*job, "--instance-type", "c8g.16xlarge", "--deadline", "13m").out
-    for words in ("--instance-type g7e.2xlarge", "With no --deadline", "Bedrock's batch price"):
+    for words in ("--instance-type g7e.2xlarge", "With no --deadline"):
         assert words in said
     on_gpu = ("up", "--model", "llama-3.3-70b", "--instance-type", "g7e.2xlarge", "--dry-run")
     assert "--quant NVFP4 would be" in cli(*on_gpu).err

@@ -82,7 +82,7 @@ def case(seed):
     asked = {"model": chance.choice(MODELS.split()), "deadline": chance.choice([None, "20m", "2h"])}
     asked["spot"] = chance.random() < 0.2 or None
     task = chance.choice([{}, {"labels": LABELS}, {"schema": SCHEMA}, {"system": "Sum up. " * 300}])
-    given = rows(chance.choice([20, 300, 1500]), chance.choice([10, 400, 2000]))
+    given = rows(chance.choice([20, 100, 400]), chance.choice([10, 400, 6000]))
     quotas = NEW_ACCOUNT if seed % 3 == 0 else quotas
     return quotas, asked, {"prompt": "{{ text }}", **task}, given * chance.choice([1, 2])
 
@@ -176,6 +176,6 @@ def test_a_host_has_one_price_on_every_screen(cli):
     assert re.search(rf"(?m)^{host} .* {price} ", everything)
 
 
-def test_a_job_needs_a_model(cli):
+def test_a_job_with_no_model_is_told_which_one_is_priced(cli):
     job = ("--requests", 5, "--input-tokens", 5, "--output-tokens", 5)
-    assert "Give --model" in cli("plan", "--offline", *job, code=2).err
+    assert "the default, r1-distill-70b" in cli("plan", "--offline", *job).err

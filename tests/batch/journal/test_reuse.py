@@ -122,7 +122,7 @@ def test_answers_for_which_the_schema_was_not_shown_are_not_mixed_in(
     batch.write(*ROWS[:4])
     with monkeypatch.context() as first_release:
         if not was_shown:
-            first_release.setattr(payload, "_told", lambda messages, text: messages)
+            first_release.setattr(payload, "told", lambda messages, text: messages)
         batch.run(*options, "--limit", 2)
     as_an_earlier_release_left_it()
     run = batch.run(*options, "--json")
