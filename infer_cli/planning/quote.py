@@ -11,6 +11,7 @@ from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput, flag
 from infer_cli.planning import planner, ranking
 from infer_cli.planning.figures import WorkloadEstimate
+from infer_cli.planning.fit import DEFAULT_CONTEXT
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.planning.plan import Plan, Serving
 from infer_cli.planning.ranking import Candidate, JobFor
@@ -93,6 +94,8 @@ def make_quote(
     options = chooser.cheapest(asked) if asked.cheapest else asked
     choice, needs = planner.weights_for(options)
     job = chooser.job_for(answers_id(options, needs.engine.name, choice))
+    if job and job.context > DEFAULT_CONTEXT and not options.context:
+        options = replace(options, least_context=job.context)
     if job and (needs.engine.pools_cache or options.local):
         options = replace(
             options, row_tokens=job.lengths(needs.engine.reuses_prefix(needs.weights))

@@ -132,7 +132,7 @@ def request_for(
         context=options.context,
         parallel=options.parallel,
         arguments=options.engine_arg,
-        least_context=job.context if job else 0,
+        least_context=job.context if job else options.least_context,
         lengths=lengths,
         tuned_parallel=int(tuned) if tuned else None,
     )

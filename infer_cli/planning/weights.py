@@ -47,6 +47,8 @@ class PlanInput(Options):
     """The room that a host needs in order to write it."""
     ttl_is_default: bool = False
     """Whether nobody chose `ttl`. Only then may a batch that is making progress outlast it."""
+    least_context: int = 0
+    """What a batch's rows need, if most of them are longer than the default context."""
     row_tokens: tuple[int, int] | None = None
     """A batch's usual and longest request with its reply, for which a shared cache is planned."""
 
@@ -60,7 +62,13 @@ class PlanInput(Options):
 
 
 # A job from before `ttl_is_default` was stored outlasts its lifetime, as it did then.
-_JOB_DEFAULTS = {"job_output": None, "job_disk_gib": 0, "ttl_is_default": True, "row_tokens": None}
+_JOB_DEFAULTS = {
+    "least_context": 0,
+    "job_output": None,
+    "job_disk_gib": 0,
+    "ttl_is_default": True,
+    "row_tokens": None,
+}
 
 
 def from_stored(stored: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:

@@ -72,6 +72,13 @@ class TestWhatRowsShare:
         given = rows(200, start=lambda number: f"{number % 20:08}" * 1024)
         assert shared(given).shared_tokens == pytest.approx(0.9 * (2048 - 128), rel=0.01)
 
+    def test_long_documents_are_priced_whole_and_one_long_row_is_not(self):
+        dry = shared(rows(20, 12_000), engine="llama.cpp")
+        job = dry._quote.job
+        assert (job.input_tokens, job.output_tokens) == (dry.input_tokens, dry.output_tokens)
+        assert dry.context >= dry.input_tokens + dry.output_tokens > 15_000
+        assert shared([*rows(1, 200_000), *rows(5)], engine="llama.cpp").context == 8192
+
     def test_duplicates_are_not_paid_for(self):
         assert shared(rows(50) * 4, labels=LABELS).requests == 50
 

@@ -34,15 +34,23 @@ def _reply_tokens(work: Batch, load: Workload, reasons: bool) -> int:
     return min(assumed, work.spec.max_tokens or assumed)
 
 
+def _context_for(work: Batch, model_id: str, load: Workload, written: int) -> int:
+    """Go past the default context only if most rows need it: one long row must not set it."""
+    with work.peeking(model_id):
+        too_long, _ = work.too_long_for(max(DEFAULT_CONTEXT - written, 1))
+    return 2 * (load.input_tokens + written) if 2 * too_long > load.rows else DEFAULT_CONTEXT
+
+
 def job_of(work: Batch, draft: Draft, deadline: int | None, concurrency: int | None) -> JobFor:
     weights = draft.plan.weights
-    # One long row must not set the context for all, nor rule every host out.
-    most = draft.options.context or min(DEFAULT_CONTEXT, weights.shape.max_context)
 
     @cache
     def job_for(model_id: str) -> WorkloadEstimate:
         load = work.workload(model_id)
         written = _reply_tokens(work, load, bool(weights.reasoning))
+        most = draft.options.context or min(
+            _context_for(work, model_id, load, written), weights.shape.max_context
+        )
         longest = min(load.longest_input_tokens + written, most)
         read = min(load.input_tokens, most)
         reply = work.spec.max_tokens or max(2 * written, DEFAULT_CONTEXT // 2)
