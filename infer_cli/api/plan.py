@@ -282,7 +282,7 @@ def _alternatives(survey: Survey) -> list[Json]:
         "usd_per_million_output_tokens": offer.output,
     }
     if job := survey.job:
-        rates["usd_total"] = round(offer.usd(job.requests, job.input_tokens, job.output_tokens), 4)
+        rates["usd_total"] = offer.quoted(job.requests, job.input_tokens, job.output_tokens)
     return [about | rates]
 
 

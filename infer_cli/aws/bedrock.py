@@ -1,27 +1,35 @@
 """Bedrock's address, and requests to it that are signed with the user's AWS login."""
 
-import os
+import re
 import threading
 from typing import Any
 
 import botocore.session
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
+from botocore.configprovider import ConfiguredEndpointProvider
 from botocore.exceptions import NoCredentialsError
 
 from infer_cli.aws.account import BadLogin, reworded
+from infer_cli.errors import BadInput
 
 SERVICE = "bedrock-mantle"
 ACTION = "bedrock-mantle:CreateInference"
-_OVERRIDES = ("AWS_ENDPOINT_URL_BEDROCK_MANTLE", "AWS_ENDPOINT_URL")
 
 
 def address(region: str, profile: str | None) -> str:
     """Find the region's endpoint. It is replaced in the ways that any other of AWS's is."""
+    session, given = botocore.session.Session(profile=profile), None
     with reworded(ACTION):
-        configured = botocore.session.Session(profile=profile).get_scoped_config()
-    given = (*map(os.environ.get, _OVERRIDES), configured.get("endpoint_url"))
-    return next(filter(None, given), f"https://{SERVICE}.{region}.api.aws").rstrip("/")
+        if not session.get_config_variable("ignore_configured_endpoint_urls"):
+            places = session.full_config, session.get_scoped_config()
+            given = ConfiguredEndpointProvider(*places, SERVICE).provide()
+    if given and not re.match(r"https?://([\w.-]+|\[[\da-f:]+\])(:\d{1,5})?(/|$)", given):
+        raise BadInput(
+            "The address that your AWS settings give for Bedrock is not a URL.",
+            "Check AWS_ENDPOINT_URL_BEDROCK_MANTLE, AWS_ENDPOINT_URL and the profile.",
+        )
+    return (given or f"https://{SERVICE}.{region}.api.aws").rstrip("/")
 
 
 class Login:

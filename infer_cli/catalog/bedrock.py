@@ -52,6 +52,10 @@ class Offer(NamedTuple):
         """Price a job, given the tokens of each request."""
         return requests * (input_tokens * self.input + output_tokens * self.output) / 1e6
 
+    def quoted(self, requests: int, input_tokens: float, output_tokens: float) -> float:
+        """The same, as `plan` and a dry run give it."""
+        return round(self.usd(requests, input_tokens, output_tokens), 6)
+
 
 def offer_for(model: str, region: str = HOME) -> Offer | None:
     """Find a model that a batch can be sent to, with its text staying in the region."""

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from infer_cli import Session
-from infer_cli.catalog.bedrock import offer_for
+from infer_cli.catalog.bedrock import _table, offer_for
 from infer_cli.errors import NoConsent
 from tests.rig.serving import until
 
@@ -61,7 +61,7 @@ def test_a_dry_run_needs_no_login_and_its_figures_are_the_questions(cli, bedrock
         screen = cli(*JOB, *THERE, "--dry-run").out
         assert "No AWS credentials" in cli(*JOB, *THERE, "--region", "us-east-1", code=1).err
     counts = [found[name] for name in ("requests", "input_tokens", "output_tokens")]
-    assert found["usd_total"] == offer_for("gpt-oss-20b").usd(*counts) < found["budget_usd"]
+    assert found["usd_total"] == offer_for("gpt-oss-20b").quoted(*counts) < found["budget_usd"]
     assert (counts[0], found["tier"], found["region"]) == (300, "flex", "us-east-1")
     asked, there = [], {"model": "gpt-oss-20b", "endpoint": "bedrock"}
     with pytest.raises(NoConsent):
@@ -76,7 +76,7 @@ def test_the_price_follows_each_replys_tier_and_nothing_is_paid_twice(batch, bed
     bedrock.fault = {"row 1": "default", "row 2": "priority"}.get
     first = batch("--limit", 4, "--json")
     assert first.json["usd"] == pytest.approx(bedrock.usd, abs=1e-6)
-    assert "1 replies came from the tier default" in first.err
+    assert "The tier default served 1 of the replies" in first.err
     assert "With earlier runs" in batch().out
     assert written("answer") == [f"Re: row {n}" for n in range(8)]
     again = cli(*JOB, *THERE, "--json").json  # there is nothing to ask about
@@ -85,6 +85,30 @@ def test_the_price_follows_each_replys_tier_and_nothing_is_paid_twice(batch, bed
     assert {body["service_tier"] for body in bedrock.bodies} == {"flex"}
     said = cli(*JOB, "--model", "gpt-oss-20b", "--dry-run").err
     assert "gpt-oss-20b on Bedrock answered them" in said
+
+
+def test_rows_that_share_an_answer_are_counted_once(batch, bedrock):
+    Path("in.csv").write_text("text\n" + f"{'word ' * 500}\n" * 8)
+    assert batch("--temperature", 0, "--json").json["duplicates"] == 7
+    again = batch("--temperature", 0, "--json").json
+    assert again["usd_total"] == pytest.approx(bedrock.usd, abs=1e-6)
+
+
+def test_a_model_with_no_flex_tier_is_quoted_and_billed_at_the_standard_price(
+    batch, bedrock, monkeypatch
+):
+    at_flex = batch("--dry-run", "--json").json["usd_total"]
+    monkeypatch.setitem(_table()["models"]["gpt-oss-20b"], "tier", "default")
+    assert batch("--dry-run", "--json").json["usd_total"] == pytest.approx(2 * at_flex, abs=2e-6)
+    ran = batch("--json")
+    assert "$0.07 a million tokens in and $0.3 out, at the standard tier" in ran.err
+    assert {body["service_tier"] for body in bedrock.bodies} == {"default"}
+    assert ran.json["usd"] == pytest.approx(bedrock.usd, abs=1e-6)
+
+
+def test_a_row_that_looks_too_long_is_not_told_to_raise_the_context(batch):
+    Path("in.csv").write_text(f"text\n{'word ' * 30_000}\n")
+    assert "Bedrock takes no more" in batch("--model", "qwen3-32b", "--dry-run").err
 
 
 @pytest.mark.parametrize("fault", [None, "default", "lost", "cut"])

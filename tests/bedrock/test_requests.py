@@ -15,6 +15,7 @@ from infer_cli.batch.protocol.bedrock_schema import for_bedrock
 from infer_cli.batch.protocol.request import Request
 from infer_cli.batch.send.bedrock import Pace
 from infer_cli.catalog.bedrock import listed, models, offer_for
+from infer_cli.errors import BadInput
 from infer_cli.http.client import Client
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import CHAT, Reply
@@ -58,6 +59,11 @@ def test_the_address_is_the_regions_own_unless_it_is_replaced(monkeypatch, tmp_p
     (config := tmp_path / "config").write_text("[profile p]\nendpoint_url = http://127.0.0.1:8/\n")
     monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
     assert address("eu-west-1", "p") == "http://127.0.0.1:8"
+    monkeypatch.setenv("AWS_ENDPOINT_URL_BEDROCK_MANTLE", "127.0.0.1:8")
+    with pytest.raises(BadInput, match="is not a URL"):
+        address("eu-west-1", "p")
+    monkeypatch.setenv("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "true")
+    assert address("eu-west-1", "p") == "https://bedrock-mantle.eu-west-1.api.aws"
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")

@@ -19,6 +19,7 @@ from infer_cli.batch.send.sender import USUAL_SECONDS, Sender, Throttle
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.storage import Store, is_remote
 from infer_cli.batch.writers.columns import table_of
+from infer_cli.catalog.bedrock import ANSWERED_THERE
 from infer_cli.catalog.models import models
 from infer_cli.errors import InferError, flag
 from infer_cli.http.client import Client, Lane
@@ -54,10 +55,13 @@ def warn_of_costs(work: Batch, serving: Serving) -> None:
 def warn_of_long_rows(work: Batch, model: str | None, context_tokens: int | None) -> int:
     count, places = work.too_long_for(context_tokens) if context_tokens else (0, [])
     if count:
+        cure = _cure_for_length(model, context_tokens or 0)
+        if work.journal.model.endswith(ANSWERED_THERE):
+            cure = "Bedrock takes no more, so shorten them or choose another model."
         work.reporter.note(
             f"{count:,} of the rows may be too long for the context of {context_tokens:,} tokens "
             f"({'; '.join(places)}{'; …' if count > len(places) else ''}). Those that are will "
-            f"fail. {_cure_for_length(model, context_tokens or 0)}"
+            f"fail. {cure}"
         )
     return count
 

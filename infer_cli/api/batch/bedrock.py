@@ -36,8 +36,8 @@ ROOM_IN_FLIGHT = 16
 """The default cap also has room for so many requests that each hold the most that they can cost."""
 # Assumed until a trial has measured them: the JSON around a label, and reasoning at low effort.
 _AROUND_LABEL, _BRIEF_REASONING = 6, 100
-_PAID = """SELECT total(json_extract(body, '$.usd'))
-    FROM rows JOIN results USING (digest, occurrence) WHERE model = :model"""
+_PAID = """SELECT total(json_extract(body, '$.usd')) FROM results
+    WHERE model = :model AND (digest, occurrence) IN (SELECT digest, occurrence FROM rows)"""
 
 
 def offer_in(context: Context, model: str | None, is_dry: bool = False) -> Offer:
@@ -131,7 +131,7 @@ class BedrockQuote(NamedTuple):
     @property
     def usd(self) -> float:
         counts = self.counts
-        return self.offer.usd(counts.requests, counts.input_tokens, counts.output_tokens)
+        return self.offer.quoted(counts.requests, counts.input_tokens, counts.output_tokens)
 
     @property
     def default_cap(self) -> float:
@@ -139,13 +139,13 @@ class BedrockQuote(NamedTuple):
         return math.ceil(round((MARGIN * self.usd + held) * 100, 6)) / 100
 
     def text(self) -> str:
-        offer = self.offer
+        offer, count = self.offer, self.counts.requests
         tier = "standard" if offer.tier == protocol.STANDARD else offer.tier.capitalize()
         price = f"${offer.input:g} a million tokens in and ${offer.output:g} out"
         rows = [
             ("Model", f"{offer.model} on Amazon Bedrock, in {offer.region}"),
             ("Price", f"{price}, at the {tier} tier ({offer.as_of})"),
-            ("Estimated", f"{dollars(self.usd)} for {self.counts.requests:,} requests"),
+            ("Estimated", f"{dollars(self.usd)} for {count:,} request{'s' * (count != 1)}"),
         ]
         return "\n".join([table(rows), *self.caveats])
 
@@ -205,7 +205,7 @@ class BedrockTarget(Target):
         meter, note = self.meter, self.context.reporter.note
         for tier, count in meter.tiers.items():
             if tier != self.offer.tier:
-                note(f"{count:,} replies came from the tier {tier}, and are counted at its price.")
+                note(f"The tier {tier} served {count:,} of the replies, at its own price.")
         if meter.doubtful:
             note(
                 "Some replies were lost, or gave no count of tokens. Bedrock may bill up to "
@@ -232,7 +232,7 @@ def batch(
         details = f"{quote.text()}\n{cap_text(cap)}"
         if settings.dry_run:
             with work.peeking(offer.answers_id):
-                attached.warn_of_long_rows(work, offer.answers_id, offer.context)
+                attached.warn_of_long_rows(work, offer.model, offer.context)
             about: Json = {"model": offer.model, "region": offer.region, "tier": offer.tier}
             price = {"usd_total": quote.usd, "budget_usd": cap}
             return BatchEstimate(quote.counts | about | price, _on_bedrock=details)
