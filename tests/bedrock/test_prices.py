@@ -52,6 +52,9 @@ def test_the_manual_compares_every_model_and_says_where_bedrock_wins():
         plans = [Session().plan(model=name, requests=2_000_000, **job) for job in JOBS]
         title = f"`{name}`" + ("" if bedrock.offer_for(name) else " (Legacy)")
         lines.append(f"| {' | '.join([title, *cells(plans[0]), *cells(plans[1])])} |")
+        if offer := bedrock.offer_for(name):
+            highest = plans[0].recommended.figures["usd_total"].high
+            assert offer.usd(2_000_000, **JOBS[0]) < highest, f"{name}'s win is beyond the error"
         for won, planned in zip(wins, plans, strict=True):
             if planned.alternatives[0].usd_total < planned.recommended.usd_total:
                 won.append(name)
