@@ -34,16 +34,12 @@ class LoadResult(NamedTuple):
     seconds: float
 
 
-def _has_tokens(chunk: Json) -> bool:
-    deltas = (choice.get("delta") or {} for choice in chunk.get("choices") or ())
-    return any(d.get(key) for d in deltas for key in ("content", "reasoning_content", "reasoning"))
-
-
 def _ask(client: Client, request: BenchRequest, limit: Limit, guessed_input: int) -> Timing:
     arrivals: list[float] = []
 
     def note(chunk: Json) -> None:
-        if _has_tokens(chunk):
+        deltas = (choice.get("delta") or {} for choice in chunk.get("choices") or ())
+        if any(d.get(key) for d in deltas for key in ("content", "reasoning_content", "reasoning")):
             arrivals.append(time.perf_counter())
 
     body = {"messages": [{"role": "user", "content": request.text}], **limit(request.output_tokens)}

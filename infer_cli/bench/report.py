@@ -1,7 +1,7 @@
 """`bench`'s results as plots, tables and JSON, and as one HTML page that needs no other file."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.bench.runs import Case, Run
@@ -87,12 +87,8 @@ def label(case: Case) -> str:
     return f"{shape}, {case.concurrency} at once{threads}"
 
 
-def _number(value: float | None) -> str | None:
-    return None if value is None else figure(value)
-
-
-def _usd(value: float | None) -> str | None:
-    return None if value is None else dollars(value)
+def _shown(value: float | None, show: Callable[[float], str] = figure) -> str | None:
+    return None if value is None else show(value)
 
 
 def _row(run: Run, several: bool) -> dict[str, object]:
@@ -118,12 +114,12 @@ def _row(run: Run, several: bool) -> dict[str, object]:
         "THREADS": case.threads,
         "FIRST TOKEN": spread("ttft_s"),
         "LATENCY": spread("end_to_end_latency_s"),
-        "READ": _number(found["prompt_tokens_per_s"]),
-        "EACH": _number(found["generation_tokens_per_s"]),
-        "TOTAL": _number(found["results_mean_output_throughput_token_per_s"]),
-        "REQ/MIN": _number(found["results_num_completed_requests_per_min"]),
-        "$/M OUT": _usd(found["usd_per_million_output_tokens"]),
-        "$/1000 REQ": _usd(found["usd_per_1000_requests"]),
+        "READ": _shown(found["prompt_tokens_per_s"]),
+        "EACH": _shown(found["generation_tokens_per_s"]),
+        "TOTAL": _shown(found["results_mean_output_throughput_token_per_s"]),
+        "REQ/MIN": _shown(found["results_num_completed_requests_per_min"]),
+        "$/M OUT": _shown(found["usd_per_million_output_tokens"], dollars),
+        "$/1000 REQ": _shown(found["usd_per_1000_requests"], dollars),
         "FAILED": found["results_number_errors"] or None,
     }
 
@@ -151,7 +147,7 @@ def _measured(runs: Sequence[Run]) -> ReportTable:
 def _beside(compared: Sequence[Comparison]) -> ReportTable:
     rows: list[list[object]] = [
         [
-            *(one.deployment, one.figure, _number(one.measured), figure(one.published)),
+            *(one.deployment, one.figure, _shown(one.measured), figure(one.published)),
             one.measured and f"{one.measured / one.published:.2f}",
             one.published_for,
             ", ".join(one.differs) or "nothing",

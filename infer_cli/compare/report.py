@@ -38,11 +38,12 @@ def _candidate(trial: Trial) -> Json:
 def _pair(trials: Sequence[Trial], first: int, second: int) -> Json:
     """Compare two candidates. Two rows that both failed do not agree."""
     one, other = trials[first], trials[second]
+    marks = ([answer.is_right for answer in trial.answers] for trial in (one, other))
     texts = ((a.text, b.text) for a, b in zip(one.answers, other.answers, strict=True))
     return {
         "candidates": [first, second],
         "agreement": fmean(None not in pair and plain(pair[0]) == plain(pair[1]) for pair in texts),
-        "differ": differ(one.marks, other.marks) if one.score["scored"] else None,
+        "differ": differ(*marks) if one.score["scored"] else None,
     }
 
 

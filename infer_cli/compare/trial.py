@@ -33,10 +33,6 @@ class Trial(NamedTuple):
     tokens: tuple[float, float]
     whole: WholeFile
 
-    @property
-    def marks(self) -> list[bool | None]:
-        return [answer.is_right for answer in self.answers]
-
 
 def mean_tokens(work: Batch) -> tuple[float, float]:
     """Return the mean input and output tokens of the rows that have a reply."""

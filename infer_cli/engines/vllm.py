@@ -41,8 +41,6 @@ _HARMONY_REASONING = {
 
 
 class VllmTuning(Tuning):
-    """The settings that `tune` may change, and which values to try."""
-
     patterns = MappingProxyType(dict.fromkeys(_FLAGS, "[1-9][0-9]{0,4}"))
     last_word = LAST_WORD
 

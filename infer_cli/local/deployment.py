@@ -57,6 +57,7 @@ class LocalDeployment(Deployment):
         if isinstance(version, int) and version > FORMAT:
             raise InferError(f"{name} was started by a newer infer-cli.", "Upgrade to manage it.")
         self.damaged = not self.record.keys() >= _FIELDS
+        self.damage = f"The record of {name} is damaged. To clear it: infer-cli down {name}"
 
     def _has_our_key(self, process: psutil.Process) -> bool:
         """Say whether a process uses this deployment's key file, however its path is spelt."""
@@ -74,10 +75,6 @@ class LocalDeployment(Deployment):
             if self._has_our_key(process := psutil.Process(self.record["pid"])):
                 return process
         return None
-
-    @property
-    def damage(self) -> str:
-        return f"The record of {self.name} is damaged. To clear it: infer-cli down {self.name}"
 
     def status(self) -> Status:
         if self.damaged:

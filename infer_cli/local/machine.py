@@ -46,15 +46,6 @@ def wants_compiling(ask: Callable[[], object]) -> bool:
     return False
 
 
-def _check_tools() -> None:
-    if lacking := _lacking_tools():
-        raise InferError(
-            f"{flag('build', 'native')} needs {', '.join(lacking)}.",
-            "On Debian or Ubuntu: apt install build-essential cmake. "
-            f"Or use {flag('build', 'prebuilt')}.",
-        )
-
-
 def _build(title: str, folder: Path, command: Sequence[str], advance: Advance) -> None:
     log = folder / "build.log"
     environment = {**os.environ, "PYTHON": sys.executable}
@@ -148,7 +139,12 @@ class LocalMachine:
     def compile(self, title: str, target: Path, command: Sequence[str]) -> Path:
         with only_one(target.parent, self.reporter):
             if not target.exists():
-                _check_tools()
+                if lacking := _lacking_tools():
+                    raise InferError(
+                        f"{flag('build', 'native')} needs {', '.join(lacking)}.",
+                        "On Debian or Ubuntu: apt install build-essential cmake. "
+                        f"Or use {flag('build', 'prebuilt')}.",
+                    )
                 target.parent.mkdir(exist_ok=True)
                 with self.reporter.progress(f"Compiling {title} for this CPU (once)") as advance:
                     _build(title, target.parent, command, advance)

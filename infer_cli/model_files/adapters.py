@@ -3,12 +3,11 @@
 Adapters are small, so a host gets its copy with its other files and needs no right to the source.
 """
 
-import hashlib
 import json
 import math
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,9 +21,10 @@ from infer_cli.errors import BadInput, StepError, flag
 from infer_cli.hashing import fingerprint
 from infer_cli.hub.download import download
 from infer_cli.model_files import hub_cache, on_hub
+from infer_cli.model_files.integrity import sha256_of
 from infer_cli.reporting import size
 
-CONFIG, TENSORS = PEFT = ("adapter_config.json", "adapter_model.safetensors")
+PEFT = ("adapter_config.json", "adapter_model.safetensors")
 MOST_BYTES = 2**30
 
 
@@ -97,22 +97,15 @@ def _local(place: str, hub: str, on_the_hub: re.Match[str] | None, token: str) -
     ]
 
 
-def _identity(files: Iterable[Path]) -> str:
-    digests = []
-    for file in files:
-        with file.open("rb") as stream:
-            digests.append(hashlib.file_digest(stream, "sha256").hexdigest())
-    return fingerprint(digests)
-
-
 def _read(files: list[Path]) -> AdapterFiles:
+    identity = fingerprint(list(map(sha256_of, files)))
     if files[1:]:
         from infer_cli.catalog.safetensors import tensors
 
         config = json.loads(files[0].read_bytes())
         shapes = {name: tuple(tensor.shape) for name, tensor in tensors(files[1])}
         base = str(config.get("base_model_name_or_path") or "")
-        return AdapterFiles("peft", files, _identity(files), shapes, base, config)
+        return AdapterFiles("peft", files, identity, shapes, base, config)
     with files[0].open("rb") as stream:
         header = gguf_header.read_header(stream)
     if header.metadata.get("adapter.type") != "lora":
@@ -120,7 +113,7 @@ def _read(files: list[Path]) -> AdapterFiles:
     if files[0].stat().st_size < header.least_bytes:
         raise ValueError("it is cut off")
     base = str(header.metadata.get("general.base_model.0.repo_url", "")).rpartition(".co/")[2]
-    return AdapterFiles("gguf", files, _identity(files), header.shapes, base, header.metadata)
+    return AdapterFiles("gguf", files, identity, header.shapes, base, header.metadata)
 
 
 def load(place: str, hub: str, on_the_hub: re.Match[str] | None, token: str) -> AdapterFiles:
@@ -183,6 +176,7 @@ def _as_gguf(files: AdapterFiles, base: Weights, rank: int) -> Path:
     import gguf
 
     from infer_cli.catalog.safetensors import interleave, tensors
+    from infer_cli.model_files.convert import save
 
     target = copy_folder(f"{files.identity} {base.architecture}").with_suffix(".gguf")
     if target.exists():
@@ -204,11 +198,8 @@ def _as_gguf(files: AdapterFiles, base: Weights, rank: int) -> Path:
         if base.architecture == "llama" and half == "b" and matrix in ("attn_q", "attn_k"):
             tensor = interleave(tensor, len(tensor) // base.shape.head_size)
         writer.add_tensor(f"blk.{found[1]}.{matrix}.weight.lora_{half}", tensor)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return draft.replace(target)
+    save(writer, draft, target)
+    return target
 
 
 def _loads(engine: Engine, files: AdapterFiles, base: Weights) -> bool:
@@ -238,11 +229,8 @@ def with_adapter(model: Model, files: AdapterFiles) -> Model:
         if engine.adapter_form == "peft":
             paths = dict(zip(PEFT, files.paths, strict=True))
         else:
-            paths = {
-                "adapter.gguf": files.paths[0]
-                if files.form == "gguf"
-                else _as_gguf(files, base, rank)
-            }
+            file = files.paths[0] if files.form == "gguf" else _as_gguf(files, base, rank)
+            paths = {"adapter.gguf": file}
         adapter = LoraAdapter(paths, rank, files.identity)
         engines[name] = {
             quant: replace(

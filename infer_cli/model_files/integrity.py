@@ -43,14 +43,14 @@ def _marks(file: Path) -> list[int]:
     return [found.st_size, found.st_mtime_ns, found.st_ctime_ns]
 
 
-def _sha256(file: Path) -> str:
+def sha256_of(file: Path) -> str:
     with file.open("rb") as data:
         return hashlib.file_digest(data, "sha256").hexdigest()
 
 
 def remember(file: Path, sha256: str | None = None) -> None:
     """Record the hash of a file that is known to be right."""
-    fields = {"version": FORMAT, "sha256": sha256 or _sha256(file), "marks": _marks(file)}
+    fields = {"version": FORMAT, "sha256": sha256 or sha256_of(file), "marks": _marks(file)}
     _stamp(file).write_text(json.dumps(fields), encoding="utf-8")
 
 
@@ -60,7 +60,7 @@ def is_intact(file: Path) -> bool:
     known = stored_object(stamp.read_text("utf-8", "replace") if stamp.exists() else None)
     if known.get("marks") == _marks(file):
         return True
-    if known.get("sha256", now := _sha256(file)) != now:
+    if known.get("sha256", now := sha256_of(file)) != now:
         return False
     remember(file, now)
     return True

@@ -37,24 +37,13 @@ def hub_place(model: str) -> re.Match[str] | None:
 def _on_hub(options: Options, place: re.Match[str], token: str) -> Model:
     from infer_cli.model_files import on_hub
 
-    named = spelt(place["repo"])
-    if (
-        named
-        and options.local
-        and named[0].any_weights.original
-        and place["revision"] in (None, "main")
-    ):
+    repo, asked, path, quant = place.group("repo", "revision", "path", "quant")
+    named = spelt(repo)
+    if named and options.local and named[0].any_weights.original and asked in (None, "main"):
         return named[0]
-    revision = options.revision or unquote(place["revision"] or "main")
+    revision = options.revision or unquote(asked or "main")
     try:
-        return on_hub.model_at(
-            hub_url(),
-            place["repo"],
-            place["path"] or "",
-            revision,
-            options.quant or place["quant"],
-            token,
-        )
+        return on_hub.model_at(hub_url(), repo, path or "", revision, options.quant or quant, token)
     except BadInput as error:
         if named is None:
             raise

@@ -68,11 +68,11 @@ def _run(load: Load, served: BenchSubject, case: Case, reporter: Reporter) -> Ru
     return run
 
 
-def _as_it_is(target: BenchTarget, cases: list[Case], reporter: Reporter) -> Iterator[Run]:
+def _as_it_is(context: Context, target: BenchTarget, cases: list[Case]) -> Iterator[Run]:
     with ExitStack() as held:
         load = Load([held.enter_context(closing(Client(one))) for one in target.endpoints])
         for case in cases:
-            yield _run(load, target.served, case, reporter)
+            yield _run(load, target.served, case, context.reporter)
 
 
 def _across_threads(context: Context, target: BenchTarget, cases: list[Case]) -> Iterator[Run]:
@@ -83,7 +83,7 @@ def _across_threads(context: Context, target: BenchTarget, cases: list[Case]) ->
             f"{served.name} is measured as it is, because it cannot be restarted with other "
             "thread counts."
         )
-        yield from _as_it_is(target, cases, reporter)
+        yield from _as_it_is(context, target, cases)
         return
     with targets.engine_of(target.deployment, tuning, reporter) as engine:
         targets.check_idle(context, engine, served.name)
@@ -94,7 +94,7 @@ def _across_threads(context: Context, target: BenchTarget, cases: list[Case]) ->
                 trials.use({**first, **change})
                 counted = [case._replace(threads=threads) for case in cases]
                 yield from _as_it_is(
-                    target._replace(endpoints=[engine.endpoint()]), counted, reporter
+                    context, target._replace(endpoints=[engine.endpoint()]), counted
                 )
         trials.use(first)
 
@@ -111,11 +111,7 @@ def _cases(context: Context, settings: BenchSettings) -> list[tuple[BenchTarget,
     planned = [(t, cases_for(t.served, shapes, levels, settings.requests)) for t in found]
     for target, cases in planned:
         for case in cases:
-            check_fits(
-                target.served.name,
-                case.shape.input_tokens + case.shape.output_tokens,
-                target.served.context,
-            )
+            check_fits(target.served.name, case.shape, target.served.context)
             if case.requests * case.shape.input_tokens > MOST_PROMPT_TOKENS_IN_A_RUN:
                 raise BadInput(
                     f"A run may read {MOST_PROMPT_TOKENS_IN_A_RUN:,} tokens.",
@@ -138,12 +134,8 @@ def bench(context: Context, settings: BenchSettings) -> BenchResult:
     planned, reporter, runs = _cases(context, settings), context.reporter, list[Run]()
     try:
         for target, cases in planned:
-            by_threads = settings.suite == "epyc"
-            for run in (
-                _across_threads(context, target, cases)
-                if by_threads
-                else _as_it_is(target, cases, reporter)
-            ):
+            measure = _across_threads if settings.suite == "epyc" else _as_it_is
+            for run in measure(context, target, cases):
                 runs.append(run)
                 if target.plain and (found := run.measurement()):
                     results_store.add_measurements([found], reporter)

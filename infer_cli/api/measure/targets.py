@@ -137,7 +137,8 @@ def shape_from(settings: BenchSettings | TuneSettings) -> RequestShape:
     return RequestShape(read, settings.output_tokens or USUAL_OUTPUT_TOKENS, shared)
 
 
-def check_fits(name: str, tokens: float, context: int | None) -> None:
+def check_fits(name: str, shape: RequestShape, context: int | None, spread: float = 0) -> None:
+    tokens = (shape.input_tokens + shape.output_tokens) * (1 + spread)
     if context and tokens > context:
         raise BadInput(
             f"A request of {tokens:,.0f} tokens does not fit {name}'s context of {context:,}.",

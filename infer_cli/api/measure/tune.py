@@ -2,7 +2,6 @@
 
 import time
 from dataclasses import replace
-from typing import Any
 
 from infer_cli.api import results_store
 from infer_cli.api.call import Context
@@ -72,27 +71,6 @@ def _search(
     return search
 
 
-def _data(
-    name: str, tuning: Tuning, goal: str, shape: RequestShape, search: Search
-) -> dict[str, Any]:
-    before, after = (search.speed_of(settings) or 0 for settings in (search.start, search.best))
-    return {
-        "name": name,
-        "goal": goal,
-        "workload": shape._asdict(),
-        "changed": search.best != search.start,
-        "tuned": tuning.spell(search.best),
-        "requests_per_minute_before": before,
-        "requests_per_minute": after,
-        "gain": after / before,
-        "trials": [
-            {"tuned": key, "requests_per_minute": v} for key, v in search.speeds.items() if v
-        ],
-        "failed": search.failed,
-        "untried": search.untried,
-    }
-
-
 def tune(context: Context, name: str | None, settings: TuneSettings) -> TuneResult:
     shape, goal, reporter = targets.shape_from(settings), settings.goal, context.reporter
     if (seconds := parse_time_allowed(settings.time_limit, "time limit")) is None:
@@ -108,9 +86,7 @@ def tune(context: Context, name: str | None, settings: TuneSettings) -> TuneResu
             f"Start it with {flag('parallel')} or {flag('engine_arg')}, and compare with `bench`.",
         )
     if not settings.reset:
-        targets.check_fits(
-            status.name, (shape.input_tokens + shape.output_tokens) * (1 + SPREAD), serving.context
-        )
+        targets.check_fits(status.name, shape, serving.context, SPREAD)
     with targets.engine_of(deployment, tuning, reporter) as engine:
         targets.check_idle(context, engine, status.name)
         trials = Trials(engine, tuning, serving.context, reporter)
@@ -135,4 +111,20 @@ def tune(context: Context, name: str | None, settings: TuneSettings) -> TuneResu
     # They would not suit a deployment that has all its cores, or other arguments.
     if search.best and not {"engine_arg", "reserve_cores"} & set(status.fingerprints):
         results_store.save_tuning(tuned, tuning.spell(search.best), reporter)
-    return TuneResult(_data(status.name, tuning, goal, shape, search))
+    before, after = (search.speed_of(settings) or 0 for settings in (search.start, search.best))
+    found = {
+        "name": status.name,
+        "goal": goal,
+        "workload": shape._asdict(),
+        "changed": search.best != search.start,
+        "tuned": tuning.spell(search.best),
+        "requests_per_minute_before": before,
+        "requests_per_minute": after,
+        "gain": after / before,
+        "trials": [
+            {"tuned": key, "requests_per_minute": v} for key, v in search.speeds.items() if v
+        ],
+        "failed": search.failed,
+        "untried": search.untried,
+    }
+    return TuneResult(found)

@@ -94,10 +94,7 @@ class EndpointResolver:
         else:
             found = variables(self.endpoint())
         if record.webui_secret:
-            found |= {
-                "WEBUI_EMAIL": WEBUI_EMAIL,
-                "WEBUI_PASSWORD": self._secret(record.webui_secret),
-            }
+            found.update(WEBUI_EMAIL=WEBUI_EMAIL, WEBUI_PASSWORD=self._secret(record.webui_secret))
         return found
 
     def problem_with(self, hosts: list[HostState]) -> str | None:

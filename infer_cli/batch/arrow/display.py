@@ -4,6 +4,8 @@ import io
 import struct
 from typing import Any
 
+import numpy as np
+
 _PERIOD_UNITS = {"H": "h", "T": "min", "S": "s", "L": "ms", "U": "us", "N": "ns", "A": "Y"}
 _WEEK_ENDS = ("SUN", "MON", "TUE", "WED", "THU", "FRI", "SAT")
 _SHAPES = "POINT LINESTRING POLYGON MULTIPOINT MULTILINESTRING MULTIPOLYGON GEOMETRYCOLLECTION"
@@ -12,8 +14,6 @@ _NANOSECONDS = 10**9
 
 def moment(count: int, unit: str) -> str:
     """Format a date or time in any year, counted from 1970. DuckDB's infinity is the top count."""
-    import numpy as np
-
     if abs(count) == (2**31 if unit == "D" else 2**63) - 1:
         return "infinity" if count > 0 else "-infinity"
     whole, _, fraction = str(np.array(count).astype(f"datetime64[{unit}]")).partition(".")
@@ -37,8 +37,6 @@ def interval(months: int, days: int, nanoseconds: int) -> str:
 
 def period(ordinal: int, frequency: str) -> str:
     """Format a period as pandas does. pandas need not be installed."""
-    import numpy as np
-
     unit, _, anchor = frequency.lstrip("0123456789").partition("-")
     unit = _PERIOD_UNITS.get(unit, unit)
     if unit == "Q":

@@ -88,10 +88,6 @@ def encoded(image: "Image") -> Picture:
     return _carried("JPEG", held.getvalue(), image)
 
 
-def _is_opaque(image: "Image") -> bool:
-    return image.mode == "RGB" or not any(image.getchannel("A").histogram()[:255])
-
-
 def _brightened(image: "Image") -> "Image":
     """Brighten a 12-bit picture in a 16-bit file, of which Pillow keeps only the top 8 bits."""
     brightest = max(level % 256 for level, n in enumerate(image.convert("RGB").histogram()) if n)
@@ -112,7 +108,8 @@ def _page(image: "Image", number: int) -> "Image":
         )
     deep = re.search(r"'(RGB[AX]?|LA);16", str(getattr(image, "tile", "")))
     image.load()
-    return _brightened(image) if deep and _is_opaque(image) else image
+    is_opaque = deep and (image.mode == "RGB" or not any(image.getchannel("A").histogram()[:255]))
+    return _brightened(image) if is_opaque else image
 
 
 def of_image(data: bytes) -> list[Picture]:

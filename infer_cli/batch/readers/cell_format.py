@@ -97,8 +97,7 @@ def number(value: float, number_format: str) -> str:
     tokens, sign = sections[chosen], "-" if value < 0 and not chosen else ""
     if chosen == 1 and _marks(tokens) == _marks(sections[0]) and "[" in "".join(tokens):
         sign = "-"  # only its colour showed it
-    conditional = any(re.match(r"\[[<>=]", token) for token in sections[0])
-    if conditional:
+    if any(re.match(r"\[[<>=]", token) for token in sections[0]):  # it has conditions
         tokens = next((section for section in sections if _holds(section, value)), [])
         sign = "-" if value < 0 else ""
     # A hidden value or a fraction is given in full.

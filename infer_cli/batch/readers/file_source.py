@@ -21,7 +21,6 @@ from infer_cli.batch.readers.folder import (
 )
 from infer_cli.batch.readers.input_file import GZIP, InputFile, check_expansion
 from infer_cli.batch.readers.registry import format_of
-from infer_cli.batch.readers.table import check_alike
 from infer_cli.batch.rows.record import Problems, Record
 from infer_cli.batch.rows.template import needs_prompt
 from infer_cli.batch.storage import Permissions, Store, is_remote
@@ -109,11 +108,6 @@ class FileSource:
         names = [name for name in listing.names if not self._is_ours(self._place, name)]
         return members(self._place, listing._replace(names=names), context)
 
-    def _note_permissions(self, names: list[str]) -> None:
-        folders = {str(folder) for name in names for folder in Path(name).parents}
-        for name in [*names, *folders]:
-            self.permissions = self.permissions.within(Permissions.of(Path(self._place, name)))
-
     def _fetched(self, store: Store, context: ReadContext) -> Iterator[InputFile]:
         url, copy, prefix = self._place, self._scratch / "fetched", self._place.rstrip("/") + "/"
         if url != prefix and store.look(url):
@@ -137,7 +131,8 @@ class FileSource:
             yield _drained("stdin", sys.stdin.buffer, scratch)
         elif path.is_dir():
             chosen = self._members(local_listing(path, scratch), context)
-            self._note_permissions([member.name for member in chosen])
+            for within in {place for one in chosen for place in (one.path, *one.path.parents)}:
+                self.permissions = self.permissions.within(Permissions.of(path / within))
             for member in chosen:
                 yield member._replace(path=path / member.path)
         elif path.is_fifo():
@@ -173,7 +168,7 @@ class FileSource:
                 with _naming(file):
                     for at, record in enumerate(kind.records(file, context)):
                         if not (at or context.wanted) and kind is table.FORMAT:
-                            check_alike(file.name, record.header, earlier)
+                            table.check_alike(file.name, record.header, earlier)
                             earlier = record.header
                         yield record
 

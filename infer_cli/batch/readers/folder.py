@@ -188,11 +188,6 @@ def _by_content(file: InputFile, wanted: Collection[str]) -> str:
     return ".csv" if is_part or (is_bare and _has_header(preview(start), wanted)) else ".txt"
 
 
-def _kind_of(name: str, listing: Contents, wanted: Collection[str]) -> str:
-    suffix = suffix_of(name)
-    return suffix if suffix in _KNOWN else _by_content(listing.start_of(name), wanted)
-
-
 def as_in_folder(file: InputFile, name: str, context: ReadContext) -> InputFile:
     """Prepare a file that is given alone to be read as it is when its folder is."""
     kind = "" if file.suffix in _KNOWN else _by_content(file, context.wanted)
@@ -275,8 +270,9 @@ def members(folder: str, listing: Contents, context: ReadContext) -> list[InputF
     names = sorted(name for name in listing.names if not _SYSTEM.search(name))
     if hidden := [name.removesuffix(".") for name in names if _HIDDEN.search(name)]:
         context.reporter.note(f"Leaving out {len(hidden):,} hidden files, such as {hidden[0]}")
-    shown = (name for name in names if not _HIDDEN.search(name))
-    kinds = {name: _kind_of(name, listing, context.wanted) for name in shown}
+    kinds = {name: suffix_of(name) for name in names if not _HIDDEN.search(name)}
+    unknown = [name for name in kinds if kinds[name] not in _KNOWN]
+    kinds |= {name: _by_content(listing.start_of(name), context.wanted) for name in unknown}
     given = _without_outputs(folder, kinds, set(listing.names))
     has_rows = not _ROWS.isdisjoint(given.values())
     chosen = (_data_files if has_rows else _documents)(folder, given, context)

@@ -1,7 +1,6 @@
 """Fetch the images that a cell holds or names."""
 
 import base64
-import binascii
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path, PurePath
@@ -38,7 +37,7 @@ class ImageColumn:
         if name.startswith("data:"):
             try:
                 return base64.b64decode(name.partition(",")[2])
-            except (binascii.Error, ValueError):
+            except ValueError:
                 raise Unreadable("its data: address is not in base64") from None
         if name.lower().startswith(("http://", "https://")):
             raise Unreadable("web addresses are not fetched; download the image and give its path")

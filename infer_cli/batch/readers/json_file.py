@@ -83,8 +83,7 @@ class Scanner:
         self._move(end + 1)
 
     def _reason(self, error: json.JSONDecodeError) -> str:
-        lines = self._text.count("\n", self._at, error.pos)
-        if lines:
+        if lines := self._text.count("\n", self._at, error.pos):
             return f"{error.msg} (line {self.line + lines}, column {error.colno})"
         return f"{error.msg} (column {self.column + error.pos - self._at + 1})"
 

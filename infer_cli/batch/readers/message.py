@@ -151,10 +151,6 @@ def html_text(html: str) -> Html:
     return Html(re.sub(r"\n{3,}", "\n\n", lines).strip("\n"), images)
 
 
-def _words(message: Message, name: str) -> str:
-    return ", ".join(dict.fromkeys(str(value).strip() for value in message.get_all(name, ())))
-
-
 def _has(part: Message, defect: type[errors.MessageDefect]) -> bool:
     return any(isinstance(found, defect) for found in part.defects)
 
@@ -221,10 +217,11 @@ class Mail:
 
     def _header(self, message: Message, column: str, name: str) -> str:
         try:
-            words = _words(message, name)
+            values = message.get_all(name, ())
         except Unreadable as error:
             self._lacks(str(error), column)
             return ""
+        words = ", ".join(dict.fromkeys(str(value).strip() for value in values))
         if "\ufffd" in words:
             self._lacks(f"its {name} is not in the encoding that it names", column)
         return words

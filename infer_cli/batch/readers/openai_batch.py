@@ -92,10 +92,8 @@ def _as_chat(body: Json) -> Json:
     chat = {"messages": messages} | {new: body[old] for old, new in _RENAMED.items() if old in body}
     if isinstance(shape := text.get("format"), dict):
         described = {key: value for key, value in shape.items() if key != "type"}
-        chat["response_format"] = {
-            "type": shape.get("type"),
-            **({"json_schema": described} if described else {}),
-        }
+        schema = {"json_schema": described} if described else {}
+        chat["response_format"] = {"type": shape.get("type"), **schema}
     if "effort" in reasoning:
         chat["reasoning_effort"] = reasoning["effort"]
     if text.get("verbosity", "medium") != "medium":

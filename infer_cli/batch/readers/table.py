@@ -134,8 +134,7 @@ def _kind(cell: str) -> int:
 def _sample_rows(sample: list[str], separator: str) -> list[list[str]]:
     records: list[list[str]] = []
     with contextlib.suppress(_csv.Error):
-        for cells in _csv.reader(sample, delimiter=separator):
-            records.append(cells)
+        records.extend(_csv.reader(sample, delimiter=separator))
     return records
 
 
@@ -253,8 +252,7 @@ def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     header, names = rows.header, tuple(rows.header.names)
     if not context.wanted:
         check_is_header(file.name, names)
-    if header.separator == "\t" and _quotes_are_text(text.lines, len(names)):
-        rows.quoted = False
+    rows.quoted = not (header.separator == "\t" and _quotes_are_text(text.lines, len(names)))
     if header.skipped:
         context.reporter.note(f"The header is row {header.skipped + 1}; those above are left out.")
     for line, cells in rows:

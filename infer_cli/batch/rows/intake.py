@@ -1,7 +1,6 @@
 """Turn every record of a source into a row, and collect what is wrong with them."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache, partial
 
@@ -26,6 +25,7 @@ from infer_cli.batch.rows.template import (
     listed,
     means,
     needs_prompt,
+    numbered,
     positions,
     unknown_columns,
 )
@@ -127,11 +127,7 @@ class Intake:
         return [name for name, _ in self._columns]
 
     def _places(self, header: Iterable[str]) -> list[int]:
-        seen: Counter[str] = Counter()
-        places = []
-        for name in header:
-            seen[name] += 1
-            places.append(self._columns.setdefault((name, seen[name]), len(self._columns)))
+        places = [self._columns.setdefault(key, len(self._columns)) for key in numbered(header)]
         if len(self._columns) > MAX_COLUMNS:
             raise BadInput(
                 f"The input has more columns than the limit of {MAX_COLUMNS:,}.",
@@ -163,23 +159,19 @@ class Intake:
                 name = request.custom_id or ""
                 if openai_batch.is_for_responses(given):
                     self._noticed.add(_RESPONSES, problems.place(line))
-                yield line, Row(self._checked(request), [name], (), None if name else [None])
-
-    def _checked(self, request: Request) -> Request:
-        try:
-            if request.route == CHAT:
-                _check_chat(request.body["messages"])
-        except Unreadable as error:
-            return _failed(request, error)
-        return request
+                try:
+                    if request.route == CHAT:
+                        _check_chat(request.body["messages"])
+                except Unreadable as error:
+                    request = _failed(request, error)
+                yield line, Row(request, [name], (), None if name else [None])
 
     def _check_whole(self, prompt: Prompt, record: Record) -> None:
         """Fail a row that needs something which its reader could not read."""
         image, header = self._context.spec.image, record.header
         for reason, column in record.missing:
-            if column is None or prompt.uses(column, header):
-                raise Unreadable(reason)
-            if image and means(image, column, header):
+            is_shown = column is not None and image and means(image, column, header)
+            if column is None or is_shown or prompt.uses(column, header):
                 raise Unreadable(reason)
 
     def _pictures(self, prompt: Prompt, record: Record) -> Sequence[Picture]:
@@ -271,17 +263,14 @@ class Intake:
             self._noticed.add(_NO_IMAGE, place)
         return row
 
-    def _check_keys(self) -> None:
-        if self._problems.found or not (self._prompt and (unknown := self._prompt.unknown_keys)):
-            return
-        where = " in this trial" if self._opens_late and self._context.spec.trial else ""
-        raise BadInput(
-            f"{flag(self._option)} uses {listed(unknown)}, which no record{where} has.",
-            f'Check its spelling, or write {{{{ {unknown[0]} | default("") }}}}.',
-        )
-
     def report(self) -> None:
-        self._check_keys()
+        unknown = self._prompt.keys.never_found if self._prompt else []
+        if unknown and not self._problems.found:
+            where = " in this trial" if self._opens_late and self._context.spec.trial else ""
+            raise BadInput(
+                f"{flag(self._option)} uses {listed(unknown)}, which no record{where} has.",
+                f'Check its spelling, or write {{{{ {unknown[0]} | default("") }}}}.',
+            )
         for what, (count, first) in self._noticed.items():
             self._context.reporter.note(f"{count:,} of the rows, first at {first}, {what}")
 

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, MappingView, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -46,6 +47,12 @@ def positions(header: Sequence[str], name: str) -> list[int]:
 def means(name: str, column: str, header: Sequence[str]) -> bool:
     """Say whether `name`, as the user wrote it, stands for this column."""
     return name == column or (name not in header and fold(name) == fold(column))
+
+
+def numbered(header: Iterable[str]) -> list[tuple[str, int]]:
+    """Number the columns, which may share a name."""
+    seen = Counter[str]()
+    return [seen.update([name]) or (name, seen[name]) for name in header]
 
 
 def is_identifier(name: str) -> bool:
@@ -103,9 +110,6 @@ class _Cells(Mapping[str, object]):
     def __len__(self) -> int:
         return sum(1 for _ in self)
 
-    def json_data(self) -> dict[str, object]:
-        return {name: None if self[name] is BLANK else self[name] for name in self}
-
     def __str__(self) -> str:
         show = _printed if self._record.native else str
         # By place, since two columns may have one name.
@@ -145,11 +149,11 @@ class Rendered(NamedTuple):
 
 class Prompt:
     def __init__(self, source: str, option: str) -> None:
-        self._source, self._option, self._keys = source, option, Keys()
+        self._source, self._option, self.keys = source, option, Keys()
         self._inserted: list[object] = []
         environment = self._environment(self._insert)
         try:
-            tree = self._keys.visit(environment.parse(source)).set_environment(environment)
+            tree = self.keys.visit(environment.parse(source)).set_environment(environment)
             self._variables = meta.find_undeclared_variables(tree)
             items = tree.find_all(nodes.Getitem)
             by_name = [
@@ -166,7 +170,7 @@ class Prompt:
         environment = Sandbox(undefined=jinja2.StrictUndefined)
         environment.finalize = lambda value: insert(_without_repr(value))
         environment.globals.clear()  # a column may be called `range`
-        self._keys.install(environment)
+        self.keys.install(environment)
         tests: dict[str, Any] = environment.tests
         tests |= {name: _by_meaning(tests[name]) for name in _KINDS}
         tests["string"] = lambda value: value is BLANK or isinstance(meaning(value), str)
@@ -176,23 +180,17 @@ class Prompt:
         @jinja2.pass_eval_context
         def json_of(context: nodes.EvalContext, value: object, indent: int | None = None) -> str:
             if isinstance(value, _Cells):
-                return _RowJson(to_json(context, value.json_data(), indent))
+                cells = {name: None if cell is BLANK else cell for name, cell in value.items()}
+                return _RowJson(to_json(context, cells, indent))
             return str(to_json(context, value, indent))
 
         environment.filters["tojson"] = json_of
         return environment
 
-    @property
-    def unknown_keys(self) -> list[str]:
-        """The nested keys that it needed, and that no record so far has had."""
-        return self._keys.never_found
-
     def check_varies(self) -> None:
         if self.is_fixed:
-            fix = _fix(self._option, self._source)
-            raise BadInput(
-                f"{flag(self._option)} uses no column, so every row would be the same.", fix
-            )
+            problem = f"{flag(self._option)} uses no column, so every row would be the same."
+            raise BadInput(problem, _fix(self._option, self._source))
 
     def uses(self, column: str, header: Sequence[str]) -> bool:
         """Say whether the template prints this column, which need not be in the header."""
@@ -210,7 +208,7 @@ class Prompt:
     @cached_property
     def _native_template(self) -> jinja2.Template:
         environment = self._environment(lambda value: self._insert(_printed(value)))
-        tree = self._keys.visit(environment.parse(self._source))
+        tree = self.keys.visit(environment.parse(self._source))
         return environment.from_string(tree.set_environment(environment))
 
     def _insert(self, value: object) -> object:

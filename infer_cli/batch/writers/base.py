@@ -37,9 +37,7 @@ class OutputFormat(NamedTuple):
     merge: Callable[[Path, list[Path], list[Path], Weave, OutputLayout], None]
     """Writes one file from the old files and the new. Each row is copied as it is."""
     count: Callable[[Path], int]
-    """Counts a file's rows."""
     names: Callable[[Path], Iterable[str]]
     """Reads a file's columns."""
     max_rows: int | None = None
     extra: str | None = None
-    """The extra that it needs."""

@@ -1,6 +1,5 @@
 """Lay results out as a table: the input's columns, the answer or its fields, and the error."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -11,7 +10,7 @@ from infer_cli.batch.protocol.reply import Outcome, Result, answer_of, embedding
 from infer_cli.batch.protocol.schema import FieldPath, Shape
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import cell
-from infer_cli.batch.rows.template import fold
+from infer_cli.batch.rows.template import fold, numbered
 from infer_cli.batch.writers.base import OutputLayout, Weave
 
 _Column = tuple[str, int]
@@ -117,12 +116,6 @@ def table_of(records: list[dict[str, Any]], layout: OutputLayout) -> Any:
 
     kinds = zip(records[0], [*[None] * len(layout.header), *added_shapes(layout)], strict=True)
     return pa.table({name: array_of([row[name] for row in records], kind) for name, kind in kinds})
-
-
-def numbered(header: Sequence[str]) -> list[_Column]:
-    """Number the columns, which may share a name."""
-    seen = Counter[str]()
-    return [seen.update([name]) or (name, seen[name]) for name in header]
 
 
 def all_columns(old: Sequence[_Column], new: Sequence[_Column]) -> list[_Column]:

@@ -7,7 +7,6 @@ from pathlib import Path
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.storage import files_under, is_remote, link_or_copy, sha256_of_files
 from infer_cli.batch.writers import parquet
-from infer_cli.batch.writers.base import Sink
 from infer_cli.batch.writers.destination import (
     ANOTHER,
     FileOutput,
@@ -29,15 +28,8 @@ def _by_partition(names: Iterable[str]) -> dict[str, list[str]]:
 
 
 class _Parquets(Output):
-    is_folder = True
-
-    @property
-    def suffix(self) -> str:
-        return parquet.FORMAT.suffix
-
-    @property
-    def write(self) -> Sink:
-        return parquet.write_folder
+    is_folder, suffix = True, parquet.FORMAT.suffix
+    write = staticmethod(parquet.write_folder)
 
     def partitions_in(self, draft: Path) -> dict[str, list[Path]]:
         found = _by_partition(files_under(draft))

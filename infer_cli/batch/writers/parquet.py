@@ -9,8 +9,9 @@ from urllib.parse import unquote
 
 from infer_cli.batch.arrow.parts import FOLDER_KEY, OWN_KEY, Table
 from infer_cli.batch.protocol.reply import Result
+from infer_cli.batch.rows.template import numbered
 from infer_cli.batch.writers.base import OutputFormat, OutputLayout, Weave
-from infer_cli.batch.writers.columns import all_columns, numbered, unique_names
+from infer_cli.batch.writers.columns import all_columns, unique_names
 from infer_cli.reporting import Reporter
 
 

@@ -36,6 +36,7 @@ class Update:
     def __init__(self, place: Output, journal: Journal, layout: OutputLayout) -> None:
         self._place, self._journal, self._layout = place, journal, layout
         self._scope = scope = journal.scope
+        self._trial = f"{scope.part} {scope.trial}".strip()
         self._ledger, self._recipe = journal.ledger, scope.recipe(journal.model)
         if not (place.is_folder and layout.originals):
             self._ledger.unpartition()
@@ -57,10 +58,6 @@ class Update:
     @property
     def keeps_rows(self) -> bool:
         return bool(self._staying or self._unrecorded)
-
-    @property
-    def _trial(self) -> str:
-        return f"{self._scope.part} {self._scope.trial}".strip()
 
     def _load(self, partition: str, held: Held) -> None:
         if held.mark in self._place.vouched:

@@ -4,6 +4,7 @@ import hashlib
 import os
 import platform
 import re
+import subprocess
 import sys
 from pathlib import Path
 
@@ -47,8 +48,6 @@ def cpu_key(cpuinfo: str) -> str:
 
 def _cpuinfo() -> str:
     if sys.platform == "darwin":
-        import subprocess
-
         brand = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
         return "model name: " + subprocess.check_output(brand, text=True)
     listing = Path("/proc/cpuinfo")
