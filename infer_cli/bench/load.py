@@ -20,9 +20,9 @@ from infer_cli.http.transport import NoReply
 NO_REPLY = -1
 PROBE_WORDS = (8, 48)
 PROBE_TRIES = 3
-Limit = Callable[[int], Json]
+_TEXT_FIELDS = ("content", "reasoning_content", "reasoning")
 # The first holds llama.cpp and vLLM to a length. Some servers refuse fields that they do not know.
-_LIMITS: tuple[Limit, ...] = (
+_LIMITS: tuple[Callable[[int], Json], ...] = (
     lambda tokens: {"max_tokens": tokens, "min_tokens": tokens, "ignore_eos": True},
     lambda tokens: {"max_tokens": tokens},
     lambda tokens: {"max_completion_tokens": tokens},
@@ -32,35 +32,6 @@ _LIMITS: tuple[Limit, ...] = (
 class LoadResult(NamedTuple):
     samples: list[Timing]
     seconds: float
-
-
-def _ask(client: Client, request: BenchRequest, limit: Limit, guessed_input: int) -> Timing:
-    arrivals: list[float] = []
-
-    def note(chunk: Json) -> None:
-        deltas = (choice.get("delta") or {} for choice in chunk.get("choices") or ())
-        if any(d.get(key) for d in deltas for key in ("content", "reasoning_content", "reasoning")):
-            arrivals.append(time.perf_counter())
-
-    body = {"messages": [{"role": "user", "content": request.text}], **limit(request.output_tokens)}
-    began = time.perf_counter()
-    try:
-        reply = client.complete(CHAT, body, note)
-    except NoReply as error:
-        return Timing(error_code=NO_REPLY, error=str(error))
-    ended = time.perf_counter()
-    if reply.status != 200 or not reply.body.get("choices"):
-        return Timing(error_code=reply.status, error=reply.complaint)
-    usage = reply.body.get("usage") or {}
-    return Timing(
-        first_token_seconds=(arrivals[0] if arrivals else ended) - began,
-        seconds=ended - began,
-        input_tokens=usage.get("prompt_tokens") or guessed_input,
-        output_tokens=usage.get("completion_tokens") or len(arrivals),
-        cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
-        wanted_tokens=request.output_tokens,
-        counted=bool(usage),
-    )
 
 
 class Load:
@@ -76,7 +47,33 @@ class Load:
 
     def _send(self, client: Client, request: BenchRequest) -> Timing:
         guess = self._ruler.fixed + self._ruler.per_word * (request.text.count(" ") - 3)
-        return _ask(client, request, self._limits[0], round(guess))
+        arrivals: list[float] = []
+
+        def note(chunk: Json) -> None:
+            deltas = (choice.get("delta") or {} for choice in chunk.get("choices") or ())
+            if any(delta.get(key) for delta in deltas for key in _TEXT_FIELDS):
+                arrivals.append(time.perf_counter())
+
+        limit = self._limits[0](request.output_tokens)
+        body = {"messages": [{"role": "user", "content": request.text}], **limit}
+        began = time.perf_counter()
+        try:
+            reply = client.complete(CHAT, body, note)
+        except NoReply as error:
+            return Timing(error_code=NO_REPLY, error=str(error))
+        ended = time.perf_counter()
+        if reply.status != 200 or not reply.body.get("choices"):
+            return Timing(error_code=reply.status, error=reply.complaint)
+        usage = reply.body.get("usage") or {}
+        return Timing(
+            first_token_seconds=(arrivals[0] if arrivals else ended) - began,
+            seconds=ended - began,
+            input_tokens=usage.get("prompt_tokens") or round(guess),
+            output_tokens=usage.get("completion_tokens") or len(arrivals),
+            cached_tokens=(usage.get("prompt_tokens_details") or {}).get("cached_tokens") or 0,
+            wanted_tokens=request.output_tokens,
+            counted=bool(usage),
+        )
 
     def _probe(self, client: Client, words: int) -> int:
         failures = 0

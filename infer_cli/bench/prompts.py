@@ -53,13 +53,6 @@ def text(words: int, chance: random.Random) -> str:
     return " ".join(chance.choices(WORDS, k=words)) + ASKING
 
 
-def _factors(count: int) -> list[float]:
-    """Return factors that are evenly spread around one, in the same order every time."""
-    factors = [1 + SPREAD * (2 * at + 1 - count) / count for at in range(count)]
-    random.Random(count).shuffle(factors)
-    return factors
-
-
 def requests(
     shape: RequestShape, count: int, measure: Ruler, chance: random.Random, ragged: bool = False
 ) -> list[BenchRequest]:
@@ -67,7 +60,9 @@ def requests(
     shared = round(shape.shared_tokens / measure.per_word)
     instruction = "".join(f"{word} " for word in random.Random(shared).choices(WORDS, k=shared))
     own = max(measure.words_for(shape.input_tokens) - shared, FEWEST_WORDS)
-    factors = _factors(count) if ragged else [1.0] * count
+    # They are evenly spread around one, in the same order every time.
+    factors = [1 + ragged * SPREAD * (2 * at + 1 - count) / count for at in range(count)]
+    random.Random(count).shuffle(factors)
     firsts = chance.sample(WORDS, len(WORDS))
     return [
         BenchRequest(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from itertools import combinations
 from statistics import fmean
-from typing import NamedTuple
 
 from infer_cli.batch.scoring import differ, plain
 from infer_cli.compare.trial import Trial
@@ -83,16 +82,6 @@ def findings(trials: Sequence[Trial]) -> Iterator[str]:
     yield f"The sample is {sample:,} of {whole:,} rows. The whole file's figures are estimates."
 
 
-class Mark(NamedTuple):
-    """A candidate on the chart. Its places are shares of each axis."""
-
-    number: int
-    x: float
-    accuracy: float
-    low: float
-    high: float
-
-
 def _axis(trials: Sequence[Trial]) -> tuple[str, list[float], list[str]]:
     """Return the axis's title, places and ticks. With no prices, time or tokens stand in."""
     usd = [trial.whole.usd or 0 for trial in trials]
@@ -112,7 +101,7 @@ def _axis(trials: Sequence[Trial]) -> tuple[str, list[float], list[str]]:
 def page(trials: Sequence[Trial]) -> str:
     title, places, ticks = _axis(trials)
     marks = [
-        Mark(number, x, *(trial.score[f"accuracy{part}"] for part in ("", "_low", "_high")))
+        {"number": number, "x": x, **trial.score}  # x is a share of the axis
         for number, (x, trial) in enumerate(zip(places, trials, strict=True), 1)
         if trial.score["scored"]
     ]

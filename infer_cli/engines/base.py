@@ -37,8 +37,6 @@ class EngineSettings:
 
 
 class TargetHost(NamedTuple):
-    """The host on AWS that an engine is set up for."""
-
     kind: HostKind
     gpus: int
     memory_limit_gib: int | None

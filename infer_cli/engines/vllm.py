@@ -69,12 +69,6 @@ def _compact(value: object) -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _dtype(settings: EngineSettings) -> str:
-    """Give the type that it computes in. A cache of 16 bits must be of the same type."""
-    named = {"half": "float16", "float16": "float16", "bfloat16": "bfloat16"}
-    return named.get(value_of(settings.arguments, "--dtype"), settings.weights.dtype)
-
-
 def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
     """Give the arguments of one copy on so many GPUs, without those that the user has set."""
     weights = settings.weights
@@ -82,6 +76,9 @@ def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
     step = 8192 if (settings.cache_tokens or 0) >= _ROOMY_CACHE_TOKENS else 2048
     whole = settings.context if weights.embeds else 0  # an embedding may take one step
     sampling = weights.sampling.as_fields() if weights.sampling else {}
+    # A cache of 16 bits must be of the type that it computes in.
+    named = {"half": "float16", "float16": "float16", "bfloat16": "bfloat16"}
+    dtype = named.get(value_of(settings.arguments, "--dtype"), weights.dtype)
     values = {
         # With an adapter, the model's name must mean the adapter.
         "--served-model-name": f"{settings.model}-base" if weights.adapter else settings.model,
@@ -92,7 +89,7 @@ def serve_arguments(settings: EngineSettings, gpus: int) -> list[str]:
         "--override-generation-config": (
             not weights.embeds and _compact(sampling | {"repetition_penalty": 1})
         ),
-        "--kv-cache-dtype": weights.asks_for_fp8_cache and _dtype(settings),
+        "--kv-cache-dtype": weights.asks_for_fp8_cache and dtype,
         # Gemma 4 does not start unless one step holds its largest item, which would be a video.
         "--limit-mm-per-prompt": weights.sees and _compact({"video": 0}),
         "--reasoning-parser": weights.reasoning,

@@ -176,8 +176,7 @@ def _download_one(file: HubFile, folder: Path, tick: Callable[[int], None]) -> N
     # The second try starts afresh: a crash can leave listed ranges unwritten.
     for _ in range(2):
         transfer = _Transfer(file, folder)
-        right = transfer.run(tick)
-        if right:
+        if right := transfer.run(tick):
             transfer.part.replace(folder / file.name)
         transfer.ledger.unlink(missing_ok=True)
         transfer.part.unlink(missing_ok=True)

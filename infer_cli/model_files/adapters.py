@@ -61,7 +61,8 @@ def copy_folder(place: str) -> Path:
     return paths.cache() / "adapters" / fingerprint(place)
 
 
-def _from_hub(hub: str, repo: str, revision: str, path: str, key: str) -> Path:
+def _from_hub(hub: str, place: re.Match[str], key: str) -> Path:
+    repo, revision, path = place["repo"], unquote(place["revision"] or "main"), place["path"] or ""
     try:
         found = hub_cache.listing(hub, repo, revision, key)
         listed = {file.path: file for file in found.files}
@@ -75,10 +76,7 @@ def _from_hub(hub: str, repo: str, revision: str, path: str, key: str) -> Path:
 
 def _local(place: str, hub: str, on_the_hub: re.Match[str] | None, token: str) -> list[Path]:
     if on_the_hub:
-        repo, revision, file = on_the_hub.group("repo", "revision", "path")
-        path = _from_hub(
-            hub, repo, unquote(revision or "main"), file or "", token or on_hub.token()
-        )
+        path = _from_hub(hub, on_the_hub, token or on_hub.token())
     elif place.startswith("s3://"):
         if not (path := copy_folder(place)).exists():
             raise BadInput(
@@ -91,10 +89,8 @@ def _local(place: str, hub: str, on_the_hub: re.Match[str] | None, token: str) -
         )
     path = path.parent if path.name in PEFT else path
     files = {file.name: file for file in (path.iterdir() if path.is_dir() else [path])}
-    return [
-        files[n]
-        for n in wanted(place, {n: f.stat().st_size for n, f in files.items() if f.is_file()})
-    ]
+    sizes = {name: file.stat().st_size for name, file in files.items() if file.is_file()}
+    return [files[name] for name in wanted(place, sizes)]
 
 
 def _read(files: list[Path]) -> AdapterFiles:
@@ -210,18 +206,15 @@ def _loads(engine: Engine, files: AdapterFiles, base: Weights) -> bool:
 def with_adapter(model: Model, files: AdapterFiles) -> Model:
     """Add the adapter to the model's weights, for each engine that can load it."""
     rank, engines, unusable = _rank(files), {}, dict(model.unusable)
-    able = [
-        ENGINES[n]
-        for n, some in model.engines.items()
-        if _loads(ENGINES[n], files, next(iter(some.values())))
-    ]
+    bases = {name: next(iter(quants.values())) for name, quants in model.engines.items()}
+    able = [ENGINES[name] for name, base in bases.items() if _loads(ENGINES[name], files, base)]
     for name, quants in model.engines.items():
         if (engine := ENGINES[name]) not in able:
             others = f" Use {titles(able)}." if able else ""
             reason = f"{engine.title} cannot load this {files.form.upper()} adapter.{others}"
             unusable |= {(name, quant): reason for quant in quants}
             continue
-        if problem := _mismatch(files, model, base := next(iter(quants.values()))):
+        if problem := _mismatch(files, model, base := bases[name]):
             raise BadInput(
                 f"The adapter does not suit {model.name}: {problem}.",
                 f"Give {flag('model')} the model that it was trained on.",

@@ -1,17 +1,18 @@
-"""Turn a publisher's safetensors into a GGUF file, without torch.
-
-This covers the catalog's small models only: the Llama architecture with SmolLM's tokenizer.
-"""
+"""Turn a publisher's safetensors into a GGUF file, without torch."""
 
 import json
 from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy as np
 
 from infer_cli.catalog.safetensors import interleave, tensors
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
+BERT_FILES = ("config.json", "model.safetensors", "vocab.txt")
+_UNUSED = r"(bert\.)?(pooler\..*|cls\..*|embeddings\.position_ids)"
+_SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
 
 def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
@@ -20,22 +21,13 @@ def _add_shape(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
     writer.add_embedding_length(config["hidden_size"])
     writer.add_feed_forward_length(config["intermediate_size"])
     writer.add_head_count(config["num_attention_heads"])
-    writer.add_head_count_kv(config["num_key_value_heads"])
-    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
-    writer.add_rope_freq_base(config["rope_theta"])
-    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
-    writer.add_vocab_size(config["vocab_size"])
 
 
 def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
     tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
-    kinds = {
-        token["content"]: gguf.TokenType.CONTROL
-        if token["special"]
-        else gguf.TokenType.USER_DEFINED
-        for token in tokenizer["added_tokens"]
-    }
+    control, other = gguf.TokenType.CONTROL, gguf.TokenType.USER_DEFINED
+    kinds = {t["content"]: control if t["special"] else other for t in tokenizer["added_tokens"]}
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("smollm")
@@ -45,6 +37,7 @@ def _add_tokenizer(writer: gguf.GGUFWriter, folder: Path) -> None:
 
 
 def convert(folder: Path, quant: str, target: Path) -> None:
+    """Convert one of the catalog's small models: the Llama architecture with SmolLM's tokenizer."""
     config = json.loads((folder / "config.json").read_bytes())
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -53,6 +46,11 @@ def convert(folder: Path, quant: str, target: Path) -> None:
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{quant}"])
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     _add_shape(writer, config)
+    writer.add_head_count_kv(config["num_key_value_heads"])
+    writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
+    writer.add_rope_freq_base(config["rope_theta"])
+    writer.add_rope_dimension_count(config["hidden_size"] // config["num_attention_heads"])
+    writer.add_vocab_size(config["vocab_size"])
     _add_tokenizer(writer, folder)
     for name, weights in tensors(folder / "model.safetensors"):
         if count := heads.get(name.split(".")[-2]):
@@ -64,6 +62,50 @@ def convert(folder: Path, quant: str, target: Path) -> None:
         if renamed is None:
             raise ValueError(f"{name} is no tensor of a Llama model")
         writer.add_tensor(renamed, gguf.quants.quantize(weights, kind), raw_dtype=kind)
+    save(writer, draft, target)
+
+
+def _spelling(token: str) -> str:
+    """Respell a token. WordPiece marks what continues a word, and llama.cpp what starts one."""
+    if token in _SPECIAL:
+        return token
+    return token[2:] if token.startswith("##") else f"\u2581{token}"
+
+
+def _add_wordpiece(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
+    tokens = (folder / "vocab.txt").read_text(encoding="utf-8").removesuffix("\n").split("\n")
+    tokens += [f"[unused-{number}]" for number in range(len(tokens), size)]
+    writer.add_tokenizer_model("bert")
+    writer.add_token_list(list(map(_spelling, tokens)))
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if token in _SPECIAL else gguf.TokenType.NORMAL for token in tokens]
+    )
+    pad, unknown, first, last, mask = map(tokens.index, _SPECIAL)
+    writer.add_pad_token_id(pad)
+    writer.add_unk_token_id(unknown)
+    writer.add_bos_token_id(first)
+    writer.add_sep_token_id(last)
+    writer.add_mask_token_id(mask)
+
+
+def convert_bert(folder: Path, pooling: str, target: Path) -> None:
+    """Convert an uncased BERT embedding model, at 16 bits."""
+    config = json.loads((folder / "config.json").read_bytes())
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
+    writer = gguf.GGUFWriter(draft := target.with_suffix(".part"), "bert")
+    writer.add_file_type(gguf.LlamaFileType.MOSTLY_F16)
+    _add_shape(writer, config)
+    writer.add_layer_norm_eps(config["layer_norm_eps"])
+    writer.add_causal_attention(False)
+    writer.add_pooling_type(gguf.PoolingType[pooling.upper()])
+    writer.add_token_type_count(config["type_vocab_size"])
+    _add_wordpiece(writer, folder, config["vocab_size"])
+    for name, weights in tensors(folder / "model.safetensors", _UNUSED):
+        renamed = names.get_name(name.removeprefix("bert."), try_suffixes=(".weight", ".bias"))
+        if renamed is None:
+            raise ValueError(f"{name} is no tensor of a BERT model")
+        is_added = weights.ndim == 1 or renamed.startswith(("position_embd", "token_types"))
+        writer.add_tensor(renamed, weights if is_added else weights.astype(np.float16))
     save(writer, draft, target)
 
 

@@ -84,10 +84,10 @@ def _fetch(plan: Plan, files: list[repos.HubFile], folder: Path, reporter: Repor
 
 
 def _from_original(plan: Plan, original: Original, folder: Path, reporter: Reporter) -> Path:
-    from infer_cli.model_files import convert, convert_bert
+    from infer_cli.model_files import convert
 
     pooling = plan.weights.pooling
-    needed = convert_bert.FILES if pooling else convert.FILES
+    needed = convert.BERT_FILES if pooling else convert.FILES
     token = on_hub.token() if plan.weights.gated else ""
     listed = repos.list_files(plan.hub_url, original.repo, original.revision, token)
     files = [file for file in listed if file.path in needed]
@@ -98,7 +98,7 @@ def _from_original(plan: Plan, original: Original, folder: Path, reporter: Repor
     target = folder / f"{folder.name}.gguf"
     try:
         if pooling:
-            convert_bert.convert(folder / "original", pooling, target)
+            convert.convert_bert(folder / "original", pooling, target)
         else:
             convert.convert(folder / "original", plan.serving.quant, target)
     except (ValueError, KeyError) as error:

@@ -13,7 +13,7 @@ import pytest
 
 from infer_cli import Options, make_plan
 from infer_cli.engines import ollama, ollama_templates
-from infer_cli.model_files import convert_bert
+from infer_cli.model_files.convert import convert_bert
 from infer_cli.runtime.ollama import api
 from tests.engines.schemas import holding
 from tests.rig.samples.models import reference
@@ -46,7 +46,7 @@ def url(parts, tmp_path_factory):
         chat = api.link(folder, parts.scripted / "qwen3.gguf")
         chat |= {"parameters": {}, "template": ollama_templates.template_for(weights)}
         api.create(root, CHAT_MODEL, chat, 1)
-        convert_bert.convert(parts.embedder, "mean", folder / "minilm.gguf")
+        convert_bert(parts.embedder, "mean", folder / "minilm.gguf")
         api.create(root, "minilm", api.link(folder, folder / "minilm.gguf") | {"parameters": {}}, 1)
         yield root
     finally:

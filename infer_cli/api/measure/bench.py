@@ -45,13 +45,11 @@ def _targets(context: Context, settings: BenchSettings) -> list[BenchTarget]:
     found = [targets.of_deployment(context, deployment) for deployment in deployments]
     if settings.endpoint:
         found.append(targets.at_url(settings.endpoint, settings.model, context.reporter))
-    # A given price applies only to what has none of its own.
-    return [
-        target._replace(served=target.served._replace(usd_per_hour=settings.usd_per_hour))
-        if target.served.usd_per_hour is None
-        else target
-        for target in found
-    ]
+    for at, target in enumerate(found):
+        if target.served.usd_per_hour is None:  # a given price never replaces its own
+            served = target.served._replace(usd_per_hour=settings.usd_per_hour)
+            found[at] = target._replace(served=served)
+    return found
 
 
 def _run(load: Load, served: BenchSubject, case: Case, reporter: Reporter) -> Run:

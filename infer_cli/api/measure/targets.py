@@ -45,11 +45,9 @@ def at_url(url: str, model: str | None, reporter: Reporter) -> BenchTarget:
                 has,
             )
         model = listed[0]
-    named = Endpoint(endpoint.base_url, endpoint.key, model)
     engine, _ = server_at(endpoint)
-    return BenchTarget(
-        BenchSubject(endpoint.address, model, engine.name if engine else None), [named]
-    )
+    served = BenchSubject(endpoint.address, model, engine.name if engine else None)
+    return BenchTarget(served, [Endpoint(endpoint.base_url, endpoint.key, model)])
 
 
 def ready(context: Context, deployment: Deployment) -> tuple[Status, Serving]:

@@ -98,8 +98,7 @@ def _cannot_start(cause: object) -> InferError:
 class LimitedProcess:
     """A child process that starts when first needed, and again after a file has ended it."""
 
-    def __init__(self) -> None:
-        self._process: subprocess.Popen[bytes] | None = None
+    _process: "subprocess.Popen[bytes] | None" = None
 
     def _start(self) -> None:
         extras.need("documents", "Reading PDFs and images")

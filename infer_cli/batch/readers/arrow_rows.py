@@ -20,13 +20,6 @@ def _unread_in(value: object) -> str | None:
     return value.reason if isinstance(value, Unread) else None
 
 
-def _missing(name: str, values: Sequence[object]) -> Iterator[tuple[int, Missing]]:
-    for at, value in enumerate(values):
-        reason = "holds bytes that are not text" if isinstance(value, bytes) else _unread_in(value)
-        if reason:
-            yield at, Missing(f"{name!r} {reason}", name)
-
-
 def records_in(
     tables: Iterable[Table], context: ReadContext, cells: Mapping[int, Sequence[object]] = {}
 ) -> Iterator[Record]:
@@ -46,8 +39,10 @@ def records_in(
                 columns.append(own if is_image else decoded)
             else:
                 columns.append(values_of(column, RAW if is_image else meaning_of(field)))
-            for row, part in () if is_image else _missing(field.name, columns[-1]):
-                missing.setdefault(row, []).append(part)
+            for row, value in enumerate(() if is_image else columns[-1]):
+                is_bytes = isinstance(value, bytes)
+                if why := "holds bytes that are not text" if is_bytes else _unread_in(value):
+                    missing.setdefault(row, []).append(Missing(f"{field.name!r} {why}", field.name))
         hidden = {at for at, name in enumerate(header) if _UNNAMED_INDEX.fullmatch(name)}
         for row, values in enumerate(zip(*columns, strict=True)):
             number += 1

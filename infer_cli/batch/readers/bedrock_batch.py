@@ -102,11 +102,9 @@ def _translated(given: Json) -> Json:
         raise ValueError("it uses tools, which are taken only in an OpenAI-style body")
     system = [{"role": "system", "content": given["system"]}] if given.get("system") else []
     turns = [*system, *given["messages"]]
-    body: Json = {
-        "messages": [{"role": m["role"], "content": _text(m.get("content"))} for m in turns]
-    }
+    messages = [{"role": m["role"], "content": _text(m.get("content"))} for m in turns]
     rest = {key: value for key, value in given.items() if key not in ("system", "messages")}
-    return body | _settings(rest, "modelInput")
+    return {"messages": messages, **_settings(rest, "modelInput")}
 
 
 def parse_request(record: Json) -> Request:

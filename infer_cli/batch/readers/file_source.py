@@ -54,12 +54,6 @@ def _drained(name: str, pipe: BinaryIO, scratch: Path) -> InputFile:
     return InputFile(name, scratch / "piped")
 
 
-def _first_header(file: InputFile, kind: InputFormat, context: ReadContext) -> Sequence[str]:
-    with suppress(BadInput, StopIteration):
-        return next(kind.records(file, context)).header
-    return ()
-
-
 def _begin(file: InputFile, problems: Problems) -> InputFormat:
     kind = format_of(file)
     _log.debug("Reading %s with %s.", file.name, kind.records.__module__)
@@ -179,5 +173,8 @@ class FileSource:
             if file.is_empty_part():
                 continue
             if (kind := _begin(file, context.problems)).requests is None:
-                raise needs_prompt(f"{file.name} needs", _first_header(file, kind, context))
+                header: Sequence[str] = ()
+                with suppress(BadInput, StopIteration):
+                    header = next(kind.records(file, context)).header
+                raise needs_prompt(f"{file.name} needs", header)
             yield from kind.requests(file, context)

@@ -254,9 +254,8 @@ def _objects(
     wanted = None if fits is is_request else context.wanted
     if path := _wrapped_at(text, decoder, fits, wanted):
         reporter.note(f"The records of {text.file.name} are those under {'.'.join(path)!r}.")
-    for line, value in (
-        _unwrapped(scanner, path, problems) if path else _top_level_values(scanner, problems)
-    ):
+    found = _unwrapped(scanner, path, problems) if path else _top_level_values(scanner, problems)
+    for line, value in found:
         if isinstance(value, dict):
             yield line, value
         else:

@@ -174,18 +174,15 @@ def _is_mbox(file: InputFile, start: bytes) -> bool:
     return by_content or file.suffix in (".mbox", ".mbx")
 
 
-def _is_message(start: bytes) -> bool:
-    block = _HEADERS.match(preview(start).replace("\r\n", "\n"))
-    names = set(re.findall(r"(?m)^([\w-]+):", block[0].lower())) if block else set()
-    return len(names & _USUAL_HEADERS) > 1
-
-
 def _evidence(file: InputFile, start: bytes) -> Evidence:
     if file.suffix in (".eml", ".mbox", ".mbx"):
         return Evidence.NAME
     if file.suffix in (".csv", ".tsv"):  # its first cell may hold a message
         return Evidence.NONE
-    return Evidence.CONTENT if _is_mbox(file, start) or _is_message(start) else Evidence.NONE
+    block = _HEADERS.match(preview(start).replace("\r\n", "\n"))
+    names = set(re.findall(r"(?m)^([\w-]+):", block[0].lower())) if block else set()
+    is_message = len(names & _USUAL_HEADERS) > 1
+    return Evidence.CONTENT if is_message or _is_mbox(file, start) else Evidence.NONE
 
 
 def _records(file: InputFile, context: ReadContext) -> Iterator[Record]:

@@ -272,9 +272,8 @@ class Mail:
             if kind != "message":
                 texts = [self._text(child, cut_short and child is parts[-1]) for child in parts]
             elif part.get("Content-Transfer-Encoding") in ("base64", "quoted-printable"):
-                texts = [
-                    self._forwarded(_unwrapped(part, child), cut_short, False) for child in parts
-                ]
+                unwrapped = (_unwrapped(part, child) for child in parts)
+                texts = [self._forwarded(child, cut_short, False) for child in unwrapped]
             else:
                 is_report = subtype not in ("rfc822", "global", "news")
                 texts = [self._forwarded(child, cut_short, is_report) for child in parts]

@@ -72,9 +72,8 @@ class FolderOutput(_Parquets, FileOutput):
         if strange := [found[p][-1] for p, mark in marks.items() if not journal.wrote(mark)]:
             # Earlier releases marked the folder as a whole.
             paths = sorted(path for files in found.values() for path in files)
-            if not journal.wrote(
-                sha256_of_files({p.relative_to(self._path).as_posix(): p for p in paths})
-            ):
+            whole = sha256_of_files({p.relative_to(self._path).as_posix(): p for p in paths})
+            if not journal.wrote(whole):
                 raise BadInput(
                     f"{self.name} holds files that this batch did not write, or that were edited "
                     f"since, in {strange[0].parent}.",

@@ -61,12 +61,6 @@ def _lora(weights: Weights, folder: str | None = None) -> list[str]:
     ]
 
 
-def _sampling(weights: Weights) -> list[str]:
-    fields = weights.sampling.as_fields() if weights.sampling else {}
-    flags = {"temperature": "--temp", "top_p": "--top-p", "top_k": "--top-k"}
-    return [word for name, value in fields.items() for word in (flags[name], str(value))]
-
-
 def server_command(
     settings: EngineSettings,
     *,
@@ -79,6 +73,8 @@ def server_command(
 ) -> list[str]:
     """Make the server's command. Hosts add threads and placement at boot."""
     weights, context, parallel = settings.weights, settings.context, settings.parallel
+    sampling = weights.sampling.as_fields() if weights.sampling else {}
+    flags = {"temperature": "--temp", "top_p": "--top-p", "top_k": "--top-k"}
     return [
         binary,
         "--model", model_file,
@@ -93,7 +89,7 @@ def server_command(
         "--cache-ram", str(prompt_cache_mib(weights)),
         *(["--ctx-checkpoints", str(_CHECKPOINTS)] if _checkpoint_gib(weights) else []),
         "--reasoning-format", "deepseek",
-        *_sampling(weights),
+        *(word for name, value in sampling.items() for word in (flags[name], str(value))),
         "--repeat-penalty", "1",
         "--timeout", "3600",
         "--metrics",

@@ -52,10 +52,8 @@ class LlamaCppTuning(Tuning):
     def words(self, settings: Settings, context: int) -> list[str]:
         found = []
         for name, value in settings.items():
-            if name in _BARE:
-                found += [f"--{name}" if value == "on" else f"--no-{name}"]
-            else:
-                found += [f"--{name}", value]
+            switch = f"--{name}" if value == "on" else f"--no-{name}"
+            found += [switch] if name in _BARE else [f"--{name}", value]
         if "parallel" in settings:
             found += ["--ctx-size", str(context * int(settings["parallel"]))]
         return found
