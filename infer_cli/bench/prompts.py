@@ -31,9 +31,6 @@ class Ruler(NamedTuple):
     fixed: float
     per_word: float
 
-    def words_for(self, tokens: float) -> int:
-        return max(round((tokens - self.fixed) / self.per_word), FEWEST_WORDS)
-
 
 UNMEASURED = Ruler(16, 1)
 
@@ -59,7 +56,8 @@ def requests(
     """Make requests. `ragged` ones differ in length as real ones do, and so end apart."""
     shared = round(shape.shared_tokens / measure.per_word)
     instruction = "".join(f"{word} " for word in random.Random(shared).choices(WORDS, k=shared))
-    own = max(measure.words_for(shape.input_tokens) - shared, FEWEST_WORDS)
+    words = round((shape.input_tokens - measure.fixed) / measure.per_word)
+    own = max(words - shared, FEWEST_WORDS)
     # They are evenly spread around one, in the same order every time.
     factors = [1 + ragged * SPREAD * (2 * at + 1 - count) / count for at in range(count)]
     random.Random(count).shuffle(factors)

@@ -88,8 +88,6 @@ class ThisMachine(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """How to start an engine on this machine."""
-
     port: int
     command: list[str]
     engine_command: list[str]

@@ -87,16 +87,13 @@ def _decimal(value: Decimal, tokens: list[str]) -> str:
     return _fill(whole, units) + ("." if pointed else "") + "".join(after)
 
 
-def _marks(section: list[str]) -> str:
-    return "".join(map(_literal, section)).strip()
-
-
 def number(value: float, number_format: str) -> str:
     sections = _sections(number_format)
     chosen = 1 if value < 0 and sections[1:] else 2 if value == 0 and sections[2:] else 0
     tokens, sign = sections[chosen], "-" if value < 0 and not chosen else ""
-    if chosen == 1 and _marks(tokens) == _marks(sections[0]) and "[" in "".join(tokens):
-        sign = "-"  # only its colour showed it
+    if chosen == 1 and "[" in "".join(tokens):
+        looks = {"".join(map(_literal, section)).strip() for section in sections[:2]}
+        sign = "-" if len(looks) == 1 else ""  # only its colour showed it
     if any(re.match(r"\[[<>=]", token) for token in sections[0]):  # it has conditions
         tokens = next((section for section in sections if _holds(section, value)), [])
         sign = "-" if value < 0 else ""

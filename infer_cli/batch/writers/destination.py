@@ -9,8 +9,8 @@ import shutil
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePath
 from typing import NamedTuple
@@ -27,7 +27,6 @@ from infer_cli.batch.storage import (
     is_remote,
     link_or_copy,
     remove,
-    scratch_folder,
     sha256_of,
     spare_name,
     sweep,
@@ -152,7 +151,7 @@ class Output(ABC):
     """The marks of what a job may replace, although this machine did not write it."""
     fields: Mapping[str, Shape] = {}
     """The schema's fields, by which an edited output is known."""
-    _drafts_in: Path
+    drafts_in: Path
 
     @property
     def suffix(self) -> str:
@@ -185,11 +184,6 @@ class Output(ABC):
         """Copy the output before it is replaced, and return the copy's path if one is made."""
         return None
 
-    @contextmanager
-    def drafting(self) -> Iterator[Path]:
-        with scratch_folder(self._drafts_in) as scratch:
-            yield scratch / "draft"
-
     def partitions_in(self, draft: Path) -> dict[str, list[Path]]:
         return {"": [draft]}
 
@@ -221,7 +215,7 @@ class FileOutput(Output):
         self._given, self._path = Path(output), Path(os.path.realpath(output))
         self.name = str(self._given)
         self.journal = Path(f"{self._given}.journal")
-        self._drafts_in = self._path.parent
+        self.drafts_in = self._path.parent
 
     def _check_kind(self) -> None:
         if self._given.exists() and not self._given.is_file():
@@ -264,7 +258,7 @@ class FileOutput(Output):
         journal.open(self.journal, reporter)
         for path in (self.journal, Path(f"{self.journal}-wal")):
             self.permissions.narrow(path)
-        sweep(self._drafts_in)
+        sweep(self.drafts_in)
         # Where a killed run of an earlier release left its draft.
         for draft in self._path.parent.glob(f".{glob.escape(self._path.name)}.*.tmp"):
             if draft.suffixes[-2][1:].isdecimal():
@@ -310,7 +304,7 @@ class S3Output(Output):
         self.name, self._store = url, store
         mark = hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
         self.journal = paths.home() / "journals" / f"{mark}.journal"
-        self._drafts_in = self.journal.parent
+        self.drafts_in = self.journal.parent
 
     def check(self, source: str | None) -> None:
         if source == self.name:
@@ -348,7 +342,7 @@ class S3Output(Output):
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         _open_privately(journal, self.journal, reporter)
-        sweep(self._drafts_in)
+        sweep(self.drafts_in)
         remove(self.journal.with_suffix(".tmp"))  # the draft of an earlier release
         self._store.check_writable(self.name)
         journal.remember_output(*self.vouched)

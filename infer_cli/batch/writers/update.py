@@ -235,7 +235,8 @@ class Update:
                 failure = failure or result.outcome
                 yield result
 
-        with place.drafting() as draft:
+        with scratch_folder(place.drafts_in) as scratch:
+            draft = scratch / "draft"
             place.write(draft, watched(), self._layout, reporter)
             ledger.set_answered(answered)
             self._check_nothing_is_lost(stopped, None if any(answered) else failure)

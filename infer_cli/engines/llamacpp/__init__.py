@@ -43,11 +43,6 @@ def prompt_cache_mib(weights: Weights) -> int:
     return min(1024, weights.size_bytes // 2**25)
 
 
-def _one_cache(context: int) -> list[str]:
-    """Share one cache. With one for each slot, a step splits wherever their work differs."""
-    return ["--kv-unified", "--kv-unified-per-slot", str(context), "--no-cache-idle-slots"]
-
-
 def _checkpoint_gib(weights: Weights) -> float:
     shape = weights.shape
     return (shape.state_bytes + shape.window * shape.window_keys * 4) / 2**30
@@ -74,6 +69,8 @@ def server_command(
     """Make the server's command. Hosts add threads and placement at boot."""
     weights, context, parallel = settings.weights, settings.context, settings.parallel
     sampling = weights.sampling.as_fields() if weights.sampling else {}
+    # With a cache for each slot, a step splits wherever their work differs.
+    one_cache = ["--kv-unified", "--kv-unified-per-slot", str(context), "--no-cache-idle-slots"]
     flags = {"temperature": "--temp", "top_p": "--top-p", "top_k": "--top-k"}
     return [
         binary,
@@ -85,7 +82,7 @@ def server_command(
         # The engine divides its context among the slots.
         "--ctx-size", str(context * parallel),
         "--parallel", str(parallel),
-        *([] if prebuilt else _one_cache(context)),
+        *([] if prebuilt else one_cache),
         "--cache-ram", str(prompt_cache_mib(weights)),
         *(["--ctx-checkpoints", str(_CHECKPOINTS)] if _checkpoint_gib(weights) else []),
         "--reasoning-format", "deepseek",
