@@ -57,7 +57,10 @@ def attached(result: BatchResult) -> str:
         if result.output_tokens:  # embeddings have none
             rate = result.output_tokens_per_second
             tokens += f", {result.output_tokens:,} out, {rate:.1f} out a second"
-        lines.append(f"Sent {result.sent:,} in {duration(result.seconds)}: {tokens}.")
+        sent = f"{result.sent:,}" if result.requests is None else f"{result.requests:,} requests"
+        lines.append(f"Sent {sent} in {duration(result.seconds)}: {tokens}.")
+    if result.parts is not None:
+        lines.append(f"Split to fit, the rows have {result.parts:,} parts.")
     if result.usd_per_hour and result.sent:
         boot = f", with {duration(result.boot_seconds)} of boot" if result.boot_seconds else ""
         lines.append(

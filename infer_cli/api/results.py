@@ -343,6 +343,9 @@ class BatchResult(OutputSummary):
     model: str | None
     models_replaced: list[str]
     sent: int
+    parts: int | None
+    """With `chunk`: how many parts the rows have. `requests` counts what this run sent for them."""
+    requests: int | None
     reused: int
     duplicates: int
     too_long: int

@@ -21,6 +21,10 @@ from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table, TableParts
 from infer_cli.batch.journal import database, repeats
 from infer_cli.batch.journal.store import Journal
+from infer_cli.batch.parts import chunks, workload
+from infer_cli.batch.parts.cutter import Cutter, Window
+from infer_cli.batch.parts.document import key_of
+from infer_cli.batch.parts.stage import Stage
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Result, odd_vectors
 from infer_cli.batch.protocol.request import Row
@@ -106,6 +110,7 @@ class Batch:
         self.rows_in_input, self.has_images = 0, False
         self.is_candidate = False
         """Whether it is one of those that `compare` runs on the same rows."""
+        self.cutter: Cutter | None = None
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
 
@@ -145,7 +150,8 @@ class Batch:
                 row = intake.take(row, place)
                 body = row.request.body
                 request = with_settings(row.request, spec, wanted, self.labels)
-                self.journal.add(row._replace(request=request), place, at + 1)
+                row = row._replace(request=request)
+                self.journal.add(self.cutter.cut(row) if self.cutter else row, place, at + 1)
                 self.rows += 1
                 self.features |= features_of(request.body)
                 self.routes.add(request.route)
@@ -157,6 +163,9 @@ class Batch:
             raise BadInput(f"{problems.source} has no rows.")
         check_room(self.destination.suffix, self.rows)
         self.layout = self.layout._replace(header=intake.header, for_excel=context.from_excel)
+        if self.cutter:
+            self.lay_out_parts(self.cutter.chunking(intake.header))
+            check_room(self.destination.suffix, self.cutter.parts if self.layout.chunks else 0)
         self.has_images = intake.has_images
         self.chosen = [at for at, _ in drawn] if drawn else range(self.rows)
         if originals.rows == self.rows_in_input:  # not so for a folder of mixed formats
@@ -168,6 +177,20 @@ class Batch:
             self.truth = intake.truth(spec.truth, list(self.layout.fields), self.labels)
             self.truth.check((row.cells for row in self.journal.rows()), self.reporter)
         _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
+
+    def lay_out_parts(self, chunking: chunks.Chunking | None) -> None:
+        """Give the output a row for each chunk, or with None the column `parts`."""
+        header = chunking.own(self.layout.header) if chunking else self.layout.header
+        self.layout = self.layout._replace(header=header, chunks=chunking, in_parts=not chunking)
+
+    def _lines(self, results: Iterable[Result]) -> Iterable[Result]:
+        """Turn the rows' results into those that the output has a line for."""
+        chunking = self.layout.chunks
+        return chunks.expanded(results, chunking, self.journal.parts) if chunking else results
+
+    def _requests_left(self) -> tuple[int, float, int]:
+        count = workload.count_unfinished if self.cutter else Journal.count_unfinished
+        return count(self.journal, self.spec.retry_failed)
 
     @contextmanager
     def peeking(self, model_id: str) -> Iterator[None]:
@@ -205,7 +228,7 @@ class Batch:
     def workload(self, model_id: str) -> Workload:
         """Estimate what is left to do for this model."""
         with self.peeking(model_id):
-            left = self.journal.count_unfinished(self.spec.retry_failed)
+            left = self._requests_left()
             shared = self.journal.shared_tokens(self.spec.retry_failed)
             return workload_of(*left, self.journal.samples(), shared)
 
@@ -226,11 +249,15 @@ class Batch:
         self.claim()
         self.journal.model = model_id
         repeats.refile_unshown(self.journal)
+        if self.layout.chunks:
+            self.journal.parts.reopen_incomplete()
         self._unfinished = self.journal.count_unfinished(self.spec.retry_failed)[0]
         return self._unfinished
 
     def too_long_for(self, context: int) -> tuple[int, list[str]]:
         """Count the unfinished rows that look too long, and give the places of the first few."""
+        if self.cutter:  # each was counted, and fits
+            return 0, []
         bound = correction(self.journal.samples()).estimate_for(context)
         places = self.journal.longer_than(bound, self.spec.retry_failed)
         first = list(islice(places, 3))
@@ -248,8 +275,11 @@ class Batch:
         """Send the unfinished rows. `check` gets the count done, every second, and may raise."""
         tally, total, began, due = self.tally, self._unfinished, time.monotonic(), 0.0
         tally.price = price
+        requests, unit = (self._requests_left()[0], "requests") if self.cutter else (total, "rows")
         groups, grouped = self.journal.unfinished(self.spec.retry_failed)
         rows = Lanes(groups, lanes if grouped else tuple)
+
+        stage = Stage(rows, self.journal.parts, schema.violation)
 
         def shortest_is_refused(code: str) -> bool:
             with suppress(NoReply):
@@ -261,20 +291,24 @@ class Batch:
         gate = EarlyStop(0 if self.journal.has_answer() else total, shortest_is_refused)
         with self.reporter.progress("Batch") as advance:
 
-            def keep(finished: Finished) -> None:
+            def keep(replies: Finished) -> None:
                 nonlocal due
-                for number, _ in finished:
+                for number, _ in (finished := stage.rows_in(replies)):
                     rows.finished(number)
                 self.journal.record(finished := gate.admit(finished))
-                tally.add(finished)
-                tally.seconds = time.monotonic() - began
-                if tally.seconds >= due or tally.sent == total:
-                    advance(tally.sent, total, tally.describe(total))
+                tally.add(replies if self.cutter else finished)
+                tally.rows, tally.seconds = tally.rows + len(finished), time.monotonic() - began
+                if tally.seconds >= due or tally.rows == total:
+                    # How many requests will combine the parts' answers is only estimated.
+                    most = tally.sent if tally.rows == total else max(requests, tally.sent + 1)
+                    advance(tally.sent, max(most, 1), tally.describe(most, unit))
                     due = tally.seconds + _REPORT_EVERY_SECONDS
-                if tally.sent < total:
+                if tally.rows < total:
                     check(tally.sent)
 
-            Runner(sender, schema.violation, patience, self.reporter).run(rows, concurrency, keep)
+            Runner(sender, schema.violation, patience, self.reporter).run(stage, concurrency, keep)
+            if stage.has_rows:
+                keep([])
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield every row in input order: its own values, then the columns that an output adds.
@@ -282,7 +316,7 @@ class Batch:
         Values keep their types, and one that is missing is None. Read them before the batch closes.
         """
         self.claim()
-        return columns.dicts(self.journal.results(), self.layout)
+        return columns.dicts(self._lines(self.journal.results()), self.layout)
 
     def table(self) -> Table:
         """Return the rows of `records` as an Arrow table."""
@@ -290,11 +324,13 @@ class Batch:
         from infer_cli.batch.writers.arrow_tables import whole_table
 
         self.claim()
-        return whole_table(self.journal.results(), self.layout, self.reporter)
+        return whole_table(self._lines(self.journal.results()), self.layout, self.reporter)
 
     def write(self, only_count: bool = False) -> Counter[str]:
         """Write the output, if there is one, and count the failures by kind."""
-        self.journal.record(odd_vectors(self.journal.results))
+        odd = odd_vectors(lambda: self._lines(self.journal.results()))
+        self.journal.record((result.number, outcome) for result, outcome in odd)
+        self.journal.parts.forget(key_of(result.row.request) for result, _ in odd)
         failures, self.score = Counter[str](), Score(self.truth)
 
         def counted() -> Iterator[Result]:
@@ -313,7 +349,7 @@ class Batch:
 
     def _write_to(self, place: Output, results: Iterable[Result]) -> None:
         try:
-            Update(place, self.journal, self.layout).write(results, self.reporter)
+            Update(place, self.journal, self.layout).write(self._lines(results), self.reporter)
             return
         except LeftAlone:
             raise
@@ -383,8 +419,16 @@ def _check_is_no_input(spec: BatchSpec) -> None:
 
 
 @contextmanager
-def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
-    """Read and check the input, and yield the batch. `store` is needed for s3:// addresses."""
+def prepared(
+    spec: BatchSpec,
+    reporter: Reporter,
+    store: Store | None = None,
+    window: Callable[[], Window] = Window,
+) -> Iterator[Batch]:
+    """Read and check the input, and yield the batch.
+
+    `store` is needed for s3:// addresses. `window` is called only for --chunk.
+    """
     path = spec.input if isinstance(spec.input, str) else None
     place = _destination(spec.output, path, store)
     _check_is_no_input(spec)
@@ -392,6 +436,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = load_labels(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
+        batch.cutter = None if spec.chunk is None else Cutter(spec, window(), reporter)
         options = hashed(spec.recipe_options(wanted.document if wanted else None, batch.labels))
         scope = journal.scope = _scope_of(spec, place, store)._replace(options=options)
         with scratch_folder() as scratch:

@@ -114,6 +114,7 @@ class BatchSpec(RowOptions):
             "temperature": greedy if self.temperature is None else self.temperature,
             "schema": wanted,
             "labels": dict(labels) or None,
+            "chunk": None if self.chunk is None else str(self.chunk),
             "hide_schema": self.hide_schema or None,
             "flatten": self.flatten or None,
             "extra_body": self.extra_fields or None,

@@ -22,6 +22,8 @@ class Tally:
     """The counts of this run, without those of earlier runs."""
 
     sent: int = 0
+    """Requests, which outnumber `rows` where rows are sent in parts."""
+    rows: int = 0
     failed: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -51,10 +53,10 @@ class Tally:
 
     @property
     def usd_per_1000_rows(self) -> float | None:
-        return self.usd / self.sent * 1000 if self.usd is not None and self.sent else None
+        return self.usd / self.rows * 1000 if self.usd is not None and self.rows else None
 
-    def describe(self, total: int) -> str:
-        parts = [f"{self.sent:,} of {total:,} rows"]
+    def describe(self, total: int, unit: str = "rows") -> str:
+        parts = [f"{self.sent:,} of {total:,} {unit}"]
         if self.failed:
             parts.append(f"{self.failed:,} failed")
         if self.sent and self.seconds:

@@ -115,7 +115,7 @@ _BATCH = (
 )
 _NOT_COMPARED = (
     *("output", "keep", "down", "deadline", "dry_run", "detach", "job_name", "name"),
-    *("notify", "embed", "flatten", *SERVICE_OPTIONS),
+    *("notify", "embed", "chunk", "flatten", *SERVICE_OPTIONS),
 )
 _SEVERAL = ("model", "prompt", "prompt_file")
 _COMPARE = (

@@ -178,6 +178,8 @@ class BatchKeywords(AccountKeywords, ConsentKeywords, DeploymentKeywords, total=
     image: str | None
     """Show the model the images in this column. For PDFs it is `file`, and for mail
     `attachments`."""
+    chunk: str | int | None
+    """Split long rows into parts of so many tokens. `auto` fills the model's window."""
     schema: str | Mapping[str, Any] | os.PathLike[str] | SchemaClass | None
     """A JSON Schema that replies must follow: a file, or the JSON itself."""
     hide_schema: bool | None

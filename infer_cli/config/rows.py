@@ -27,6 +27,12 @@ class RowOptions:
         "`attachments`.",
         "COLUMN",
     )
+    chunk: str | int | None = declare(
+        None,
+        "Split long rows into parts of so many tokens. `auto` fills the model's window.",
+        "auto|TOKENS",
+        also=(int,),
+    )
     system: str | None = declare(
         None, "A system message to send with each request.", "TEXT", beats=("system_file",)
     )

@@ -13,6 +13,7 @@ from infer_cli.api.deploy.capabilities import Needs
 from infer_cli.api.results import BatchResult, Json, attaching
 from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table
+from infer_cli.batch.parts.cutter import Window
 from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.send.routing import Pool
 from infer_cli.batch.send.sender import USUAL_SECONDS, Sender, Throttle
@@ -58,6 +59,8 @@ def warn_of_long_rows(work: Batch, model: str | None, context_tokens: int | None
         cure = _cure_for_length(model, context_tokens or 0)
         if work.journal.model.endswith(ANSWERED_THERE):
             cure = "Bedrock takes no more, so shorten them or choose another model."
+        if work.spec.template is not None:
+            cure += f" Or add {flag('chunk', 'auto')}, which sends them in parts."
         work.reporter.note(
             f"{count:,} of the rows may be too long for the context of {context_tokens:,} tokens "
             f"({'; '.join(places)}{'; …' if count > len(places) else ''}). Those that are will "
@@ -135,8 +138,9 @@ def outcome(work: Batch, failures: Counter[str]) -> Json:
 def _effort(work: Batch) -> Json:
     tally, duplicates = work.tally, work.journal.count_duplicates()
     return {
-        "sent": tally.sent,
-        "reused": work.rows - tally.sent - duplicates - work.journal.count_unreadable(),
+        "sent": tally.rows,
+        **({"parts": work.cutter.parts, "requests": tally.sent} if work.cutter else {}),
+        "reused": work.rows - tally.rows - duplicates - work.journal.count_unreadable(),
         "duplicates": duplicates,
         "input_tokens": tally.input_tokens,
         "output_tokens": tally.output_tokens,
@@ -152,15 +156,19 @@ def _effort(work: Batch) -> Json:
 def _add_rows(result: BatchResult, work: Batch, model_id: str, context: Context) -> None:
     """Give the result its rows. A file's may not fit in memory, so they are read when asked for."""
     spec, layout = work.spec, work.layout
+    window = work.cutter.window if work.cutter else Window()
 
     def read_again() -> Table:
-        with prepared(spec, Reporter(), store_for(context, spec)) as again:
+        with prepared(spec, Reporter(), store_for(context, spec), lambda: window) as again:
             again.journal.model = model_id
             return again.table()
 
     if frames.is_frame(spec.input):
         table = work.table()
-        result.frame = frames.extended(spec.input, work.chosen, table, len(layout.header))
+        if layout.chunks:
+            result.frame = frames.like(spec.input, table)
+        else:
+            result.frame = frames.extended(spec.input, work.chosen, table, len(layout.header))
         result._table = lambda: table
     elif spec.output and isinstance(spec.input, str):
         result._table = read_again

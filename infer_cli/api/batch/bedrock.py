@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
-from infer_cli.api.batch import attached, estimate
+from infer_cli.api.batch import attached, estimate, window
 from infer_cli.api.batch.endpoint import URL_PATIENCE_SECONDS
 from infer_cli.api.batch.targets import Connection, ServedModel, Target
 from infer_cli.api.call import Context
@@ -226,7 +227,8 @@ def batch(
     # Before the input is read, which can take minutes.
     offer = offer_in(context, settings.model, settings.dry_run)
     parse_budget(settings.budget)
-    with prepared(spec, context.reporter, attached.store_for(context, spec)) as work:
+    find = partial(window.of_bedrock, offer)
+    with prepared(spec, context.reporter, attached.store_for(context, spec), find) as work:
         quote = quote_of(work, offer)
         cap = _cap(context, settings.budget, quote)
         details = f"{quote.text()}\n{cap_text(cap)}"

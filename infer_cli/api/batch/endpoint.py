@@ -122,7 +122,7 @@ class UrlTarget(Target):
 
         given = self.endpoint.address
         if not is_dry:
-            self._find_root()
+            self.find_root()
         listing = None if is_dry else self._listing()
         # A bare address and its /v1 are one server.
         server = same_model.Place(served.model, self.endpoint.address.removesuffix("/v1"), given)
@@ -135,7 +135,7 @@ class UrlTarget(Target):
                 "Check the server, and run the same command again.",
             ) from None
 
-    def _find_root(self) -> None:
+    def find_root(self) -> None:
         """Add /v1 to a bare address, if the server answers there."""
         usual = replace(self.endpoint, base_url=f"{self.endpoint.base_url}/v1")
         if parse_url(self.endpoint.base_url).request_uri == "/":
@@ -147,7 +147,7 @@ class UrlTarget(Target):
 
     @cached_property
     def _connection(self) -> Connection:
-        self._find_root()
+        self.find_root()
         if problem := problem_reaching(self.endpoint, tries=4):
             fix = "Check that it is running, and that OPENAI_API_KEY holds its key."
             if self._key_withheld:

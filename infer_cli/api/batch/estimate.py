@@ -55,6 +55,9 @@ def job_of(work: Batch, draft: Draft, deadline: int | None, concurrency: int | N
         read = min(load.input_tokens, most)
         reply = work.spec.max_tokens or max(2 * written, DEFAULT_CONTEXT // 2)
         wanted = round(load.longest_input_tokens * _MISCOUNT) + reply
+        if work.cutter and work.cutter.context:  # its rows were counted, and cut to fit that
+            most, read = work.cutter.context, min(load.input_tokens, work.cutter.context)
+            longest = wanted = min(work.cutter.longest, most)
         tokens = read, min(written, most - read)
         shared = min(load.shared_tokens, read)
         return WorkloadEstimate(load.rows, *tokens, deadline, shared, longest, wanted, concurrency)

@@ -1,17 +1,19 @@
 """`batch`: check the options and the input, choose where it runs, and hand it on."""
 
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
-from infer_cli.api.batch import attached, bedrock, estimate
+from infer_cli.api.batch import attached, bedrock, estimate, window
 from infer_cli.api.batch.endpoint import UrlTarget
-from infer_cli.api.batch.targets import ModelTarget, NamedTarget, Target
+from infer_cli.api.batch.targets import ModelTarget, NamedTarget
 from infer_cli.api.call import Context
 from infer_cli.api.deploy import capabilities
 from infer_cli.api.deploy.account import Access, AccountContext, has_login
 from infer_cli.api.deploy.launch import Launcher
 from infer_cli.api.deploy.resolve import DEPLOYMENT_NAMES, Draft, plan_input, resolve
 from infer_cli.api.results import BatchEstimate, BatchResult, JobStatus
+from infer_cli.batch.parts.cutter import size_of
 from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.spec import BatchSpec, Rows
@@ -31,6 +33,7 @@ _EITHER = (
     ("prompt", "prompt_file"),
     ("system", "system_file"),
     *(("embed", other) for other in ("prompt", "prompt_file", "image", "truth", "labels")),
+    ("chunk", "image"),
     ("limit", "sample"),
     ("labels", "schema"),
 )
@@ -55,12 +58,13 @@ def batch(
 def _on_running_server(
     context: Context, spec: BatchSpec, settings: BatchSettings
 ) -> BatchResult | BatchEstimate:
-    target: Target
+    target: UrlTarget | NamedTarget
     if settings.endpoint is not None:
         target = UrlTarget(settings.endpoint, settings.model, context.reporter)
     else:
         target = NamedTarget(context, context.registry.pick(settings.name), settings.down)
-    with prepared(spec, context.reporter, attached.store_for(context, spec)) as work:
+    find = partial(window.of_server, target, spec.embed is not None)
+    with prepared(spec, context.reporter, attached.store_for(context, spec), find) as work:
         if settings.endpoint and not settings.model and None in work.models_named:
             raise BadInput(
                 f"{flag('endpoint')} needs {flag('model')}, to name the model that the server has."
@@ -81,7 +85,8 @@ def _on_model(
     account = AccountContext(context.registry, access if settings.dry_run else "full")
     # Before the input is read, which can take minutes.
     draft = Draft.of(plan_input(context, account, settings))
-    with prepared(spec, context.reporter, attached.store_for(context, spec)) as work:
+    find = partial(window.of_draft, context, draft, not (settings.dry_run or settings.detach))
+    with prepared(spec, context.reporter, attached.store_for(context, spec), find) as work:
         draft = _for_rows(draft, work)
         demand = Demand(
             estimate.job_of(work, draft, deadline, settings.concurrency),
@@ -140,6 +145,12 @@ def check_choices(settings: BatchSettings, on_bedrock: bool = False) -> None:
         raise BadInput(
             f"{flag('image')} goes with {flag('prompt')}.",
             f"For example: {flag('prompt', 'Describe.')}",
+        )
+    size_of(settings.chunk)
+    if settings.chunk is not None and not settings.given(("prompt", "prompt_file", "embed")):
+        raise BadInput(
+            f"{flag('chunk')} goes with {flag('prompt')} or {flag('embed')}.",
+            "A file of ready-made requests is sent as it is.",
         )
     on_aws = settings.model and not settings.given(("local", "endpoint"))
     if not on_aws and (unused := settings.given(("detach", "deadline"))):

@@ -155,6 +155,15 @@ def pandas_of(table: Table) -> Any:
     return table.to_pandas(types_mapper=dtype, integer_object_nulls=True)
 
 
+def like(frame: Any, table: Table) -> Any:
+    """Convert a table to the kind of the caller's frame."""
+    if library_of(frame) == "polars":
+        import polars as pl
+
+        return pl.DataFrame(table)
+    return pandas_of(table) if library_of(frame) == "pandas" else table
+
+
 def extended(frame: Any, rows: Sequence[int], table: Table, width: int) -> Any:
     """Return these rows of the caller's frame, with the columns of `table` past `width`."""
     added = table.select(range(width, table.num_columns)).replace_schema_metadata(None)

@@ -15,7 +15,7 @@ from infer_cli.catalog import bedrock
 from infer_cli.errors import flag
 from infer_cli.hashing import NO_PENALTY
 
-_ANSWERS = "SELECT rowid AS id, * FROM results WHERE code IS NULL"
+_ANSWERS = "SELECT rowid AS id, * FROM results WHERE code IS NULL AND occurrence > 0"
 _SAME_REQUEST = f"""SELECT number, answer.model, max(answer.id)
     FROM {{unfinished}} JOIN ({_ANSWERS}) AS answer USING (digest, occurrence) GROUP BY number"""
 _SAME_CELLS = f"""SELECT number, recipe FROM {{unfinished}} JOIN seen USING (number) JOIN (

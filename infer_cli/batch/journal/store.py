@@ -15,9 +15,12 @@ from typing import Any, NamedTuple
 
 from infer_cli.batch.journal import database
 from infer_cli.batch.journal.ledger import Ledger
+from infer_cli.batch.journal.part_answers import PartAnswers
 from infer_cli.batch.journal.spool import MARK_BYTES, REQUEST, Key, Spool, mean_shared_bytes
+from infer_cli.batch.parts.document import key_of
+from infer_cli.batch.parts.stage import first_part
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
-from infer_cli.batch.protocol.request import Request, Task, failure_of
+from infer_cli.batch.protocol.request import Request, Task, failure_of, split_of
 from infer_cli.batch.scope import Recipe, Scope
 from infer_cli.batch.tokens import BYTES_A_TOKEN, Sample
 from infer_cli.http.replies import Reply
@@ -76,6 +79,7 @@ class Journal(Spool):
         self._path: Path | None = None
         self._db.execute(_TURNS)
         self.ledger = Ledger(self._db)
+        self.parts = PartAnswers(self._db, lambda: self.model)
 
     @property
     def is_open(self) -> bool:
@@ -146,7 +150,8 @@ class Journal(Spool):
             for join in ("CROSS JOIN", "LEFT JOIN"):
                 found = self._db.execute(
                     f"SELECT tokens, body FROM results {join} rows USING (digest, occurrence) "
-                    f"WHERE {whose} AND status = 200 LIMIT {_MOST_SAMPLES}",
+                    f"WHERE {whose} AND status = 200 AND json_extract(body, '$.parts') IS NULL "
+                    f"LIMIT {_MOST_SAMPLES}",
                     values,
                 )
                 used = [(guess, tokens_of(Reply(200, json.loads(body)))) for guess, body in found]
@@ -194,13 +199,22 @@ class Journal(Spool):
     def shortest(self, retry_failed: bool) -> Task:
         query = "SELECT number FROM {unfinished} ORDER BY tokens LIMIT 1"
         (number,) = next(self.select(query, retry=retry_failed))
-        return Task(number, self.request(number))
+        return first_part(Task(number, self.request(number)))
 
     def answers(self, most: int) -> list[tuple[Task, Reply]]:
         """Return this model's oldest answers to the run's rows."""
         query = f"""SELECT number, body FROM {_JOINED} WHERE status = 200 AND code IS NULL
             ORDER BY results.rowid LIMIT :most"""
-        return [(Task(n, self.request(n)), reply) for n, reply in self.replies(query, most=most)]
+        found = []
+        for number, reply in list(self.replies(query, most=most)):
+            task = first_part(row := Task(number, self.request(number)))
+            if (
+                own := self.parts.part(number, key_of(task.request))
+                if split_of(row.request.body)
+                else reply
+            ):
+                found.append((task, own))
+        return found
 
     def replies(self, query: str, **values: object) -> Iterator[tuple[int, Reply]]:
         """Run a query that selects rows' numbers and the bodies of their answers."""
@@ -213,7 +227,7 @@ class Journal(Spool):
 
     def count_other_answers(self) -> int:
         """Count the answers to other requests than this run's, or from other models."""
-        every = self._one("SELECT count(*) FROM results WHERE code IS NULL")
+        every = self._one("SELECT count(*) FROM results WHERE code IS NULL AND occurrence > 0")
         return every - self.count_answers(self.model)
 
     def has_one_answer_a_row(self) -> bool:

@@ -4,7 +4,8 @@ import io
 import math
 import re
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from infer_cli.batch.media import pdf_layout, pictures, process
@@ -28,6 +29,8 @@ class Pdf(NamedTuple):
     pictures: list[Picture]
     missing: str | None = None
     """Why some of its writing is in neither."""
+    pages: Sequence[tuple[int, int]] = ()
+    """Where each page starts in the text, with its number. What is attached is on page 0."""
 
 
 class _Page(NamedTuple):
@@ -126,7 +129,7 @@ def _attached(document: Any, pinned: list[File], drawn: Drawn, depth: int) -> li
     for name, data in dict.fromkeys(files + pinned):
         try:
             if data.startswith(MARK) and depth < _DEEPEST:
-                text, shown, missing = read(data, drawn, depth + 1)
+                text, shown, missing, _ = read(data, drawn, depth + 1)
                 found.append(Pdf(f"{name}:\n{text}", shown, missing and f"in {name}, {missing}"))
             elif data.startswith(MARK) or _is_portfolio(document):
                 raise Unreadable("the file is of a kind that is not read; save it from the PDF")
@@ -165,7 +168,11 @@ def _read(data: bytes, document: Any, drawn: Drawn, depth: int) -> Pdf:
             f"page {unread[0] + 1} of the PDF is {pages[unread[0]].unread}{others}; "
             "--image shows such pages to a vision model"
         )
-    text = "\n\n".join(page.text for page in pages if page.text and page.unread != _GARBLED)
+    texts = {
+        n: page.text for n, page in enumerate(pages, 1) if page.text and page.unread != _GARBLED
+    }
+    starts = accumulate((len(text) + 2 for text in texts.values()), initial=0)
+    text = "\n\n".join(texts.values())
     pinned = [file for page in pages for file in page.pinned]
     parts = [Pdf(text, [], missing), *_attached(document, pinned, drawn, depth)]
     if shown:
@@ -177,7 +184,7 @@ def _read(data: bytes, document: Any, drawn: Drawn, depth: int) -> Pdf:
         next((part.missing for part in parts if part.missing), None),
     )
     if any(whole):
-        return whole
+        return whole._replace(pages=list(zip(starts, [*texts, 0], strict=True)))
     if any(page.only_pictures for page in pages):
         return Pdf("", [], "the PDF has no text; --image shows its pages to a vision model")
     return Pdf("", [], "the PDF's pages are blank")

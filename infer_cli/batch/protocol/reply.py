@@ -15,6 +15,7 @@ from infer_cli.batch.protocol.request import (
     function_name,
     is_one_text,
     labels_of,
+    split_of,
     texts_in,
     token_limit,
 )
@@ -30,6 +31,7 @@ _NORMAL_ENDS |= {"tool_calls", "function_call"}
 _LIMITS = ("length", "max_tokens", "model_length")
 _OVER_A_BATCH = "too large to process"  # llama.cpp says this with the status 500
 _TOO_LONG = re.compile(rf"(?i){_OVER_A_BATCH}|context (size|length)|too long|maximum input")
+_SPLIT_IT = " (--chunk sends a long text in parts of a size that you choose)"
 _LOOPING_SPACES = 40
 Check = Callable[[Json, str], str | None]
 """Takes a request's body and its answer, and says how that breaks the request's schema."""
@@ -325,9 +327,12 @@ def _without_vectors(reply: Reply) -> Reply:
 def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
     """Decide a row's outcome from the reply to the request `body`. Every choice must be good."""
     if reply.status != 200:
-        too_long = is_one_text(body) and _TOO_LONG.search(reply.complaint)
-        return Outcome(reply, "too_long" if too_long else f"http_{reply.status}", reply.complaint)
+        too_long = _TOO_LONG.search(reply.complaint)
+        code = "too_long" if too_long and is_one_text(body) else f"http_{reply.status}"
+        return Outcome(reply, code, reply.complaint + (_SPLIT_IT if too_long else ""))
     if _asks_for_vectors(body):
+        if split_of(body):  # its vectors are in its parts' replies
+            return Outcome(reply)
         short = _too_few_vectors(reply, body)
         if why := short or _vector_fault(reply, body):
             code = "cut_short" if short else BAD_VECTOR
@@ -345,18 +350,19 @@ def judge(reply: Reply, body: Json, check: Check | None) -> Outcome:
     return Outcome(reply, *next(filter(None, faults), (None, "")))
 
 
-def odd_vectors(results: Callable[[], Iterable[Result]]) -> list[tuple[int, Outcome]]:
+def odd_vectors(results: Callable[[], Iterable[Result]]) -> list[tuple[Result, Outcome]]:
     """Fail the rows whose vectors differ in length from most, or were stored unchecked and bad."""
     lengths: defaultdict[str, Counter[int]] = defaultdict(Counter)
 
-    def passed() -> Iterator[tuple[int, Reply, Counter[int], int, str | None]]:
-        for number, row, (reply, code, _) in results():
+    def passed() -> Iterator[tuple[Result, Reply, Counter[int], int, str | None]]:
+        for result in results():
+            _, row, (reply, code, _) = result
             if not _asks_for_vectors(body := row.request.body):
                 return  # a batch never mixes embeddings with completions
             if reply and not code:
                 why = _vector_fault(reply, body)
                 alike = lengths[f"{body.get('model')} {body.get('dimensions')}"]
-                yield number, reply, alike, 0 if why else _vector_length(reply, body), why
+                yield result, reply, alike, 0 if why else _vector_length(reply, body), why
 
     has_fault = False
     for _, _, alike, length, why in passed():
@@ -365,8 +371,13 @@ def odd_vectors(results: Callable[[], Iterable[Result]]) -> list[tuple[int, Outc
     if not has_fault and all(len(alike) == 1 for alike in lengths.values()):
         return []
     odd = []
-    for number, reply, alike, length, why in passed():
+    for result, reply, alike, length, why in passed():
         if why or length != (usual := alike.most_common(1)[0][0]):
             why = why or f"the vector has {length} numbers, and most rows have {usual}"
-            odd.append((number, Outcome(_without_vectors(reply), BAD_VECTOR, why)))
+            odd.append(
+                (
+                    result._replace(outcome=NOT_RUN),
+                    Outcome(_without_vectors(reply), BAD_VECTOR, why),
+                )
+            )
     return odd

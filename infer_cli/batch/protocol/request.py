@@ -1,6 +1,6 @@
 """A request, and the row that holds it together with the input's own values."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.batch.rows.record import Picture
@@ -22,6 +22,11 @@ def labels_of(body: Json) -> list[str]:
 def failure_of(body: Json) -> str | None:
     """Return the reason why the row is never sent, if there is one."""
     return meta_of(body).get("unreadable")
+
+
+def split_of(body: Json) -> Json | None:
+    """Return how a long row is split, if it is. Only its parts are sent."""
+    return meta_of(body).get("split")
 
 
 def is_one_text(body: Json) -> bool:
@@ -90,6 +95,16 @@ class Task(NamedTuple):
     lane: Lane | None = None
 
 
+class Printed(NamedTuple):
+    """What a row gave its template, for --chunk."""
+
+    texts: Sequence[str]
+    """Those that could be split, the best first."""
+    lengths: Mapping[int, int]
+    """The length of each cell that the template uses, by its place."""
+    pages: Sequence[tuple[int, int]]
+
+
 class Row(NamedTuple):
     request: Request
     cells: list[str]
@@ -98,6 +113,9 @@ class Row(NamedTuple):
     """The column, value and format of each cell that a workbook stores as a number."""
     values: list[object] | None = None
     """The same values with their types, or None if they are all text."""
+    printed: Printed | None = None
+    chunk: tuple[str, int, int, list[int] | None] | None = None
+    """In an output of chunks: this one's text, start, end and pages."""
 
     def stored(self) -> list[Any]:
         """Return the form that a job's shards hold. It is a stored format, without `values`."""

@@ -32,6 +32,7 @@ def _pdf_records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     def read() -> Record:
         found = context.worker.run(pdf.read, contents(), context.pages_drawn("file", "text"))
         whole = record._replace(values=[file.name, found.text], pictures=found.pictures)
+        whole = whole._replace(pages=found.pages)
         return whole.lacking(found.missing) if found.missing else whole
 
     yield record._replace(rest=read)

@@ -116,7 +116,7 @@ def _read_attachment(
         return "", []
     if data.startswith(pdf.MARK) or "pdf" in (suffix[1:], subtype):
         drawn = context.pages_drawn("attachments", ATTACHMENT_TEXT)
-        text, shown, missing = context.worker.run(pdf.read, data, drawn)
+        text, shown, missing, _ = context.worker.run(pdf.read, data, drawn)
         if missing:
             raise Unreadable(missing)
         return text, shown

@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from infer_cli.batch.media import pictures
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.request import (
+    Printed,
     Request,
     Row,
     chat_request,
@@ -90,6 +91,14 @@ def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], lis
             raise ValueError(f"in {name!r}, {error}") from None
         values[place] = value if record.native else json_values.to_python(value)
     return cells, None if all_text else values
+
+
+def _printed(prompt: Prompt, used: dict[int, str], record: Record) -> Printed:
+    """Prefer a cell to a text that holds it, as `{{ row }}` does, so the rest goes with each part."""
+    longest, cell = prompt.longest_inserted(), max(used.values(), key=len, default="")
+    texts = [cell, longest] if cell in longest and 2 * len(cell) > len(longest) else [longest]
+    lengths = {at: len(text) for at, text in used.items()}
+    return Printed([text for text in dict.fromkeys(texts) if text], lengths, record.pages)
 
 
 class _Unopened(Row):
@@ -243,7 +252,15 @@ class Intake:
         index, places = self._layout(prompt, record.header)
         cells, values = _cells_and_values(record, places)
         numbers = [(at, *c.excel) for at, c in enumerate(cells) if isinstance(c, Cell) and c.excel]
-        return Row(ask(prompt, index, record), cells, numbers, values)
+        row = Row(ask(prompt, index, record), cells, numbers, values)
+        if self._context.spec.chunk is None or failure_of(row.request.body):
+            return row
+        used = (
+            at
+            for name, at in zip(record.header, places, strict=True)
+            if prompt.uses(name, record.header)
+        )
+        return row._replace(printed=_printed(prompt, {at: cells[at] for at in used}, record))
 
     def _from_records(self, prompt: Prompt, source: Source) -> Iterator[tuple[int, Row]]:
         self._context.wanted, self._context.fixed_prompt = prompt.columns, prompt.is_fixed

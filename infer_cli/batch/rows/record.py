@@ -45,6 +45,8 @@ class Record(NamedTuple):
     missing: Sequence[Missing] = ()
     hidden: Collection[int] = ()
     """The places of the columns that a prompt gets only by naming them."""
+    pages: Sequence[tuple[int, int]] = ()
+    """For a PDF: where each page starts in its text, with the page's number."""
     rest: Callable[[], "Record"] | None = None
     """Opens its documents, and gives it with their content. It is called if the run takes it."""
 

@@ -215,6 +215,10 @@ class Prompt:
         self._inserted.append(value)
         return value
 
+    def longest_inserted(self) -> str:
+        """Return the longest text that a `{{ … }}` printed in the last rendering."""
+        return max(map(str, self._inserted), key=len, default="")
+
     def _inserted_nothing(self, row: _Cells, needs_text: bool) -> bool:
         values: list[object] = []
         for value in self._inserted:

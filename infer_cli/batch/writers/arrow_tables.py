@@ -125,9 +125,39 @@ def _with_added(
     return table
 
 
+def _empty(rows: int) -> Table:
+    """Make a table of so many rows and no columns."""
+    return pa.table({"": pa.nulls(rows)}).drop_columns([""])
+
+
+def _repeated(table: Table, rows: list[int]) -> Table:
+    try:
+        return table.take(rows)
+    except pa.ArrowNotImplementedError:  # not every type has it
+        return pa.concat_tables([table.slice(at, 1) for at in rows])
+
+
+def _pieces_of_chunks(results: Iterator[Result], layout: OutputLayout) -> Iterator[Table]:
+    """Give each chunk its row's typed columns, without the full text."""
+    assert layout.originals and layout.chunks
+    names, width = columns.unique_names(layout), len(layout.header)
+    documents = groupby(results, lambda result: result.number)
+    for whole in layout.originals:
+        own = whole.drop_columns([n for n in layout.chunks.names if n in whole.column_names])
+        placed = zip(range(whole.num_rows), documents, strict=False)
+        chunks = ((at, chunk) for at, (_, group) in placed for chunk in group)
+        while some := list(islice(chunks, _ROWS)):
+            table = _repeated(own, [at for at, _ in some]) if own.num_columns else _empty(len(some))
+            rows = [row[width:] for row in columns.typed_rows((chunk for _, chunk in some), layout)]
+            yield _with_added(table, rows, names[width:], layout)
+
+
 def pieces_of(results: Iterable[Result], layout: OutputLayout) -> Iterator[Table]:
     """Yield the results as tables, each with the types that suit its own rows."""
     names, width, results = columns.unique_names(layout), len(layout.header), iter(results)
+    if layout.originals and layout.chunks:
+        yield from _pieces_of_chunks(results, layout)
+        return
     for whole in layout.originals or ():
         for at in range(0, whole.num_rows, _ROWS):
             table = whole.slice(at, _ROWS)
@@ -136,7 +166,7 @@ def pieces_of(results: Iterable[Result], layout: OutputLayout) -> Iterator[Table
                 yield _with_added(table, added, names[width:], layout)
     while some := list(columns.typed_rows(_some(results), layout)):
         own = zip(*(row[:width] for row in some), strict=True)
-        table = pa.table(list(map(array_of, own)), names[:width])
+        table = pa.table(list(map(array_of, own)), names[:width]) if width else _empty(len(some))
         yield _with_added(table, (row[width:] for row in some), names[width:], layout)
 
 

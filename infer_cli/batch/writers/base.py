@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from infer_cli.batch.arrow.parts import TableParts
+from infer_cli.batch.parts.chunks import Chunking
 from infer_cli.batch.protocol.reply import Result
 from infer_cli.batch.protocol.schema import Shape
 from infer_cli.reporting import Reporter
@@ -23,6 +24,10 @@ class OutputLayout(NamedTuple):
     flatten: bool = False
     originals: TableParts | None = None
     """The input's columns with their own types, if it was Arrow data."""
+    in_parts: bool = False
+    """Whether it has the column `parts`."""
+    chunks: Chunking | None = None
+    """Set if each row is a chunk. `header` then lacks the columns that were split."""
 
 
 Sink = Callable[[Path, Iterable[Result], OutputLayout, Reporter], None]

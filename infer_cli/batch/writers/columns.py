@@ -5,8 +5,10 @@ from typing import Any
 
 from infer_cli import extras
 from infer_cli.batch.arrow.parts import unused
+from infer_cli.batch.parts.document import count_parts
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Outcome, Result, answer_of, embedding_of
+from infer_cli.batch.protocol.request import Row, failure_of
 from infer_cli.batch.protocol.schema import FieldPath, Shape
 from infer_cli.batch.rows import json_values
 from infer_cli.batch.rows.record import cell
@@ -26,14 +28,41 @@ def _answer_columns(layout: OutputLayout) -> dict[FieldPath, Shape]:
     return {(name,): shape for name, shape in (layout.fields or {"answer": "string"}).items()}
 
 
+def _chunk_columns(layout: OutputLayout) -> dict[str, Shape]:
+    if not layout.chunks:
+        return {}
+    pages: dict[str, Shape] = {"pages": ["integer"]} if layout.chunks.has_pages else {}
+    return {"chunk": "string", "start": "integer", "end": "integer", **pages}
+
+
+def _added(layout: OutputLayout) -> list[tuple[str, Shape]]:
+    answer = ((".".join(path), shape) for path, shape in _answer_columns(layout).items())
+    parts = [("parts", "integer")] if layout.in_parts else []
+    return [*_chunk_columns(layout).items(), *answer, *parts, ("error", "string")]
+
+
 def added_shapes(layout: OutputLayout) -> list[Shape]:
-    return [*_answer_columns(layout).values(), "string"]
+    return [shape for _, shape in _added(layout)]
+
+
+def parts_of(row: Row) -> int | None:
+    return None if failure_of(row.request.body) else count_parts(row.request)
+
+
+def _around_answer(row: Row, layout: OutputLayout) -> tuple[list[object], list[object]]:
+    """Return the values that --chunk puts before a row's answer, and after it."""
+    before: list[object] = [*(row.chunk or [None] * 4)][: len(_chunk_columns(layout))]
+    return before, [parts_of(row)] if layout.in_parts else []
+
+
+def _as_cells(values: list[object]) -> list[str]:
+    return [json_values.text_of(json_values.from_python(value)) for value in values]
 
 
 def column_names(layout: OutputLayout) -> list[str]:
     """List the output's columns. A new one whose name is taken gets a number: `answer_2`."""
     names = list(layout.header)
-    for name in [*map(".".join, _answer_columns(layout)), "error"]:
+    for name, _ in _added(layout):
         names.append(unused(name, set(map(fold, names)), fold))
     return names
 
@@ -60,16 +89,18 @@ def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[
         for at, value, number_format in row.numbers:
             cells[at] = cell(cells[at], value, (value, number_format))
         answer, error = _answer_and_error(outcome, fields)
+        before, after = map(_as_cells, _around_answer(row, layout))
         if layout.labelled:
             label, sure = _label(outcome, answer)
             shown = "" if sure is None else cell(str(sure), sure, (sure, "General"))
-            yield [*cells, label or "", shown, error]
+            own = [label or "", shown]
         elif fields:
             found = {} if error else json_values.REPLIES.decode(answer)
             values = (schema.value_at(found, path) for path in fields)
-            yield [*cells, *("" if v is None else json_values.text_of(v) for v in values), error]
+            own = ["" if v is None else json_values.text_of(v) for v in values]
         else:
-            yield [*cells, answer, error]
+            own = [answer]
+        yield [*cells, *before, *own, *after, error]
 
 
 def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[object]]:
@@ -78,6 +109,8 @@ def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list
     for _, row, outcome in results:
         values = [*(row.cells if row.values is None else row.values)]
         values += [None] * (width - len(values))
+        before, after = _around_answer(row, layout)
+        values += before
         if layout.embedded and outcome.reply and not outcome.code:
             yield [*values, embedding_of(outcome.reply), None]
             continue
@@ -89,7 +122,7 @@ def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list
             values += (schema.value_at(found, path) for path in fields)
         else:
             values.append((outcome.reply and embedding_of(outcome.reply)) or answer or None)
-        yield [*values, error or None]
+        yield [*values, *after, error or None]
 
 
 def unique_names(layout: OutputLayout) -> list[str]:

@@ -41,8 +41,11 @@ def _with_vector(row: Json) -> str:
 
 
 def _write(path: Path, results: Iterable[Result], layout: OutputLayout, _: Reporter) -> None:
+    lines: Iterable[str]
     if layout.embedded:
         lines = map(_with_vector, columns.dicts(results, layout))
+    elif layout.in_parts:
+        lines = (json.dumps(_line(r) | {"parts": columns.parts_of(r.row)}) for r in results)
     else:
         lines = map(json.dumps, map(_line, results))
     with path.open("w", encoding="utf-8", errors="replace", newline="") as stream:
