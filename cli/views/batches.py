@@ -8,9 +8,9 @@ from infer_cli.reporting import dollars, duration, table
 _SEND_AGAIN = "--retry-failed sends them again."
 _CURES = {
     "unreadable": "Correct the unreadable ones, and run this again.",
-    "too_long": "Shorten those that are too long, and run this again.",
-    "http_400": "A 400 is usually a prompt that is too long: shorten it, or add --retry-failed "
-    "with a larger --context.",
+    "too_long": "For those that are too long, add --chunk auto, or give it a smaller number.",
+    "http_400": "A 400 is usually a prompt that is too long: add --chunk auto, or "
+    "--retry-failed with a larger --context.",
     "cut_short": "For those cut short, raise --max-tokens, or add --retry-failed with a larger "
     "--context.",
 }

@@ -1,4 +1,4 @@
-"""A process that reads PDFs and images under limits, so that a bad file fails only its own row.
+"""A process that reads documents and images under limits, so that a bad file fails only its own row.
 
 One process serves a whole batch. It watches its own memory and time, which works on every system.
 """
@@ -90,7 +90,7 @@ def _why(code: int) -> str:
 
 def _cannot_start(cause: object) -> InferError:
     return InferError(
-        f"The process that reads PDFs and images cannot start: {cause}.",
+        f"The process that reads documents and images cannot start: {cause}.",
         f"Check that {sys.executable} can import infer_cli, psutil, numpy, PIL and pypdfium2.",
     )
 
@@ -101,7 +101,6 @@ class LimitedProcess:
     _process: "subprocess.Popen[bytes] | None" = None
 
     def _start(self) -> None:
-        extras.need("documents", "Reading PDFs and images")
         path = json.dumps([str(folder) for folder in sys.path])
         try:
             self._process = subprocess.Popen(
@@ -119,6 +118,8 @@ class LimitedProcess:
 
     def run(self, function: Callable[P, T], *args: P.args, **keywords: P.kwargs) -> T:
         """Call a module's function in the worker. Raises Unreadable with the reason."""
+        if function.__module__.endswith((".pdf", ".pictures")):
+            extras.need("documents", "Reading PDFs and images")
         if not self._process:
             self._start()
         process = self._process

@@ -49,7 +49,7 @@ def _context(window: Window, size: int | None, spec: BatchSpec) -> int | None:
     if window.tokens is None:
         if size is None:
             raise BadInput(
-                f"The server does not tell its model's window, which {flag('chunk', 'auto')} needs.",
+                f"{flag('chunk', 'auto')} needs the model's window, which is not known here.",
                 f"Give the most tokens in a part, as in {flag('chunk', 2000)}.",
             )
         return None

@@ -72,9 +72,9 @@ class _Splitter:
         (pattern, one_in), last = _LEVELS[level], start
         title = _compiled(rf"\s*+{_TITLE}\s*+")
         for at in self._places(pattern, start, end):
-            if one_in == 1 or not self._rank(at) % one_in:
-                if level > 1 or not title.fullmatch(self._text, last, at):
-                    yield (last := at)
+            is_taken = one_in == 1 or not self._rank(at) % one_in
+            if is_taken and (level > 1 or not title.fullmatch(self._text, last, at)):
+                yield (last := at)
 
     def _joined(self, pieces: list[_Piece], room: int) -> list[_Piece]:
         """Remove each cut whose two sides fit together."""

@@ -1,10 +1,12 @@
-"""Read a file as one record: a PDF, an image, or a text file of a folder."""
+"""Read a file as one record: a PDF, a Word file, a web page, an image or a folder's text file."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
-from infer_cli.batch.media import pdf, pictures
+from infer_cli.batch.media import pdf, pictures, word
+from infer_cli.batch.readers import web_page
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext, known_by
 from infer_cli.batch.readers.input_file import InputFile
+from infer_cli.batch.readers.text import preview
 from infer_cli.batch.rows.record import Record
 
 _TEXT_SUFFIXES = (".txt", ".text", ".md", ".markdown", ".rst", ".log")
@@ -38,6 +40,39 @@ def _pdf_records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     yield record._replace(rest=read)
 
 
+def _read_later(
+    file: InputFile, context: ReadContext, text_of: Callable[[bytes], str]
+) -> Iterator[Record]:
+    record = Record(0, ("file", "text"), [file.name, ""], custom_id=file.name, pictures=())
+    contents = context.keep(file)
+    yield record._replace(rest=lambda: record._replace(values=[file.name, text_of(contents())]))
+
+
+def _word_evidence(file: InputFile, start: bytes) -> Evidence:
+    is_named = file.suffix in word.SUFFIXES
+    if start.startswith((word.ZIP, word.OLE)) and (is_named or word.is_in(start)):
+        return Evidence.SIGNATURE
+    return Evidence.NAME if is_named else Evidence.NONE
+
+
+def _word_records(file: InputFile, context: ReadContext) -> Iterator[Record]:
+    return _read_later(file, context, lambda data: context.worker.run(word.read, data))
+
+
+def _page_evidence(file: InputFile, start: bytes) -> Evidence:
+    if file.suffix in web_page.SUFFIXES:
+        return Evidence.NAME
+    is_page = b"<" in start[:64] and web_page.START.match(preview(start))
+    return Evidence.CONTENT if is_page and file.suffix not in (".csv", ".tsv") else Evidence.NONE
+
+
+def _page_records(file: InputFile, context: ReadContext) -> Iterator[Record]:
+    encoding = context.spec.encoding
+    return _read_later(
+        file, context, lambda data: context.worker.run(web_page.read, data, encoding)
+    )
+
+
 def _image_records(file: InputFile, context: ReadContext) -> Iterator[Record]:
     record = Record(0, ("file",), [file.name], custom_id=file.name, pictures=())
     contents = context.keep(file)
@@ -50,6 +85,8 @@ def _image_records(file: InputFile, context: ReadContext) -> Iterator[Record]:
 
 TEXT = InputFormat(_text_evidence, _text_records, document_suffixes=_TEXT_SUFFIXES)
 PDF = InputFormat(known_by((pdf.MARK,), (".pdf",)), _pdf_records, media_suffixes=(".pdf",))
+WORD = InputFormat(_word_evidence, _word_records, document_suffixes=word.SUFFIXES)
+WEB_PAGE = InputFormat(_page_evidence, _page_records, document_suffixes=web_page.SUFFIXES)
 IMAGE = InputFormat(
     known_by(IMAGE_SIGNATURES, IMAGE_SUFFIXES), _image_records, media_suffixes=IMAGE_SUFFIXES
 )

@@ -179,7 +179,7 @@ def _by_content(file: InputFile, wanted: Collection[str]) -> str:
     if ".eml" in kind.document_suffixes:
         return ".mbox" if start.startswith(b"From ") else ".eml"
     if kind is not table.FORMAT and not kind.requests:  # known by its signature
-        return (*kind.row_suffixes, *kind.media_suffixes)[0]
+        return (*kind.row_suffixes, *kind.media_suffixes, *kind.document_suffixes)[0]
     if re.search(r"[\0-\x08]", preview(start)) or kind is UNSUPPORTED:
         return _BINARY
     is_part, is_bare = _PART.search(last), re.fullmatch(r"[^a-z]*|\.(dat|data|out)", file.suffix)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from itertools import chain, pairwise
 
-from infer_cli.batch.media import pdf, pictures
+from infer_cli.batch.media import pdf, pictures, word
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.document import IMAGE_SIGNATURES, IMAGE_SUFFIXES
 from infer_cli.batch.readers.input_file import InputFile, suffix_of
@@ -130,6 +130,8 @@ def _read_attachment(
         elif not _is_logo(found, data, mail, context):
             raise Unreadable("the file is an image; --image attachments shows it to a vision model")
         return "", []
+    if suffix in word.SUFFIXES or "wordprocessingml" in subtype or word.is_in(data[:4096]):
+        return context.worker.run(word.read, data), []
     is_html = subtype == "html" or suffix in (".html", ".htm")
     is_text = is_html or kind == "text" or suffix in _TEXT_SUFFIXES or subtype in _TEXT_TYPES
     if is_text and not data.startswith(_ARCHIVES):
@@ -137,7 +139,7 @@ def _read_attachment(
             return "", []
         text = decoded(data, found.part.get_content_charset())
         return html_text(text).text if is_html else text.strip(), []
-    raise Unreadable("the file is of a kind that is not read; only PDFs, text and images are")
+    raise Unreadable("the file is of a kind that is not read; only PDFs, Word, text and images are")
 
 
 def _with_attachments(record: Record, mail: Mail, context: ReadContext) -> Record:

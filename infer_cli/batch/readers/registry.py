@@ -32,6 +32,8 @@ FORMATS = (
     parquet.FORMAT,
     document.PDF,
     document.IMAGE,
+    document.WORD,
+    document.WEB_PAGE,
     workbook.FORMAT,
     mail.FORMAT,
     document.TEXT,

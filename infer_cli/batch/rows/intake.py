@@ -94,7 +94,7 @@ def _cells_and_values(record: Record, places: list[int]) -> tuple[list[str], lis
 
 
 def _printed(prompt: Prompt, used: dict[int, str], record: Record) -> Printed:
-    """Prefer a cell to a text that holds it, as `{{ row }}` does, so the rest goes with each part."""
+    """Prefer a cell to a text that holds it, such as `{{ row }}`: the rest goes with each part."""
     longest, cell = prompt.longest_inserted(), max(used.values(), key=len, default="")
     texts = [cell, longest] if cell in longest and 2 * len(cell) > len(longest) else [longest]
     lengths = {at: len(text) for at, text in used.items()}
