@@ -11,15 +11,16 @@ _INPUT = click.Argument(["input"], required=False, shell_complete=files)
 
 @command(
     _INPUT,
-    common="""output prompt prompt_file schema labels embed chunk max_tokens sample truth retry_failed
-    model local endpoint name cheapest budget deadline dry_run detach yes json region""",
+    common="""output prompt prompt_file schema labels embed chunk max_tokens sample truth
+    retry_failed model local endpoint name cheapest budget deadline dry_run detach yes json
+    region""",
 )
 def batch(call: Call, input: str | None) -> None:
     """Run every row of a file through a model. The same command resumes it.
 
-    INPUT is CSV, TSV, xlsx, JSON, JSON Lines, Parquet, mail, a PDF, an image or a folder of them,
-    and then needs --prompt or --embed. It may also be OpenAI Batch or Bedrock JSONL. It may be
-    gzipped, in s3://, or - for stdin.
+    INPUT is CSV, TSV, xlsx, JSON, JSON Lines, Parquet, mail, PDF, Word, HTML, an image or a folder
+    of them, and then needs --prompt or --embed. It may also be OpenAI Batch or Bedrock JSONL. It
+    may be gzipped, in s3://, or - for stdin.
 
     With --model, it starts the model, runs the rows and removes the deployment. Unless you add
     --local, that happens on AWS, after you have agreed to the price. With --endpoint bedrock, it

@@ -130,6 +130,20 @@ def read_header(stream: Stream) -> GgufHeader:
     )
 
 
+def read_vocabulary(stream: Stream) -> dict[str, list[Scalar]]:
+    """Read the tokenizer's settings, each as a list, from a file that `read_header` has taken."""
+    stream.read(4)
+    reader, found = _Reader(stream), {}
+    reader.take(12)
+    for _ in range(reader.count(8, _MAX_ITEMS)):
+        key, kind, length = str(reader.scalar(_STRING)), reader.count(4, 12), 1
+        if kind == _ARRAY:
+            kind, length = reader.count(4, 12), reader.count(8, _MAX_ITEMS)
+        found[key] = [reader.scalar(kind) for _ in range(length)]
+    start = "tokenizer.ggml."
+    return {key.removeprefix(start): found[key] for key in found if key.startswith(start)}
+
+
 def setting(metadata: Metadata, key: str) -> Value | None:
     return metadata.get(f"{metadata.get('general.architecture')}.{key}")
 

@@ -1,4 +1,4 @@
-"""A process that reads documents and images under limits, so that a bad file fails only its own row.
+"""A process that reads documents and images under limits, so that a bad file fails only its row.
 
 One process serves a whole batch. It watches its own memory and time, which works on every system.
 """

@@ -162,7 +162,8 @@ class _Reader:
     def _note_texts(self, kind: str) -> Iterator[str]:
         wanted = {key: number for (of, key), number in self._notes.items() if of == kind}
         texts = {}
-        for self._part in _related(self._main, f"{kind}s"):
+        for part in _related(self._main, f"{kind}s"):
+            self._part = part
             for note in _root(self._part).iterfind(f"{{*}}{kind}"):
                 if (key := value_of(note, "id")) in wanted:
                     texts[key] = "\n".join(self._blocks(note))

@@ -25,7 +25,7 @@ _FOR_A_PROMPT, _LONGEST_REPLY = 1024, 8192
 class Window(NamedTuple):
     """What is known of the model that is to read the rows."""
 
-    count: Count | None = None
+    counter: Count | None = None
     tokens: int | None = None
     """Its context."""
     most: int | None = None
@@ -70,12 +70,12 @@ class Cutter:
         self.window, self._size = window, size_of(spec.chunk)
         self._embeds, self._has_pages = spec.embed is not None, False
         self.context = _context(window, self._size, spec)
-        self._count = window.count or cautious_count
+        self._count = window.counter or cautious_count
         self._count_shared = lru_cache(16)(self._count)
         self.longest = self.parts = 0
         """The context that its rows need with their replies, and how many parts they have."""
         self._lengths, self._split = Counter[int](), set[int]()
-        if not window.count:
+        if not window.counter:
             reporter.note(
                 f"The model's tokenizer is not known, so parts are sized with caution: {ESTIMATE}."
             )

@@ -29,7 +29,7 @@ _SENTENCE = rf"{_STOP}\s++(?!\p{{Ll}})|(?![.!?]){_STOP}(?!{_STOP})\s*+"
 _ROW = r"(?m)^(?=[^\n]*?\S(?:\t|  | ?\|))[^\n]*+\n|\n(?= *+(?:[-*\u2022]|\d{1,3}[.)]) )"
 _GRAPHEME = r"\X"
 _LEVELS = (
-    (rf"{_BLANK_LINE}(?= *+{_TITLE}[^\S\n]*+\n)|\n(?=#{{1,6}} )", 1),
+    (rf"{_BLANK_LINE}(*SKIP)(?= *+{_TITLE}[^\S\n]*+\n)|\n(?=#{{1,6}} )", 1),
     (_BLANK_LINE, 1),
     (rf"{_ROW}|{_STOP}[^\S\n]*+\n", 1),
     (_SENTENCE, 1),
@@ -70,7 +70,7 @@ class _Splitter:
     def _cuts(self, level: int, start: int, end: int) -> Iterator[int]:
         """Yield a level's cuts. None parts a heading from the text under it."""
         (pattern, one_in), last = _LEVELS[level], start
-        title = _compiled(rf"\s*+{_TITLE}\s*+")
+        title = _compiled(rf"(?:\s*+{_TITLE}[^\S\n]*+\n){{1,3}}\s*+")
         for at in self._places(pattern, start, end):
             is_taken = one_in == 1 or not self._rank(at) % one_in
             if is_taken and (level > 1 or not title.fullmatch(self._text, last, at)):
@@ -108,7 +108,7 @@ class _Splitter:
         reach = length * self._overlap // max(before.tokens, 1)
         near, far = (before.end - min(n * reach, length - 1) for n in (1, 3))
         last = before.start + len(self._text[before.start : before.end].rstrip())
-        for pattern in (rf"{_BLANK_LINE}|{_ROW}|{_SENTENCE}", r"\n", r"\s++", _GRAPHEME):
+        for pattern in (_ROW, f"{_BLANK_LINE}|{_SENTENCE}", r"\n", r"\s++", _GRAPHEME):
             found = [at for at in self._places(pattern, before.start, last) if at >= far]
             within = [at for at in found if at >= near]
             # A whole sentence is worth more than the usual overlap.
