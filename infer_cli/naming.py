@@ -21,7 +21,8 @@ PLAIN_PORT, WEBUI_PORT = 8000, 3000
 TUNNEL_URL = f"http://127.0.0.1:{PLAIN_PORT}/v1"
 WEBUI_URL = f"http://127.0.0.1:{WEBUI_PORT}"
 WEBUI_EMAIL = "admin@example.com"
-WEIGHTS_PREFIX, JOBS_PREFIX, CHATS_PREFIX = "weights/", "jobs/", "chats/"
+WEIGHTS_PREFIX, MANIFEST_SUFFIX = ".manifest.json"
+JOBS_PREFIX, CHATS_PREFIX = "weights/", "jobs/", "chats/"
 JOB_DELIVERY = "work/output"
 """In a job's folder, the note that its output is in place, or why it is not."""
 JOB_DEPLOYMENT_PREFIX = "job-"
@@ -85,3 +86,14 @@ class AwsNames:
 
     def role_path(self, region: str) -> str:
         return f"{ROOT}/{region}/{self.name}/"
+
+
+def beside_output(url: str) -> tuple[str, str]:
+    """Name the manifest and the journal's folder of an output in S3.
+
+    Those of table/day=3/ start with table.day=3, since a table's readers refuse any other file.
+    """
+    steps = url.rstrip("/").split("/")
+    first = next((at for at in range(4, len(steps)) if "=" in steps[at][1:]), len(steps))
+    stem = ".".join(["/".join(steps[:first]), *steps[first:]])
+    return f"{stem}{MANIFEST_SUFFIX}", f"{stem}.journal/"

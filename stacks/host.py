@@ -18,6 +18,7 @@ from infer_cli.naming import (
     SSH_KEY_TAG,
     WEIGHTS_PREFIX,
     AwsNames,
+    beside_output,
 )
 from infer_cli.planning.plan import Plan
 from infer_cli.runtime.metrics import NAMESPACE
@@ -166,25 +167,24 @@ def _optional(plan: Plan) -> tuple[list[Statement], dict[str, str]]:
 
 
 def _writing(output: str) -> tuple[list[Statement], dict[str, str]]:
-    """List the rights to a job's one output, and to the key that its bucket encrypts with."""
-    bucket, _, key = output.removeprefix("s3://").partition("/")
-    root, is_folder = f"arn:{Aws.PARTITION}:s3:::{bucket}", key.endswith("/")
-    objects = f"{root}/{key}*" if is_folder else f"{root}/{key}"
-    for_it = {
+    """List the rights to a job's output, to what lies beside it, and to their bucket's key."""
+    bucket = output.split("/")[2]
+    keys = [url.split("/", 3)[3] for url in (output, *beside_output(output))]
+    root, folders = f"arn:{Aws.PARTITION}:s3:::{bucket}", [key for key in keys if key[-1] == "/"]
+    objects = [f"{root}/{key}{'*' * (key in folders)}" for key in keys]
+    for_them = {
         "kms:ViaService": "s3.*.amazonaws.com",
-        "kms:EncryptionContext:aws:s3:arn": [root, objects],
+        "kms:EncryptionContext:aws:s3:arn": [root, *objects],
     }
+    within = {"StringLike": {"s3:prefix": [f"{key}*" for key in folders]}}
     statements = [
-        allow("s3:AbortMultipartUpload s3:GetObject s3:PutObject", objects),
-        allow("kms:Decrypt kms:GenerateDataKey", "*", when={"StringLike": for_it}),
+        allow("s3:AbortMultipartUpload s3:GetObject s3:PutObject", *objects),
+        allow("kms:Decrypt kms:GenerateDataKey", "*", when={"StringLike": for_them}),
+        allow("s3:DeleteObject", *(f"{root}/{key}*" for key in folders)),
+        allow("s3:ListBucket", root, when=within),
     ]
-    if not is_folder:
-        return statements, {}
-    statements += [
-        allow("s3:DeleteObject", objects),
-        allow("s3:ListBucket", root, when={"StringEquals": {"s3:prefix": key}}),
-    ]
-    return statements, {f"s3:::{bucket}/{key}*": "This folder is the job's output."}
+    reason = "This folder is the job's output, or that output's journal."
+    return statements, {f"s3:::{bucket}/{key}*": reason for key in folders}
 
 
 def _in_bucket(plan: Plan) -> tuple[list[str], list[str]]:

@@ -73,7 +73,7 @@ def attached(result: BatchResult) -> str:
         lines.append(f"{result.duplicates:,} repeated an earlier row, and share its answer.")
     if result.reused:
         lines.append(f"Took {result.reused:,} from an earlier run's journal.")
-    if result.journal != f"{result.output}.journal":
+    if result.journal.rstrip("/") != f"{str(result.output).rstrip('/')}.journal":
         lines.append(f"Its journal is {result.journal}.")
     if result.failed:
         lines.append(f"{_causes(result)}. {' '.join(_cures(result))}")

@@ -331,6 +331,7 @@ class ScoreFields:
 class OutputSummary(ScoreFields, CommandResult):
     output: str | None
     journal: str
+    manifest: str | None
     rows: int
     succeeded: int
     failed: int
@@ -406,6 +407,7 @@ class JobStatus(Printable):
     stored_bytes: int
     job: str | None
     submitted: bool | None
+    manifest: str | None
     _stored: str
     _next_step: str
 

@@ -11,7 +11,7 @@ from infer_cli.naming import bucket_name
 USD_PER_GB_MONTH = 0.023
 MISSING_OR_HIDDEN = ("NoSuchBucket", "AccessDenied")
 _KEYS_PER_REQUEST = 1000
-_LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+LOST_RACE = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 _TIDY = {
     "ID": "infer-cli",
     "Status": "Enabled",
@@ -92,7 +92,7 @@ class Bucket:
 
     def put(self, key: str, data: bytes, **condition: Any) -> str | None:
         """Write an object. Return its ETag, or None if `IfNoneMatch` or `IfMatch` failed."""
-        lost = _LOST_RACE if condition else None
+        lost = LOST_RACE if condition else None
         asked = {**self._place, **condition, "Key": key, "Body": data}
         return self.account.call("s3:PutObject", lost, **asked).get("ETag")
 

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from infer_cli.aws.account import Account, AwsError, body_of, configured_region
+from infer_cli.aws.bucket import LOST_RACE
 from infer_cli.errors import BadInput, InferError
 
 PART_BYTES = 8 << 20
@@ -18,8 +19,23 @@ def _named(url: str) -> dict[str, Any]:
     return {"Bucket": bucket, "Key": key}
 
 
+def _hidden(url: str) -> InferError:
+    return InferError(
+        f"AWS refuses to show {url}.",
+        "Check the login, and that it has s3:GetObject and s3:ListBucket there.",
+    )
+
+
+def _unless_changed(version: str | None) -> dict[str, Any]:
+    return {"IfMatch": version} if version else {"IfNoneMatch": "*"}
+
+
 class Objects:
-    def __init__(self, region: str | None, profile: str | None, whole_bytes: int = 0) -> None:
+    _ABSENT: tuple[str, ...] = ("NoSuchKey", "NoSuchBucket")
+
+    def __init__(
+        self, region: str | None, profile: str | None, whole_bytes: int = PART_BYTES
+    ) -> None:
         """A file under `whole_bytes` is sent in one request."""
         self._whole_bytes = whole_bytes
         # S3 redirects to the bucket's own region, so none need be set.
@@ -36,17 +52,28 @@ class Objects:
         except AwsError as error:
             if not error.means("403"):
                 raise
-            raise InferError(
-                f"AWS refuses to show {url}.",
-                "Check the login, and that it has s3:GetObject and s3:ListBucket there.",
-            ) from None
+            raise _hidden(url) from None
 
-    def under(self, url: str) -> list[str]:
+    def under(self, url: str) -> dict[str, str]:
         bucket, prefix = _named(url).values()
-        keys = self._account.items(
-            "s3:ListObjectsV2", "Contents[].Key", "NoSuchBucket", Bucket=bucket, Prefix=prefix
+        listed = self._account.items(
+            "s3:ListObjectsV2", "Contents", "NoSuchBucket", Bucket=bucket, Prefix=prefix
         )
-        return [key.removeprefix(prefix) for key in keys if not key.endswith("/")]
+        files = (found for found in listed if not found["Key"].endswith("/"))
+        return {found["Key"].removeprefix(prefix): found["ETag"] for found in files}
+
+    def get(self, url: str) -> tuple[bytes, str] | None:
+        try:
+            found = self._account.call("s3:GetObject", self._ABSENT, **_named(url))
+        except AwsError as error:
+            if not error.denied:
+                raise
+            raise _hidden(url) from None
+        return (body_of(found, url), found["ETag"]) if found else None
+
+    def swap(self, url: str, data: bytes, replacing: str | None) -> bool:
+        asked = {**_named(url), **_unless_changed(replacing), "Body": data}
+        return bool(self._account.call("s3:PutObject", LOST_RACE, **asked))
 
     def fetch(self, url: str, path: Path) -> None:
         bucket, key = _named(url).values()
@@ -79,8 +106,18 @@ class Objects:
                 "Check the bucket's name and that the login has s3:PutObject there.",
             ) from None
 
+    def check_deletable(self, folder: str) -> None:
+        """Check the right to delete, on an object that is never there."""
+        try:
+            self.delete(f"{folder}_infer-cli-check")
+        except AwsError as error:
+            raise BadInput(
+                f"Nothing can be deleted from {folder}. {error.message}",
+                "Check that the login has s3:DeleteObject there.",
+            ) from None
+
     def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
-        condition: dict[str, Any] = {"IfMatch": replacing} if replacing else {"IfNoneMatch": "*"}
+        condition = _unless_changed(replacing)
         about: dict[str, Any] = {"Metadata": {_HASH: sha256}, "ChecksumAlgorithm": "CRC32"}
         if path.stat().st_size < self._whole_bytes:
             with path.open("rb") as whole:

@@ -9,7 +9,7 @@ import os
 import random
 import sqlite3
 import time
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import islice
@@ -17,10 +17,12 @@ from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from infer_cli import extras
+from infer_cli.batch import manifest, unchanged
 from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table, TableParts
-from infer_cli.batch.journal import database, repeats
+from infer_cli.batch.journal import repeats
 from infer_cli.batch.journal.store import Journal
+from infer_cli.batch.manifest import Making
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Result, odd_vectors
 from infer_cli.batch.protocol.request import Row
@@ -29,7 +31,7 @@ from infer_cli.batch.readers.file_source import FileSource
 from infer_cli.batch.readers.image_column import ImageColumn
 from infer_cli.batch.readers.python_source import FrameSource, PythonSource
 from infer_cli.batch.rows.intake import Intake
-from infer_cli.batch.rows.record import Problems
+from infer_cli.batch.rows.record import NoRows, Problems
 from infer_cli.batch.scope import Scope, hashed, root_and_part
 from infer_cli.batch.scoring import Score, Truth
 from infer_cli.batch.send.routing import Lanes
@@ -39,19 +41,20 @@ from infer_cli.batch.spec import BatchSpec, Labels, load_labels, with_settings
 from infer_cli.batch.storage import Store, is_remote, scratch_folder
 from infer_cli.batch.tally import Price, Tally
 from infer_cli.batch.tokens import Workload, correction, workload_of
-from infer_cli.batch.writers import columns
+from infer_cli.batch.unchanged import ReadMore, Versions
+from infer_cli.batch.writers import columns, finish
 from infer_cli.batch.writers.base import OutputLayout
 from infer_cli.batch.writers.destination import (
     Destination,
     FileOutput,
     NoOutput,
     Output,
-    S3Output,
     is_same_file,
 )
 from infer_cli.batch.writers.folder_output import FolderOutput, S3FolderOutput
 from infer_cli.batch.writers.registry import FORMATS, check_room, rename_advice
-from infer_cli.batch.writers.update import LeftAlone, Update
+from infer_cli.batch.writers.s3_output import S3Output
+from infer_cli.batch.writers.update import LeftAlone, Update, mostly_gone
 from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http.client import Lane
 from infer_cli.http.replies import EMBEDDINGS, Json
@@ -108,6 +111,35 @@ class Batch:
         """Whether it is one of those that `compare` runs on the same rows."""
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
+        self.making, self.skipped = Making(), unchanged.Skipped()
+
+    def leave_out_unchanged(self, inputs: Versions) -> set[str]:
+        """Take the versions of the input's files, and name those that need not be read."""
+        spec, place, scope = self.spec, self.destination, self.journal.scope
+        # An image may have changed although the row that names it has not.
+        if spec.must_read is None or spec.trial or spec.truth or spec.image:
+            return set()
+        if not isinstance(place, S3Output):
+            return set()
+        found = place.unchanged(self.making, scope, inputs, spec.retry_failed)
+        self.skipped = unchanged.Skipped.of(place.made, set(found) - spec.must_read)
+        self.journal.scope = scope._replace(skipped=self.skipped.rows)
+        self.embeddings = self.skipped.embeddings
+        return self.skipped.files
+
+    @property
+    def is_partitioned(self) -> bool:
+        is_folder = isinstance(self.destination, Output) and self.destination.is_folder
+        return is_folder and bool(self.layout.originals or (self.skipped.rows and not self.rows))
+
+    def confine(self) -> None:
+        """Tell an output in S3 which of its partitions this run is about."""
+        if isinstance(self.destination, S3Output):
+            self.destination.confine(self.journal, self.is_partitioned)
+
+    def _check_skipped_are_by(self, model_id: str) -> None:
+        if self.skipped.models - {model_id}:
+            raise ReadMore
 
     def _checked(
         self, intake: Intake, source: Source, problems: Problems
@@ -153,13 +185,15 @@ class Batch:
                     self.models_named.add(str(body["model"]) if "model" in body else None)
         intake.report()
         problems.check()
-        if not self.rows:
-            raise BadInput(f"{problems.source} has no rows.")
+        if not (self.rows or self.skipped.rows):
+            raise NoRows(f"{problems.source} has no rows.")
         check_room(self.destination.suffix, self.rows)
         self.layout = self.layout._replace(header=intake.header, for_excel=context.from_excel)
-        self.has_images = intake.has_images
+        self.has_images = intake.has_images or self.skipped.images
         self.chosen = [at for at, _ in drawn] if drawn else range(self.rows)
-        if originals.rows == self.rows_in_input:  # not so for a folder of mixed formats
+        if (
+            self.rows and originals.rows == self.rows_in_input
+        ):  # not so for a folder of mixed formats
             kept = originals if originals.rows == self.rows else originals.only(self.chosen)
             self.layout = self.layout._replace(originals=kept)
         if spec.flatten and (not self.layout.fields or self.destination.suffix == ".jsonl"):
@@ -167,7 +201,7 @@ class Batch:
         if spec.truth is not None:
             self.truth = intake.truth(spec.truth, list(self.layout.fields), self.labels)
             self.truth.check((row.cells for row in self.journal.rows()), self.reporter)
-        _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal)
+        _log.debug("Read %d rows. Their journal is %s.", self.rows, self.destination.journal_name)
 
     @contextmanager
     def peeking(self, model_id: str) -> Iterator[None]:
@@ -177,9 +211,8 @@ class Batch:
             held.callback(setattr, self.journal, "model", before)
             if not self.journal.is_open:
                 scratch = held.enter_context(scratch_folder())
-                database.copy(self.destination.journal, copy := scratch / "journal")
-                self.journal.open(copy, Reporter(), copy_of=self.destination.journal)
-                held.callback(self.journal.detach)
+                held.callback(lambda: self.journal.is_open and self.journal.detach())
+                self.destination.peek(self.journal, scratch / "journal")
             if model_id:
                 repeats.refile_unshown(self.journal)
             yield
@@ -195,12 +228,18 @@ class Batch:
         with self.peeking(model_id):
             return bool((update := self.update()) and update.keeps_rows)
 
-    def check_repeats(self, model_id: str) -> None:
-        """Refuse to harm the output, and say what will be paid for again. Nothing bills yet."""
+    def check_repeats(self, model_id: str, usd: float | None = None) -> None:
+        """Refuse to harm the output, and say what will be paid for again. Nothing bills yet.
+
+        `usd` is the estimate for all the rows that are to be sent, if their price is known.
+        """
+        self._check_skipped_are_by(model_id)
         with self.peeking(model_id):
             self.update()
-            for notice in repeats.notices(self.journal, self.is_candidate):
+            for notice in (notices := repeats.notices(self.journal, self.is_candidate)):
                 self.reporter.note(notice)
+            if notices:
+                self.reporter.note(repeats.price(self.workload(model_id), usd))
 
     def workload(self, model_id: str) -> Workload:
         """Estimate what is left to do for this model."""
@@ -223,6 +262,7 @@ class Batch:
 
     def unfinished_for(self, model_id: str) -> int:
         """Choose whose answers count, and say how many rows still need one."""
+        self._check_skipped_are_by(model_id)
         self.claim()
         self.journal.model = model_id
         repeats.refile_unshown(self.journal)
@@ -272,9 +312,15 @@ class Batch:
                     advance(tally.sent, total, tally.describe(total))
                     due = tally.seconds + _REPORT_EVERY_SECONDS
                 if tally.sent < total:
+                    self._save(only_if_due=True)
                     check(tally.sent)
 
             Runner(sender, schema.violation, patience, self.reporter).run(rows, concurrency, keep)
+        self._save()
+
+    def _save(self, only_if_due: bool = False) -> None:
+        if isinstance(self.destination, S3Output):
+            self.destination.save(only_if_due)
 
     def records(self) -> Iterator[dict[str, Any]]:
         """Yield every row in input order: its own values, then the columns that an output adds.
@@ -295,25 +341,41 @@ class Batch:
     def write(self, only_count: bool = False) -> Counter[str]:
         """Write the output, if there is one, and count the failures by kind."""
         self.journal.record(odd_vectors(self.journal.results))
-        failures, self.score = Counter[str](), Score(self.truth)
+        failures, self.score = defaultdict[str, Counter[str]](Counter), Score(self.truth)
 
         def counted() -> Iterator[Result]:
             for result in self.journal.results():
                 if code := result.outcome.code:
-                    failures[code] += 1
+                    failures[self.journal.ledger.partition_at(result.number)][code] += 1
                 if not self.embeddings:
                     self.score.add(result)
                 yield result
 
         results = counted()
         if isinstance(self.destination, Output) and not only_count:
-            self._write_to(self.destination, results)
+            self._write_to(self.destination, results, failures)
         deque(results, maxlen=0)
-        return failures
+        return sum(failures.values(), self.skipped.failures)
 
-    def _write_to(self, place: Output, results: Iterable[Result]) -> None:
+    def _write_to(
+        self, place: Output, results: Iterable[Result], failures: finish.Failures
+    ) -> None:
+        making = self.making
+        making.embeddings, making.images = self.embeddings, self.has_images
+        if self.tally.sent or not making.effort:  # a job's is known already
+            making.effort = self.tally.effort()
+        if (
+            isinstance(place, S3Output)
+            and self.skipped.rows
+            and not making.inputs
+            and place.is_up_to_date()
+        ):
+            return
         try:
-            Update(place, self.journal, self.layout).write(results, self.reporter)
+            written = Update(place, self.journal, self.layout).write(results, self.reporter)
+            finish.after_writing(
+                place, self.journal, making, written, failures, self.is_partitioned
+            )
             return
         except LeftAlone:
             raise
@@ -347,13 +409,18 @@ def _destination(output: str | None, source: str | None, store: Store | None) ->
 
 
 @contextmanager
-def _journal_for(place: Destination) -> Iterator[Journal]:
+def _journal_for(place: Destination, reporter: Reporter) -> Iterator[Journal]:
     try:
-        with closing(Journal()) as journal:
+        with ExitStack() as held:
+            if isinstance(place, S3Output):
+                held.callback(place.remove_copies)
+            journal = held.enter_context(closing(Journal()))
+            if isinstance(place, S3Output):
+                held.callback(place.close, reporter)
             yield journal
     except sqlite3.Error as error:
         raise InferError(
-            f"{place.journal} cannot be used: {error}.",
+            f"{place.journal_name} cannot be used: {error}.",
             f"Check that its disk and the temporary folder have room. {RESUME}",
         ) from None
 
@@ -372,8 +439,7 @@ def _scope_of(spec: BatchSpec, place: Destination, store: Store | None) -> Scope
         is_folder = path.endswith("/") or not (store and store.look(path))
     else:
         is_folder = Path(path).is_dir()
-    known = place.roots_now(database.last_roots(place.journal))
-    return Scope(*root_and_part(path, is_folder, place.name, known), spec.trial)
+    return Scope(*root_and_part(path, is_folder, place.name, place.last_roots()), spec.trial)
 
 
 def _check_is_no_input(spec: BatchSpec) -> None:
@@ -382,30 +448,58 @@ def _check_is_no_input(spec: BatchSpec) -> None:
             raise BadInput(f"{spec.output} is also an input.", "Choose another output.")
 
 
+def _refuse_to_empty(place: Output, scope: Scope) -> None:
+    made = place.read_manifest()
+    if any(manifest.last_run(made, name)["input"] == scope.root for name in made["partitions"]):
+        raise mostly_gone(place, 0, sum(entry["rows"] for entry in made["partitions"].values()))
+
+
+def _read(batch: Batch, store: Store | None, originals: TableParts) -> None:
+    given, place, scope = batch.spec.input, batch.destination, batch.journal.scope
+    path = given if isinstance(given, str) else None
+    with scratch_folder() as scratch:
+        source: Source
+        if path is None:
+            source = (FrameSource if frames.is_frame(given) else PythonSource)(given)
+        else:
+            leave_out = batch.leave_out_unchanged
+            source = FileSource(path, store, place.is_ours, scratch, scope.part, leave_out)
+        images = ImageColumn(scope.root if scope.part else _folder_of(path or "-"), store, scratch)
+        batch.read(source, images, originals, scratch)
+    if isinstance(source, FileSource):
+        place.permissions, batch.making.inputs = source.permissions, source.versions
+    if batch.is_partitioned:
+        batch.making.columns = originals.columns()
+    if batch.skipped.rows and isinstance(place, S3Output):
+        if batch.rows and not batch.is_partitioned:
+            raise ReadMore
+        unchanged.check_columns(place.made, batch.journal.scope, batch.making.columns)
+
+
 @contextmanager
 def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
     """Read and check the input, and yield the batch. `store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
     place = _destination(spec.output, path, store)
     _check_is_no_input(spec)
-    with _journal_for(place) as journal, scratch_folder() as kept:
+    with _journal_for(place, reporter) as journal, scratch_folder() as kept:
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = load_labels(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
-        options = hashed(spec.recipe_options(wanted.document if wanted else None, batch.labels))
-        scope = journal.scope = _scope_of(spec, place, store)._replace(options=options)
-        with scratch_folder() as scratch:
-            source: Source
-            if path is None:
-                source = (FrameSource if frames.is_frame(spec.input) else PythonSource)(spec.input)
-            else:
-                source = FileSource(path, store, place.is_ours, scratch, scope.part)
-            images = ImageColumn(
-                scope.root if scope.part else _folder_of(path or "-"), store, scratch
-            )
-            batch.read(source, images, TableParts(kept / "originals"), scratch)
-        if isinstance(source, FileSource):
-            place.permissions = source.permissions
+        options = spec.recipe_options(wanted.document if wanted else None, batch.labels)
+        batch.making.task = manifest.task_of(options, spec.encoding, hashed(options))
+        journal.scope = _scope_of(spec, place, store)._replace(options=hashed(options))
+        if isinstance(place, S3Output) and spec.must_read is not None:
+            place.before_reading(journal.scope)
+        try:
+            _read(batch, store, TableParts(kept / "originals", notes_columns=True))
+        except BadInput as error:
+            if batch.skipped.rows:  # the fault may be none in the whole, such as a missing column
+                raise ReadMore from None
+            if isinstance(error, NoRows) and isinstance(place, Output) and not journal.scope.part:
+                _refuse_to_empty(place, journal.scope)
+            raise
+        batch.confine()
         yield batch
 
 
@@ -416,6 +510,6 @@ def collecting(
     """Yield an empty batch, for rows that were checked and answered elsewhere."""
     place = _destination(output, os.devnull, store)
     check_room(place.suffix, rows)
-    with _journal_for(place) as journal:
+    with _journal_for(place, reporter) as journal:
         spec = BatchSpec(input=os.devnull, output=place.name)
         yield Batch(spec, place, journal, reporter, schema.Schema(wanted) if wanted else None)

@@ -25,9 +25,13 @@ class Scope(NamedTuple):
     trial: str = ""
     """Such as "--limit 5", if the run takes only some of the rows that it reads."""
     options: Recipe | None = None
+    skipped: dict[str, int] = {}  # noqa: RUF012 - it is never changed
+    """The rows of each partition that is not read, because the output has it as it is."""
 
     def covers(self, name: str) -> bool:
         """Say whether this run reads that file or folder of `root`."""
+        if self.skipped and partition_of(name) in self.skipped:
+            return False
         return name.startswith(self.part) if self.part[-1:] in "/" else name == self.part
 
     def recipe(self, model: str) -> Recipe:

@@ -90,6 +90,8 @@ class BatchSpec(RowOptions):
     input: Rows = field(repr=False)
     output: str | None = None
     """With None no file is written, and `Batch.records` gives the results."""
+    must_read: frozenset[str] | None = None
+    """The partitions to read even if the output in S3 has them as they are. None means all."""
 
     @property
     def template(self) -> str | None:

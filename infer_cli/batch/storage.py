@@ -2,21 +2,31 @@
 
 import hashlib
 import os
+import random
 import shutil
 import sqlite3
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from infer_cli.errors import InferError
+
+_MOST_TRIES = 30
 _Group = tuple[int, bytes]
 # A run holds a lock in each of its folders. The system drops a lock when its process dies, so a
 # folder whose lock can be taken belongs to no live run.
 _PREFIX, _LOCK, _ROWS = ".infer-cli-", "lock", "rows"
+
+
+class Job(NamedTuple):
+    name: str
+    region: str
 
 
 class Store(Protocol):
@@ -25,8 +35,14 @@ class Store(Protocol):
     def look(self, url: str) -> tuple[str, str | None] | None:
         """Return the object's version and the hash that `put` noted, or None if it is absent."""
 
-    def under(self, url: str) -> list[str]:
-        """List the objects below `url`, which ends in a slash, by their relative names."""
+    def under(self, url: str) -> dict[str, str]:
+        """Give the versions of the objects below `url`, which ends in a slash, by relative name."""
+
+    def get(self, url: str) -> tuple[bytes, str] | None:
+        """Return a small object and its version, or None if it is absent."""
+
+    def swap(self, url: str, data: bytes, replacing: str | None) -> bool:
+        """Write a small object. Return False if its version is not `replacing`."""
 
     def fetch(self, url: str, path: Path) -> None: ...
 
@@ -35,10 +51,26 @@ class Store(Protocol):
 
     def check_writable(self, url: str) -> None: ...
 
+    def check_deletable(self, folder: str) -> None: ...
+
     def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
         """Write the object, unless its version is not `replacing`. None means that it is absent."""
 
     def delete(self, url: str) -> None: ...
+
+    def is_running(self, job: Job) -> bool: ...
+
+
+def change(store: Store, url: str, edit: Callable[[bytes | None], bytes | None]) -> bool:
+    """Edit an object that others may be editing too. Return False if `edit` gives None."""
+    for tries in range(_MOST_TRIES):
+        data, version = store.get(url) or (None, None)
+        if (edited := edit(data)) is None:
+            return False
+        if store.swap(url, edited, version):
+            return True
+        time.sleep(random.uniform(0, 0.05 * (tries + 1)))
+    raise InferError(f"{url} keeps changing.", "Run fewer batches into this output at once.")
 
 
 def is_remote(place: str) -> bool:

@@ -53,6 +53,15 @@ class Tally:
     def usd_per_1000_rows(self) -> float | None:
         return self.usd / self.sent * 1000 if self.usd is not None and self.sent else None
 
+    def effort(self) -> dict[str, float | None]:
+        return {
+            "sent": self.sent,
+            "input_tokens": self.input_tokens,
+            "output_tokens": self.output_tokens,
+            "seconds": round(self.seconds, 1),
+            "usd": None if self.usd is None else round(self.usd, 6),
+        }
+
     def describe(self, total: int) -> str:
         parts = [f"{self.sent:,} of {total:,} rows"]
         if self.failed:

@@ -3,9 +3,10 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 
 from infer_cli.aws.objects import Objects
+from infer_cli.batch.storage import Job
+from infer_cli.batch.writers.s3_output import S3Output
 from infer_cli.errors import InferError
 from infer_cli.jobs import transfer
 from infer_cli.jobs.folder import Delivery, JobFolder, Manifest
@@ -17,35 +18,43 @@ MOST_TRIES = 3
 _ONE_REQUEST_BYTES = 5 * 10**9  # S3's limit
 
 
-class _Once(Objects):
-    """A store that marks each object as the job's, and skips one that an earlier host wrote.
+class _OnHost(Objects):
+    """S3 with a host's rights.
 
     An object goes in one request where it can, so that a host that dies leaves no parts to bill.
+    A role that may not list the whole bucket gets 403 for one that is absent.
     """
 
-    def __init__(self, region: str, mark: str) -> None:
+    _ABSENT = ("NoSuchKey", "AccessDenied")
+
+    def __init__(self, region: str) -> None:
         super().__init__(region, None, _ONE_REQUEST_BYTES)
-        self._mark = mark
 
     def look(self, url: str) -> tuple[str, str | None] | None:
-        """Take 403 as absent too, which is what a role that may not list the bucket gets."""
         return self._head(url, absent=("403", "404"))
 
     def check_writable(self, url: str) -> None:
         """Check nothing. The write itself will tell."""
 
-    def put(self, url: str, path: Path, sha256: str, replacing: str | None) -> None:
-        if not (replacing and self.look(url) == (replacing, self._mark)):
-            super().put(url, path, self._mark, replacing)
+    def check_deletable(self, folder: str) -> None:
+        """Check nothing."""
+
+    def is_running(self, job: Job) -> bool:
+        """Say that it is: a host cannot see other jobs, and must not undo their work."""
+        return True
 
 
-def _write(folder: JobFolder, manifest: Manifest, reporter: Reporter) -> Delivery:
+def _write(
+    folder: JobFolder, manifest: Manifest, lease_seconds: int, reporter: Reporter
+) -> Delivery:
     if receipt := folder.receipt():  # the host before this one died after it had written it
         with suppress(InferError):
             folder.delete_input()
         return Delivery(sum(manifest.sizes), sum(receipt.failures.values()))
-    store = _Once(folder.bucket.account.region, manifest.upload)
-    with transfer.collecting(manifest, str(manifest.output), reporter, store) as work:
+    store, output = _OnHost(folder.bucket.account.region), str(manifest.output)
+    with transfer.collecting(folder.name, manifest, output, reporter, store) as work:
+        if isinstance(place := work.destination, S3Output):
+            place.lease.seconds = min(place.lease.seconds, lease_seconds)
         transfer.collect(folder, manifest, work, reporter)
         failures = work.write()
         try:
@@ -80,7 +89,7 @@ def deliver(
     threading.Thread(target=renew, daemon=True).start()
     reporter.note(f"Writing {manifest.output}.")
     try:
-        folder.set_delivery(_write(folder, manifest, reporter))
+        folder.set_delivery(_write(folder, manifest, lease_seconds, reporter))
     except (InferError, OSError) as error:
         reporter.note(cause := getattr(error, "message", str(error)))
         if held.claim.deaths + 1 < MOST_TRIES:

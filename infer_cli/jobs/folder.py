@@ -4,6 +4,7 @@ job.json                   what the job is; written once, after its rows
 rows/UPLOAD/SHARD          the checked input, until the output is safe
 rows/UPLOAD/arrow/PART     the input's own columns, if it was Arrow data
 rows/UPLOAD/places/PART    each input row's file and a hash of its cells, as gzipped JSON lines
+rows/UPLOAD/making/PART    what the output's manifest is to say, as JSON
 work/claims/SHARD          who has a shard now
 work/parts/SHARD/ID-COUNT  outcomes saved so far
 work/done/SHARD            all of a shard's outcomes; the first writer wins
@@ -50,13 +51,15 @@ class Manifest:
     flatten: bool = False
     arrow_parts: int = 0
     delivers: bool = False
-    """Whether the hosts write the output. They mark each object with `upload`."""
+    """Whether the hosts write the output. Those of earlier releases marked it with `upload`."""
     replaces: list[str] = field(default_factory=list)
-    """The marks of the objects that were at the output, and that the job may replace."""
+    """The marks of the objects that were at the output, if an earlier release submitted it."""
     scope: Json = field(default_factory=dict)
     """The fields of a `Scope`. Version 3 added it, and an earlier job counts as a whole run."""
     place_parts: int = 0
     """The objects that say where each row of the input lies."""
+    making_parts: int = 0
+    """The objects that say what to put in the output's manifest."""
 
     @property
     def sizes(self) -> list[int]:

@@ -9,19 +9,22 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import asdict
 from itertools import groupby
 from pathlib import Path
 from typing import Any, TypeVar
 
 from infer_cli.batch import pipeline
 from infer_cli.batch.arrow.parts import TableParts
+from infer_cli.batch.manifest import Making
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
 from infer_cli.batch.protocol.request import is_one_text, labels_of
 from infer_cli.batch.scope import Scope
 from infer_cli.batch.storage import Store, is_remote, scratch_folder, sha256_of
-from infer_cli.batch.writers.destination import S3Output
+from infer_cli.batch.tally import Tally
+from infer_cli.batch.writers.s3_output import S3Output
 from infer_cli.jobs import shards
 from infer_cli.jobs.folder import JobFolder, Manifest, Receipt
 from infer_cli.jobs.shards import Filed, ShardRow, Sizing
@@ -85,6 +88,23 @@ def _restore_places(folder: JobFolder, manifest: Manifest, work: Batch) -> None:
             work.journal.ledger.restore(lines)
 
 
+def _upload_making(work: Batch, folder: JobFolder, upload_id: str) -> int:
+    with scratch_folder() as scratch:
+        (path := scratch / "making").write_text(json.dumps(asdict(work.making), default=str))
+        return _upload_file(path, folder, f"{upload_id}/making")
+
+
+def _restore_making(folder: JobFolder, manifest: Manifest, work: Batch) -> None:
+    """An earlier release's job says only which model it had."""
+    if manifest.making_parts:
+        kind, parts = f"{manifest.upload}/making", range(manifest.making_parts)
+        work.making = Making(**json.loads(b"".join(folder.uploaded(kind, n) for n in parts)))
+    else:
+        model = {name: manifest.options.get(name) for name in ("quant", "engine")}
+        model["name"] = manifest.options["model"]
+        work.making = Making(manifest.upload, manifest.submitted, model=model)
+
+
 def upload(
     work: Batch,
     folder: JobFolder,
@@ -113,9 +133,6 @@ def upload(
         for rows in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
             sizes.append(rows)
             advance(sent := sent + rows, work.rows, f"{sent:,} rows in {len(sizes):,} shards")
-    place = work.destination if options.get("job_output") else None
-    if place and (update := work.update()):  # a later batch from this machine builds on it
-        update.expect(upload_id)
     originals = work.layout.originals
     manifest = Manifest(
         upload=upload_id,
@@ -131,10 +148,10 @@ def upload(
         options=options,
         flatten=work.layout.flatten,
         arrow_parts=_upload_file(originals.path, folder, f"{upload_id}/arrow") if originals else 0,
-        delivers=place is not None,
-        replaces=place.marks() if isinstance(place, S3Output) else [],
+        delivers=bool(options.get("job_output")),
         scope=work.journal.scope._asdict(),
         place_parts=_upload_places(work, folder, upload_id),
+        making_parts=_upload_making(work, folder, upload_id),
     )
     # A write that was retried can be refused for its own sake.
     if folder.create(manifest) or folder.manifest() == manifest:
@@ -145,7 +162,7 @@ def upload(
 
 @contextmanager
 def collecting(
-    manifest: Manifest, output: str, reporter: Reporter, store: Store | None
+    job: str, manifest: Manifest, output: str, reporter: Reporter, store: Store | None
 ) -> Iterator[Batch]:
     """Yield an empty batch with the job's columns, for `collect` to fill."""
     with (
@@ -153,7 +170,7 @@ def collecting(
         pipeline.collecting(output, manifest.schema, sum(manifest.sizes), reporter, store) as work,
     ):
         if isinstance(place := work.destination, S3Output) and output == manifest.output:
-            place.vouched = [manifest.upload, *manifest.replaces]
+            place.vouched, place.job = [manifest.upload, *manifest.replaces], job
         typed = manifest.arrow_parts and place.suffix == ".parquet"
         work.journal.scope = Scope(**manifest.scope)
         work.layout = work.layout._replace(
@@ -162,6 +179,7 @@ def collecting(
             flatten=manifest.flatten,
             originals=TableParts(scratch / "originals") if typed else None,
         )
+        work.confine()
         yield work
 
 
@@ -191,8 +209,14 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
     work.claim()
     work.journal.model, sizes = manifest.model_id, manifest.sizes
     _restore_places(folder, manifest, work)
+    _restore_making(folder, manifest, work)
+    if isinstance(place := work.destination, S3Output) and place.job:
+        place.refuse_if_newer_than(work.making.began)
+    tally = Tally()
     with reporter.progress("Collecting") as advance:
         for entries, judged in _shards(folder, manifest):
+            asked = {number for number, _, known in entries if not known}
+            tally.add([pair for pair in judged if pair[0] in asked])
             for number, row, _ in entries:
                 work.journal.add(row, f"row {number}", number)
                 if not manifest.place_parts:
@@ -206,6 +230,9 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
             work.journal.record([pair for pair in judged if pair[1].code], replace=False)
             work.rows += len(entries)
             advance(work.rows, sum(sizes), f"{work.rows:,} rows")
+    tally.seconds = time.time() - manifest.submitted
+    work.making.effort = tally.effort() | {"usd": sum(fleet["usd"] for fleet in folder.spend())}
+    work.making.sections["job"] = folder.name
     if originals := work.layout.originals:
         _fetch_file(originals.path, folder, f"{manifest.upload}/arrow", manifest.arrow_parts)
 
@@ -224,6 +251,8 @@ def release_input(
 
     The answers stay, with enough to put them in any journal, so no row is ever paid for twice.
     """
+    if isinstance(place := work.destination, S3Output):
+        place.is_job_written = True
     index = (
         [Filed(n, *work.journal.key_of(n), found.code, found.reason) for n, found in judged]
         for _, judged in _shards(folder, manifest)

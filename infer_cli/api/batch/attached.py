@@ -4,9 +4,10 @@ import logging
 import sqlite3
 from collections import Counter
 from contextlib import ExitStack, closing
+from dataclasses import replace
 
 from infer_cli.api.batch.keep_alive import KeepAlive
-from infer_cli.api.batch.targets import Target
+from infer_cli.api.batch.targets import Target, usd_of
 from infer_cli.api.call import Context
 from infer_cli.api.cleanup import always
 from infer_cli.api.deploy.capabilities import Needs
@@ -14,17 +15,19 @@ from infer_cli.api.results import BatchResult, Json, attaching
 from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table
 from infer_cli.batch.pipeline import Batch, prepared
+from infer_cli.batch.protocol.reply import UNREADABLE
 from infer_cli.batch.send.routing import Pool
 from infer_cli.batch.send.sender import USUAL_SECONDS, Sender, Throttle
 from infer_cli.batch.spec import BatchSpec
 from infer_cli.batch.storage import Store, is_remote
+from infer_cli.batch.unchanged import ReadMore
 from infer_cli.batch.writers.columns import table_of
 from infer_cli.catalog.bedrock import ANSWERED_THERE
 from infer_cli.catalog.models import models
 from infer_cli.errors import InferError, flag
 from infer_cli.http.client import Client, Lane
 from infer_cli.http.transport import SILENCE_SECONDS
-from infer_cli.planning.plan import Serving
+from infer_cli.planning.quote import Quote
 from infer_cli.reporting import Reporter
 
 log = logging.getLogger(__name__)
@@ -35,9 +38,9 @@ def store_for(context: Context, spec: BatchSpec) -> Store | None:
     places = (place for place in (spec.input, spec.output) if isinstance(place, str))
     if not (any(map(is_remote, places)) or (spec.image and not context.registry.local_only)):
         return None
-    from infer_cli.aws.objects import Objects
+    from infer_cli.jobs.store import BatchStore
 
-    return Objects(context.registry.region, context.registry.profile)
+    return BatchStore(context.registry.region, context.registry.profile)
 
 
 def needs_of(work: Batch) -> Needs:
@@ -45,11 +48,11 @@ def needs_of(work: Batch) -> Needs:
     return Needs(work.embeddings, features, work.spec.thinking, work.has_images, bool(work.labels))
 
 
-def warn_of_costs(work: Batch, serving: Serving) -> None:
+def warn_of_costs(work: Batch, quote: Quote) -> None:
     """Say which rows will fail or be paid for again, for a dry run or a detached job."""
-    with work.peeking(serving.weights_id):
+    with work.peeking((serving := quote.plan.serving).weights_id):
         warn_of_long_rows(work, serving.model, serving.context)
-        work.check_repeats(serving.weights_id)
+        work.check_repeats(serving.weights_id, usd_of(quote))
 
 
 def warn_of_long_rows(work: Batch, model: str | None, context_tokens: int | None) -> int:
@@ -76,6 +79,7 @@ def _cure_for_length(model: str | None, context_tokens: int) -> str:
 
 def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
     server = target.connect()
+    work.making.model |= target.describe()
     if own := server.sender:
         with closing(own.client):
             terms = server.patience, server.price, lambda _: None
@@ -121,11 +125,13 @@ def _rounded(usd: float | None) -> float | None:
 
 def outcome(work: Batch, failures: Counter[str]) -> Json:
     """Return the fields of an `OutputSummary`, apart from its cost."""
+    rows = work.rows + sum(work.skipped.rows.values())
     return {
         "output": work.destination.name,
-        "journal": str(work.destination.journal),
-        "rows": work.rows,
-        "succeeded": work.rows - failures.total(),
+        "journal": work.destination.journal_name,
+        "manifest": work.destination.manifest,
+        "rows": rows,
+        "succeeded": rows - failures.total(),
         "failed": failures.total(),
         "failures": dict(failures.most_common()),
         **work.score.fields(),
@@ -134,29 +140,26 @@ def outcome(work: Batch, failures: Counter[str]) -> Json:
 
 def _effort(work: Batch) -> Json:
     tally, duplicates = work.tally, work.journal.count_duplicates()
+    unsent = duplicates + work.journal.count_unreadable() + work.skipped.failures[UNREADABLE]
     return {
-        "sent": tally.sent,
-        "reused": work.rows - tally.sent - duplicates - work.journal.count_unreadable(),
+        **tally.effort(),
+        "reused": work.rows + sum(work.skipped.rows.values()) - tally.sent - unsent,
         "duplicates": duplicates,
-        "input_tokens": tally.input_tokens,
-        "output_tokens": tally.output_tokens,
-        "seconds": round(tally.seconds, 1),
         "output_tokens_per_second": round(tally.output_tokens_per_second, 1),
         "usd_per_hour": tally.price and tally.price.usd_per_hour,
         "boot_seconds": round(tally.price.boot_seconds, 1) if tally.price else 0,
-        "usd": _rounded(tally.usd),
         "usd_per_1000_rows": _rounded(tally.usd_per_1000_rows),
     }
 
 
 def _add_rows(result: BatchResult, work: Batch, model_id: str, context: Context) -> None:
     """Give the result its rows. A file's may not fit in memory, so they are read when asked for."""
-    spec, layout = work.spec, work.layout
+    spec, layout = replace(work.spec, must_read=None), work.layout
 
     def read_again() -> Table:
         with prepared(spec, Reporter(), store_for(context, spec)) as again:
-            again.journal.model = model_id
-            return again.table()
+            with again.peeking(model_id):
+                return again.table()
 
     if frames.is_frame(spec.input):
         table = work.table()
@@ -176,9 +179,20 @@ def run(context: Context, work: Batch, target: Target, concurrency: int | None) 
     work.claim()
     served = target.identify(needs_of(work))
     replaced = sorted(map(str, work.models_named - {None, served.model})) if served.model else []
-    with ExitStack() as ending, always(target.release, reporter):
+    starts_over = False
+
+    def release() -> None:
+        if not starts_over:
+            target.release()
+
+    with ExitStack() as ending, always(release, reporter):
         served = served._replace(model_id=target.whose_answers(work, served))
-        work.check_repeats(served.model_id)
+        try:
+            work.check_repeats(served.model_id, target.usd)
+        except ReadMore:
+            starts_over = True
+            raise
+        work.making.model = {"name": served.model, **target.describe()}
         unfinished = work.unfinished_for(served.model_id)
         log.debug("%d of %d rows need an answer from %s.", unfinished, work.rows, served.model_id)
         if unfinished:

@@ -161,7 +161,6 @@ class BedrockQuote(NamedTuple):
 def quote_of(work: Batch, offer: Offer) -> BedrockQuote:
     """Check the batch, and price the rows that are left. That calls nothing."""
     check(work, offer)
-    work.check_repeats(offer.answers_id)
     spec = work.spec
     counts = estimate.of_rows(work, offer.answers_id, offer.always_reasons or spec.thinking == "on")
     if work.labels and spec.thinking != "on" and counts.output_tokens_basis == "estimated":
@@ -173,7 +172,9 @@ def quote_of(work: Batch, offer: Offer) -> BedrockQuote:
     # The request's own JSON, with its schema, counts as much again as the template.
     read = min(2 * (longest * BYTES_A_TOKEN + protocol.TEMPLATE_TOKENS), offer.context)
     most_each = protocol.usd_at(offer, protocol.STANDARD, read, limit)
-    return BedrockQuote(offer, counts, most_each, list(caveats(work, offer)))
+    quote = BedrockQuote(offer, counts, most_each, list(caveats(work, offer)))
+    work.check_repeats(offer.answers_id, quote.usd)
+    return quote
 
 
 class BedrockTarget(Target):
@@ -186,6 +187,10 @@ class BedrockTarget(Target):
 
     def identify(self, needs: Needs) -> ServedModel:
         return ServedModel(self.offer.answers_id, self.offer.model, self.offer.context)
+
+    def describe(self) -> Json:
+        offer, unknown = self.offer, dict.fromkeys(("quant", "revision"))
+        return {**unknown, "weights": offer.id, "engine": "bedrock", "region": offer.region}
 
     def connect(self) -> Connection:
         context, meter = self.context, self.meter
@@ -240,6 +245,7 @@ def batch(
         with work.peeking(offer.answers_id):
             (earlier,) = next(work.journal.select(_PAID))
         target = BedrockTarget(context, offer, cap, Question("Send them?", details, 0, cap))
+        target.usd = quote.usd
         result = attached.run(context, work, target, settings.concurrency)
     spent = target.meter.spent
     result.update(usd=round(spent, 6), usd_total=round(earlier + spent, 6))

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from infer_cli.api.batch import attached, estimate
+from infer_cli.api.batch.targets import described
 from infer_cli.api.call import Context
 from infer_cli.api.deploy.account import AccountContext
 from infer_cli.api.deploy.launch import Launcher
@@ -19,7 +20,8 @@ from infer_cli.api.deploy.resolve import Draft, resolve
 from infer_cli.api.results import BatchEstimate, JobStatus
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.pipeline import Batch
-from infer_cli.batch.storage import is_remote
+from infer_cli.batch.storage import Job, is_remote
+from infer_cli.batch.writers.s3_output import S3Output
 from infer_cli.config.settings import BatchSettings
 from infer_cli.deployment.base import LIVE, Deployment
 from infer_cli.errors import BadInput, InferError, flag
@@ -89,15 +91,21 @@ def submit(
     account = account.in_region(folder.bucket.account.region)
     options = replace(draft.options, job_name=name, notify=settings.notify)
     manifest, submitted = folder.manifest(), False
-    if manifest is None:
+    if isinstance(place := work.destination, S3Output):
+        place.job = name
+    if manifest is None or not work.rows:
         work.claim()
         quote = _quote_new(context, account, work, options, demand)
-        attached.warn_of_costs(work, quote.plan.serving)
+        attached.warn_of_costs(work, quote)
+        work.making.model = described(quote.plan.serving, quote.plan)
+        if isinstance(place, S3Output) and not work.unfinished_for(quote.plan.serving.weights_id):
+            return _finish_here(work, folder, quote)
         if not settings.job_name:
             _note_earlier_jobs(work, folder, options.model)
         launcher = FleetLauncher(context, account, quote, folder)
         with launcher.yielding_to_others():
             launcher.prepare()
+            work.making.model = described(quote.plan.serving, launcher.quote.plan)
             if submitted := _upload(work, folder, quote):
                 launcher.wait(launcher.create(), until_ready=False)
         manifest = launcher.folder.manifest()
@@ -113,7 +121,11 @@ def submit(
         if progress(folder, manifest, time.time()).state == "stopped":
             launcher.quote = _within_cap(launcher.quote, folder)
             context.reporter.note(f"{name} is unfinished and has no fleet. Resuming it.")
+            if isinstance(place, S3Output):
+                work.claim()
             launcher.restart()
+    if isinstance(place, S3Output) and place.name == manifest.output:
+        place.left_to = Job(name, launcher.folder.bucket.account.region)
     found = progress(folder := launcher.folder, manifest, time.time())
     if settings.retry_failed and not submitted and found.state == "done":
         raise BadInput(
@@ -127,7 +139,32 @@ def submit(
             context, folder, GivenLimits.of(settings)._replace(budget=quote.options.budget)
         )
         context.reporter.note(f"{name} was submitted before, so nothing more was started.")
-    return job_status(folder, found, job=name, submitted=submitted)
+    return job_status(folder, found, job=name, submitted=submitted, manifest=place.manifest)
+
+
+def _finish_here(work: Batch, folder: JobFolder, quote: Quote) -> JobStatus:
+    """Write an output in S3 whose rows all have answers already. No job is needed for that."""
+    written = attached.outcome(work, work.write())
+    work.reporter.note("Every row has been sent before, so no job was started.")
+    found = Progress(
+        name=folder.name,
+        state="done",
+        model=quote.options.model,
+        rows=written["rows"],
+        rows_done=written["rows"],
+        hosts=0,
+        seconds_left=0,
+        usd_so_far=0,
+        submitted_at=time.time(),
+        deployment=deployment_name(folder.name),
+        detail=None,
+        output=written["output"],
+        rows_failed=written["failed"],
+        collected_to=written["output"],
+        input_stored=False,
+        stored_bytes=0,
+    )
+    return job_status(folder, found, job=folder.name, submitted=False, manifest=written["manifest"])
 
 
 def preview(
@@ -158,7 +195,12 @@ def _default_name(registry: Registry, work: Batch, draft: Draft) -> str:
         transfer.fingerprint(work),
         draft.options,
     )
-    name = f"{stem}-{fingerprint([requests, draft.plan.serving.weights_id])}"
+    known: list[object] = [requests, draft.plan.serving.weights_id]
+    # The rows of an earlier job may come back, and its output must then be written again.
+    if isinstance(place := work.destination, S3Output):
+        made = place.made["partitions"]
+        known += sorted({made[name]["runs"][-1] for name in made if name.startswith(place.prefix)})
+    name = f"{stem}-{fingerprint(known)}"
     bucket = Bucket(registry.account)
     others = bucket.visible_folders(JOBS_PREFIX) if _leaves_weights_open(options) else []
     for other in () if name in others else others:
@@ -191,14 +233,8 @@ def _quote_new(
     output = work.spec.output
     if output and re.fullmatch(_WRITABLE, output):
         writing = replace(options, job_output=output, job_disk_gib=_disk_gib(work))
-        quote = resolve(context, account, writing, demand)
-        if not work.keeps_rows(quote.plan.serving.weights_id):
-            return quote
-        context.reporter.note(
-            f"{output} holds other rows, and only this machine's journal says which. So it is "
-            "written by `infer-cli results`, here."
-        )
-    elif output and is_remote(output):
+        return resolve(context, account, writing, demand)
+    if output and is_remote(output):
         context.reporter.note(
             f"Hosts write only names of letters, digits and {_MARKS}, so this output is written "
             "by `infer-cli results`."

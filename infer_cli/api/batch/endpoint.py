@@ -22,7 +22,7 @@ from infer_cli.http import ollama
 from infer_cli.http.client import Client
 from infer_cli.http.endpoint import Endpoint, Kind, is_loopback
 from infer_cli.http.keys import masked, other_owner
-from infer_cli.http.replies import Reply
+from infer_cli.http.replies import Json, Reply
 from infer_cli.http.transport import NoReply
 from infer_cli.reporting import Reporter
 from infer_cli.runtime.features import REASONING_BUDGET
@@ -96,10 +96,15 @@ class UrlTarget(Target):
             reporter.note(f"{masked(url)} is plain HTTP: the rows and the key travel unencrypted.")
         self.endpoint, self.reporter = Endpoint(url, key, model), reporter
         self.needs: Needs | None = None
+        self._engine: str | None = None
 
     def identify(self, needs: Needs) -> ServedModel:
         self.needs, model = needs, self.endpoint.model
         return ServedModel(f"served:{model or self.endpoint.address}", model)
+
+    def describe(self) -> Json:
+        unknown = dict.fromkeys(("quant", "weights", "revision"))
+        return {**unknown, "engine": self._engine, "endpoint": self.endpoint.address}
 
     def _listing(self) -> str | None:
         with closing(Client(self.endpoint)) as client, suppress(NoReply):
@@ -156,6 +161,7 @@ class UrlTarget(Target):
         needs = self.needs or Needs()
         engine, is_plain_ollama = server_at(self.endpoint)
         if engine:
+            self._engine = engine.name
             capabilities.check_obeyed(needs, engine)
         elif REASONING_BUDGET in needs.features:
             self.reporter.note(

@@ -65,7 +65,7 @@ def job_of(work: Batch, draft: Draft, deadline: int | None, concurrency: int | N
 def _workload_fields(work: Batch, model_id: str, reasons: bool) -> Json:
     load = work.workload(model_id)
     return {
-        "rows": work.rows,
+        "rows": work.rows + sum(work.skipped.rows.values()),
         "requests": load.rows,
         "input_tokens": load.input_tokens,
         "shared_tokens": load.shared_tokens,
@@ -83,7 +83,7 @@ def of_rows(work: Batch, model_id: str, reasons: bool = False) -> BatchEstimate:
 def of_quote(work: Batch, quote: Quote) -> BatchEstimate:
     """Give the quote's time and cost for this input, with the other candidates."""
     plan, serving = quote.plan, quote.plan.serving
-    attached.warn_of_costs(work, serving)
+    attached.warn_of_costs(work, quote)
     if quote.candidate is None:
         return of_rows(work, serving.weights_id)
     options = replace(quote.asked, cheapest=False)

@@ -22,7 +22,9 @@ from infer_cli.aws.account import Unreachable
 from infer_cli.aws.bucket import Bucket, usd_per_month
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.spec import BatchSpec
-from infer_cli.batch.writers.destination import S3Output
+from infer_cli.batch.storage import is_remote
+from infer_cli.batch.writers.destination import Output
+from infer_cli.batch.writers.s3_output import S3Output
 from infer_cli.config.options import JOB_NAME
 from infer_cli.config.settings import ResultsSettings, ResumeSettings
 from infer_cli.deployment.base import LeftoverResource
@@ -186,8 +188,17 @@ def _collected_before(
     context: Context, folder: JobFolder, manifest: Manifest, work: Batch, receipt: Receipt
 ) -> Counter[str]:
     """Restore a collected job's answers. Its output cannot be written again without its input."""
-    transfer.restore_answers(folder, manifest, work)
-    if (output := work.destination.name) and transfer.mark_of(work) != receipt.mark:
+    output = work.destination.name
+    # Its journal there has the answers, apart from those that later runs have erased.
+    is_kept = bool(manifest.making_parts and is_remote(receipt.output) and output == receipt.output)
+    if not (is_kept and transfer.mark_of(work)):
+        transfer.restore_answers(folder, manifest, work)
+    if output and transfer.mark_of(work) != receipt.mark:
+        if is_kept and transfer.mark_of(work):
+            raise InferError(
+                f"{folder.name} wrote {output} at {moment(receipt.at)}, and it has changed since.",
+                f"{work.destination.manifest} says what it holds now.",
+            )
         raise InferError(
             f"The output of {folder.name} was written to {receipt.output} by {receipt.by} at "
             f"{moment(receipt.at)}, and its input was then deleted from S3.",
@@ -208,8 +219,11 @@ def results(context: Context, job: str, settings: ResultsSettings) -> JobOutput:
     if not (output := settings.output or manifest.output):
         raise BadInput("The job was submitted without an output.", f"Give {flag('output')}.")
     store = attached.store_for(context, BatchSpec(input=os.devnull, output=output))
-    with transfer.collecting(manifest, output, reporter, store) as work:
-        work.claim()
+    with transfer.collecting(job, manifest, output, reporter, store) as work:
+        if isinstance(work.destination, S3Output):  # a claim would keep its hosts from writing
+            work.destination.check_writable()
+        else:
+            work.claim()
         found = progress(folder, manifest, time.time())
         if settings.wait and found.is_live:
             found = _waited(folder, manifest, found, reporter)
@@ -220,6 +234,8 @@ def results(context: Context, job: str, settings: ResultsSettings) -> JobOutput:
         rate = found.usd_so_far / max(work.rows - failures["not_run"], 1) * 1000
         cost = {"usd": found.usd_so_far, "usd_per_1000_rows": round(rate, 6)}
         result = JobOutput({**attached.outcome(work, failures), "state": found.state, **cost})
+        if isinstance(place := work.destination, Output) and not place.read_manifest()["runs"]:
+            result["manifest"] = None  # an earlier release wrote the output
     if found.state == "done":
         with attaching(result):
             try:

@@ -1,6 +1,7 @@
 """`batch`: check the options and the input, choose where it runs, and hand it on."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from infer_cli.api.batch import attached, bedrock, estimate
@@ -15,6 +16,9 @@ from infer_cli.api.results import BatchEstimate, BatchResult, JobStatus
 from infer_cli.batch.pipeline import Batch, prepared
 from infer_cli.batch.readers.text import read_text
 from infer_cli.batch.spec import BatchSpec, Rows
+from infer_cli.batch.storage import is_remote
+from infer_cli.batch.unchanged import ReadMore
+from infer_cli.batch.writers.destination import Output
 from infer_cli.catalog.bedrock import NAME as BEDROCK
 from infer_cli.catalog.bedrock import PREFIX
 from infer_cli.config.option import flags
@@ -22,7 +26,7 @@ from infer_cli.config.options import SERVICE_OPTIONS
 from infer_cli.config.rows import ROW_OPTIONS
 from infer_cli.config.settings import BatchSettings
 from infer_cli.config.values import parse_time_allowed
-from infer_cli.errors import BadInput, flag
+from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.planning.quote import Demand
 from infer_cli.reporting import Reporter
 
@@ -34,6 +38,7 @@ _EITHER = (
     ("limit", "sample"),
     ("labels", "schema"),
 )
+_MOST_READINGS = 6
 _NOT_DETACHED = ("keep", "down", "concurrency", "name", "webui", "truth", *SERVICE_OPTIONS)
 
 
@@ -45,6 +50,26 @@ def batch(
         there = f"{flag('model', named.removeprefix(PREFIX))} and {flag('endpoint', BEDROCK)}"
         raise BadInput(f"Only `compare` takes {named}.", f"Give {there}.")
     spec = spec_of(rows, settings, context.reporter)
+    # Only a place can be read a second time.
+    is_place = isinstance(rows, str) and (
+        is_remote(rows) or Path(rows).is_dir() or Path(rows).is_file()
+    )
+    spec = replace(spec, must_read=frozenset() if is_place and rows != "-" else None)
+    for _ in range(_MOST_READINGS):
+        try:
+            return _batch(context, spec, settings)
+        except ReadMore as more:
+            also, so_far = more.partitions, spec.must_read
+            spec = replace(
+                spec,
+                must_read=so_far | {*also} if also is not None and so_far is not None else None,
+            )
+    raise InferError(f"Other batches keep changing {spec.output}.", "Wait for them to end.")
+
+
+def _batch(
+    context: Context, spec: BatchSpec, settings: BatchSettings
+) -> BatchResult | BatchEstimate | JobStatus:
     if settings.endpoint == BEDROCK:
         return bedrock.batch(context, spec, settings)
     if settings.endpoint is not None or (settings.name and not settings.model):
@@ -100,9 +125,10 @@ def _on_model(
             return estimate.of_quote(work, resolve(context, account, draft.options, demand))
         work.claim(beside_others=True)
         launcher = Launcher(context, account, resolve(context, account, draft.options, demand))
-        target = ModelTarget(
-            launcher, draft, spec.output or str(work.destination.journal), settings
-        )
+        # Runs on different partitions must not take each other's deployment for a left-over.
+        place = work.destination
+        owner = f"{spec.output}{place.prefix}" if isinstance(place, Output) else place.journal_name
+        target = ModelTarget(launcher, draft, owner, settings)
         return attached.run(context, work, target, settings.concurrency)
 
 

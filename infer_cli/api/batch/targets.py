@@ -31,7 +31,9 @@ from infer_cli.deployment.base import LIVE, Deployment, Status
 from infer_cli.engines import engine_named
 from infer_cli.errors import InferError, flag
 from infer_cli.http.endpoint import Endpoint
-from infer_cli.planning.plan import Serving
+from infer_cli.http.replies import Json
+from infer_cli.planning.plan import Plan, Serving
+from infer_cli.planning.quote import Quote
 from infer_cli.reporting import Reporter, moment
 
 RESTART_PATIENCE_SECONDS = 15 * 60
@@ -64,6 +66,8 @@ class ServedModel(NamedTuple):
 class Target(ABC):
     has_summary = False
     """Set once the batch has a result that gives its cost."""
+    usd: float | None = None
+    """The estimate for the rows that are to be sent, if there is one."""
 
     @abstractmethod
     def identify(self, needs: Needs) -> ServedModel:
@@ -73,11 +77,29 @@ class Target(ABC):
         """Return the id under which the batch's journal files this target's answers."""
         return served.model_id
 
+    def describe(self) -> Json:
+        """Say what is known of the model and its engine by now, for the manifest."""
+        return {}
+
     @abstractmethod
     def connect(self) -> Connection: ...
 
     def release(self) -> None:  # noqa: B027 - a URL has nothing to release
         """Remove what the batch must not leave running."""
+
+
+def usd_of(quote: Quote) -> float | None:
+    return quote.candidate.cost if quote.candidate and quote.candidate.forecast else None
+
+
+def described(serving: Serving, plan: Plan | None = None) -> Json:
+    """Describe a model for the manifest. A deployment does not record where its weights are from."""
+    found = {"name": serving.model, "quant": serving.quant, "engine": serving.engine}
+    if not plan or plan.serving.weights_id != serving.weights_id:
+        return {**found, "weights": None, "revision": None}
+    weights, commit = plan.weights, plan.hosting and plan.hosting.commit
+    source = weights.s3 or weights.path or weights.repo or weights.tag
+    return {**found, "weights": source, "revision": commit or (weights.repo and weights.revision)}
 
 
 def _patience(deployment: Deployment, reporter: Reporter) -> Patience:
@@ -158,6 +180,9 @@ class NamedTarget(Target):
         self.seen = self.deployment.status()
         return _served_by(self.seen, needs, self.context.reporter)
 
+    def describe(self) -> Json:
+        return described(self.seen.serving) if self.seen and self.seen.serving else {}
+
     def connect(self) -> Connection:
         _note_end(self.context, self.deployment, self.seen)
         return _connect(self.context, self.deployment, self.seen)
@@ -177,7 +202,7 @@ class ModelTarget(Target):
         self, launcher: Launcher, draft: Draft, output: str, settings: BatchSettings
     ) -> None:
         self.launcher, self.context, self.draft = launcher, launcher.context, draft
-        self.keep, self.down = settings.keep, settings.down
+        self.keep, self.down, self.usd = settings.keep, settings.down, usd_of(launcher.quote)
         self.limits = GivenLimits.of(settings)._replace(budget=launcher.quote.options.budget)
         whole = output if is_remote(output) else Path(output).resolve()
         place = os.fsencode(f"{socket.gethostname()}:{whole}")
@@ -218,6 +243,10 @@ class ModelTarget(Target):
             return _served_by(self.seen, needs, context.reporter)
         capabilities.check_plan(needs, quote.plan)
         return _served(quote.plan.serving, needs, context.reporter)
+
+    def describe(self) -> Json:
+        plan = self.launcher.quote.plan
+        return described((self.seen and self.seen.serving) or plan.serving, plan)
 
     def _hold_to_limits(self, found: Deployment, seen: Status) -> RunLimits:
         """Apply the given limits: to the batch's own deployment, or to this run on another's."""

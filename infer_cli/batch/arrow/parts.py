@@ -5,6 +5,8 @@ from itertools import count, groupby
 from pathlib import Path
 from typing import Any
 
+from infer_cli.hashing import fingerprint
+
 Table = Any
 """A pyarrow.Table. pyarrow is an extra and has no type hints."""
 FOLDER_KEY = b"infer-cli:folder"
@@ -32,8 +34,18 @@ class TableParts:
     A job's folder holds such a file, so this is a stored format.
     """
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.rows = path, 0
+    def __init__(self, path: Path, notes_columns: bool = False) -> None:
+        self.path, self.rows, self._notes_columns = path, 0, notes_columns
+        self._schemas: dict[bytes, list[Any]] = {}
+
+    def columns(self) -> dict[str, list[str]]:
+        """Hash the name and type of each column that was added, in order, for each partition."""
+        return {
+            folder.decode(): list(
+                dict.fromkeys(fingerprint(str(field)) for schema in schemas for field in schema)
+            )
+            for folder, schemas in self._schemas.items()
+        }
 
     def add(self, table: Table) -> None:
         import pyarrow as pa
@@ -46,6 +58,12 @@ class TableParts:
         ):
             stream.write_table(table)
         self.rows += table.num_rows
+        if self._notes_columns:
+            schemas = self._schemas.setdefault(
+                (table.schema.metadata or {}).get(FOLDER_KEY, b""), []
+            )
+            if table.schema not in schemas[-1:]:
+                schemas.append(table.schema.remove_metadata())
 
     def __iter__(self) -> Iterator[Table]:
         import pyarrow as pa

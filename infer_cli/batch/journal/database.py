@@ -57,6 +57,8 @@ _SETTINGS = """
 PRAGMA kept.journal_mode = WAL;
 PRAGMA kept.synchronous = FULL;
 PRAGMA kept.cache_size = -32000;
+PRAGMA kept.secure_delete = ON;
+CREATE TABLE IF NOT EXISTS kept.blobs (name TEXT PRIMARY KEY, data BLOB);
 """
 _MAGIC = b"SQLite format 3\0"
 _DAMAGE = ("SQLITE_NOTADB", "SQLITE_CORRUPT")
@@ -130,7 +132,6 @@ def _mask_keys(db: sqlite3.Connection) -> None:
     query = "SELECT DISTINCT model FROM kept.results WHERE model GLOB 'served:http*[?]*'"
     for (model,) in db.execute(query).fetchall():
         if masked(model) != model:
-            db.execute("PRAGMA kept.secure_delete = ON")
             with db:
                 rename = "UPDATE OR IGNORE kept.results SET model = ? WHERE model = ?"
                 db.execute(rename, (masked(model), model))

@@ -12,7 +12,7 @@ import json
 import sqlite3
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from typing import NamedTuple
 
@@ -93,12 +93,12 @@ class Line(NamedTuple):
     is_old: bool
 
 
-def _bytes(name: str) -> bytes:
+def stored_name(name: str) -> bytes:
     """Encode a file's name, which need not be valid Unicode. The bytes sort as names do."""
     return name.encode(errors="surrogatepass")
 
 
-def _name(stored: bytes) -> str:
+def name_of(stored: bytes) -> str:
     return stored.decode(errors="surrogatepass")
 
 
@@ -185,7 +185,7 @@ class Ledger:
     def _see(self, number: int, file: str, hashes: bytes) -> None:
         if file != self._file:
             self._file, self._ordinal = file, 0
-            self._names = _bytes(partition_of(file)), _bytes(file)
+            self._names = stored_name(partition_of(file)), stored_name(file)
         self._ordinal += 1
         self._db.execute(
             "INSERT INTO seen VALUES (?, ?, ?, ?, ?, ?)",
@@ -196,7 +196,7 @@ class Ledger:
         """Yield the input's rows as lines of JSON, which a job stores."""
         found = self._db.execute("SELECT number, file, cells, clues FROM seen ORDER BY number")
         for number, file, cells, clues in found:
-            yield f"{json.dumps([number, _name(file), (cells + clues).hex()])}\n"
+            yield f"{json.dumps([number, name_of(file), (cells + clues).hex()])}\n"
 
     def restore(self, lines: Iterable[str]) -> None:
         for number, file, cells in map(json.loads, lines):
@@ -213,18 +213,33 @@ class Ledger:
             "SELECT partition, count(*), sum(number IN (SELECT number FROM rows)) "
             "FROM seen GROUP BY partition"
         )
-        return {_name(partition): (read, taken) for partition, read, taken in found}
+        return {name_of(partition): (read, taken) for partition, read, taken in found}
+
+    def partition_at(self, number: int) -> str:
+        found = self._db.execute("SELECT partition FROM seen WHERE number = ?", (number,))
+        return name_of((found.fetchone() or [b""])[0])
+
+    def count_from_folders(self) -> int:
+        """Count the old rows whose input was a folder."""
+        return self._one("SELECT count(*) FROM old WHERE file != x''")
+
+    def count_lines(self, partition: str, mark: str) -> tuple[int, int]:
+        """Count a version's rows, and those of them that have no answer."""
+        query = """SELECT count(*), total(NOT answered) FROM versions JOIN lines ON version = id
+            WHERE partition = ? AND mark = ?"""
+        rows, failed = self._db.execute(query, (stored_name(partition), mark)).fetchone()
+        return rows, int(failed)
 
     def making(self, partition: str, mark: str) -> Provenance | None:
         query = "SELECT making FROM versions WHERE partition = ? AND mark = ?"
-        found = self._db.execute(query, (_bytes(partition), mark)).fetchone()
+        found = self._db.execute(query, (stored_name(partition), mark)).fetchone()
         return Provenance(*json.loads(found[0])) if found else None
 
     def has_files(self, partition: str, mark: str) -> bool:
         """Say whether that version's input was a folder."""
         query = """SELECT EXISTS (SELECT 1 FROM versions JOIN lines ON version = id
             WHERE partition = ? AND mark = ? AND position = 0 AND file != x'')"""
-        return bool(self._one(query, _bytes(partition), mark))
+        return bool(self._one(query, stored_name(partition), mark))
 
     def forget_old(self) -> None:
         self._db.execute("DELETE FROM old")
@@ -236,12 +251,12 @@ class Ledger:
             f"substr(cells, 1, {_DIGEST_BYTES}), substr(cells, {_DIGEST_BYTES + 1}), answered, "
             "NULL, TRUE FROM versions JOIN lines ON version = id "
             "WHERE partition = ? AND mark = ? ORDER BY position",
-            (_bytes(within), _bytes(partition), mark),
+            (stored_name(within), stored_name(partition), mark),
         )
 
     def decide(self, scope: Scope) -> None:
         """Mark the old rows that this run replaces or removes. The others stay."""
-        self._db.create_function("covered", 1, lambda file: scope.covers(_name(file)))
+        self._db.create_function("covered", 1, lambda file: scope.covers(name_of(file)))
         if not scope.trial:
             self._db.execute("UPDATE old SET stays = FALSE WHERE covered(file)")
             return
@@ -264,7 +279,7 @@ class Ledger:
     def staying(self) -> dict[str, int]:
         """Count the old rows that stay, for each partition that keeps any."""
         query = "SELECT partition, count(*) FROM old WHERE stays GROUP BY partition"
-        return {_name(partition): count for partition, count in self._db.execute(query)}
+        return {name_of(partition): count for partition, count in self._db.execute(query)}
 
     def keeps_foreign_rows(self) -> bool:
         """Say whether a row stays whose cells the input does not have."""
@@ -279,7 +294,7 @@ class Ledger:
     def stays(self, partition: str) -> Iterator[bool]:
         """Say of each old row of the partition, in order, whether it stays."""
         query = "SELECT stays FROM old WHERE partition = ? ORDER BY rowid"
-        return (bool(stays) for (stays,) in self._db.execute(query, (_bytes(partition),)))
+        return (bool(stays) for (stays,) in self._db.execute(query, (stored_name(partition),)))
 
     def set_answered(self, flags: Iterable[int] | None) -> None:
         """Note which of this run's rows have answers, by a flag for each. None means all."""
@@ -303,7 +318,7 @@ class Ledger:
 
     def lines(self, partition: str) -> Iterator[Line]:
         """Yield the partition's rows after this run, in order: those that stay, and its own."""
-        values = (_bytes(partition),)
+        values = (stored_name(partition),)
         old = self._db.execute(
             "SELECT file, ordinal, cells, clues, answered, TRUE FROM old "
             "WHERE partition = ? AND stays ORDER BY rowid",
@@ -318,7 +333,7 @@ class Ledger:
         self.forget(partition, mark)
         version = self._db.execute(
             "INSERT INTO versions VALUES (NULL, ?, ?, ?)",
-            (_bytes(partition), mark, json.dumps(making)),
+            (stored_name(partition), mark, json.dumps(making)),
         ).lastrowid
         self._db.executemany(
             "INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?)",
@@ -329,6 +344,15 @@ class Ledger:
         )
 
     def forget(self, partition: str, mark: str) -> None:
-        which, values = "FROM versions WHERE partition = ? AND mark = ?", (_bytes(partition), mark)
+        which, values = (
+            "FROM versions WHERE partition = ? AND mark = ?",
+            (stored_name(partition), mark),
+        )
         self._db.execute(f"DELETE FROM lines WHERE version IN (SELECT id {which})", values)
         self._db.execute(f"DELETE {which}", values)
+
+    def forget_all_but(self, marks: Mapping[str, str]) -> None:
+        """Forget every version but these, such as those that a killed run never published."""
+        for partition, mark in self._db.execute("SELECT partition, mark FROM versions").fetchall():
+            if marks.get(name_of(partition)) != mark:
+                self.forget(name_of(partition), mark)

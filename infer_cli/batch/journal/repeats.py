@@ -10,10 +10,11 @@ from infer_cli.batch.protocol import payload
 from infer_cli.batch.protocol.reply import tokens_of
 from infer_cli.batch.protocol.request import Request, meta_of, schema_of, with_meta
 from infer_cli.batch.scope import differences
-from infer_cli.batch.tokens import estimate
+from infer_cli.batch.tokens import Workload, estimate
 from infer_cli.catalog import bedrock
 from infer_cli.errors import flag
 from infer_cli.hashing import NO_PENALTY
+from infer_cli.reporting import dollars
 
 _ANSWERS = "SELECT rowid AS id, * FROM results WHERE code IS NULL"
 _SAME_REQUEST = f"""SELECT number, answer.model, max(answer.id)
@@ -152,6 +153,15 @@ def _reasons(journal: Journal) -> Iterator[tuple[int, str]]:
         yield number, again if changed else _TEXT
     for (number,) in journal.select(_SAME_PLACE):
         yield number, _TEXT
+
+
+def price(load: Workload, usd: float | None) -> str:
+    """Say what all the rows that are to be sent will cost, or else how many tokens they are."""
+    start = f"In all, {load.rows:,} requests will be sent"
+    if usd is not None:
+        return f"{start}, for about {dollars(usd)}."
+    written = f" and {load.rows * load.output_tokens:,} out" if load.output_tokens else ""
+    return f"{start}: about {load.rows * load.input_tokens:,} tokens in{written}, at the server's price."
 
 
 def notices(journal: Journal, is_candidate: bool) -> list[str]:

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 
 from infer_cli.batch.journal import database
 from infer_cli.batch.journal.ledger import Ledger
+from infer_cli.batch.journal.segments import Segments
 from infer_cli.batch.journal.spool import MARK_BYTES, REQUEST, Key, Spool, mean_shared_bytes
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
 from infer_cli.batch.protocol.request import Request, Task, failure_of
@@ -75,7 +76,9 @@ class Journal(Spool):
         self.model, self.scope = "", Scope()
         self._path: Path | None = None
         self._db.execute(_TURNS)
-        self.ledger = Ledger(self._db)
+        self.ledger, self.segments = Ledger(self._db), Segments(self._db)
+        self.spare_samples: dict[str, list[Sample]] = {}
+        """Each model's counts of tokens in partitions that this run does not load."""
 
     @property
     def is_open(self) -> bool:
@@ -110,6 +113,7 @@ class Journal(Spool):
     def close(self) -> None:
         """Close the journal, and delete its file if that holds nothing."""
         held = "SELECT EXISTS (SELECT 1 FROM results) OR EXISTS (SELECT 1 FROM outputs)"
+        held += " OR EXISTS (SELECT 1 FROM blobs)"
         with closing(self._db):
             empty = self._path and not self._one(held)
         if self._path and empty:
@@ -152,7 +156,7 @@ class Journal(Spool):
                 used = [(guess, tokens_of(Reply(200, json.loads(body)))) for guess, body in found]
                 if samples := [Sample(guess, *tokens) for guess, tokens in used if any(tokens)]:
                     return samples
-        return []
+        return self.spare_samples.get(self.model, [])
 
     def _schedule(self, condition: str, retry_failed: bool) -> None:
         marks = len(self._shared or b"") + MARK_BYTES
@@ -229,10 +233,21 @@ class Journal(Spool):
                 (digest_of(request), self.model, number),
             )
 
-    def servers(self, name: str) -> list[Server]:
-        """List the servers that have had a model of this name, the latest first."""
-        found = self._db.execute("SELECT * FROM servers WHERE name = ? ORDER BY rowid DESC", [name])
-        return list(map(Server._make, found))
+    def servers(self, name: str | None = None) -> list[Server]:
+        """List the servers that have had a model of this name, or all, the latest first."""
+        query = "SELECT * FROM servers WHERE name = coalesce(?, name) ORDER BY rowid DESC"
+        return list(map(Server._make, self._db.execute(query, [name])))
+
+    def blobs(self) -> dict[str, bytes]:
+        return dict(self._db.execute("SELECT name, data FROM blobs"))
+
+    def blob(self, name: str) -> bytes | None:
+        return self.blobs().get(name)
+
+    def keep_blob(self, name: str, data: bytes) -> None:
+        """Store something small for later runs. It outlasts the rows, so it must not quote one."""
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO blobs VALUES (?, ?)", (name, data))
 
     def remember_server(self, server: Server) -> None:
         with self._db:

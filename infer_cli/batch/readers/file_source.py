@@ -5,7 +5,7 @@ import logging
 import shutil
 import sys
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -16,12 +16,13 @@ from infer_cli.batch.readers.folder import (
     Contents,
     as_in_folder,
     local_listing,
+    local_version,
     members,
     remote_listing,
 )
 from infer_cli.batch.readers.input_file import GZIP, InputFile, check_expansion
 from infer_cli.batch.readers.registry import format_of
-from infer_cli.batch.rows.record import Problems, Record
+from infer_cli.batch.rows.record import NoRows, Problems, Record
 from infer_cli.batch.rows.template import needs_prompt
 from infer_cli.batch.storage import Permissions, Store, is_remote
 from infer_cli.errors import BadInput, flag
@@ -82,6 +83,7 @@ class FileSource:
     """An input of files. `is_ours` says whether the batch wrote a folder's file of some name.
 
     `part` is where the input lies within a wider one, whose names its files then have.
+    `unchanged` gets the versions of an input in S3, and names the files that need not be read.
     """
 
     def __init__(
@@ -91,8 +93,11 @@ class FileSource:
         is_ours: Callable[[str, str], bool],
         scratch: Path,
         part: str = "",
+        unchanged: Callable[[dict[str, str]], Container[str]] = lambda _: (),
     ) -> None:
-        self._part = part
+        self._part, self._unchanged = part, unchanged
+        self.versions: dict[str, str] = {}
+        """Those of the files that are read, as they were just before."""
         self.name = "stdin" if place == "-" else place
         self._place, self._store, self._is_ours, self._scratch = place, store, is_ours, scratch
         self.permissions = Permissions() if place == "-" else Permissions.of(Path(place))
@@ -100,17 +105,28 @@ class FileSource:
 
     def _members(self, listing: Contents, context: ReadContext) -> list[InputFile]:
         names = [name for name in listing.names if not self._is_ours(self._place, name)]
-        return members(self._place, listing._replace(names=names), context)
+        chosen = members(self._place, listing._replace(names=names), context)
+        self.versions = {self._part + one.name: listing.version_of(one.name) for one in chosen}
+        return chosen
+
+    def _leave_out_unchanged(self) -> None:
+        unchanged = self._unchanged(self.versions)
+        self.versions = {name: v for name, v in self.versions.items() if name not in unchanged}
 
     def _fetched(self, store: Store, context: ReadContext) -> Iterator[InputFile]:
         url, copy, prefix = self._place, self._scratch / "fetched", self._place.rstrip("/") + "/"
-        if url != prefix and store.look(url):
-            store.fetch(url, copy)
-            yield InputFile(url, copy)
+        if url != prefix and (found := store.look(url)):
+            self.versions = {self._part: found[0]}
+            self._leave_out_unchanged()
+            if self.versions:
+                store.fetch(url, copy)
+                yield InputFile(url, copy)
             return
         if not (listing := remote_listing(prefix, store, self._scratch)).names:
-            raise BadInput(f"{url} does not exist.", "Check the bucket and the key.")
-        for member in self._members(listing, context):
+            raise NoRows(f"{url} does not exist.", "Check the bucket and the key.")
+        chosen = self._members(listing, context)
+        self._leave_out_unchanged()
+        for member in (one for one in chosen if self._part + one.name in self.versions):
             if not member.flaw:
                 store.fetch(prefix + member.name, copy)
             yield member._replace(path=copy)
@@ -133,6 +149,7 @@ class FileSource:
             with path.open("rb") as pipe:
                 yield _drained(source, pipe, scratch)
         elif path.is_file():
+            self.versions = {self._part: local_version(path)}
             yield InputFile(source, path)
         elif "*" in source:
             raise BadInput(f"{source} does not exist.", "For several files, give their folder.")

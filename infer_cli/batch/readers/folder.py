@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
+from infer_cli.batch.manifest import timestamp
 from infer_cli.batch.readers import table
 from infer_cli.batch.readers.base import ReadContext
 from infer_cli.batch.readers.input_file import (
@@ -18,6 +19,7 @@ from infer_cli.batch.readers.input_file import (
 )
 from infer_cli.batch.readers.registry import FORMATS, UNSUPPORTED, format_of
 from infer_cli.batch.readers.text import preview
+from infer_cli.batch.rows.record import NoRows
 from infer_cli.batch.rows.template import positions
 from infer_cli.batch.storage import Store
 from infer_cli.errors import BadInput, InferError, flag
@@ -45,7 +47,7 @@ _PACKED_START_BYTES = 16 << 10
 _SYSTEM = re.compile(
     r"(^|/)(_SUCCESS[^/]*|_(common_)?metadata|_(started|committed)_[^/]+|_temporary/.*"
     r"|\.[^/]*\.crc|[^/]*_\$folder\$|[^/]*(\.csv\.metadata|:Zone\.Identifier)"
-    r"|[^/]*\.(csv|jsonl|parquet|xlsx)\.journal[^/]*)$"
+    r"|[^/]*\.(csv|jsonl|parquet|xlsx)\.(journal([^/]*|/.*)|manifest\.json))$"
 )
 _HIDDEN = re.compile(r"(^|/)(\.|~\$|__macosx|(thumbs\.db|desktop\.ini)$)", re.I)
 _ABOUT = re.compile(
@@ -70,6 +72,7 @@ class Contents(NamedTuple):
     """What is known of a folder before any of its files is read."""
 
     names: list[str]
+    version_of: Callable[[str], str]
     logs_above: list[str]
     """The files of a log that lies outside it, named from the table that it is a part of."""
     start_of: Callable[[str], InputFile]
@@ -110,6 +113,11 @@ def _peek(name: str, start: bytes, scratch: Path) -> InputFile:
     return InputFile(name, scratch / "start")
 
 
+def local_version(file: Path) -> str:
+    found = file.stat()
+    return f"{found.st_size} bytes, modified {timestamp(found.st_mtime)}"
+
+
 def local_listing(folder: Path, scratch: Path) -> Contents:
     def start_of(name: str) -> InputFile:
         with (folder / name).open("rb") as stream:
@@ -117,7 +125,8 @@ def local_listing(folder: Path, scratch: Path) -> Contents:
 
     logs = map(Path, _log_folders(folder.resolve().as_posix()))
     above = [f"{log.name}/{path.name}" for log in logs for path in log.glob("*")]
-    return Contents(list(_files_in(folder)), above, start_of)
+    names = list(_files_in(folder))
+    return Contents(names, lambda name: local_version(folder / name), above, start_of)
 
 
 def remote_listing(prefix: str, store: Store, scratch: Path) -> Contents:
@@ -128,7 +137,8 @@ def remote_listing(prefix: str, store: Store, scratch: Path) -> Contents:
     for log in _log_folders(prefix.removesuffix("/")):
         with suppress(InferError):  # the login may be allowed to list only the input
             above += [f"{log.split('/')[-2]}/{name}" for name in store.under(log)]
-    return Contents(store.under(prefix), above, start_of)
+    versions = store.under(prefix)
+    return Contents(list(versions), versions.__getitem__, above, start_of)
 
 
 def _refuse_logged_table(folder: str, names: list[str]) -> None:
@@ -225,7 +235,7 @@ def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list
     about = {name for name, kind in kinds.items() if _ABOUT.search(name) and kind not in _MEDIA}
     rest = {kinds[name] for name in kinds.keys() - about}
     if rest <= {_BINARY} and (rest or not about):
-        raise BadInput(
+        raise NoRows(
             f"{folder} has no file that can be read.",
             f"The kinds that can be read are {', '.join(sorted(_KNOWN))}.",
         )
@@ -253,8 +263,8 @@ def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list
 
 def _without_outputs(folder: str, kinds: dict[str, str], names: set[str]) -> dict[str, str]:
     """Leave out other batches' outputs. Beside data files they may be meant, so refuse them."""
-    outputs = [name for name in kinds if f"{name}.journal" in names]
-    rest = {name: kind for name, kind in kinds.items() if f"{name}.journal" not in names}
+    outputs = [name for name in kinds if {f"{name}.journal", f"{name}.journal/claims"} & names]
+    rest = {name: kinds[name] for name in sorted(kinds.keys() - outputs)}
     if outputs and not _ROWS.isdisjoint(rest.values()):
         raise BadInput(
             f"{folder} holds data files and the output of another batch ({_some(outputs)}).",

@@ -15,6 +15,10 @@ class Unreadable(Exception):
     """A document or an image cannot be used. Its row fails with this reason, and the rest go on."""
 
 
+class NoRows(BadInput):
+    """The input is empty."""
+
+
 class Picture(NamedTuple):
     url: str
     """A data: URL that holds the image."""

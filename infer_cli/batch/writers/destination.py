@@ -9,13 +9,14 @@ import shutil
 import sqlite3
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from itertools import count
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from infer_cli import paths
+from infer_cli.batch import manifest
 from infer_cli.batch.journal import database
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol.request import Row
@@ -23,10 +24,10 @@ from infer_cli.batch.protocol.schema import Shape, leaves
 from infer_cli.batch.scope import address_of
 from infer_cli.batch.storage import (
     Permissions,
-    Store,
     is_remote,
     link_or_copy,
     remove,
+    scratch_folder,
     sha256_of,
     spare_name,
     sweep,
@@ -34,6 +35,8 @@ from infer_cli.batch.storage import (
 from infer_cli.batch.writers.base import Sink
 from infer_cli.batch.writers.registry import FORMATS
 from infer_cli.errors import BadInput, InferError
+from infer_cli.http.replies import Json
+from infer_cli.naming import MANIFEST_SUFFIX
 from infer_cli.reporting import Reporter
 
 ANOTHER = "Choose another output."
@@ -96,10 +99,21 @@ def _open_privately(journal: Journal, path: Path, reporter: Reporter) -> None:
         ) from None
 
 
+def _put_in_place(draft: Path, path: Path) -> None:
+    with draft.open("rb+") as written:  # Windows flushes only what is open for writing
+        os.fsync(written.fileno())
+    draft.replace(path)
+
+
+def _open_copy(journal: Journal, path: Path, copy: Path) -> None:
+    database.copy(path, copy)
+    journal.open(copy, Reporter(), copy_of=path)
+
+
 class NoOutput:
     """A destination with only a journal, which is private and named after the input."""
 
-    name, suffix, permissions = None, "", Permissions()
+    name, manifest, suffix, permissions = None, None, "", Permissions()
 
     def __init__(self, source: str | None) -> None:
         self._mark, self._turn = hashlib.sha256(), ""
@@ -116,8 +130,15 @@ class NoOutput:
     def journal(self) -> Path:
         return paths.home() / "batches" / f"{self._mark.hexdigest()[:32]}{self._turn}.journal"
 
+    @property
+    def journal_name(self) -> str:
+        return str(self.journal)
+
     def is_ours(self, folder: str, name: str) -> bool:
         return False
+
+    def peek(self, journal: Journal, copy: Path) -> None:
+        _open_copy(journal, self.journal, copy)
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         _open_privately(journal, self.journal, reporter)
@@ -143,12 +164,15 @@ class NoOutput:
 
 class Output(ABC):
     name: str
-    journal: Path
+    journal_name: str
+    manifest: str
+    prefix = ""
+    """What the names of the partitions that this run may change start with."""
     permissions = Permissions()
     """The input's permissions. They are private if the input is not a file on this machine."""
     is_folder = False
     vouched: Collection[str] = ()
-    """The marks of what a job may replace, although this machine did not write it."""
+    """The marks of what a job may replace, although the journal does not know it."""
     fields: Mapping[str, Shape] = {}
     """The schema's fields, by which an edited output is known."""
     drafts_in: Path
@@ -172,6 +196,44 @@ class Output(ABC):
     @abstractmethod
     def claim(self, journal: Journal, reporter: Reporter) -> None:
         """Open the journal, and make sure that the output can be written."""
+
+    @abstractmethod
+    def peek(self, journal: Journal, copy: Path) -> None:
+        """Open a copy of the journal, at that path. This claims nothing."""
+
+    @abstractmethod
+    def last_roots(self) -> list[str]:
+        """Return the addresses of the input that it was last made from."""
+
+    @property
+    @abstractmethod
+    def files_in(self) -> str:
+        """What the manifest puts before the names of its files."""
+
+    @abstractmethod
+    def read_manifest(self) -> Json: ...
+
+    @abstractmethod
+    def change_manifest(self, edit: Callable[[Json], Json]) -> None: ...
+
+    def is_own(self, partition: str) -> bool:
+        """Say whether this run sees the partition, and may change it."""
+        return True
+
+    def others(self) -> Json:
+        """Return the manifest of the partitions that are outside `prefix`."""
+        return manifest.parsed(None, self.manifest)
+
+    def versions(self, files: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
+        """Return the versions of these files, which were just written and come with their marks."""
+        return files
+
+    def settle(self, journal: Journal) -> None:  # noqa: B027 - a local journal is always stored
+        """Store the journal as it is once the output is written."""
+
+    def schema_of(self, file: Path) -> str | None:
+        """Identify a file's columns and their types, if the output may have several files."""
+        return None
 
     @abstractmethod
     def held(self, journal: Journal) -> dict[str, Held]:
@@ -201,13 +263,10 @@ class Output(ABC):
         """Put the draft in the place of what is held, except for the `untouched` partitions."""
 
     def roots_to_store(self, root: str) -> list[str]:
-        with suppress(ValueError):  # Windows has no path from one drive to another
-            if root and not (is_remote(root) or is_remote(self.name)):
-                return [root, os.path.relpath(root, self.journal.parent.resolve())]
         return [root]
 
     def roots_now(self, stored: list[str]) -> list[str]:
-        return [*stored[:1], *(address_of(str(self.journal.parent / p)) for p in stored[1:])]
+        return stored[:1]
 
 
 class FileOutput(Output):
@@ -215,7 +274,42 @@ class FileOutput(Output):
         self._given, self._path = Path(output), Path(os.path.realpath(output))
         self.name = str(self._given)
         self.journal = Path(f"{self._given}.journal")
+        self.journal_name, self.manifest = str(self.journal), f"{self._given}{MANIFEST_SUFFIX}"
         self.drafts_in = self._path.parent
+
+    def roots_to_store(self, root: str) -> list[str]:
+        with suppress(ValueError):  # Windows has no path from one drive to another
+            if root and not is_remote(root):
+                return [root, os.path.relpath(root, self.journal.parent.resolve())]
+        return [root]
+
+    def roots_now(self, stored: list[str]) -> list[str]:
+        return [*stored[:1], *(address_of(str(self.journal.parent / p)) for p in stored[1:])]
+
+    def last_roots(self) -> list[str]:
+        return self.roots_now(database.last_roots(self.journal))
+
+    def peek(self, journal: Journal, copy: Path) -> None:
+        _open_copy(journal, self.journal, copy)
+
+    @property
+    def files_in(self) -> str:
+        return f"{self._given.name}/" if self.is_folder else ""
+
+    def read_manifest(self) -> Json:
+        path = Path(self.manifest)
+        try:
+            return manifest.parsed(path.read_bytes() if path.exists() else None, self.manifest)
+        except OSError as error:
+            raise BadInput(f"{path} cannot be read: {error.strerror}.", "Move it away.") from None
+
+    def change_manifest(self, edit: Callable[[Json], Json]) -> None:
+        with scratch_folder((path := Path(self.manifest)).parent) as scratch:
+            (draft := scratch / "manifest").write_bytes(
+                manifest.encoded(edit(self.read_manifest()))
+            )
+            self.permissions.within(Permissions.of(self._path)).give(draft, path)
+            _put_in_place(draft, path)
 
     def _check_kind(self) -> None:
         if self._given.exists() and not self._given.is_file():
@@ -236,7 +330,9 @@ class FileOutput(Output):
 
     def is_ours(self, folder: str, name: str) -> bool:
         last = PurePath(name).name
-        named = re.fullmatch(rf"{re.escape(self._given.name)}(\.journal.*|\.bak\d*)?", last)
+        named = re.fullmatch(
+            rf"{re.escape(self._given.name)}(\.journal.*|\.manifest\.json|\.bak\d*)?", last
+        )
         file = Path(folder, name)
         beside = bool(named) and file.parent.resolve() == self._given.parent.resolve()
         if not beside and file.is_symlink() and file.resolve() == self._path:
@@ -254,6 +350,7 @@ class FileOutput(Output):
             database.copy(other, self.journal)
 
     def claim(self, journal: Journal, reporter: Reporter) -> None:
+        self.read_manifest()
         self._take_over_answers(reporter)
         journal.open(self.journal, reporter)
         for path in (self.journal, Path(f"{self.journal}-wal")):
@@ -292,72 +389,7 @@ class FileOutput(Output):
         self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
     ) -> None:
         self.permissions.give(draft, self._path)
-        with draft.open("rb+") as written:  # Windows flushes only what is open for writing
-            os.fsync(written.fileno())
-        draft.replace(self._path)
-
-
-class S3Output(Output):
-    """An object in S3. It cannot be appended to, so its journal stays on this machine."""
-
-    def __init__(self, url: str, store: Store) -> None:
-        self.name, self._store = url, store
-        mark = hashlib.sha256(os.fsencode(url)).hexdigest()[:16]
-        self.journal = paths.home() / "journals" / f"{mark}.journal"
-        self.drafts_in = self.journal.parent
-
-    def check(self, source: str | None) -> None:
-        if source == self.name:
-            raise BadInput(f"{self.name} is the input.", ANOTHER)
-        if self.name.count("/") < 3:
-            raise BadInput(f"{self.name} names only a bucket.", "Write it as s3://BUCKET/KEY.")
-
-    def is_ours(self, folder: str, name: str) -> bool:
-        return f"{folder.rstrip('/')}/{name}" == self.name
-
-    def _objects(self) -> dict[str, list[str]]:
-        """List the addresses that may exist, by partition."""
-        return {"": [self.name]}
-
-    def held(self, journal: Journal) -> dict[str, Held]:
-        held = {}
-        for partition, urls in self._objects().items():
-            found = {url: about for url in urls if (about := self._store.look(url))}
-            for url, (_, mark) in found.items():
-                if not (mark and journal.wrote(mark)):
-                    raise BadInput(
-                        f"{url} exists, and this batch did not write it from this machine.",
-                        "Move it away, and run the same command again. Or choose another output.",
-                    )
-            if found:
-                marks = " ".join(sorted({str(mark) for _, mark in found.values()}))
-                held[partition] = Held(marks, {url: about[0] for url, about in found.items()})
-        return held
-
-    def fetch(self, held: Held, scratch: Path) -> list[Path]:
-        copies = {url: scratch / str(number) for number, url in enumerate(held.files)}
-        for url, copy in copies.items():
-            self._store.fetch(url, copy)
-        return list(copies.values())
-
-    def claim(self, journal: Journal, reporter: Reporter) -> None:
-        _open_privately(journal, self.journal, reporter)
-        sweep(self.drafts_in)
-        remove(self.journal.with_suffix(".tmp"))  # the draft of an earlier release
-        self._store.check_writable(self.name)
-        journal.remember_output(*self.vouched)
-        self.held(journal)
-
-    def marks(self) -> list[str]:
-        """List the hashes that were noted on the objects that are there now."""
-        urls = (url for urls in self._objects().values() for url in urls)
-        found = filter(None, map(self._store.look, urls))
-        return sorted({mark or "" for _, mark in found})
-
-    def publish(
-        self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
-    ) -> None:
-        self._store.put(self.name, draft, marks[""], held[""].files[self.name] if held else None)
+        _put_in_place(draft, self._path)
 
 
 Destination = Output | NoOutput

@@ -6,16 +6,18 @@ from pathlib import Path
 
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.storage import files_under, is_remote, link_or_copy, sha256_of_files
+from infer_cli.batch.unchanged import Versions
 from infer_cli.batch.writers import parquet
 from infer_cli.batch.writers.destination import (
     ANOTHER,
     FileOutput,
     Held,
     Output,
-    S3Output,
     is_same_file,
 )
+from infer_cli.batch.writers.s3_output import S3Output
 from infer_cli.errors import BadInput
+from infer_cli.hashing import fingerprint
 
 
 def _by_partition(names: Iterable[str]) -> dict[str, list[str]]:
@@ -38,6 +40,11 @@ class _Parquets(Output):
     def first_file(self, draft: Path, partition: str) -> Path:
         (draft / partition).mkdir(parents=True, exist_ok=True)
         return draft / partition / "part-0.parquet"
+
+    def schema_of(self, file: Path) -> str:
+        import pyarrow.parquet as pq
+
+        return fingerprint([str(field) for field in pq.read_schema(file)])
 
     def mark_of(self, files: Iterable[Path]) -> str:
         return sha256_of_files({file.name: file for file in files})
@@ -86,7 +93,11 @@ class FolderOutput(_Parquets, FileOutput):
         self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
     ) -> None:
         """Swap the folder as a whole, after giving the draft every file that stays."""
-        going = {file for p, old in held.items() if p not in untouched for file in old.files}
+        same = {p for p, old in held.items() if old.mark == marks.get(p)}
+        for partition, files in self.partitions_in(draft).items():
+            for file in files if partition in same else ():
+                file.unlink()
+        going = {file for p in held.keys() - same - untouched for file in held[p].files}
         self.permissions.give(draft, self._path)
         for name, path in files_under(self._path).items():
             if str(path) not in going:
@@ -113,21 +124,20 @@ class S3FolderOutput(_Parquets, S3Output):
             raise BadInput(f"{self.name} names only a bucket.", "Write it as s3://BUCKET/FOLDER/.")
 
     def is_ours(self, folder: str, name: str) -> bool:
-        return f"{folder.rstrip('/')}/{name}".startswith(self.name)
+        return f"{folder.rstrip('/')}/{name}".startswith(self.name) or super().is_ours(folder, name)
 
-    def _objects(self) -> dict[str, list[str]]:
-        found = _by_partition(self._store.under(self.name))
-        return {p: [self.name + name for name in names] for p, names in found.items()}
+    def _objects(self, prefix: str) -> dict[str, Versions]:
+        listed = {prefix + name: v for name, v in self._store.under(self.name + prefix).items()}
+        return {
+            p: {name: listed[name] for name in names} for p, names in _by_partition(listed).items()
+        }
 
-    def publish(
-        self, draft: Path, marks: dict[str, str], held: dict[str, Held], untouched: set[str]
-    ) -> None:
-        """Write the objects that have changed, and only then delete the old ones."""
-        same = untouched | {p for p, old in held.items() if old.mark == marks.get(p)}
-        old = {url: v for p in held.keys() - same for url, v in held[p].files.items()}
+    def _replace(self, draft: Path, marks: dict[str, str], old: Versions) -> None:
         for partition, files in self.partitions_in(draft).items():
-            for path in () if partition in same else files:
+            for path in files if partition in marks else ():
                 url = self.name + partition + path.name
+                self.lease.check()
                 self._store.put(url, path, marks[partition], old.pop(url, None))
         for url in old:
+            self.lease.check()
             self._store.delete(url)

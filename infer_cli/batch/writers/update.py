@@ -9,8 +9,9 @@ from contextlib import suppress
 from functools import partial
 from itertools import compress
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from infer_cli.batch import manifest
 from infer_cli.batch.journal.ledger import Provenance
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol.reply import NOT_RUN, Outcome, Result
@@ -27,6 +28,31 @@ class LeftAlone(InferError):
     """Writing the output would have lost answers that it holds."""
 
 
+class Written(NamedTuple):
+    """What an update has done."""
+
+    files: dict[str, dict[str, str]]
+    """The files of each partition that it wrote, with their versions."""
+    schemas: dict[str, str | None]
+    counts: dict[str, tuple[int, int]]
+    """The rows of each of those, and how many have no answer."""
+    merged: set[str]
+    """Those that also hold rows of earlier runs."""
+    untouched: set[str]
+    """The partitions that it left as they were."""
+
+
+def mostly_gone(place: Output, now: int, before: int) -> BadInput:
+    beside = f"{place.name}, {place.journal_name} and {place.manifest}"
+    way = f"delete those rows' partitions from {place.name}, or all of it, and run this again"
+    return BadInput(
+        f"The input has {now:,} rows, and {place.name} has {before:,}. A whole run would erase "
+        "the others and their answers, so it is refused.",
+        "Check the input's address, and that its writing has finished. If the rows are to go, "
+        + (f"{way}. No answered row is sent again." if now else f"delete {beside}."),
+    )
+
+
 class Update:
     """A change to the output. Creating it raises if the change would lose or mix answers.
 
@@ -41,6 +67,7 @@ class Update:
         if not (place.is_folder and layout.originals):
             self._ledger.unpartition()
         self._held, self._counts = place.held(journal), self._ledger.counts()
+        self._others = place.others()
         self._made: dict[str, Provenance] = {}
         self._unrecorded: set[str] = set()
         """The partitions that stay although an earlier release wrote them, with no ledger."""
@@ -57,16 +84,15 @@ class Update:
 
     @property
     def keeps_rows(self) -> bool:
-        return bool(self._staying or self._unrecorded)
+        return bool(self._staying or self._unrecorded or self._others["partitions"])
 
     def _load(self, partition: str, held: Held) -> None:
-        if held.mark in self._place.vouched:
-            return
         if not held.is_known:
             self._load_unknown(held)
             return
         if not (made := self._ledger.making(partition, held.mark)):
-            self._load_unrecorded(partition, held)
+            if held.mark not in self._place.vouched:
+                self._load_unrecorded(partition, held)
             return
         self._made[partition], root, within = made, self._scope.root, ""
         for earlier in self._place.roots_now(made.roots):
@@ -101,7 +127,8 @@ class Update:
         if is_covered and not scope.trial:
             self._replaces_unrecorded = True
             # This input may be a part of the one that it was made from.
-            if not scope.part and self._count(held) > taken:
+            is_half_written = " " in held.mark
+            if not (scope.part or is_half_written) and self._count(held) > taken:
                 self._keep_copy_of_more_rows()
             return
         if partition and not (read or is_covered) and journal.has_answer():
@@ -154,18 +181,31 @@ class Update:
             and len(self._made) == len(self._held)
         )
 
+    def _check_not_mostly_gone(self) -> None:
+        scope = self._scope
+        if scope.root and not (scope.part or scope.trial):
+            skipped = sum(scope.skipped.values())
+            now = skipped + sum(read for read, _ in self._counts.values())
+            if (held := self._ledger.count_from_folders()) and 2 * now < skipped + held:
+                raise mostly_gone(self._place, now, skipped + held)
+
     def _check(self) -> None:
-        name, staying = self._place.name, sum(self._staying.values())
+        self._check_not_mostly_gone()
+        name, outside = self._place.name, self._others["partitions"]
+        staying = sum(self._staying.values()) + sum(one["rows"] for one in outside.values())
         others = f"{name} holds {staying:,} rows that this run does not cover"
-        for made in filter(None, map(self._made.get, self._staying)):
-            if changed := differences(made.recipe, self._recipe):
+        recipes = [made.recipe for made in filter(None, map(self._made.get, self._staying))]
+        for recipe in [*recipes, *(manifest.recipe_of(self._others, p) for p in outside)]:
+            if changed := differences(recipe, self._recipe):
                 raise BadInput(
                     f"{others}, and they were made with another {changed}.",
                     f"One output never mixes the two. Choose another {flag('output')}, or run "
                     "the whole input to replace them all.",
                 )
         made_elsewhere = any(map(self._is_from_elsewhere, self._made.values()))
-        if made_elsewhere and self._ledger.keeps_foreign_rows():
+        roots = (f"{manifest.last_run(self._others, p)['input']}/" for p in outside)
+        is_other_table = not all(root.startswith(f"{self._scope.root}/") for root in roots)
+        if is_other_table or (made_elsewhere and self._ledger.keeps_foreign_rows()):
             raise BadInput(f"{others}, from another input.", f"Choose another {flag('output')}.")
         if doubtful := self._ledger.count_doubtful():
             raise BadInput(
@@ -179,14 +219,6 @@ class Update:
     def _provenance(self) -> Provenance:
         trial = None if self.keeps_rows or not self._scope.trial else self._trial
         return Provenance(self._place.roots_to_store(self._scope.root), self._recipe, trial)
-
-    def expect(self, mark: str) -> None:
-        """Record what a job's hosts are going to write under this mark."""
-        self._ledger.set_answered(None)
-        for partition, (_, taken) in self._counts.items():
-            if taken:
-                self._ledger.record(partition, mark, self._provenance())
-        self._journal.remember_output(mark)
 
     def _check_nothing_is_lost(self, stopped: bool, failure: Outcome | None) -> None:
         """Raise LeftAlone if writing would lose answers. `failure` is set if every row failed."""
@@ -223,7 +255,7 @@ class Update:
                 path.unlink()
             merged.replace(self._place.first_file(draft, partition))
 
-    def write(self, results: Iterable[Result], reporter: Reporter) -> None:
+    def write(self, results: Iterable[Result], reporter: Reporter) -> Written:
         place, ledger, answered = self._place, self._ledger, bytearray()
         stopped, failure = False, None
 
@@ -237,7 +269,8 @@ class Update:
 
         with scratch_folder(place.drafts_in) as scratch:
             draft = scratch / "draft"
-            place.write(draft, watched(), self._layout, reporter)
+            if self._counts:
+                place.write(draft, watched(), self._layout, reporter)
             ledger.set_answered(answered)
             self._check_nothing_is_lost(stopped, None if any(answered) else failure)
             untouched = set(self._unrecorded)
@@ -248,7 +281,7 @@ class Update:
                     "A whole run brings them up to date."
                 )
                 if not place.is_folder:
-                    return
+                    return Written({}, {}, {}, set(), untouched)
                 for path in left:
                     path.unlink()
             for partition in self._staying:
@@ -256,7 +289,9 @@ class Update:
                     untouched.add(partition)
                 else:
                     self._merge(partition, drafted.get(partition, []), draft)
-            marks = {p: place.mark_of(files) for p, files in place.partitions_in(draft).items()}
+            drafted = place.partitions_in(draft)
+            marks = {p: place.mark_of(files) for p, files in drafted.items()}
+            schemas = {p: place.schema_of(files[0]) for p, files in drafted.items()}
             for partition, mark in marks.items():
                 if partition in self._counts or partition in self._staying:
                     ledger.record(partition, mark, self._provenance())
@@ -266,7 +301,14 @@ class Update:
             if self._why_copy and (spare := place.keep_copy()):
                 reporter.note(f"{place.name} {self._why_copy}. What it held is kept as {spare}.")
             place.publish(draft, marks, self._held, untouched)
-        for partition, held in self._held.items():
-            if partition not in untouched and held.mark != marks.get(partition):
-                ledger.forget(partition, held.mark)
+        ledger.forget_all_but({p: self._held[p].mark for p in untouched} | marks)
         self._journal.commit()
+        own = Path(place.name).name
+        files = {
+            p: {p + path.name if place.is_folder else own: marks[p] for path in paths}
+            for p, paths in drafted.items()
+        }
+        counts = {p: ledger.count_lines(p, mark) for p, mark in marks.items()}
+        versions = place.versions(files)
+        files = {p: versions.get(p, {}) for p in files}
+        return Written(files, schemas, counts, set(self._staying), untouched)
