@@ -211,7 +211,7 @@ class Batch:
             held.callback(setattr, self.journal, "model", before)
             if not self.journal.is_open:
                 scratch = held.enter_context(scratch_folder())
-                held.callback(lambda: self.journal.is_open and self.journal.detach())
+                held.callback(lambda: self.journal.detach() if self.journal.is_open else None)
                 self.destination.peek(self.journal, scratch / "journal")
             if model_id:
                 repeats.refile_unshown(self.journal)

@@ -157,9 +157,8 @@ def _add_rows(result: BatchResult, work: Batch, model_id: str, context: Context)
     spec, layout = replace(work.spec, must_read=None), work.layout
 
     def read_again() -> Table:
-        with prepared(spec, Reporter(), store_for(context, spec)) as again:
-            with again.peeking(model_id):
-                return again.table()
+        with prepared(spec, Reporter(), store_for(context, spec)) as again, again.peeking(model_id):
+            return again.table()
 
     if frames.is_frame(spec.input):
         table = work.table()

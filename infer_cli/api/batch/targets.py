@@ -93,7 +93,7 @@ def usd_of(quote: Quote) -> float | None:
 
 
 def described(serving: Serving, plan: Plan | None = None) -> Json:
-    """Describe a model for the manifest. A deployment does not record where its weights are from."""
+    """Describe a model for the manifest. A deployment does not record its weights' source."""
     found = {"name": serving.model, "quant": serving.quant, "engine": serving.engine}
     if not plan or plan.serving.weights_id != serving.weights_id:
         return {**found, "weights": None, "revision": None}

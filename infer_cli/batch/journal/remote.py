@@ -149,7 +149,7 @@ class RemoteJournal:
         segments[name := f"{number:08}{suffix}"] = ""
         self._store.put(self._address(partition, name), packed, "", None)
 
-    def save(self, journal: Journal, marks: Marks = {}, everything: bool = False) -> None:
+    def save(self, journal: Journal, marks: Marks, everything: bool = False) -> None:
         """Store the new answers, or with `everything` all of them, and the ledger of `marks`."""
         self._due, latest = time.monotonic() + SAVE_SECONDS, journal.segments.latest()
         self._save_shared(journal, everything, [])  # first: it says whose the answers are
@@ -166,9 +166,9 @@ class RemoteJournal:
         self.claim.check()
         if time.monotonic() >= self._due:
             try:
-                self.save(journal)
+                self.save(journal, {})
             except InferError:
-                self.save(journal)
+                self.save(journal, {})
 
     def settle(self, journal: Journal, marks: Marks, is_own: Callable[[str], bool]) -> None:
         """Replace the segments of this run's partitions with one each, or none if it is empty."""

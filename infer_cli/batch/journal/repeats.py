@@ -161,7 +161,8 @@ def price(load: Workload, usd: float | None) -> str:
     if usd is not None:
         return f"{start}, for about {dollars(usd)}."
     written = f" and {load.rows * load.output_tokens:,} out" if load.output_tokens else ""
-    return f"{start}: about {load.rows * load.input_tokens:,} tokens in{written}, at the server's price."
+    tokens = f"{load.rows * load.input_tokens:,} tokens in{written}"
+    return f"{start}: about {tokens}, at the server's price."
 
 
 def notices(journal: Journal, is_candidate: bool) -> list[str]:

@@ -44,7 +44,8 @@ _PLACE = """INSERT INTO placed
     )"""
 _OUTCOME = "status, body, code, reason, recipe"
 _ROW = ", ".join(f"coalesce(placed.{name}, it.{name})" for name in ("file", "ordinal", "cells"))
-_TAKE_PLACED = f"""INSERT OR REPLACE INTO results SELECT model, digest, occurrence, {_OUTCOME}, {_ROW}
+_TAKE_PLACED = f"""INSERT OR REPLACE INTO results
+    SELECT model, digest, occurrence, {_OUTCOME}, {_ROW}
     FROM placed CROSS JOIN incoming AS it USING (digest, partition, nth)"""
 _UNPLACED = f"""SELECT model, digest, {_OUTCOME}, file, ordinal, cells FROM incoming
     WHERE NOT EXISTS (
@@ -128,7 +129,8 @@ class Segments:
         self._place()
         with self._db as db:
             db.execute(_TAKE_PLACED)
-            add, last, occurrence = f"INSERT OR IGNORE INTO results VALUES (?{', ?' * 10})", [], 0
+            add = f"INSERT OR IGNORE INTO results VALUES (?{', ?' * 10})"
+            last, occurrence = tuple[object, ...](), 0
             for found in db.execute(_UNPLACED):
                 occurrence, last = occurrence + 1 if found[:2] == last else 1, found[:2]
                 while not db.execute(add, (*last, occurrence, *found[2:])).rowcount:

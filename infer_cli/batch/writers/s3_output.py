@@ -209,8 +209,10 @@ class S3Output(Output):
                 )
 
     def save(self, only_if_due: bool = False) -> None:
-        if self._journal:
-            (self._remote.save_if_due if only_if_due else self._remote.save)(self._journal)
+        if self._journal and only_if_due:
+            self._remote.save_if_due(self._journal)
+        elif self._journal:
+            self._remote.save(self._journal, {})
 
     def _replace(self, draft: Path, marks: dict[str, str], old: Versions) -> None:
         """Write these partitions, and delete those of the `old` objects that are not replaced."""
