@@ -319,7 +319,7 @@ class Batch:
         groups, grouped = self.journal.unfinished(self.spec.retry_failed)
         rows = Lanes(groups, lanes if grouped else tuple)
 
-        stage = Stage(rows, self.journal.parts, schema.violation)
+        stage = Stage(rows, lambda _: self.journal.parts, schema.violation)
 
         def shortest_is_refused(code: str) -> bool:
             with suppress(NoReply):

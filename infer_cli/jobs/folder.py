@@ -24,12 +24,11 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
 from infer_cli.aws.bucket import Bucket
-from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.errors import InferError
 from infer_cli.jobs import shards
 from infer_cli.naming import JOB_DELIVERY, JOBS_PREFIX
 
-FORMAT = 3
+FORMAT = 4
 Json = dict[str, Any]
 
 
@@ -60,6 +59,9 @@ class Manifest:
     """The objects that say where each row of the input lies."""
     making_parts: int = 0
     """The objects that say what to put in the output's manifest."""
+    in_parts: bool = False
+    chunks: Json | None = None
+    """With --chunk, one of these two is set, as in the output's layout."""
 
     @property
     def sizes(self) -> list[int]:
@@ -108,7 +110,7 @@ class JobFolder:
             return None
         try:
             fields = json.loads(data)
-            if fields.pop("version") not in (1, 2, FORMAT):
+            if fields.pop("version") not in (1, 2, 3, FORMAT):
                 raise InferError(f"{self.name} is from a newer infer-cli.", "Upgrade to manage it.")
             return Manifest(**fields)
         except (ValueError, KeyError, TypeError, AttributeError):
@@ -159,21 +161,22 @@ class JobFolder:
     def _parts(self, shard: int) -> list[str]:
         return [item["Key"] for item in self.bucket.listing(self.key("work/parts", shard) + "/")]
 
-    def final(self, shard: int) -> dict[int, Outcome] | None:
+    def final(self, shard: int) -> shards.Outcomes | None:
         data = self._read(self.key("work/done", shard))
         return None if data is None else shards.outcomes_in(data)
 
-    def so_far(self, shard: int) -> dict[int, Outcome]:
-        found: dict[int, Outcome] = {}
+    def so_far(self, shard: int) -> shards.Outcomes:
+        found: shards.Outcomes = {}
         for data in filter(None, map(self._read, self._parts(shard))):
             found |= shards.outcomes_in(data)
         return found
 
-    def save(self, shard: int, outcomes: dict[int, Outcome]) -> None:
-        key = f"{self.key('work/parts', shard)}/{uuid.uuid4().hex}-{len(outcomes)}"
+    def save(self, shard: int, outcomes: shards.Outcomes) -> None:
+        rows = sum(isinstance(name, int) for name in outcomes)
+        key = f"{self.key('work/parts', shard)}/{uuid.uuid4().hex}-{rows}"
         self.bucket.put(key, shards.pack_outcomes(outcomes))
 
-    def finish(self, shard: int, outcomes: dict[int, Outcome]) -> None:
+    def finish(self, shard: int, outcomes: shards.Outcomes) -> None:
         done = self.key("work/done", shard)
         # S3 can also refuse both of two writers at once, and then the parts must stay.
         is_written = self.bucket.put(done, shards.pack_outcomes(outcomes), IfNoneMatch="*")

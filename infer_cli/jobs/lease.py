@@ -8,12 +8,16 @@ import json
 import time
 import uuid
 from collections import deque
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from infer_cli.aws.account import Account, AwsError
 from infer_cli.aws.bucket import Bucket
+from infer_cli.batch.parts.stage import Part
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.protocol.request import Task
+from infer_cli.http.replies import Reply
+from infer_cli.jobs import shards
 from infer_cli.jobs.folder import JobFolder, Manifest
 
 _A_REQUEST = 10
@@ -101,9 +105,9 @@ class Lease(Claimed):
             folder.bucket, folder.key("work/claims", message.shard), queue.lease_seconds
         )
         self.waiting: deque[Task] = deque()
-        self.outcomes: dict[int, Outcome] = {}
-        self._unsaved: dict[int, Outcome] = {}
-        self._rows = 0
+        self.outcomes: shards.Outcomes = {}
+        self._unsaved: shards.Outcomes = {}
+        self._left: set[int] = set()
 
     def take(self, manifest: Manifest) -> bool:
         """Claim and load the shard. Return False if another worker has it, or it is finished."""
@@ -116,19 +120,31 @@ class Lease(Claimed):
             self._queue.delete(self.message)
             return False
         entries, saved = folder.entries(manifest, shard), folder.so_far(shard)
-        self.outcomes = {n: outcome for n, _, outcome in entries if outcome} | saved
+        self.outcomes = shards.known_in(entries) | saved
         self.waiting = deque(
-            Task(n, row.request) for n, row, _ in entries if n not in self.outcomes
+            Task(n, row.request) for n, row, *_ in entries if n not in self.outcomes
         )
-        self._rows = len(entries)
+        self._left = {task.number for task in self.waiting}
         return True
 
-    def add(self, number: int, outcome: Outcome) -> None:
-        self.outcomes[number] = self._unsaved[number] = outcome
+    def add(self, name: int | str, outcome: Outcome) -> None:
+        self.outcomes[name] = self._unsaved[name] = outcome
+        self._left -= {name}
+
+    def part(self, row: int, key: str) -> Reply | None:
+        return found.reply if (found := self.outcomes.get(shards.part_name(row, key))) else None
+
+    def has_part(self, row: int, key: str) -> bool:
+        return shards.part_name(row, key) in self.outcomes
+
+    def keep_parts(self, parts: Iterable[Part]) -> None:
+        for row, key, reply in parts:
+            if not self.has_part(row, key):
+                self.add(shards.part_name(row, key), Outcome(reply))
 
     @property
     def is_whole(self) -> bool:
-        return len(self.outcomes) == self._rows
+        return not self._left
 
     @property
     def unsaved(self) -> int:

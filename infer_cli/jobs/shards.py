@@ -3,13 +3,14 @@
 import gzip
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from infer_cli.batch.parts.stage import Part
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.batch.rows import json_values
-from infer_cli.http.replies import Reply
+from infer_cli.http.replies import Json, Reply
 
 SHARD_SECONDS = 600
 MOST_ROWS, MOST_BYTES = 20_000, 32 << 20
@@ -20,6 +21,30 @@ class ShardRow(NamedTuple):
     row: Row
     outcome: Outcome | None
     """Its outcome, if that was known before the job, as after a trial."""
+    parts: Mapping[str, Json] = {}
+    """The replies to a long row's parts that were known before the job, by their keys."""
+
+
+Outcomes = dict[int | str, Outcome]
+"""Rows' outcomes by their numbers, and the replies to long rows' parts by their `part_name`."""
+
+
+def part_name(row: int, key: str) -> str:
+    return f"{row}:{key}"
+
+
+def parts_in(outcomes: Outcomes) -> Iterator[Part]:
+    for name, (reply, _, _) in outcomes.items():
+        if isinstance(name, str) and reply:
+            yield Part(int(name.partition(":")[0]), name.partition(":")[2], reply)
+
+
+def known_in(entries: Iterable[ShardRow]) -> Outcomes:
+    known: Outcomes = {}
+    for number, _, outcome, parts in entries:
+        known |= {part_name(number, key): Outcome(Reply(200, body)) for key, body in parts.items()}
+        known |= {number: outcome} if outcome else {}
+    return known
 
 
 class Sizing(NamedTuple):
@@ -71,9 +96,9 @@ def cut(
     """Cut rows into shards, and yield each one's count of rows and its bytes."""
     lines: list[str] = []
     size = work = 0
-    for number, row, outcome in entries:
-        known = outcome and _outcome_json(outcome)
-        lines.append(json.dumps([number, row.stored(), known, _typed(row)], default=str))
+    for number, row, outcome, parts in entries:
+        line = [number, row.stored(), outcome and _outcome_json(outcome), _typed(row)]
+        lines.append(json.dumps([*line, parts] if parts else line, default=str))
         size, work = size + len(lines[-1]), work + (outcome is None)
         if work >= sizing.rows(unanswered) or len(lines) >= MOST_ROWS or size >= MOST_BYTES:
             yield len(lines), packed(lines)
@@ -84,12 +109,12 @@ def cut(
 
 def entries_in(data: bytes) -> list[ShardRow]:
     return [
-        ShardRow(n, _row(row, *typed), known and _outcome(*known))
-        for n, row, known, *typed in unpacked(data)
+        ShardRow(n, _row(row, *more[:1]), known and _outcome(*known), *more[1:])
+        for n, row, known, *more in unpacked(data)
     ]
 
 
-def pack_outcomes(outcomes: dict[int, Outcome]) -> bytes:
+def pack_outcomes(outcomes: Outcomes) -> bytes:
     return packed(json.dumps([n, *_outcome_json(outcome)]) for n, outcome in outcomes.items())
 
 
@@ -103,5 +128,5 @@ class Filed(NamedTuple):
     reason: str
 
 
-def outcomes_in(data: bytes) -> dict[int, Outcome]:
+def outcomes_in(data: bytes) -> Outcomes:
     return {number: _outcome(*rest) for number, *rest in unpacked(data)}

@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import json
+import math
 import time
 import uuid
 from collections import Counter, deque
@@ -17,10 +18,12 @@ from typing import Any, TypeVar
 from infer_cli.batch import pipeline
 from infer_cli.batch.arrow.parts import TableParts
 from infer_cli.batch.manifest import Making
+from infer_cli.batch.parts.chunks import Chunking
+from infer_cli.batch.parts.stage import Part, known_parts
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
-from infer_cli.batch.protocol.request import is_one_text, labels_of
+from infer_cli.batch.protocol.request import Task, is_one_text, labels_of
 from infer_cli.batch.scope import Scope
 from infer_cli.batch.storage import Store, is_remote, scratch_folder, sha256_of
 from infer_cli.batch.tally import Tally
@@ -116,12 +119,17 @@ def upload(
     """Upload the rows, with any answers from a trial. Return False if the job exists."""
     unanswered, upload_id = work.unfinished_for(model_id), uuid.uuid4().hex[:12]
 
+    if work.cutter and unanswered:  # the sizing is for requests, and a long row has many
+        each = work.workload(model_id).rows / unanswered
+        sizing = Sizing(sizing.row_seconds * each, sizing.hosts, math.ceil(sizing.slots / each))
+
     def entries() -> Iterator[ShardRow]:
         for (number, row, outcome), is_duplicate in work.journal.results_as_sent():
             failed = outcome.code not in (None, UNREADABLE)
             again = outcome is NOT_RUN or (failed and work.spec.retry_failed)
             unsent = DUPLICATE if is_duplicate else None
-            yield ShardRow(number, row, unsent if again else outcome)
+            parts = known_parts(Task(number, row.request), work.journal.parts)
+            yield ShardRow(number, row, unsent if again else outcome, parts)
 
     def put(shard: tuple[int, tuple[int, bytes]]) -> int:
         number, (rows, data) = shard
@@ -151,6 +159,8 @@ def upload(
         delivers=bool(options.get("job_output")),
         scope=work.journal.scope._asdict(),
         place_parts=_upload_places(work, folder, upload_id),
+        in_parts=work.layout.in_parts,
+        chunks=work.layout.chunks._asdict() if work.layout.chunks else None,
         making_parts=_upload_making(work, folder, upload_id),
     )
     # A write that was retried can be refused for its own sake.
@@ -177,6 +187,8 @@ def collecting(
             header=manifest.header,
             for_excel=manifest.for_excel,
             flatten=manifest.flatten,
+            in_parts=manifest.in_parts,
+            chunks=Chunking(**manifest.chunks) if manifest.chunks else None,
             originals=TableParts(scratch / "originals") if typed else None,
         )
         work.confine()
@@ -185,10 +197,10 @@ def collecting(
 
 def _shards(
     folder: JobFolder, manifest: Manifest
-) -> Iterator[tuple[list[ShardRow], list[tuple[int, Outcome]]]]:
-    """Yield each shard's rows, and the checked outcomes of those that have one."""
+) -> Iterator[tuple[list[ShardRow], list[tuple[int, Outcome]], Iterator[Part]]]:
+    """Yield each shard's rows, the checked outcomes of those that have one, and their parts."""
 
-    def fetch(shard: int) -> tuple[list[ShardRow], dict[int, Outcome]]:
+    def fetch(shard: int) -> tuple[list[ShardRow], shards.Outcomes]:
         found = folder.final(shard)
         if found is None:  # it may finish, and lose its parts, while they are read
             found = folder.so_far(shard) | (folder.final(shard) or {})
@@ -196,12 +208,12 @@ def _shards(
 
     for entries, found in _in_order(fetch, range(len(manifest.sizes))):
         judged = []
-        for number, row, known in entries:
+        for number, row, known, _ in entries:
             if (outcome := found.get(number, known)) and outcome.code != DUPLICATE.code:
                 if outcome.reply and not outcome.code:
                     outcome = judge(outcome.reply, row.request.body, schema.violation)
                 judged.append((number, outcome))
-        yield entries, judged
+        yield entries, judged, shards.parts_in(shards.known_in(entries) | found)
 
 
 def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> None:
@@ -214,10 +226,10 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
         place.refuse_if_newer_than(work.making.began)
     tally = Tally()
     with reporter.progress("Collecting") as advance:
-        for entries, judged in _shards(folder, manifest):
-            asked = {number for number, _, known in entries if not known}
+        for entries, judged, parts in _shards(folder, manifest):
+            asked = {number for number, _, known, _ in entries if not known}
             tally.add([pair for pair in judged if pair[0] in asked])
-            for number, row, _ in entries:
+            for number, row, *_ in entries:
                 work.journal.add(row, f"row {number}", number)
                 if not manifest.place_parts:
                     work.journal.ledger.see(number, "", row.cells)
@@ -225,12 +237,13 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
                     work.layout = work.layout._replace(labelled=True)
                 if is_one_text(row.request.body):
                     work.layout, work.embeddings = work.layout._replace(embedded=True), True
+            work.journal.parts.keep_parts(parts)
             # A row that has since been retried here keeps its answer.
             work.journal.record([pair for pair in judged if not pair[1].code])
             work.journal.record([pair for pair in judged if pair[1].code], replace=False)
             work.rows += len(entries)
             advance(work.rows, sum(sizes), f"{work.rows:,} rows")
-    tally.seconds = time.time() - manifest.submitted
+    tally.rows, tally.seconds = tally.sent, time.time() - manifest.submitted
     work.making.effort = tally.effort() | {"usd": sum(fleet["usd"] for fleet in folder.spend())}
     work.making.sections["job"] = folder.name
     if originals := work.layout.originals:
@@ -255,7 +268,7 @@ def release_input(
         place.is_job_written = True
     index = (
         [Filed(n, *work.journal.key_of(n), found.code, found.reason) for n, found in judged]
-        for _, judged in _shards(folder, manifest)
+        for _, judged, _ in _shards(folder, manifest)
     )
     deque(_in_order(lambda shard: folder.set_index(*shard), enumerate(index)), maxlen=0)
     name = str(work.destination.name)
@@ -267,12 +280,13 @@ def release_input(
 def restore_answers(folder: JobFolder, manifest: Manifest, work: Batch) -> None:
     """Put the answers of a job whose input has gone in the output's journal."""
 
-    def fetch(shard: int) -> tuple[list[Filed], dict[int, Outcome]]:
+    def fetch(shard: int) -> tuple[list[Filed], shards.Outcomes]:
         return folder.index(shard), folder.final(shard) or {}
 
     work.claim()
     work.journal.model = manifest.model_id
     for index, found in _in_order(fetch, range(len(manifest.sizes))):
+        work.journal.parts.keep_parts(shards.parts_in(found))
         work.journal.restore(
             ((digest, occurrence), Outcome(found[number].reply, code, reason))
             for number, digest, occurrence, code, reason in index

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Literal, NamedTuple
 
+from infer_cli.batch.parts.stage import Stage
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.protocol.request import Task
 from infer_cli.batch.send.runner import Finished, Runner
@@ -133,7 +134,10 @@ class Worker:
         runner = Runner(
             self._sender, None, lambda down: down < OUTAGE_SECONDS, self._reporter, isolate=True
         )
-        runner.run(rows, concurrency, self._keep)
+        stage = Stage(rows, self._in_flight.__getitem__, None)
+        runner.run(stage, concurrency, lambda finished: self._keep(stage.rows_in(finished)))
+        if stage.has_rows:
+            self._keep(stage.rows_in([]))
 
     def _one_at_a_time(self, lease: Lease) -> None:
         """Send the rows of a shard whose workers died, naming each first to find the cause."""

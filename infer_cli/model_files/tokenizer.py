@@ -33,16 +33,12 @@ _FIRST_CUTS = {
 def _from_json(data: bytes) -> Any:
     from tokenizers import Tokenizer, normalizers
 
-    try:
-        tokenizer = Tokenizer.from_str(data.decode())
-    except Exception:  # the library raises no narrower kind
-        return None
+    tokenizer = Tokenizer.from_str(data.decode())
     if isinstance(tokenizer.normalizer, normalizers.NFC):
         # llama.cpp leaves accents apart, which takes more tokens.
-        tokenizer.normalizer = normalizers.Sequence([])
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
+        tokenizer.normalizer = None
+    tokenizer.truncation = tokenizer.padding = None
+    return tokenizer.compile()
 
 
 def _from_gguf(stream: Stream) -> Any:
@@ -59,7 +55,7 @@ def _from_gguf(stream: Stream) -> Any:
         tokenizer = Tokenizer(models.WordPiece(words, unk_token="[UNK]"))
         tokenizer.normalizer = normalizers.BertNormalizer()
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
-        return tokenizer
+        return tokenizer.compile()
     if kind != "gpt2" or cuts not in _FIRST_CUTS:
         return None
     ids = {one: at for at, one in enumerate(tokens)}
@@ -69,7 +65,7 @@ def _from_gguf(stream: Stream) -> Any:
     steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in _FIRST_CUTS[cuts]]
     as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*steps, as_bytes])
-    return tokenizer
+    return tokenizer.compile()
 
 
 def _on_disk(path: Path) -> Any:
@@ -98,9 +94,9 @@ def _on_hub(model: Model, weights: Weights) -> Any:
             if file := next((file for file in listed.files if file.path == name), None):
                 # The copy is filed under the file's hash, so it is never stale.
                 read = partial(listed._replace(from_cache=True).read, file)
-                if name == _FILE:
-                    return _from_json(read(0, file.size))
                 with suppress(ValueError):
+                    if name == _FILE:
+                        return _from_json(read(0, file.size))
                     return _from_gguf(io.BufferedReader(Ranges(file.size, read)))
         except StepError as error:
             if not isinstance(error.__cause__, HTTPError):  # the hub is out of reach

@@ -13,7 +13,7 @@ import sqlite3
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import repeat
+from itertools import accumulate, repeat, tee
 from typing import NamedTuple
 
 from infer_cli.batch.scope import Recipe, Scope, partition_of
@@ -26,13 +26,15 @@ CREATE TEMP TABLE seen (
 );
 CREATE TEMP TABLE old (
     partition BLOB, file BLOB, ordinal INTEGER, cells BLOB, clues BLOB, answered INTEGER,
-    number INTEGER, stays INTEGER
+    number INTEGER, stays INTEGER, size INTEGER
 );
 CREATE TEMP TABLE answered (number INTEGER PRIMARY KEY);
+CREATE TEMP TABLE sizes (number INTEGER PRIMARY KEY, size INTEGER);
 CREATE INDEX temp.old_partitions ON old (partition);
 """
-_FRESH = """SELECT file, ordinal, cells, clues, number IN (SELECT number FROM answered)
-    FROM seen WHERE number IN (SELECT number FROM rows)"""
+_FRESH = """SELECT file, ordinal, cells, clues, number IN (SELECT number FROM answered),
+    coalesce(size, 1)
+    FROM seen LEFT JOIN sizes USING (number) WHERE number IN (SELECT number FROM rows)"""
 _CLUE_BYTES, _MOST_CLUES = 4, 32
 _FREE_OLD = "(SELECT rowid AS id, * FROM old WHERE number IS NULL AND covered(file))"
 _FREE_SEEN = """(SELECT *, number IN (SELECT number FROM rows) AS taken FROM seen
@@ -90,6 +92,8 @@ class Line(NamedTuple):
     cells: bytes
     clues: bytes
     answered: bool
+    size: int
+    """Its lines in the file, which are several in an output of chunks."""
     is_old: bool
 
 
@@ -237,8 +241,8 @@ class Ledger:
 
     def has_files(self, partition: str, mark: str) -> bool:
         """Say whether that version's input was a folder."""
-        query = """SELECT EXISTS (SELECT 1 FROM versions JOIN lines ON version = id
-            WHERE partition = ? AND mark = ? AND position = 0 AND file != x'')"""
+        query = """SELECT coalesce((SELECT file != x'' FROM versions JOIN lines ON version = id
+            WHERE partition = ? AND mark = ? ORDER BY position LIMIT 1), FALSE)"""
         return bool(self._one(query, stored_name(partition), mark))
 
     def forget_old(self) -> None:
@@ -249,7 +253,8 @@ class Ledger:
         self._db.execute(
             "INSERT INTO old SELECT partition, CAST(? || file AS BLOB), ordinal, "
             f"substr(cells, 1, {_DIGEST_BYTES}), substr(cells, {_DIGEST_BYTES + 1}), answered, "
-            "NULL, TRUE FROM versions JOIN lines ON version = id "
+            "NULL, TRUE, position - lag(position, 1, -1) OVER (ORDER BY position) "
+            "FROM versions JOIN lines ON version = id "
             "WHERE partition = ? AND mark = ? ORDER BY position",
             (stored_name(within), stored_name(partition), mark),
         )
@@ -292,9 +297,13 @@ class Ledger:
         return bool(self._one(query))
 
     def stays(self, partition: str) -> Iterator[bool]:
-        """Say of each old row of the partition, in order, whether it stays."""
-        query = "SELECT stays FROM old WHERE partition = ? ORDER BY rowid"
-        return (bool(stays) for (stays,) in self._db.execute(query, (stored_name(partition),)))
+        """Say of each line of the partition's old files, in order, whether it stays."""
+        query = "SELECT stays, size FROM old WHERE partition = ? ORDER BY rowid"
+        found = self._db.execute(query, (stored_name(partition),))
+        return (bool(stays) for stays, size in found for _ in range(size))
+
+    def set_size(self, number: int, lines: int) -> None:
+        self._db.execute("INSERT OR REPLACE INTO sizes VALUES (?, ?)", (number, lines))
 
     def set_answered(self, flags: Iterable[int] | None) -> None:
         """Note which of this run's rows have answers, by a flag for each. None means all."""
@@ -320,7 +329,7 @@ class Ledger:
         """Yield the partition's rows after this run, in order: those that stay, and its own."""
         values = (stored_name(partition),)
         old = self._db.execute(
-            "SELECT file, ordinal, cells, clues, answered, TRUE FROM old "
+            "SELECT file, ordinal, cells, clues, answered, size, TRUE FROM old "
             "WHERE partition = ? AND stays ORDER BY rowid",
             values,
         )
@@ -329,17 +338,21 @@ class Ledger:
         return heapq.merge(map(Line._make, old), own, key=lambda line: (line.file, line.ordinal))
 
     def record(self, partition: str, mark: str, making: Provenance) -> None:
-        """Record a version's rows. They are on disk once the journal commits."""
+        """Record a version's rows, each at the position of its last line in the file.
+
+        They are on disk once the journal commits.
+        """
         self.forget(partition, mark)
         version = self._db.execute(
             "INSERT INTO versions VALUES (NULL, ?, ?, ?)",
             (stored_name(partition), mark, json.dumps(making)),
         ).lastrowid
+        lines, sized = tee(self.lines(partition))
         self._db.executemany(
             "INSERT INTO lines VALUES (?, ?, ?, ?, ?, ?)",
             (
-                (version, at, line.file, line.ordinal, line.cells + line.clues, line.answered)
-                for at, line in enumerate(self.lines(partition))
+                (version, end - 1, line.file, line.ordinal, line.cells + line.clues, line.answered)
+                for line, end in zip(lines, accumulate(line.size for line in sized), strict=True)
             ),
         )
 

@@ -47,15 +47,19 @@ _ROW = ", ".join(f"coalesce(placed.{name}, it.{name})" for name in ("file", "ord
 _TAKE_PLACED = f"""INSERT OR REPLACE INTO results
     SELECT model, digest, occurrence, {_OUTCOME}, {_ROW}
     FROM placed CROSS JOIN incoming AS it USING (digest, partition, nth)"""
+# The replies to a long row's parts have a negative number, which is the same in every run.
+_TAKE_PARTS = f"""INSERT OR REPLACE INTO results
+    SELECT model, digest, nth, {_OUTCOME}, file, ordinal, cells FROM incoming WHERE nth < 0"""
 _UNPLACED = f"""SELECT model, digest, {_OUTCOME}, file, ordinal, cells FROM incoming
-    WHERE NOT EXISTS (
+    WHERE coalesce(nth, 1) > 0 AND NOT EXISTS (
         SELECT 1 FROM placed
         WHERE (digest, partition, nth) = (incoming.digest, incoming.partition, incoming.nth)
     ) ORDER BY model, digest, code IS NOT NULL, partition, nth, rowid"""
 _WITH_ROW = "LEFT JOIN placed USING (digest, occurrence)"
 _SORT = f"""INSERT INTO outgoing SELECT coalesce(partition, home(it.file)), it.rowid
     FROM results AS it {_WITH_ROW} WHERE it.rowid > ?"""
-_OUTGOING = f"""SELECT model, digest, nth, {_OUTCOME}, {_ROW}
+_OUTGOING = f"""SELECT model, digest, CASE WHEN occurrence < 0 THEN occurrence ELSE nth END,
+    {_OUTCOME}, {_ROW}
     FROM outgoing CROSS JOIN results AS it ON it.rowid = id {_WITH_ROW}
     WHERE outgoing.partition = ? ORDER BY id"""
 # A duplicate that could outlast its original gets a copy of the answer, which cost nothing.
@@ -71,13 +75,13 @@ _SHARE = """INSERT OR IGNORE INTO results
     WHERE code IS NULL
         AND (copy.digest != first.digest OR :partitioned AND here.partition != there.partition)"""
 _IS_ASKED = "SELECT 1 FROM rows WHERE rows.digest = results.digest"
-_ERASE = f"""DELETE FROM results WHERE covered(file)
+_ERASE = f"""DELETE FROM results WHERE occurrence > 0 AND covered(file)
     AND NOT EXISTS ({_IS_ASKED} AND rows.occurrence = results.occurrence)
     AND (cells IS NULL OR cells NOT IN (SELECT cells FROM seen) OR EXISTS ({_IS_ASKED}))"""
 _REFILE = """UPDATE results SET (file, ordinal, cells) = (
     SELECT file, ordinal, cells FROM rows JOIN seen USING (number)
     WHERE (digest, occurrence) = (results.digest, results.occurrence)
-) WHERE covered(file) AND cells NOT IN (SELECT cells FROM seen)"""
+) WHERE occurrence > 0 AND covered(file) AND cells NOT IN (SELECT cells FROM seen)"""
 
 
 class NewerSegment(Exception):
@@ -129,6 +133,7 @@ class Segments:
         self._place()
         with self._db as db:
             db.execute(_TAKE_PLACED)
+            db.execute(_TAKE_PARTS)
             add = f"INSERT OR IGNORE INTO results VALUES (?{', ?' * 10})"
             last, occurrence = tuple[object, ...](), 0
             for found in db.execute(_UNPLACED):

@@ -82,6 +82,8 @@ def _of_row(result: Result, layout: Chunking, kept: Kept) -> Iterator[Result]:
             )
 
 
-def expanded(results: Iterable[Result], layout: Chunking, kept: Kept) -> Iterator[Result]:
-    """Yield a result for each chunk. One with no vector has its document's failure."""
+def expanded(results: Iterable[Result], layout: Chunking | None, kept: Kept) -> Iterable[Result]:
+    """Give a result for each chunk, if there are any. One with no vector has its row's failure."""
+    if layout is None:
+        return results
     return (chunk for result in results for chunk in _of_row(result, layout, kept))

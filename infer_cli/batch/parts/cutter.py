@@ -80,6 +80,12 @@ class Cutter:
                 f"The model's tokenizer is not known, so parts are sized with caution: {ESTIMATE}."
             )
 
+    @property
+    def summary(self) -> dict[str, object]:
+        """What the manifest says of the splitting."""
+        tokens = "counted" if self.window.counter else "estimated"
+        return {"parts": self.parts, "window": self.context, "tokens": tokens}
+
     def chunking(self, header: list[str]) -> chunks.Chunking | None:
         """Lay out an output of chunks, once every row is cut. A batch with a prompt has none."""
         main = [at for at, _ in self._lengths.most_common(1)]

@@ -136,7 +136,14 @@ class _Splitter:
         length = len(self._text)
         if length <= self._limit * _CHARACTERS_A_TOKEN and self._fits(0, length):
             return [(0, length)]
-        return list(self.spans(0, length, self._limit - self._overlap, None))
+        spans: list[Span] = []
+        for start, end in self.spans(0, length, self._limit - self._overlap, None):
+            # A scrap may fit beside its neighbour, in the room that was kept for an overlap.
+            sizes = (end - spans[-1][1], start - spans[-1][0]) if spans else (1, 1)
+            if 4 * min(sizes) < max(sizes) and self._fits(spans[-1][0], end):
+                start = spans.pop()[0]
+            spans.append((start, end))
+        return spans
 
 
 def split(text: str, limit: int, count: Count) -> list[Span]:

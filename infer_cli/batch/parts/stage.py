@@ -1,8 +1,8 @@
 """Stand between the rows and the request loop: a long row goes in as parts, and comes out whole."""
 
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
-from itertools import count
+from collections.abc import Callable, Iterable, Iterator
+from itertools import count, groupby
 from typing import NamedTuple, Protocol
 
 from infer_cli.batch.parts import combine
@@ -36,7 +36,7 @@ class Replay:
     """A long row, taken as far as the kept replies go."""
 
     def __init__(self, task: Task, kept: Kept, check: Check | None = None) -> None:
-        self.task, self._kept, self._check = task, kept, check
+        self.task, self.kept, self._check = task, kept, check
         self._asking = combine.answer(Document(task.request))
         self._round, self.used, self.reused = list[str](), dict[str, None](), list[str]()
         """The keys of this round's requests, of all rounds', and of those that were not missing."""
@@ -52,7 +52,7 @@ class Replay:
         asked = dict(zip(self._round, requests, strict=True))
         self.used |= dict.fromkeys(asked)
         missing = {
-            k: one for k, one in asked.items() if not self._kept.has_part(self.task.number, k)
+            k: one for k, one in asked.items() if not self.kept.has_part(self.task.number, k)
         }
         self.reused += [key for key in asked if key not in missing]
         return missing
@@ -75,7 +75,7 @@ class Replay:
         return judge(reply, self.task.request.body, self._check)
 
     def parts(self, keys: Iterable[str]) -> Iterator[Part]:
-        found = ((key, self._kept.part(self.task.number, key)) for key in keys)
+        found = ((key, self.kept.part(self.task.number, key)) for key in keys)
         return (Part(self.task.number, key, reply) for key, reply in found if reply)
 
     def _failure(self) -> Outcome:
@@ -109,13 +109,24 @@ def first_part(task: Task) -> Task:
     return task._replace(request=next(combine.answer(Document(task.request)))[0])
 
 
+def known_parts(task: Task, kept: Kept) -> dict[str, Json]:
+    """Return the bodies of the kept replies that a row would use, by their keys."""
+    if not split_of(task.request.body):
+        return {}
+    row = Replay(task, kept)
+    return {key: reply.body for _, key, reply in row.parts(row.reused)}
+
+
 class Stage:
     """The tasks for a `Runner`. A row that is not split passes through untouched.
 
-    A part has a negative number. The next row is taken only when no part is waiting.
+    A part has a negative number. The next row is taken only when no part is waiting. `kept` says
+    where the replies for a row go.
     """
 
-    def __init__(self, rows: Iterator[Task], kept: Kept, check: Check | None) -> None:
+    def __init__(
+        self, rows: Iterator[Task], kept: Callable[[int], Kept], check: Check | None
+    ) -> None:
         self._rows, self._kept, self._check = rows, kept, check
         self._numbers, self._waiting = count(-1, -1), deque[Task]()
         self._sent_for: dict[int, tuple[Replay, str]] = {}
@@ -126,7 +137,7 @@ class Stage:
 
     def _go_on(self, row: Replay) -> None:
         if row.reused:  # they may be filed under another row, or under this one before an edit
-            self._kept.keep_parts(row.parts(row.reused))
+            row.kept.keep_parts(row.parts(row.reused))
             row.reused = []
         if row.outcome:
             self._whole.append((row.task.number, row.outcome))
@@ -138,7 +149,7 @@ class Stage:
         while not self._waiting:
             if not split_of((task := next(self._rows)).request.body):
                 return task
-            self._go_on(Replay(task, self._kept, self._check))
+            self._go_on(Replay(task, self._kept(task.number), self._check))
         return self._waiting.popleft()
 
     @property
@@ -149,11 +160,9 @@ class Stage:
     def rows_in(self, finished: Finished) -> Finished:
         """Keep the replies to parts, and return the rows that now have an outcome."""
         parts = [(*self._sent_for.pop(n), outcome) for n, outcome in finished if n < 0]
-        good = ((row, key, got.reply) for row, key, got in parts if not got.code)
-        if parts:
-            self._kept.keep_parts(
-                [Part(row.task.number, key, got) for row, key, got in good if got]
-            )
+        for kept, some in groupby(parts, lambda part: part[0].kept):
+            replies = ((row, key, got.reply) for row, key, got in some if not got.code)
+            kept.keep_parts(Part(row.task.number, key, got) for row, key, got in replies if got)
         for row, key, outcome in parts:
             row.arrived(key, outcome)
             if not row.missing:

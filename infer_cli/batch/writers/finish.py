@@ -39,6 +39,7 @@ def after_writing(
     scope, inputs = journal.scope, by_partition(making.inputs, is_partitioned)
     if _mirrors(place, journal, making, failures):
         journal.segments.erase_gone(scope, journal.model)
+        journal.parts.erase_gone()
     place.settle(journal)
 
     def entry(partition: str, before: Json) -> Json:

@@ -14,6 +14,8 @@ from typing import Any, NamedTuple
 from infer_cli.batch import manifest
 from infer_cli.batch.journal.ledger import Provenance
 from infer_cli.batch.journal.store import Journal
+from infer_cli.batch.parts.chunks import expanded
+from infer_cli.batch.parts.document import count_parts
 from infer_cli.batch.protocol.reply import NOT_RUN, Outcome, Result
 from infer_cli.batch.scope import differences
 from infer_cli.batch.storage import is_remote, scratch_folder
@@ -240,7 +242,7 @@ class Update:
 
     def _weave(self, partition: str, old: Iterator[Any], new: Iterator[Any]) -> Iterator[Any]:
         staying = compress(old, self._ledger.stays(partition))
-        for line in self._ledger.lines(partition):
+        for line in (one for one in self._ledger.lines(partition) for _ in range(one.size)):
             if (row := next(staying if line.is_old else new, None)) is None:
                 raise InferError("It has fewer rows than its journal says.", "Move it away.")
             yield row
@@ -265,12 +267,15 @@ class Update:
                 answered.append(not result.outcome.code)
                 stopped |= result.outcome is NOT_RUN
                 failure = failure or result.outcome
+                if self._layout.chunks:
+                    ledger.set_size(result.number, count_parts(result.row.request))
                 yield result
 
         with scratch_folder(place.drafts_in) as scratch:
             draft = scratch / "draft"
             if self._counts:
-                place.write(draft, watched(), self._layout, reporter)
+                lines = expanded(watched(), self._layout.chunks, self._journal.parts)
+                place.write(draft, lines, self._layout, reporter)
             ledger.set_answered(answered)
             self._check_nothing_is_lost(stopped, None if any(answered) else failure)
             untouched = set(self._unrecorded)
