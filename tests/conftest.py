@@ -226,3 +226,10 @@ def engines(parts, tmp_path):
 @pytest.fixture
 def fast(engines, parts, tmp_path):
     link_into_cache(tmp_path, parts.engine.parent)
+
+
+@pytest.fixture
+def lake(cloud, monkeypatch):
+    from tests.rig.lake import Lake
+
+    return Lake(cloud, monkeypatch)

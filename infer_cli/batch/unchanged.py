@@ -36,6 +36,8 @@ class Skipped:
     models: set[str] = field(default_factory=set)
     embeddings: bool = False
     images: bool = False
+    usd: float = 0
+    """What their answers cost on Bedrock."""
 
     @classmethod
     def of(cls, made: Json, partitions: Iterable[str]) -> "Skipped":
@@ -45,6 +47,7 @@ class Skipped:
             found.rows[partition] = entry["rows"]
             found.files.update(entry["inputs"])
             found.failures.update(entry["failures"])
+            found.usd += entry.get("usd") or 0
             found.models.add(run["model"]["id"])
             found.embeddings |= run["embeddings"]
             found.images |= run["images"]

@@ -1,6 +1,7 @@
 """A release's batches resume with nothing sent again, and end in the same output."""
 
 import csv
+import hashlib
 import io
 import json
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from infer_cli.batch.storage import sha256_of
 from tests.release.engine import REFUSED
 from tests.release.stored import cases, contents, each_case, each_release, unpack
 
@@ -164,3 +166,31 @@ def test_only_the_failed_row_is_retried(engine, resume, release):
     resume(case, "--retry-failed")
     (refused,) = (request for request in case["requests"] if REFUSED in str(request))
     assert engine.requests == [refused]
+
+
+def move_to_s3(lake, output):
+    """Lay an output out as the releases did in S3: marked with its hash, its journal at home."""
+    url, mark = f"s3://data/{output}", {"infer-cli-sha256": sha256_of(Path(output))}
+    for file in [Path(output)] if Path(output).is_file() else Path(output).rglob("*.parquet"):
+        lake.s3.put_object(Bucket="data", Key=str(file), Body=file.read_bytes(), Metadata=mark)
+    name = hashlib.sha256(url.encode()).hexdigest()[:16]
+    Path("home/journals").mkdir(parents=True)
+    Path(f"{Path(output)}.journal").rename(f"home/journals/{name}.journal")
+    return url
+
+
+@pytest.mark.slow
+@each_case("journals", "csv", "partitions", "schema")
+def test_the_journal_of_an_output_in_s3_moves_there(cli, engine, lake, release, name, case):
+    expected = restore(release, name, case, "whole")
+    url, code = move_to_s3(lake, case["output"]), 3 if case["failures"] else 0
+    words = (*case["words"], "-o", url, "--endpoint", f"{engine.url}/v1")
+    told = cli(*words, "--dry-run").err
+    assert ("answered rows will be sent again" in told) == (name == "schema")
+    assert "another --output" in cli(*words, "--limit", 1, "--max-tokens", 3, code=2).err
+    assert list(Path("home/journals").iterdir()) == []
+    for _ in range(2):
+        lake.new_machine()
+        cli(*words, *sampled(case), code=code)
+    lake.download(case["output"].rstrip("/") + "/" * (name == "partitions"))
+    assert (contents(case["output"]), engine.requests) == (expected, [])

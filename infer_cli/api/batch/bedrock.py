@@ -36,8 +36,6 @@ ROOM_IN_FLIGHT = 16
 """The default cap also has room for so many requests that each hold the most that they can cost."""
 # Assumed until a trial has measured them: the JSON around a label, and reasoning at low effort.
 _AROUND_LABEL, _BRIEF_REASONING = 6, 100
-_PAID = """SELECT total(json_extract(body, '$.usd')) FROM results
-    WHERE model = :model AND (digest, occurrence) IN (SELECT digest, occurrence FROM rows)"""
 
 
 def offer_in(context: Context, model: str | None, is_dry: bool = False) -> Offer:
@@ -243,7 +241,7 @@ def batch(
             return BatchEstimate(quote.counts | about | price, _on_bedrock=details)
         work.claim(beside_others=True)
         with work.peeking(offer.answers_id):
-            (earlier,) = next(work.journal.select(_PAID))
+            earlier = sum(work.journal.paid().values()) + work.skipped.usd
         target = BedrockTarget(context, offer, cap, Question("Send them?", details, 0, cap))
         target.usd = quote.usd
         result = attached.run(context, work, target, settings.concurrency)

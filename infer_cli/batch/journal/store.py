@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from infer_cli.batch.journal import database
-from infer_cli.batch.journal.ledger import Ledger
+from infer_cli.batch.journal.ledger import Ledger, name_of
 from infer_cli.batch.journal.segments import Segments
 from infer_cli.batch.journal.spool import MARK_BYTES, REQUEST, Key, Spool, mean_shared_bytes
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
@@ -214,6 +214,12 @@ class Journal(Spool):
         """Count a model's answers to the run's rows."""
         query = f"SELECT count(model) FROM {_JOINED} WHERE code IS NULL"
         return self._one(query, {"model": model})
+
+    def paid(self) -> dict[str, float]:
+        """Sum what each partition's answers cost, where replies say so, as Bedrock's do."""
+        query = f"""SELECT partition, total(json_extract(body, '$.usd'))
+            FROM {_JOINED} LEFT JOIN seen ON seen.number = rows.number GROUP BY partition"""
+        return {name_of(partition or b""): usd for partition, usd in self.select(query)}
 
     def count_other_answers(self) -> int:
         """Count the answers to other requests than this run's, or from other models."""

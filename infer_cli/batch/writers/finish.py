@@ -11,6 +11,7 @@ from infer_cli.batch.storage import is_remote
 from infer_cli.batch.unchanged import by_partition
 from infer_cli.batch.writers.destination import Output
 from infer_cli.batch.writers.update import Written
+from infer_cli.catalog.bedrock import ANSWERED_THERE
 from infer_cli.http.replies import Json
 
 Failures = Mapping[str, Counter[str]]
@@ -40,6 +41,7 @@ def after_writing(
     if _mirrors(place, journal, making, failures):
         journal.segments.erase_gone(scope, journal.model)
     place.settle(journal)
+    paid = journal.paid() if journal.model.endswith(ANSWERED_THERE) else {}
 
     def entry(partition: str, before: Json) -> Json:
         rows, failed = written.counts.get(partition, (0, 0))
@@ -52,6 +54,7 @@ def after_writing(
             "rows": rows,
             "failed": failed,
             "failures": dict(failures.get(partition, {})),
+            "usd": paid.get(partition),
             "whole": not (is_merged or scope.trial),
             "columns": making.columns.get(partition, []) if is_partitioned else None,
             "schema": written.schemas.get(partition),

@@ -6,7 +6,7 @@ import pytest
 
 from infer_cli.aws.objects import Objects
 from infer_cli.errors import InferError
-from tests.rig.batches import answers_in, as_an_earlier_release_left_it
+from tests.rig.batches import answers_in
 from tests.rig.llm import stream
 from tests.rig.samples.inputs import write_input
 
@@ -40,7 +40,8 @@ def test_a_trial_and_the_full_run_from_s3_to_s3(batch, llm, bucket):
     summary = batch.run("--json", source="s3://data/in.csv.gz", output=OUT).json
     assert bucket["out.csv"] == b"text,answer,error\r\na,a,\r\nb,b,\r\n"
     assert (llm.prompts, summary["output"]) == (["a", "b"], OUT)
-    assert list(Path("home/journals").absolute().iterdir()) == [Path(summary["journal"])]
+    assert (summary["journal"], summary["manifest"]) == (f"{OUT}.journal/", f"{OUT}.manifest.json")
+    assert not Path("home/journals").exists()
 
 
 def test_a_prefix_is_a_folder(batch, bucket):
@@ -57,21 +58,6 @@ def test_an_output_that_cannot_be_written_is_refused_before_anything_is_sent(bat
     assert "did not write it" in batch.run(output=OUT, code=2).err
     assert "cannot be written" in batch.run(output="s3://absent/out.csv", code=2).err
     assert (llm.bodies, bucket["out.csv"]) == ([], b"mine")
-
-
-@pytest.mark.parametrize("key", ["out.csv", "out/part-0.parquet"])
-def test_a_part_of_a_releases_input_is_refused_until_the_whole_has_run(batch, llm, bucket, key):
-    output = f"s3://data/{key.removesuffix('part-0.parquet')}"
-    bucket["in/a.csv"], bucket["in/b.csv"] = b"text\na\n", b"text\nb\n"
-    journal = batch.run("--json", source="s3://data/in/", output=output).json["journal"]
-    as_an_earlier_release_left_it(journal=journal)
-    before = bucket[key]
-    assert "whole input" in batch.run(source="s3://data/in/a.csv", output=output, code=2).err
-    assert bucket[key] == before
-    batch.run(source="s3://data/in/", output=output)
-    batch.run(source="s3://data/in/a.csv", output=output)
-    Path(copy := f"out{Path(key).suffix}").write_bytes(bucket[key])
-    assert (answers_in(copy), len(llm.bodies)) == (["a", "b"], 2)
 
 
 def test_an_object_that_appears_meanwhile_is_kept_and_so_are_the_answers(batch, llm, bucket):
