@@ -80,7 +80,7 @@ def worker(job: str, queue: str, port: str) -> None:
 
     class Mortal(Client):
         def complete(self, route: str, body: Json, *rest: Any, **how: Any) -> Reply:
-            if body["messages"][-1]["content"] == "kill host":
+            if "messages" in body and body["messages"][-1]["content"] == "kill host":
                 os.kill(os.getpid(), signal.SIGKILL)
             return super().complete(route, body, *rest, **how)
 

@@ -61,10 +61,9 @@ def _from_gguf(stream: Stream) -> Any:
     ids = {one: at for at, one in enumerate(tokens)}
     pairs = (str(pair).partition(" ")[::2] for pair in found.get("merges", ()))
     merges = [(one, other) for one, other in pairs if {one, other, one + other} <= ids.keys()]
-    tokenizer = Tokenizer(models.BPE(ids, merges))
+    tokenizer = Tokenizer(models.BPE(ids, merges, byte_level=True))
     steps = [pre_tokenizers.Split(Regex(pattern), "isolated") for pattern in _FIRST_CUTS[cuts]]
-    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([*steps, as_bytes])
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
     return tokenizer.compile()
 
 
