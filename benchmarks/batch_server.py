@@ -42,6 +42,13 @@ def _replies(tokens: int) -> dict[bool, bytes]:
     }
 
 
+def _vectors(given: str | list[str]) -> bytes:
+    texts = [given] if isinstance(given, str) else given
+    data = [{"index": at, "embedding": [len(text), 1.0] * 32} for at, text in enumerate(texts)]
+    whole = json.dumps({"data": data})
+    return f"HTTP/1.1 200 OK\r\nContent-Length: {len(whole)}\r\n\r\n{whole}".encode()
+
+
 class Host:
     def __init__(self, tokens: int, seconds: float, slots: int) -> None:
         self.replies, self._seconds, self._free = _replies(tokens), seconds, slots
@@ -77,6 +84,7 @@ class Connection(asyncio.Protocol):
         length = re.search(rb"(?i)content-length: (\d+)", head)
         if whole and len(body) >= (int(length[1]) if length else 0):
             self.held, reply = b"", self.host.replies[b'"stream": true' in body]
+            reply = _vectors(json.loads(body)["input"]) if b"/embeddings " in head else reply
             self.host.take(self.transport, reply) if length else self.transport.write(reply)
 
 

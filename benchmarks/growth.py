@@ -96,6 +96,35 @@ def _shapes(path: Path, count: int) -> None:
     path.write_bytes(b"%PDF-1.4\n" + body + b"trailer\n<< /Root 1 0 R >>\n%%EOF")
 
 
+def _prose(chance: random.Random, sentences: int) -> list[str]:
+    words = ["terms", "of", "sale", "apply", "to", "all", "goods", "that", "we", "deliver"]
+    return [f"The {' '.join(chance.choices(words, k=14))}." for _ in range(sentences)]
+
+
+def _pages(path: Path, count: int) -> None:
+    """Each page has 40 lines, or about 3,000 characters."""
+    font = "/Resources << /Font << /F << /Type /Font /Subtype /Type1 /BaseFont /Helvetica >> >> >>"
+    kids = " ".join(f"{3 + 2 * page} 0 R" for page in range(count))
+    objects = [
+        "<< /Type /Catalog /Pages 2 0 R >>",
+        f"<< /Type /Pages /Kids [{kids}] /Count {count} >>",
+    ]
+    for page in range(count):
+        lines = " ".join(f"({line}) '" for line in _prose(random.Random(page), 40))
+        drawn = f"BT /F 10 Tf 14 TL 72 720 Td {lines} ET"
+        about = f"/Type /Page /Parent 2 0 R /MediaBox [0 0 612 792] {font}"
+        objects.append(f"<< {about} /Contents {4 + 2 * page} 0 R >>")
+        objects.append(f"<< /Length {len(drawn)} >>\nstream\n{drawn}\nendstream")
+    body = "".join(f"{at} 0 obj\n{one}\nendobj\n" for at, one in enumerate(objects, 1))
+    path.write_text(f"%PDF-1.4\n{body}trailer\n<< /Root 1 0 R >>\n%%EOF")
+
+
+def _documents(path: Path, count: int) -> None:
+    path.mkdir()
+    for number in range(count):
+        (path / f"{number}.txt").write_text(" ".join(_prose(random.Random(number), 20)))
+
+
 def _short_rows(path: Path, rows: int) -> None:
     with path.open("w") as file:
         file.write("id,text\n")
@@ -123,8 +152,11 @@ with ThreadPoolExecutor(threads) as pool:
     sys.exit(any(result.succeeded != len(rows) for result in pool.map(run, range(threads))))
 """
 _LABELS = (*_FEW_REQUESTS, "--labels", "labels.txt")
+_CHUNKS = ("--embed", "{{ text }}", "--chunk", "256")
 
 CASES = {
+    "pages": Case(_pages, (100, 1000), "pages", "in.pdf", flags=_CHUNKS),
+    "documents": Case(_documents, (1000, 10_000), "documents", "in", flags=_CHUNKS),
     # Exit 3 is the one failed row.
     "pdf": Case(_shapes, (6_000_000, 60_000_000), "shapes", "in.pdf", "out.csv", exits=(3,)),
     "labels": Case(_short_rows, (200_000, 2_000_000), "rows", "in.csv", "out.csv", _LABELS),

@@ -28,22 +28,40 @@ MINI, CHUNK = "sentence-transformers/all-MiniLM-L6-v2", 200
 # Each passage, and a question that shares few of its words.
 PASSAGES = {
     "Descale the kettle monthly by boiling white vinegar in it.": "How do I remove limescale?",
-    "Tenants must give sixty days' notice before moving out.": "When must I tell my landlord that I am leaving?",
+    "Tenants must give sixty days' notice before moving out.": (
+        "When must I tell my landlord that I am leaving?"
+    ),
     "The ferry to the island stops running in high winds.": "Does bad weather cancel the boat?",
     "Store the vaccine between two and eight degrees.": "How cold should the medicine be kept?",
-    "Prune the apple trees in late winter, before the buds swell.": "When do I cut back an orchard?",
-    "Employees earn two days of paid leave for each month worked.": "How much holiday do staff get?",
+    "Prune the apple trees in late winter, before the buds swell.": (
+        "When do I cut back an orchard?"
+    ),
+    "Employees earn two days of paid leave for each month worked.": (
+        "How much holiday do staff get?"
+    ),
     "The warranty is void if the battery has been in water.": "Is a wet device still guaranteed?",
-    "Dogs are allowed on the beach only from October to March.": "Can I take my pet to the seaside?",
+    "Dogs are allowed on the beach only from October to March.": (
+        "Can I take my pet to the seaside?"
+    ),
     "Knead the dough for ten minutes and let it rise overnight.": "How is the bread prepared?",
-    "Late invoices bear interest of four percent a year.": "What is the penalty for an overdue bill?",
-    "Change the engine oil every ten thousand kilometres.": "How often does the car need servicing?",
-    "The museum is free to enter on the first Sunday of a month.": "When does the gallery cost nothing?",
+    "Late invoices bear interest of four percent a year.": (
+        "What is the penalty for an overdue bill?"
+    ),
+    "Change the engine oil every ten thousand kilometres.": (
+        "How often does the car need servicing?"
+    ),
+    "The museum is free to enter on the first Sunday of a month.": (
+        "When does the gallery cost nothing?"
+    ),
     "In a fire, take the stairs and gather in the car park.": "Where do we go in an evacuation?",
     "The violin was made in Cremona and restored in Paris.": "Where does the instrument come from?",
     "Cabin bags may weigh no more than seven kilograms.": "What is the limit for hand luggage?",
-    "Disputes go to arbitration in Geneva under Swiss law.": "Where are legal disagreements settled?",
-    "Bees are fed sugar syrup when the autumn flowers fail.": "What does a hive eat without nectar?",
+    "Disputes go to arbitration in Geneva under Swiss law.": (
+        "Where are legal disagreements settled?"
+    ),
+    "Bees are fed sugar syrup when the autumn flowers fail.": (
+        "What does a hive eat without nectar?"
+    ),
     "Wash the sweater by hand and dry it flat, in the shade.": "How do I clean woollen clothes?",
     "The summit is a six-hour climb from the last hut.": "How long is the hike up the mountain?",
     "Students who fail an exam may sit it again in August.": "Can a pupil retake a test?",

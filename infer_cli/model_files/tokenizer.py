@@ -52,7 +52,9 @@ def _from_gguf(stream: Stream) -> Any:
         # llama.cpp marks what starts a word, and WordPiece what continues one.
         spelt = (one[1:] if one.startswith("\u2581") else f"##{one}" for one in tokens)
         words = {one: at for at, one in enumerate(spelt)} | {"[UNK]": tokens.index("[UNK]")}
-        tokenizer = Tokenizer(models.WordPiece(words, unk_token="[UNK]"))
+        tokenizer = Tokenizer(
+            models.WordPiece(words, unk_token="[UNK]", max_input_chars_per_word=100)
+        )
         tokenizer.normalizer = normalizers.BertNormalizer()
         tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
         return tokenizer.compile()

@@ -153,7 +153,7 @@ class Cutter:
                 self.longest = max(self.longest, rest + tokens * (len(around) - 1))
                 return request, ""
             # Parts that are far smaller than what goes with each would multiply the cost.
-            if part >= max(_SMALLEST_PART, min(self._size or part, (self.context or 0) // 16)):
+            if part >= max(_SMALLEST_PART, (self._size or self.context or 0) // 8):
                 spans = split(text, part, self._count)
                 self.longest, self.parts = self.context or 0, self.parts + len(spans) - 1
                 self._split.update(sorted(printed.lengths, key=printed.lengths.__getitem__)[-1:])

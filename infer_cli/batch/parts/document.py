@@ -14,10 +14,10 @@ from infer_cli.http.replies import EMBEDDINGS, Json
 
 Span = tuple[int, int]
 ESTIMATE = (
-    "a token for every three small Latin letters, and one for each other byte but a space "
-    "between words"
+    "a token for every three small letters of a plain English word, and one for each other byte "
+    "but a space between words"
 )
-_WORD = re.compile(r" ?(?<![a-z])[a-z]{1,20}(?![a-z])| (?=[A-Z])")
+_WORD = re.compile(r" ?(?:\b|(?<=\b[A-Z]))[a-z]{1,20}\b| (?=[A-Z])")
 
 
 def cautious_count(text: str) -> int:
