@@ -337,7 +337,8 @@ class Batch:
                     rows.finished(number)
                 self.journal.record(finished := gate.admit(finished))
                 tally.add(replies if self.cutter else finished)
-                tally.rows, tally.seconds = tally.rows + len(finished), time.monotonic() - began
+                tally.for_parts += len(replies) - len(finished) if self.cutter else 0
+                tally.seconds = time.monotonic() - began
                 if tally.seconds >= due or tally.rows == total:
                     # How many requests will combine the parts' answers is only estimated.
                     most = tally.sent if tally.rows == total else max(requests, tally.sent + 1)

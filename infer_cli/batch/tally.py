@@ -22,14 +22,18 @@ class Tally:
     """The counts of this run, without those of earlier runs."""
 
     sent: int = 0
-    """Requests, which outnumber `rows` where rows are sent in parts."""
-    rows: int = 0
+    for_parts: int = 0
+    """How far those requests outnumber the rows that they have finished."""
     failed: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0
     price: Price | None = None
     """None for a server that is not ours."""
+
+    @property
+    def rows(self) -> int:
+        return self.sent - self.for_parts
 
     def add(self, finished: Finished) -> None:
         for _, outcome in finished:

@@ -243,7 +243,7 @@ def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Report
             work.journal.record([pair for pair in judged if pair[1].code], replace=False)
             work.rows += len(entries)
             advance(work.rows, sum(sizes), f"{work.rows:,} rows")
-    tally.rows, tally.seconds = tally.sent, time.time() - manifest.submitted
+    tally.seconds = time.time() - manifest.submitted
     work.making.effort = tally.effort() | {"usd": sum(fleet["usd"] for fleet in folder.spend())}
     work.making.sections["job"] = folder.name
     if originals := work.layout.originals:

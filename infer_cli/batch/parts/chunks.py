@@ -39,8 +39,8 @@ def with_pages(row: Row, text: str) -> Row:
         pages = () if shift is None else [(start - shift, page) for start, page in pages]
     first = json.dumps(pages)
     values = None if row.values is None else [first, *row.values]
-    numbers = [(at + 1, *rest) for at, *rest in row.numbers]
-    return Row(row.request, [first, *row.cells], numbers, values)  # type: ignore[arg-type]
+    numbers = [(at + 1, value, form) for at, value, form in row.numbers]
+    return Row(row.request, [first, *row.cells], numbers, values)
 
 
 def _pages_of(pages: Pages, text: str, start: int) -> list[int] | None:

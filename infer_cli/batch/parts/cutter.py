@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
+from math import inf
 from typing import NamedTuple
 
 from infer_cli.batch.parts import chunks, combine
@@ -141,15 +142,15 @@ class Cutter:
         """Return the request, and the text that its spans are in."""
         prompt = prompt_of(request)
         # Nothing need be counted in a row that would fit at two tokens for each byte.
-        bound = 2 * len(prompt.encode(errors="replace")) + self._beside_prompt(request)
-        if bound < min(filter(None, [self._size, self.context])):
-            self.longest = max(self.longest, bound)
+        most, beside = 2 * len(prompt.encode(errors="replace")), self._beside_prompt(request)
+        if most + _AROUND_A_TEXT < (self._size or inf) and most + beside < (self.context or inf):
+            self.longest = max(self.longest, most + beside)
             return request, ""
         for text in filter(prompt.__contains__, printed.texts):
             around = prompt.split(text)
             whole, part, combined = self._rooms(request, around)
             if len(text) <= 32 * whole and (tokens := self._count(text)) <= whole:
-                rest = self._count_shared("".join(around)) + self._beside_prompt(request)
+                rest = self._count_shared("".join(around)) + beside
                 self.longest = max(self.longest, rest + tokens * (len(around) - 1))
                 return request, ""
             # Parts that are far smaller than what goes with each would multiply the cost.
@@ -158,6 +159,9 @@ class Cutter:
                 self.longest, self.parts = self.context or 0, self.parts + len(spans) - 1
                 self._split.update(sorted(printed.lengths, key=printed.lengths.__getitem__)[-1:])
                 return (marked(request, around, spans, combined) if spans[1:] else request), text
+        if not self._embeds and self._count(prompt) < (self.context or 0):
+            self.longest = self.context or 0
+            return request, ""  # it may still leave its reply enough
         why = (
             "the rest of its prompt and the reply leave no room for a part of its longest field; "
             "shorten them, or print long fields as one, as in {{ a ~ b }}"

@@ -133,7 +133,7 @@ def test_boot_is_part_of_the_cost_of_a_host_that_the_batch_started(llm, monkeypa
     monkeypatch.setattr(targets, "time", clock)
     price = targets.ModelTarget(Starter(), None, "out.csv", BatchSettings()).connect().price
     assert price == Price(3600, boot_seconds=600)
-    tally = Tally(sent=500, rows=500, seconds=400, price=price)
+    tally = Tally(sent=500, seconds=400, price=price)
     assert (tally.usd, tally.usd_per_1000_rows) == (1000, 2000)
 
 
