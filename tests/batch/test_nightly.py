@@ -20,7 +20,8 @@ from infer_cli.batch.spec import BatchSpec
 from infer_cli.errors import InferError
 from infer_cli.jobs.store import BatchStore
 from infer_cli.reporting import Reporter
-from tests.rig.command import Running
+from tests.rig.aws import rights
+from tests.rig.command import ROOT, Running
 from tests.rig.lake import IN, OUT, touched
 from tests.rig.llm import Llm, stream
 
@@ -273,6 +274,19 @@ def test_a_missing_right_is_found_before_anything_is_sent(night, lake, llm, deni
     with lake.calls(dies_when=lambda seen: " ".join(seen[-1]).startswith(denied)):
         assert "Check" in night(code=2).err
     assert (llm.bodies, lake.keys("out")) == ([], [])
+
+
+def test_the_manuals_rights_are_enough(night, lake, llm, monkeypatch):
+    policy = json.loads((ROOT / "docs/policy-nightly.json").read_text())
+    monkeypatch.setattr(rights, "USERS_STATEMENTS", policy["Statement"])
+    for day in (1, 2, 3):
+        lake.day(day, "a")
+    night()
+    lake.remove("in/day=1/")
+    lake.day(2, "b")
+    night(part="day=2/")
+    night()
+    assert lake.answers() == ["b", "a"]
 
 
 def test_all_that_is_stored_has_the_outputs_encryption_and_lies_outside_the_table(night, lake):

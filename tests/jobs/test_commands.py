@@ -1,6 +1,4 @@
-import json
 import os
-import re
 import subprocess
 import sys
 import time
@@ -14,7 +12,8 @@ import pytest
 from infer_cli.jobs.bundle import bundle
 from tests.rig.command import PROGRAM, ROOT, Running
 from tests.rig.deployments import expire
-from tests.rig.jobs import BUCKET, SCHEMA, SUBMIT, Topic, read, write
+from tests.rig.jobs import BUCKET, SCHEMA, SUBMIT, read, write
+from tests.rig.manual import blocks
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -127,18 +126,14 @@ def test_rows_from_a_trial_are_not_paid_for_again(cli, cloud, crew):
     assert ([row["answer"] for row in read()], crew.requests) == (list("abc"), 3)
 
 
-def test_the_manuals_nightly_recipe(cli, cloud, crew):
-    (recipe,) = re.findall(r"```sh\n(#!/bin/sh\n.*?)```", (ROOT / "docs/jobs.md").read_text(), re.S)
-    day, s3 = time.strftime("%F", time.gmtime()), cloud.aws.s3
-    s3.create_bucket(Bucket="mail")
-    for name in "ab":
-        s3.put_object(Bucket="mail", Key=f"in/{day}/{name}.txt", Body=name)
-    Topic(cloud)
+def test_the_manuals_nightly_recipe(cli, cloud, crew, lake):
+    (recipe,) = blocks(ROOT / "docs/nightly.md", "sh")
+    lake.day(1, "ab")
     Running(program=["sh", "-c", recipe]).ends()
-    assert crew.worker(f"mail-{day}").wait(60) == 0
+    (job,) = cli("jobs", "--json").json
+    assert crew.worker(job["name"]).wait(60) == 0
     Running(program=["sh", "-c", recipe]).ends()
-    lines = s3.get_object(Bucket="mail", Key=f"out/{day}.jsonl")["Body"].read().splitlines()
-    assert [json.loads(line)["custom_id"] for line in lines] == ["a.txt", "b.txt"]
+    assert lake.answers() == ["Sum up: a", "Sum up: b"]
     assert (len(cloud.formation.stacks), crew.requests) == (1, 2)
 
 

@@ -2,19 +2,25 @@
 
 import io
 import json
+import os
+import subprocess
+import sys
 import threading
 import time
+from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from botocore.exceptions import ClientError
 
+from infer_cli.jobs.bundle import bundle
 from infer_cli.runtime.guard import notification
 from infer_cli.runtime.limits import BUDGET, JOB_DONE, GuardState
 from tests.rig.aws.cloudformation import Refusal
 from tests.rig.deployments import expire
 from tests.rig.jobs import SCHEMA, SUBMIT, Topic, read, write
+from tests.rig.lake import IN, OUT
 from tests.rig.serving import until
 
 pytestmark = pytest.mark.slow
@@ -28,7 +34,19 @@ def s3(cloud):
 
 
 def versions(s3):
-    return [found["Key"] for found in s3.list_object_versions(Bucket="data").get("Versions", ())]
+    listed = s3.list_object_versions(Bucket="data").get("Versions", ())
+    return [found["Key"] for found in listed if ".journal/" not in found["Key"]]
+
+
+def test_the_bundle_has_all_of_ours_that_writes_an_output():
+    Path("worker.zip").write_bytes(bundle("s3://data/out/"))
+    program = (
+        "import sys, infer_cli.jobs.delivery; "
+        "ours = (m for name, m in sys.modules.items() if name.startswith('infer_cli')); "
+        "sys.exit(not all('worker.zip' in m.__file__ for m in ours))"
+    )
+    variables = os.environ | {"PYTHONPATH": "worker.zip"}
+    subprocess.run([sys.executable, "-c", program], env=variables, check=True)
 
 
 def test_the_output_is_written_once_although_its_writers_are_killed(cli, cloud, crew, s3):
@@ -69,7 +87,7 @@ def test_the_output_is_written_once_although_its_writers_are_killed(cli, cloud, 
     (told,) = topic.told()
     assert (told["status"], told["output"], told["failed"]) == ("done", job[-1], 1)
     cli("results", "j", code=3)
-    assert versions(s3) == ["out.parquet"]
+    assert versions(s3) == ["out.parquet", "out.parquet.manifest.json"]
 
 
 def test_the_next_job_replaces_a_folder_and_nobody_elses_object(cli, cloud, crew, s3):
@@ -108,6 +126,59 @@ def test_a_narrower_job_leaves_the_other_rows(cli, crew, s3, output):
     assert "another --output" in cli(*SUBMIT, *other, code=2).err
     assert finish("trial", "--limit", 1) == list("Abc")
     assert (crew.requests, len(cli("jobs", "--json").json)) == (4, 2)
+
+
+def test_nightly_jobs_send_only_what_is_new_and_start_no_host_for_nothing(cli, cloud, crew, lake):
+    def night(*more, source=IN, detach=True, code=0):
+        lake.new_machine()
+        words = ("batch", source, "-o", OUT, *SUBMIT[2:-2], *["--detach"] * detach, "--yes")
+        return cli(*words, "--json", *more, code=code)
+
+    def finish(job):
+        assert crew.worker(job["name"]).wait(120) == 0
+        return job["name"]
+
+    lake.day(1, ["a", "secret"])
+    lake.day(2, "b")
+    first = night().json
+    assert night().json["submitted"] is False
+    lake.day(3, "c")
+    for detach in (True, False):
+        told = night(source=f"{IN}day=3/", detach=detach, code=1).err
+        assert f"The job {first['name']} is going to write {OUT}day=3/" in told
+    finish(first)
+    lake.day(2, "bB")
+    second = night().json
+    assert (second["rows"], second["manifest"]) == (3, "s3://data/out.manifest.json")
+    finish(second)
+    assert (lake.answers(), crew.requests) == (["a", "secret", "b", "B", "c"], 5)
+    runs = lake.manifest["runs"].values()
+    assert [(run["job"], run["sent"]) for run in runs] == [(first["name"], 3), (second["name"], 2)]
+    assert {(run["model"]["quant"], run["model"]["engine"]) for run in runs} == {
+        ("Q4_0", "llama.cpp")
+    }
+    assert all(run["model"]["revision"] and run["model"]["weights"] for run in runs)
+
+    stacks = len(cloud.formation.stacks)
+    lake.day(1, "a")
+    for detach in (True, True, False):
+        assert night(detach=detach).json["rows"] == 4
+    assert (len(cloud.formation.stacks), lake.answers()) == (stacks, list("abBc"))
+    assert "it has changed since" in cli("results", first["name"], code=1).err
+    assert b"secret" not in lake.beside_the_output()
+    assert "4 requests will be sent, for about $" in night("--dry-run", "--quant", "Q8_0").err
+
+
+def test_a_job_that_has_stopped_gives_way_and_cannot_undo_a_later_run(cli, crew, lake):
+    words = ("batch", IN, "-o", OUT, *SUBMIT[2:], "--job-name")
+    lake.day(1, "a")
+    cli(*words, "old")
+    cli("cancel", "old")
+    lake.day(1, "b")
+    assert "old ended without writing" in cli(*words, "new").err
+    assert crew.worker("new").wait(120) == 0
+    assert "newer input" in cli("results", "old", "--partial", code=2).err
+    assert lake.answers() == ["b"]
 
 
 def test_a_fleet_that_never_gets_a_host_says_so(cli, cloud, crew):
