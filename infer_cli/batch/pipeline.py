@@ -139,7 +139,7 @@ class Batch:
 
     def _check_skipped_are_by(self, model_id: str) -> None:
         if self.skipped.models - {model_id}:
-            raise ReadMore
+            raise ReadMore(self.skipped.rows)
 
     def _checked(
         self, intake: Intake, source: Source, problems: Problems
@@ -372,6 +372,8 @@ class Batch:
         ):
             return
         try:
+            if isinstance(place, S3Output):
+                place.lease.renew()
             written = Update(place, self.journal, self.layout).write(results, self.reporter)
             finish.after_writing(
                 place, self.journal, making, written, failures, self.is_partitioned
@@ -472,7 +474,7 @@ def _read(batch: Batch, store: Store | None, originals: TableParts) -> None:
         batch.making.columns = originals.columns()
     if batch.skipped.rows and isinstance(place, S3Output):
         if batch.rows and not batch.is_partitioned:
-            raise ReadMore
+            raise ReadMore(batch.skipped.rows)
         unchanged.check_columns(place.made, batch.journal.scope, batch.making.columns)
 
 
@@ -495,7 +497,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
             _read(batch, store, TableParts(kept / "originals", notes_columns=True))
         except BadInput as error:
             if batch.skipped.rows:  # the fault may be none in the whole, such as a missing column
-                raise ReadMore from None
+                raise ReadMore(batch.skipped.rows) from None
             if isinstance(error, NoRows) and isinstance(place, Output) and not journal.scope.part:
                 _refuse_to_empty(place, journal.scope)
             raise
@@ -510,6 +512,8 @@ def collecting(
     """Yield an empty batch, for rows that were checked and answered elsewhere."""
     place = _destination(output, os.devnull, store)
     check_room(place.suffix, rows)
+    if isinstance(place, S3Output):
+        place.is_collecting = True
     with _journal_for(place, reporter) as journal:
         spec = BatchSpec(input=os.devnull, output=place.name)
         yield Batch(spec, place, journal, reporter, schema.Schema(wanted) if wanted else None)

@@ -15,7 +15,9 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from infer_cli.batch.protocol.request import Request
 from infer_cli.errors import InferError
+from infer_cli.http.replies import Reply
 
 _MOST_TRIES = 30
 _Group = tuple[int, bytes]
@@ -59,6 +61,9 @@ class Store(Protocol):
     def delete(self, url: str) -> None: ...
 
     def is_running(self, job: Job) -> bool: ...
+
+    def answers_of(self, job: Job) -> Iterator[tuple[str, Request, Reply]]:
+        """Yield the model, request and reply of each answer that a job got and has not written."""
 
 
 def change(store: Store, url: str, edit: Callable[[bytes | None], bytes | None]) -> bool:

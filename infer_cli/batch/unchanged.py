@@ -5,7 +5,7 @@ If either shows that a partition was wrongly passed over, the run starts over, b
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from infer_cli.batch import manifest
@@ -19,11 +19,11 @@ Versions = dict[str, str]
 
 
 class ReadMore(Exception):
-    """The run must start over, and read these partitions too. None means all."""
+    """The run must start over, and read these partitions too."""
 
-    def __init__(self, partitions: Collection[str] | None = None) -> None:
+    def __init__(self, partitions: Iterable[str]) -> None:
         super().__init__()
-        self.partitions = partitions
+        self.partitions = frozenset(partitions)
 
 
 @dataclass
@@ -104,8 +104,8 @@ def check_columns(made: Json, scope: Scope, read: Mapping[str, list[str]]) -> No
     }
     now = dict(sorted({**{name: before[name] for name in scope.skipped}, **read}.items()))
     if (wanted := _joined(now.values())) != _joined(before.values()):
-        raise ReadMore
+        raise ReadMore(scope.skipped)
     if read and _joined(now[name] for name in sorted(read)) != wanted:
         # The first partition that has each column gives it its type and its place.
         first = {column: name for name in reversed(now) for column in now[name]}
-        raise ReadMore(set(first.values()).intersection(scope.skipped) or None)
+        raise ReadMore(set(first.values()).intersection(scope.skipped) or scope.skipped)

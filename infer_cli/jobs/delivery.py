@@ -1,13 +1,15 @@
 """Write a finished job's output from one of its hosts, as `results` would."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from infer_cli.aws.objects import Objects
+from infer_cli.batch.protocol.request import Request
 from infer_cli.batch.storage import Job
 from infer_cli.batch.writers.s3_output import S3Output
 from infer_cli.errors import InferError
+from infer_cli.http.replies import Reply
 from infer_cli.jobs import transfer
 from infer_cli.jobs.folder import Delivery, JobFolder, Manifest
 from infer_cli.jobs.lease import Claimed
@@ -40,8 +42,11 @@ class _OnHost(Objects):
         """Check nothing."""
 
     def is_running(self, job: Job) -> bool:
-        """Say that it is: a host cannot see other jobs, and must not undo their work."""
-        return True
+        """Say no, since a host cannot see other jobs. The one with the newer input wins."""
+        return False
+
+    def answers_of(self, job: Job) -> Iterator[tuple[str, Request, Reply]]:
+        return iter(())
 
 
 def _write(

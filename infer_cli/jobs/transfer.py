@@ -20,11 +20,12 @@ from infer_cli.batch.manifest import Making
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
-from infer_cli.batch.protocol.request import is_one_text, labels_of
+from infer_cli.batch.protocol.request import Request, is_one_text, labels_of
 from infer_cli.batch.scope import Scope
 from infer_cli.batch.storage import Store, is_remote, scratch_folder, sha256_of
 from infer_cli.batch.tally import Tally
 from infer_cli.batch.writers.s3_output import S3Output
+from infer_cli.http.replies import Reply
 from infer_cli.jobs import shards
 from infer_cli.jobs.folder import JobFolder, Manifest, Receipt
 from infer_cli.jobs.shards import Filed, ShardRow, Sizing
@@ -202,6 +203,15 @@ def _shards(
                     outcome = judge(outcome.reply, row.request.body, schema.violation)
                 judged.append((number, outcome))
         yield entries, judged
+
+
+def answers(folder: JobFolder, manifest: Manifest) -> Iterator[tuple[Request, Reply]]:
+    """Yield the good answers that the job's hosts got, with their requests."""
+    for entries, judged in _shards(folder, manifest):
+        asked = {number: row.request for number, row, known in entries if not known}
+        for number, (reply, code, _) in judged:
+            if number in asked and reply and not code:
+                yield asked[number], reply
 
 
 def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> None:

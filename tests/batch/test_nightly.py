@@ -1,5 +1,6 @@
 """A table in S3 that changes, run again and again from machines that have never seen it."""
 
+import json
 import os
 import random
 import signal

@@ -169,16 +169,21 @@ def test_nightly_jobs_send_only_what_is_new_and_start_no_host_for_nothing(cli, c
     assert "4 requests will be sent, for about $" in night("--dry-run", "--quant", "Q8_0").err
 
 
-def test_a_job_that_has_stopped_gives_way_and_cannot_undo_a_later_run(cli, crew, lake):
+def test_a_stopped_job_gives_up_its_answers_and_cannot_undo_a_later_run(cli, cloud, crew, lake):
     words = ("batch", IN, "-o", OUT, *SUBMIT[2:], "--job-name")
-    lake.day(1, "a")
+    lake.day(1, "ax")
     cli(*words, "old")
+    with lake.calls(dies_when=lambda seen: seen[-1][1].endswith("output-claim")) as calls:
+        worker = crew.worker("old")
+        until(lambda: any(key.endswith("output-claim") for _, key in calls))
+        worker.kill()
     cli("cancel", "old")
-    lake.day(1, "b")
-    assert "old ended without writing" in cli(*words, "new").err
+    lake.day(1, "ab")
+    assert "Took 1 answers from old" in cli(*words, "new").err
     assert crew.worker("new").wait(120) == 0
-    assert "newer input" in cli("results", "old", "--partial", code=2).err
-    assert lake.answers() == ["b"]
+    assert "newer input" in cli("results", "old", code=2).err
+    assert (lake.answers(), crew.requests) == (["a", "b"], 3)
+    assert json.loads(lake["out.journal/claims"])["claims"] == {}
 
 
 def test_a_fleet_that_never_gets_a_host_says_so(cli, cloud, crew):

@@ -50,21 +50,21 @@ def batch(
         there = f"{flag('model', named.removeprefix(PREFIX))} and {flag('endpoint', BEDROCK)}"
         raise BadInput(f"Only `compare` takes {named}.", f"Give {there}.")
     spec = spec_of(rows, settings, context.reporter)
-    # Only a place can be read a second time.
-    is_place = isinstance(rows, str) and (
-        is_remote(rows) or Path(rows).is_dir() or Path(rows).is_file()
-    )
-    spec = replace(spec, must_read=frozenset() if is_place and rows != "-" else None)
+    must_read = frozenset[str]()
     for _ in range(_MOST_READINGS):
         try:
-            return _batch(context, spec, settings)
+            given = replace(spec, must_read=must_read) if _can_start_over(spec) else spec
+            return _batch(context, given, settings)
         except ReadMore as more:
-            also, so_far = more.partitions, spec.must_read
-            spec = replace(
-                spec,
-                must_read=so_far | {*also} if also is not None and so_far is not None else None,
-            )
+            must_read |= more.partitions
     raise InferError(f"Other batches keep changing {spec.output}.", "Wait for them to end.")
+
+
+def _can_start_over(spec: BatchSpec) -> bool:
+    """Say whether the output is in S3, and the input can be read a second time."""
+    if not (is_remote(spec.output or "") and isinstance(spec.input, str)) or spec.input == "-":
+        return False
+    return is_remote(spec.input) or not Path(spec.input).is_fifo()
 
 
 def _batch(

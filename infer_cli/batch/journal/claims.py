@@ -1,7 +1,8 @@
 """Who is writing which partitions of an output in S3. This is a stored format.
 
 All claims are in one object, which changes only by a conditional write. A run's claim lapses unless
-it is renewed. A detached job's lasts for as long as the job has a fleet.
+it is renewed. A detached job's lasts for as long as the job has a fleet, and then tells the
+next run where to find its answers.
 """
 
 import json
@@ -39,6 +40,8 @@ class Claim:
         self._store, self._url, self._output = store, url, output
         self._id, self._prefix, self.seconds = uuid.uuid4().hex[:12], "", SECONDS
         self._ended, self._lock = threading.Event(), threading.Lock()
+        self.ended_jobs: list[Job] = []
+        """Those that claimed some of the same partitions, and ended without writing them."""
         self._renewed, self._is_lost, self.is_held = 0.0, False, False
 
     def _change(self, edit: Callable[[Json], bool]) -> bool:
@@ -56,7 +59,7 @@ class Claim:
 
     def take(self, prefix: str, job: str | None, reporter: Reporter) -> None:
         """Wait for a dead run's claim to lapse, and raise for a live one. `job` is this run's."""
-        self._prefix, watched, dead = prefix, dict[str, tuple[float, float]](), set[str]()
+        self._prefix, watched = prefix, dict[str, tuple[float, float]]()
 
         def is_dead(name: str, other: Json) -> bool:
             shown = self._output + max(prefix, other["prefix"], key=len)
@@ -67,7 +70,6 @@ class Claim:
                         f"Wait for it, or cancel it: infer-cli cancel {holder.name} "
                         f"--region {holder.region}",
                     )
-                dead.add(holder.name)
                 return True
             renewed, since = watched.setdefault(name, (other["renewed"], time.monotonic()))
             if renewed != other["renewed"]:
@@ -83,7 +85,8 @@ class Claim:
                 and (prefix.startswith(other["prefix"]) or other["prefix"].startswith(prefix))
             }
             verdicts = [is_dead(name, other) for name, other in rivals.items()]
-            for name in rivals:
+            self.ended_jobs = [Job(*other["job"]) for other in rivals.values() if "job" in other]
+            for name in (name for name, other in rivals.items() if "job" not in other):
                 del claims[name]
             claims[self._id] = self._entry()
             return all(verdicts)
@@ -94,11 +97,15 @@ class Claim:
                 time.sleep(self.seconds / 30)
         self._renewed, self.is_held = time.monotonic(), True
         threading.Thread(target=self._keep, name="infer-cli claim", daemon=True).start()
-        for name in sorted(dead):
-            reporter.note(
-                f"The job {name} ended without writing {self._output}. Its answers are reused only "
-                f"after `infer-cli results {name} --partial`."
-            )
+
+    def forget(self, job: Job) -> None:
+        """End the claim of one of `ended_jobs`, if this run's covers all of it."""
+
+        def remove(claims: Json) -> bool:
+            found = claims.pop(f"job {job.name}", None)
+            return bool(found and found["prefix"].startswith(self._prefix))
+
+        self._change(remove)
 
     def _keep(self) -> None:
         while not self._ended.wait(self.seconds / _RENEWALS):

@@ -293,6 +293,25 @@ class Journal(Spool):
                     (*key, status, body, code, json.dumps(reason)),
                 )
 
+    def adopt(self, answers: Iterable[tuple[str, Request, Reply]]) -> int:
+        """Give each model's answer to a row with that request that lacks one. Count those taken."""
+        query = f"""INSERT OR REPLACE INTO results
+            SELECT :model, rows.digest, rows.occurrence, 200, :body, NULL, '""', :recipe,
+                seen.file, seen.ordinal, seen.cells
+            FROM {_JOINED} LEFT JOIN seen USING (number)
+            WHERE rows.digest = :digest AND (model IS NULL OR code IS NOT NULL) LIMIT 1"""
+        values = (
+            {
+                "model": model,
+                "digest": digest_of(request),
+                "body": json.dumps(reply.body),
+                "recipe": self._recipe_id(self.scope.recipe(model)),
+            }
+            for model, request, reply in answers
+        )
+        with self._db:
+            return sum(self._db.execute(query, each).rowcount for each in values)
+
     def _outcome(self, original: int | None, found: Sequence[Any]) -> Outcome:
         """Return a row's outcome. A duplicate has its original's, unless it has its own answer."""
         status, body, code, why = found

@@ -48,7 +48,7 @@ class S3Output(Output):
         """The job whose output this run writes, or that it submits."""
         self.left_to: Job | None = None
         """The job that gets the claim when this run ends."""
-        self.is_job_written = False
+        self.is_collecting = self.is_job_written = False
 
     def check(self, source: str | None) -> None:
         if source == self.name:
@@ -197,6 +197,17 @@ class S3Output(Output):
             reporter.note(f"The journal has moved from {self._earlier} to {self.journal_name}.")
         elif new := {p: m for p, m in self._marks.items() if not all(map(journal.wrote, m))}:
             self._remote.save(journal, new)
+        if not self.is_collecting:
+            self._adopt_answers(journal, reporter)
+
+    def _adopt_answers(self, journal: Journal, reporter: Reporter) -> None:
+        """Take the answers of the jobs that ended before they could write this output."""
+        for job in self.lease.ended_jobs:
+            if count := journal.adopt(self._store.answers_of(job)):
+                reporter.note(f"Took {count:,} answers from {job.name}, which did not finish.")
+                self._remote.save(journal, {})
+            if not journal.scope.trial:
+                self.lease.forget(job)
 
     def refuse_if_newer_than(self, began: float) -> None:
         """Keep a job that ends late from undoing a later run."""
