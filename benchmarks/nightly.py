@@ -1,13 +1,16 @@
 """A night that adds 10,000 rows to a table in S3, of 100,000 rows and of a million.
 
-usage: python benchmarks/nightly.py [--shrink N]
+usage: python benchmarks/nightly.py [--whole] [--shrink N]
 
 Each night is the whole `infer-cli batch` command from a new home folder, against moto's S3 and an
 instant server. Bytes are the bodies of S3's requests and replies. Linux only.
+
+The table's past is copies of one day that was really run. With --whole, every day of it is run.
 """
 
 import argparse
 import io
+import json
 import logging
 import multiprocessing
 import os
@@ -25,11 +28,26 @@ from typing import Any
 import batch_server
 from targets import Target, spread, verdict
 
-DAY_ROWS, DAYS, NIGHTS, TARGET = 10_000, (10, 100), 3, 1.5
+DAY_ROWS, DAYS, NIGHTS, TARGET = 10_000, (10, 100), 2, 1.5
+
+
+def copy_first_day(s3: Any, table: str, days: int) -> None:
+    """Give a table more days, each with the first one's input, output, journal and run."""
+    made = json.load(s3.get_object(Bucket=table, Key="out.manifest.json")["Body"])
+    keys = [found["Key"] for found in s3.list_objects_v2(Bucket=table)["Contents"]]
+    entry, (run,) = json.dumps(made["partitions"]["day=1/"]), made["runs"].values()
+    for day in (f"day={number}/" for number in range(2, days + 1)):
+        for key in (key for key in keys if "day=1/" in key):
+            source = {"Bucket": table, "Key": key}
+            s3.copy_object(Bucket=table, Key=key.replace("day=1/", day), CopySource=source)
+        made["partitions"][day] = json.loads(entry.replace("day=1/", day)) | {"runs": [day]}
+        made["runs"][day] = run
+        made["files"].append(made["files"][0].replace("day=1/", day))
+    s3.put_object(Bucket=table, Key="out.manifest.json", Body=json.dumps(made, indent=1))
 
 
 def serve(pipe: Connection, rows: int) -> None:
-    """Be S3. Add a day to each table that `pipe` names, and answer with the traffic since the last.
+    """Be S3. Fill tables as `pipe` asks, and answer with the traffic since it last asked.
 
     It has a process of its own, since a command inherits its parent's peak of memory.
     """
@@ -52,7 +70,11 @@ def serve(pipe: Connection, rows: int) -> None:
     pipe.send(url := f"http://127.0.0.1:{server.port}")
     s3, days, chance = boto3.client("s3", endpoint_url=url), Counter[str](), random.Random(0)
     while True:
-        if table := pipe.recv():
+        table, copies = pipe.recv()
+        if copies:
+            copy_first_day(s3, table, copies)
+            days[table] = copies
+        elif table:
             s3.create_bucket(Bucket=table)
             days[table] += 1
             texts = [f"Where is my order {chance.getrandbits(64):x}?" for _ in range(rows)]
@@ -82,23 +104,26 @@ def run(table: str, url: str, *more: str) -> dict[str, float]:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--shrink", type=int, default=1, metavar="N", help="divide rows by N")
-    rows = DAY_ROWS // parser.parse_args().shrink
+    parser.add_argument("--whole", action="store_true", help="run every day of the table's past")
+    rows = DAY_ROWS // (asked := parser.parse_args()).shrink
     login = dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "testing")
     os.environ.update(login, AWS_EC2_METADATA_DISABLED="true", AWS_DEFAULT_REGION="us-east-1")
     ours, theirs = multiprocessing.Pipe()
     multiprocessing.Process(target=serve, args=(theirs, rows), daemon=True).start()
     os.environ["AWS_ENDPOINT_URL"] = os.environ["AWS_ENDPOINT_URL_S3"] = ours.recv()
 
-    def ask(table: str | None) -> dict[str, int]:
-        ours.send(table)
+    def ask(table: str | None, copies: int = 0) -> dict[str, int]:
+        ours.send((table, copies))
         return dict(ours.recv())
 
     prompt, found = ("--prompt", "Name the topic: {{ text }}"), defaultdict(list)
     with batch_server.running() as (url,):
         for days in DAYS:
-            for _ in range(days):
+            for _ in range(days if asked.whole else 1):
                 ask(f"days-{days}")
             run(f"days-{days}", url, *prompt)
+            if not asked.whole:
+                ask(f"days-{days}", copies=days)
         for night in range(NIGHTS):
             for days in reversed(DAYS) if night % 2 else DAYS:
                 ask(table := f"days-{days}")
