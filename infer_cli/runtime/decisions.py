@@ -5,9 +5,17 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from infer_cli.runtime import power, refusals
+from infer_cli.runtime.deadline import Outlook, paced
 from infer_cli.runtime.limits import BUDGET, IDLE, JOB_DONE, GuardState, Meter
-from infer_cli.runtime.observed import EMPTY, GroupSize, GuardConfig, HostState, Observation
-from infer_cli.runtime.purchasing import Purchase, has_drained, purchase, scaled
+from infer_cli.runtime.observed import (
+    EMPTY,
+    FleetConfig,
+    GroupSize,
+    GuardConfig,
+    HostState,
+    Observation,
+)
+from infer_cli.runtime.purchasing import Purchase, has_drained, purchase, resized, scaled
 from infer_cli.runtime.schedule import Schedule
 
 FAILED_BOOT_LIMIT = 3
@@ -188,6 +196,29 @@ def _while_paused(seen: Observation, state: GuardState) -> Decision:
     return Decision(state._replace(stop_scheduled=0), EMPTY, [], [], None)
 
 
+def _bought(
+    config: GuardConfig, fleet: FleetConfig, seen: Observation, state: GuardState
+) -> tuple[Purchase, GuardState]:
+    """Decide a fleet's size: by its load, by its deadline, or as it was told."""
+    short_for, sizes = seen.now - (state.short_since or seen.now), config.sizes
+    if fleet.max_hosts:
+        return scaled(fleet, seen, state, short_for), state
+    if not (sizes and seen.size.desired):
+        return purchase(fleet, seen, state.retiring, short_for), state
+    hosts = max(seen.size.desired - state.extra, 1)
+    if fleet.scaled_at:  # `scale` has the last word
+        sizes = sizes._replace(least=fleet.hosts, most=0)
+    if seen.report:
+        meter, was = Meter(config.limits, state, seen.began, hosts), state.outlook
+        outlook = paced(Outlook.from_stored(was), seen.report, sizes, meter, seen.hosts, seen.now)
+        hosts, state = outlook.hosts, state._replace(outlook=outlook._asdict())
+    if fleet.scaled_at:
+        return purchase(fleet, seen, state.retiring, short_for), state
+    # No host is launched for work that the others have already taken.
+    room = min(sizes.most, seen.report.pieces) - hosts if seen.report else 0
+    return resized(fleet, seen, state, short_for, hosts, max(room, 0)), state
+
+
 def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decision:
     """Decide one minute's actions. In the new state, `stopped` is why the deployment is removed."""
     state = _metered(config, seen, _for_recipe(config.recipe, seen.now, before))
@@ -204,11 +235,7 @@ def decide(config: GuardConfig, seen: Observation, before: GuardState) -> Decisi
 
     bought = Purchase(seen.size, 0, {}, [])
     if config.fleet and seen.size.maximum and not (state.stopped or state.paused):
-        short_for = seen.now - (state.short_since or seen.now)
-        if config.fleet.max_hosts:
-            bought = scaled(config.fleet, seen, state, short_for)
-        else:
-            bought = purchase(config.fleet, seen, state.retiring, short_for)
+        bought, state = _bought(config, config.fleet, seen, state)
     hosts = max(bought.size.desired, len(seen.alive))
     most = config.fleet.max_hosts if config.fleet else 0
     meter = Meter(config.limits, state, seen.began, hosts, bool(state.paused), most)

@@ -15,9 +15,19 @@ from typing import Any
 import boto3
 
 from infer_cli.runtime import metrics
+from infer_cli.runtime.deadline import Outlook
 from infer_cli.runtime.decisions import Decision, decide
 from infer_cli.runtime.limits import BUDGET, JOB_DONE, STOP_ACTION, GuardState, stop_action
-from infer_cli.runtime.observed import EMPTY, GroupSize, GuardConfig, HostState, Json, Observation
+from infer_cli.runtime.observed import (
+    EMPTY,
+    REPORT_TAG,
+    GroupSize,
+    GuardConfig,
+    HostState,
+    Json,
+    Observation,
+    Report,
+)
 from infer_cli.runtime.parameters import storable, stored_object
 from infer_cli.runtime.purchasing import QUIET_MINUTES
 from infer_cli.runtime.signals import signal_stack
@@ -36,6 +46,23 @@ def notification(
         status, reason = "done", None
     elif status == "out_of_budget":
         reason += f" To go on: infer-cli resume {notice['job']} --region {region}"
+    return _message(notice, state, status, reason, delivery)
+
+
+def warning(notice: Mapping[str, Any], state: GuardState, name: str, region: str) -> dict[str, Any]:
+    """Make the SNS request that says that a job will miss its deadline."""
+    remedy = Outlook.from_stored(state.outlook).remedy(name, f"--region {region}")
+    return _message(notice, state, "late", f"It will miss its deadline. {remedy}", {})
+
+
+def _message(
+    notice: Mapping[str, Any],
+    state: GuardState,
+    status: str,
+    reason: str | None,
+    delivery: Mapping[str, Any],
+) -> dict[str, Any]:
+    written = bool(delivery) and not delivery.get("error")
     fields = {
         "version": 1,
         "job": notice["job"],
@@ -107,7 +134,24 @@ class _Tick:
         if self.config.fleet and self.config.fleet.max_hosts and seen.alive[1:]:
             with self.going_on():
                 seen = seen._replace(loads=self.loads(now))
+        if self.config.sizes:
+            with self.going_on():
+                seen = seen._replace(report=self.report())
         return seen
+
+    def in_bucket(self, key: str) -> str:
+        """Read one of a job's objects. One that does not exist yet is empty."""
+        s3 = boto3.client("s3")
+        with suppress(s3.exceptions.ClientError):
+            found = s3.get_object(Bucket=os.environ["BUCKET"], Key=key)
+            return found["Body"].read().decode()
+        return ""
+
+    def report(self) -> Report | None:
+        if key := self.config.report_key:
+            return Report.parse(self.in_bucket(key))
+        tags = {tag["Key"]: tag["Value"] for tag in self.group.get("Tags", ())}
+        return Report.parse(tags.get(REPORT_TAG, ""))
 
     def refusals(self) -> list[str]:
         found = self.scaling.describe_scaling_activities(**self.named, MaxRecords=_LATEST_LAUNCHES)
@@ -173,9 +217,12 @@ class _Tick:
             ):
                 self.schedule_stop(decision.state.stop_scheduled)
             state = state._replace(stop_scheduled=decision.state.stop_scheduled)
-        with self.going_on():
-            self.resize(decision)
-            state = state._replace(filled=decision.state.filled)
+        # More hosts spend the budget sooner, so a deadline adds none until the stop has moved.
+        is_unsafe = self.config.sizes and state.stop_scheduled > decision.state.stop_scheduled
+        if not (is_unsafe and decision.size.desired > self.group["DesiredCapacity"]):
+            with self.going_on():
+                self.resize(decision)
+                state = state._replace(filled=decision.state.filled)
         for host in decision.overdue:
             print(f"Replacing {host}, which did not finish booting in time.")
             with self.going_on():
@@ -190,12 +237,13 @@ class _Tick:
             self.scaling.update_auto_scaling_group(**self.named, **EMPTY.request(self.group))
 
     def notify(self, state: GuardState) -> None:
-        notice, s3, delivery = self.config.notice, boto3.client("s3"), {}
-        with suppress(s3.exceptions.ClientError):  # there is none until the output is written
-            found = s3.get_object(Bucket=os.environ["BUCKET"], Key=notice["delivery"])
-            delivery = stored_object(found["Body"].read().decode())
-        sns = boto3.client("sns", region_name=notice["topic"].split(":")[3])
-        sns.publish(**notification(notice, state, delivery, self.stack_id.split(":")[3]))
+        notice, region = self.config.notice, self.stack_id.split(":")[3]
+        if state.stopped:
+            delivery = stored_object(self.in_bucket(notice["delivery"]))
+            request = notification(notice, state, delivery, region)
+        else:
+            request = warning(notice, state, self.config.name, region)
+        boto3.client("sns", region_name=notice["topic"].split(":")[3]).publish(**request)
 
     def save(self, state: GuardState) -> None:
         with self.going_on():
@@ -223,6 +271,10 @@ class _Tick:
             with self.going_on():
                 self.notify(state)
                 state = state._replace(notified=now)
+        elif config.notice and state.outlook.get("late") and not (state.stopped or state.warned):
+            with self.going_on():
+                self.notify(state)
+                state = state._replace(warned=now)
         self.save(state)
         if decision.failure and self.status.endswith("_IN_PROGRESS"):
             # The stack then rolls back, and `cdk deploy` shows the reason.

@@ -102,13 +102,15 @@ class GuardState(NamedTuple):
     commanded: float = 0  # identifies the last `stop` or `start` that was seen
     edge: float = 0  # the last opening or closing of its schedule that was seen
     keeps: int = 0  # 1 if idleness pauses it. Older guards do not say.
+    outlook: Mapping[str, float] = {}  # the fields of an `Outlook`, if it has a deadline
+    warned: float = 0  # when the job's topic was told that it would be late
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> GuardState:
         def is_valid(key: str, value: object) -> bool:
             if key in ("recipe", "stopped", "failure", "halted", "filled", "paused"):
                 return isinstance(value, str)
-            if key in ("unready", "retiring"):
+            if key in ("unready", "retiring", "outlook"):
                 return isinstance(value, dict) and all(map(is_amount, value.values()))
             return key in cls._fields and is_amount(value)
 

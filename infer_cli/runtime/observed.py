@@ -12,6 +12,47 @@ from infer_cli.runtime.power import PowerCommand
 Json = dict[str, Any]
 # Why EC2 says that a host ended, when the host had no part in it.
 _ENDED_FROM_OUTSIDE = ("Client.UserInitiated", "Server.Spot")
+MOST_HOSTS = 500
+REPORT_TAG = "infer-cli:progress"  # on the group, from a batch that is attached
+
+
+class SizeRange(NamedTuple):
+    """The sizes that a fleet may be given to meet its deadline."""
+
+    least: int
+    most: int
+    boot_seconds: int  # as estimated
+
+
+class Report(NamedTuple):
+    """How far a batch with a deadline has come. This is a stored format, short enough for a tag."""
+
+    due: float
+    at: float
+    left: float  # in rows of the mean length
+    pieces: int  # the most hosts that could share that work
+    row_seconds: float  # what such a row was estimated to add to a busy host's time
+    slots: int  # how many a host answers at once
+
+    @property
+    def answer_seconds(self) -> float:
+        return self.slots * self.row_seconds
+
+    def text(self) -> str:
+        return " ".join(["1", *(str(round(value, 6)) for value in self)])
+
+    @classmethod
+    def parse(cls, text: str) -> Report | None:
+        """Read a report, or return None if it is missing or damaged."""
+        try:
+            version, due, at, left, pieces, row_seconds, slots = numbers = [
+                float(word) for word in text.split()
+            ]
+        except ValueError:
+            return None
+        if version != 1 or not row_seconds or not all(0 <= number < 1e12 for number in numbers):
+            return None
+        return cls(due, at, left, int(pieces), max(row_seconds, 1e-6), int(slots))
 
 
 class FleetConfig(NamedTuple):
@@ -50,6 +91,8 @@ class GuardConfig(NamedTuple):
     schedule: str | None = None
     pauses_when_idle: bool = False
     command: PowerCommand = PowerCommand()
+    sizes: SizeRange | None = None  # if it has a deadline
+    report_key: str | None = None  # where in S3 a job's hosts report
 
     def to_json(self) -> str:
         parts = {"limits": self.limits._asdict(), "fleet": self.fleet and self.fleet._asdict()}
@@ -60,6 +103,7 @@ class GuardConfig(NamedTuple):
         fields = json.loads(text)
         fleet = fields["fleet"] and FleetConfig(**fields["fleet"])
         parts = {"limits": Limits(**fields["limits"]), "fleet": fleet, "command": PowerCommand()}
+        parts["sizes"] = fields["sizes"] and SizeRange(*fields["sizes"])
         return cls(**fields | parts)
 
     def updated(self, changes: Mapping[str, Any]) -> GuardConfig:
@@ -150,6 +194,7 @@ class Observation(NamedTuple):
     refusals: Sequence[str] = ()  # of the latest launches, newest first; empty for a success
     updating: bool = False  # whether CloudFormation is changing the stack
     loads: Sequence[float] = ()  # the requests in flight on all hosts, in each of the last minutes
+    report: Report | None = None
 
     @property
     def alive(self) -> list[HostState]:

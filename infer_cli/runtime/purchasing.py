@@ -57,9 +57,16 @@ def _to_retire(staying: list[HostState], hosts: int, planned: int) -> list[HostS
 
 
 def purchase(
-    fleet: FleetConfig, seen: Observation, retiring: Mapping[str, float], short_for: float
+    fleet: FleetConfig,
+    seen: Observation,
+    retiring: Mapping[str, float],
+    short_for: float,
+    room: int = MOST_EXTRA,
 ) -> Purchase:
-    """Decide a fleet's size and mix. `retiring` has the time since which each host drains."""
+    """Decide a fleet's size and mix. `retiring` has the time since which each host drains.
+
+    `room` limits the extra hosts with which it returns to Spot.
+    """
     now, percent = seen.now, fleet.on_demand_percent
     # A job's hosts shrink the group as they run out of work. Nothing takes their places.
     left = seen.size.maximum - seen.size.desired
@@ -79,7 +86,7 @@ def purchase(
     fell_back = on_demand_share(hosts, seen.size.base, percent) > planned
     if fleet.fallback and (fell_back or spot_keeps_failing(seen.refusals, short_for)):
         on_demand = max(on_demand, hosts - spot)
-    extra = 0 if left else min(on_demand - planned, most_extra(hosts))
+    extra = 0 if left else min(on_demand - planned, most_extra(hosts), room)
     # With any fewer, Auto Scaling would choose which hosts to end.
     desired = max(hosts + extra, len(kept), on_demand + spot)
     base = min(fleet.on_demand, desired + left)
@@ -87,6 +94,19 @@ def purchase(
         enough = (n for n in range(desired) if on_demand_share(desired, n, percent) >= on_demand)
         base = next(enough, desired)
     return Purchase(GroupSize(desired + left, desired, base), desired - hosts, draining, retired)
+
+
+def resized(
+    fleet: FleetConfig,
+    seen: Observation,
+    state: GuardState,
+    short_for: float,
+    hosts: int,
+    room: int = MOST_EXTRA,
+) -> Purchase:
+    """Give a fleet a size other than its own. Surplus hosts drain before they go."""
+    full = seen._replace(size=seen.size._replace(maximum=seen.size.desired))
+    return purchase(fleet._replace(hosts=hosts), full, state.retiring, short_for, room)
 
 
 def _can_spare_one(fleet: FleetConfig, seen: Observation, state: GuardState, hosts: int) -> bool:
@@ -107,8 +127,7 @@ def scaled(fleet: FleetConfig, seen: Observation, state: GuardState, short_for: 
     """
     hosts = min(max(seen.size.desired - state.extra, fleet.hosts), fleet.max_hosts)
     hosts -= _can_spare_one(fleet, seen, state, hosts)
-    full = seen._replace(size=seen.size._replace(maximum=seen.size.desired))
-    bought = purchase(fleet._replace(hosts=hosts), full, state.retiring, short_for)
+    bought = resized(fleet, seen, state, short_for, hosts)
     # Only hosts that stand in for Spot may take it past its largest size.
     most = max(fleet.max_hosts, bought.size.desired)
     return bought._replace(size=GroupSize(most, bought.size.desired, bought.size.base))
