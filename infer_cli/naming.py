@@ -25,6 +25,7 @@ WEBUI_EMAIL = "admin@example.com"
 WEIGHTS_PREFIX, JOBS_PREFIX, CHATS_PREFIX = "weights/", "jobs/", "chats/"
 JOB_DELIVERY = "work/output"
 """In a job's folder, the note that its output is in place, or why it is not."""
+JOB_REPORT = "work/report"
 JOB_DEPLOYMENT_PREFIX = "job-"
 LEASE_SECONDS = 120
 """How long a shard stays a worker's without being renewed."""

@@ -42,7 +42,7 @@ _LONGEST_WAIT_SECONDS = 43200  # CloudFormation's limit
 _OUTSIDE_RECIPE = (
     *("allow", "limits", "lifetime_renews", "capacity_wait_seconds", "prices", "price_basis"),
     *("fleet", "region", "preset", "zone_ids", "commit"),
-    *("schedule", "pauses_when_idle", "dashboard", "notify"),
+    *("schedule", "pauses_when_idle", "dashboard", "notify", "sizes"),
 )
 """The recipe identifies everything whose change replaces the host. These settings do not."""
 

@@ -17,6 +17,7 @@ from infer_cli.naming import (
     BOOT_TAG,
     FORMAT,
     JOB_DELIVERY,
+    JOB_REPORT,
     JOBS_PREFIX,
     READY_TAG,
     AwsNames,
@@ -67,6 +68,8 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
         name=plan.name,
         schedule=hosting.schedule,
         pauses_when_idle=hosting.pauses_when_idle,
+        sizes=hosting.sizes,
+        report_key=hosting.sizes and hosting.job and f"{JOBS_PREFIX}{hosting.job}/{JOB_REPORT}",
     )
 
 
@@ -139,6 +142,8 @@ class Guard(Construct):
         if spend:
             environment["BUCKET"] = roles.BUCKET
             statements.append(roles.in_bucket("s3:PutObject", f"{spend}*"))
+        if config.report_key:
+            statements.append(roles.in_bucket("s3:GetObject", config.report_key))
         if topic := config.notice.get("topic"):
             for_it = {"StringEquals": {"kms:EncryptionContext:aws:sns:topicArn": topic}}
             statements += [

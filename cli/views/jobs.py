@@ -21,7 +21,8 @@ def _table(jobs: Sequence[JobStatus]) -> str:
         for job in jobs
     ]
     header = ("JOB", "STATE", "MODEL", "ROWS", "HOSTS", "LEFT", "$ SO FAR", "IN S3")
-    return "\n".join([table([header, *rows]), *(f"{j.name}: {j.detail}" for j in jobs if j.detail)])
+    notes = (f"{job.name}: {said}" for job in jobs for said in (job.detail, job.warning) if said)
+    return "\n".join([table([header, *rows]), *notes])
 
 
 def listing(jobs: Sequence[JobStatus]) -> str:

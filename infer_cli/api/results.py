@@ -94,6 +94,9 @@ class PlanSummary(ServingFields, CommandResult):
     hosts: int | None
     memory_needed_gib: float
     usd_per_hour: float
+    most_hosts: int | None
+    most_usd_per_hour: float | None
+    """These two count the hosts that a deadline may add."""
     stop_after_seconds: int | None
     idle_seconds: int | None
     budget_usd: float | None
@@ -373,6 +376,7 @@ class BatchResult(OutputSummary):
 
 class JobOutput(OutputSummary):
     state: str
+    late: bool | None
 
 
 class JobStatus(Printable):
@@ -394,6 +398,13 @@ class JobStatus(Printable):
     collected_to: str | None
     input_stored: bool
     stored_bytes: int
+    due_at: float | None
+    late: bool | None
+    """Whether it will miss its deadline, or has. Like `due_at`, it is None without one."""
+    warning: str | None
+    hosts_needed: int | None
+    budget_needed_usd: float | None
+    """With `hosts_needed`, what it would take to be in time."""
     job: str | None
     submitted: bool | None
     _stored: str
@@ -619,6 +630,8 @@ def plan_fields(plan: Plan) -> Json:
         "usd_per_hour": plan.usd_per_hour,
         "stop_after_seconds": plan.stop_after_seconds,
         "hosts": plan.hosting and plan.hosting.limits.hosts,
+        "most_hosts": plan.hosting and plan.hosting.largest.hosts,
+        "most_usd_per_hour": plan.hosting and plan.hosting.largest.usd_per_hour,
         "instance_types": plan.hosting and plan.hosting.instance_types,
         "idle_seconds": plan.hosting and plan.hosting.limits.idle,
         "budget_usd": plan.hosting and plan.hosting.limits.budget,

@@ -4,6 +4,9 @@ job.json                   what the job is; written once, after its rows
 rows/UPLOAD/SHARD          the checked input, until the output is safe
 rows/UPLOAD/arrow/PART     the input's own columns, if it was Arrow data
 rows/UPLOAD/places/PART    each input row's file and a hash of its cells, as gzipped JSON lines
+rows/UPLOAD/loads          how much work each shard is
+work/report                its deadline, if it has one, and the work that is left
+work/report-claim          who counts that work next
 work/claims/SHARD          who has a shard now
 work/parts/SHARD/ID-COUNT  outcomes saved so far
 work/done/SHARD            all of a shard's outcomes; the first writer wins
@@ -26,7 +29,8 @@ from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.errors import InferError
 from infer_cli.jobs import shards
-from infer_cli.naming import JOB_DELIVERY, JOBS_PREFIX
+from infer_cli.naming import JOB_DELIVERY, JOB_REPORT, JOBS_PREFIX
+from infer_cli.runtime.observed import Report
 
 FORMAT = 3
 Json = dict[str, Any]
@@ -127,6 +131,25 @@ class JobFolder:
 
     def entries(self, manifest: Manifest, shard: int) -> list[shards.ShardRow]:
         return shards.entries_in(self.uploaded(manifest.upload, shard))
+
+    def loads(self, manifest: Manifest) -> list[shards.Load]:
+        """Weigh the shards. In a job of an earlier release, every row counts as one."""
+        if data := self._read(f"{self.root}rows/{manifest.upload}/loads"):
+            return [shards.Load(*pair) for pair in json.loads(data)["loads"]]
+        return [shards.Load(size, size) for size in manifest.sizes]
+
+    def set_loads(self, upload: str, loads: list[shards.Load]) -> None:
+        note = json.dumps({"version": 1, "loads": [(n, round(work, 3)) for n, work in loads]})
+        self.bucket.put(f"{self.root}rows/{upload}/loads", note.encode())
+
+    def report(self) -> Report | None:
+        return Report.parse((self._read(self.root + JOB_REPORT) or b"").decode(errors="replace"))
+
+    def set_report(self, report: Report | None) -> None:
+        if report:
+            self.bucket.put(self.root + JOB_REPORT, report.text().encode())
+        else:
+            self.bucket.delete([self.root + JOB_REPORT])
 
     def _listed(self, kind: str) -> list[tuple[list[str], Json]]:
         prefix = f"{self.root}work/{kind}/"

@@ -10,6 +10,8 @@ from infer_cli.aws import discovery
 from infer_cli.deployment.base import LIVE, Status
 from infer_cli.jobs.folder import Delivery, JobFolder, Manifest
 from infer_cli.naming import JOB_DEPLOYMENT_PREFIX
+from infer_cli.reporting import moment
+from infer_cli.runtime.deadline import Outlook
 
 RECENT_SECONDS = 1800
 
@@ -34,6 +36,12 @@ class Progress(NamedTuple):
     """Where its whole output was written. Until then, S3 has the only copy of its answers."""
     input_stored: bool
     stored_bytes: int
+    due_at: float | None = None
+    late: bool | None = None
+    warning: str | None = None
+    """Says that it will miss its deadline, and what it would take not to."""
+    hosts_needed: int | None = None
+    budget_needed_usd: float | None = None
 
     @property
     def is_live(self) -> bool:
@@ -69,6 +77,24 @@ def rows_a_second(
     return sum(rows for _, rows in recent[1:]) / (now - recent[0][0])
 
 
+def with_deadline(job: Progress, due: float, outlook: Outlook, place: str, at: float) -> Progress:
+    """Add how a job stands to its deadline. `at` is when its last row ended, or else now."""
+    job = job._replace(due_at=due, late=at > due)
+    if not (job.is_live and outlook.due == due):
+        missed = f"It {'missed' if job.state == 'done' else 'has missed'} its deadline"
+        return job._replace(warning=f"{missed} of {moment(due)}." if job.late else None)
+    if outlook.finish > at:
+        job = job._replace(seconds_left=round(outlook.finish - at))
+    if not (outlook.late or job.late):
+        return job
+    return job._replace(
+        late=True,
+        warning=outlook.warning(job.deployment, place),
+        hosts_needed=outlook.hosts_needed or None,
+        budget_needed_usd=outlook.budget_needed or None,
+    )
+
+
 def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
     name = deployment_name(folder.name)
     found = discovery.find(folder.bucket.account, name)
@@ -98,7 +124,7 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
         if status is None and spend and spend[-1]["stopped"]:
             detail = f"The guard removed its fleet: {spend[-1]['stopped']}."
     delivered = manifest.output if state == "done" and delivery else None
-    return Progress(
+    job = Progress(
         name=folder.name,
         state=state,
         model=manifest.options["model"],
@@ -116,3 +142,11 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
         input_stored=bool(stored.input),
         stored_bytes=stored.in_all,
     )
+    if (report := folder.report()) is None:
+        return job
+    is_working = job.is_live and not answered
+    outlook = Outlook.from_stored(
+        found.remote.guard_state().outlook if found and is_working else {}
+    )
+    at = max(done.values(), default=now) if answered else now
+    return with_deadline(job, report.due, outlook, folder.bucket.account.flags, at)

@@ -3,11 +3,11 @@
 import gzip
 import json
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from infer_cli.batch.protocol.reply import Outcome
-from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.batch.rows import json_values
 from infer_cli.http.replies import Reply
 
@@ -27,11 +27,25 @@ class Sizing(NamedTuple):
     """What a row adds to a busy host's time."""
     hosts: int
     slots: int
+    weigh: Callable[[Request], float] = lambda _: 1
+    """How long a row takes, compared with the mean."""
 
-    def rows(self, left: int) -> int:
+    def work(self, left: float) -> int:
         """Size the next shard. They shrink towards the end, so that hosts finish together."""
-        usual = min(SHARD_SECONDS / self.row_seconds, left / (2 * self.hosts))
-        return max(math.ceil(usual), self.slots)
+        return math.ceil(min(SHARD_SECONDS / self.row_seconds, left / (2 * self.hosts)))
+
+
+class Load(NamedTuple):
+    """A shard's rows that need an answer, and the sum of their weights."""
+
+    rows: int
+    work: float
+
+
+class Shard(NamedTuple):
+    rows: int
+    data: bytes
+    load: Load
 
 
 def _outcome_json(outcome: Outcome) -> list[Any]:
@@ -65,21 +79,21 @@ def _unpacked(data: bytes) -> Iterator[Any]:
     return map(json.loads, gzip.decompress(data).splitlines())
 
 
-def cut(
-    entries: Iterable[ShardRow], unanswered: int, sizing: Sizing
-) -> Iterator[tuple[int, bytes]]:
-    """Cut rows into shards, and yield each one's count of rows and its bytes."""
+def cut(entries: Iterable[ShardRow], unanswered: int, sizing: Sizing) -> Iterator[Shard]:
     lines: list[str] = []
-    size = work = 0
+    size, load, left = 0, Load(0, 0), float(unanswered)
     for number, row, outcome in entries:
         known = outcome and _outcome_json(outcome)
         lines.append(json.dumps([number, row.stored(), known, _typed(row)], default=str))
-        size, work = size + len(lines[-1]), work + (outcome is None)
-        if work >= sizing.rows(unanswered) or len(lines) >= MOST_ROWS or size >= MOST_BYTES:
-            yield len(lines), _packed(lines)
-            lines, size, work, unanswered = [], 0, 0, unanswered - work
+        size += len(lines[-1])
+        if outcome is None:
+            load = Load(load.rows + 1, load.work + sizing.weigh(row.request))
+        is_full = load.rows >= sizing.slots and load.work >= sizing.work(left)
+        if is_full or len(lines) >= MOST_ROWS or size >= MOST_BYTES:
+            yield Shard(len(lines), _packed(lines), load)
+            lines, size, load, left = [], 0, Load(0, 0), left - load.work
     if lines:
-        yield len(lines), _packed(lines)
+        yield Shard(len(lines), _packed(lines), load)
 
 
 def entries_in(data: bytes) -> list[ShardRow]:

@@ -106,16 +106,18 @@ def upload(
             unsent = DUPLICATE if is_duplicate else None
             yield ShardRow(number, row, unsent if again else outcome)
 
-    def put(shard: tuple[int, tuple[int, bytes]]) -> int:
-        number, (rows, data) = shard
+    def put(shard: tuple[int, shards.Shard]) -> tuple[int, shards.Load]:
+        number, (rows, data, load) = shard
         folder.bucket.put(folder.key(f"rows/{upload_id}", number), data)
-        return rows
+        return rows, load
 
-    sizes, sent = [], 0
+    sizes, loads, sent = [], [], 0
     with work.reporter.progress("Uploading") as advance:
-        for rows in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
+        for rows, load in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
             sizes.append(rows)
+            loads.append(load)
             advance(sent := sent + rows, work.rows, f"{sent:,} rows in {len(sizes):,} shards")
+    folder.set_loads(upload_id, loads)
     place = work.destination if options.get("job_output") else None
     if place and (update := work.update()):  # a later batch from this machine builds on it
         update.expect(upload_id)

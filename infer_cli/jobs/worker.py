@@ -11,6 +11,7 @@ from infer_cli.batch.send.sender import Sender
 from infer_cli.http.client import Client
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.lease import Lease, Queue
+from infer_cli.jobs.reports import reporting
 from infer_cli.reporting import Reporter
 
 SUSPICIOUS_DEATHS = MOST_STRIKES = 2
@@ -189,7 +190,8 @@ class Worker:
 
     def run(self) -> Ending:
         try:
-            return self._work()
+            with reporting(self._folder, self._manifest, self._queue.lease_seconds):
+                return self._work()
         except _Leaving:
             return "left"
         finally:

@@ -7,9 +7,10 @@ from infer_cli.errors import BadInput, flag
 from infer_cli.planning import hardware
 from infer_cli.planning.fit import Fit, Requirements, Room
 from infer_cli.planning.plan import Fleet
+from infer_cli.runtime.observed import MOST_HOSTS
 
 STACK = "SpotFleetStack"
-USUAL_HOSTS, MOST_HOSTS = 2, 500
+USUAL_HOSTS = 2
 MOST_TYPES, MOST_CHOSEN_TYPES = 20, 6
 DEARER_BY = 1.3
 """A budget counts every host at the dearest type's price, so the others stay near the first."""
@@ -33,6 +34,14 @@ def size(options: Options) -> int:
         return max(options.on_demand or 0, 1)
     mixed = options.on_demand is not None or options.on_demand_percent or options.instance_types[1:]
     return max(USUAL_HOSTS, options.on_demand or 0) if mixed else 1
+
+
+def check_growth(options: Options) -> None:
+    if options.max_hosts is not None and not size(options) < options.max_hosts <= MOST_HOSTS:
+        raise BadInput(
+            f"{flag('max_hosts', options.max_hosts)} is no size for this fleet to grow to.",
+            f"Choose from {size(options) + 1} to {MOST_HOSTS}.",
+        )
 
 
 def _named(options: Options, request: Requirements) -> list[InstanceType]:
@@ -99,11 +108,7 @@ def fleet(options: Options, types: list[InstanceType]) -> Fleet | None:
         return None
     on_demand = int(not options.spot) if options.on_demand is None else options.on_demand
     check_size(size(options), on_demand)
-    if options.max_hosts is not None and not size(options) < options.max_hosts <= MOST_HOSTS:
-        raise BadInput(
-            f"{flag('max_hosts', options.max_hosts)} is no size for this fleet to grow to.",
-            f"Choose from {size(options) + 1} to {MOST_HOSTS}.",
-        )
+    check_growth(options)
     if not 0 <= options.on_demand_percent <= 100:
         raise BadInput(f"{flag('on_demand_percent')} is from 0 to 100.")
     if options.webui:

@@ -10,6 +10,7 @@ from infer_cli.engines import ENGINES, Engine
 from infer_cli.engines.base import EngineSettings
 from infer_cli.errors import BadInput, flag
 from infer_cli.planning.spending import SpendLimits
+from infer_cli.runtime.observed import SizeRange
 from infer_cli.runtime.purchasing import on_demand_share
 
 
@@ -108,6 +109,13 @@ class Hosting:
     """The zones in which the preflight found the instance types on offer."""
     commit: str | None = None
     """The hub's commit that the preflight confirmed."""
+    sizes: SizeRange | None = None
+    """What the guard may choose from, to meet a deadline. The limits count the first size."""
+
+    @property
+    def largest(self) -> SpendLimits:
+        """The limits with the most hosts that it may have."""
+        return self.limits._replace(hosts=self.sizes.most) if self.sizes else self.limits
 
     @property
     def instance_types(self) -> tuple[str, ...]:

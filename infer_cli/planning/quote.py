@@ -9,7 +9,7 @@ from typing import NamedTuple
 from infer_cli.catalog.prices import snapshot
 from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput, flag
-from infer_cli.planning import planner, ranking
+from infer_cli.planning import deadline, planner, ranking
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.measured import Measurement, Subject
 from infer_cli.planning.plan import Plan, Serving
@@ -92,20 +92,25 @@ def make_quote(
         options = replace(
             options, row_tokens=job.lengths(needs.engine.reuses_prefix(needs.weights))
         )
+    if demand and deadline.follows_deadline(options, job, demand.keeps):
+        options = deadline.with_range(options)
     plan, candidate, default_cap = plan_for(options), None, None
     if plan.hosting:
         is_sized = bool(demand and demand.sized)
         candidate = _candidate(options, plan, chooser, is_sized)
         if is_sized and candidate and candidate.hosts > plan.aws.limits.hosts:
-            if options.hosts:
+            most = options.host_range[1] if options.host_range else options.hosts
+            if most and candidate.hosts > most:
                 raise BadInput(
-                    f"The deadline needs about {candidate.hosts} hosts, not {options.hosts}.",
-                    f"Leave {flag('hosts')} out.",
+                    f"The deadline needs about {candidate.hosts} hosts, not {most}.",
+                    f"Leave {flag('max_hosts' if asked.max_hosts else 'hosts')} out.",
                 )
             plan = plan_for(options := replace(options, hosts=candidate.hosts))
         if job:
             default_cap = cap_for(plan, estimated_seconds(options, plan, job, chooser.measured))
     tuned, plan = _with_tuning(options, plan, tunings, plan_for)
+    ready = candidate.ready_seconds.value if candidate else None
+    plan = deadline.with_sizes(plan, options, ready, chooser.quotas)
     quote = Quote(asked, options, plan, chooser, demand, job, candidate, tuned, default_cap)
     return quote.capped(options.budget)
 

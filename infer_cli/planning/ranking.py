@@ -14,12 +14,12 @@ from infer_cli.errors import BadInput, flag
 from infer_cli.planning import checks, figures, hardware, sizing
 from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
 from infer_cli.planning.fit import Fit, Lengths, Requirements
-from infer_cli.planning.fleet import MOST_HOSTS
 from infer_cli.planning.measured import Measurement
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.speed import Setup
 from infer_cli.planning.weights import Choice, PlanInput, answers_id, bits_of, choose
 from infer_cli.reporting import duration
+from infer_cli.runtime.observed import MOST_HOSTS
 
 JobFor = Callable[[str], WorkloadEstimate | None]
 """The job that is left for the weights with this id: a journal may hold some of their answers."""

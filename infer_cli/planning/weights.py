@@ -49,6 +49,12 @@ class PlanInput(Options):
     """Whether nobody chose `ttl`. Only then may a batch that is making progress outlast it."""
     row_tokens: tuple[int, int] | None = None
     """A batch's usual and longest request with its reply, for which a shared cache is planned."""
+    host_range: tuple[int, int | None] | None = None
+    """If a deadline sizes the fleet: its least hosts, and the most if the user chose that."""
+
+    @property
+    def is_fleet(self) -> bool:
+        return bool(self.host_range) or super().is_fleet
 
     @property
     def quant_asked(self) -> str | None:
@@ -60,7 +66,13 @@ class PlanInput(Options):
 
 
 # A job from before `ttl_is_default` was stored outlasts its lifetime, as it did then.
-_JOB_DEFAULTS = {"job_output": None, "job_disk_gib": 0, "ttl_is_default": True, "row_tokens": None}
+_JOB_DEFAULTS = {
+    "job_output": None,
+    "job_disk_gib": 0,
+    "ttl_is_default": True,
+    "row_tokens": None,
+    "host_range": None,
+}
 
 
 def from_stored(stored: Mapping[str, Any]) -> tuple[Options, dict[str, Any]]:

@@ -6,6 +6,7 @@ Work is counted in rows of the batch's mean length, because the longest rows are
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -46,22 +47,39 @@ class Outlook(NamedTuple):
     def from_stored(cls, stored: Mapping[str, float]) -> Outlook:
         return cls._make(stored.get(name, 0) for name in cls._fields)
 
-    def remedy(self, name: str, place: str) -> str:
-        """Say what it would take to be in time, as commands. `place` has their last flags."""
-        steps = []
-        if self.budget_needed:
-            steps.append(f"infer-cli extend {name} --budget {self.budget_needed:.2f} {place}")
+    @property
+    def size(self) -> str:
+        return _count(self.hosts)
+
+    def warning(self, name: str | None, place: str) -> str:
+        """Say that it is late, and what it would take.
+
+        With a deployment's `name`, give the commands too. `place` has their last flags.
+        """
+        said = f"It will miss its deadline of {_moment(self.due)}"
+        said += f", and end at about {_moment(self.finish)}." if self.finish > self.due else "."
+        wants, steps = [], []
         if self.hosts_needed > self.hosts:
+            wants.append(_count(self.hosts_needed))
             steps.append(f"infer-cli scale {name} {self.hosts_needed} {place}")
-        commands = " && ".join(step.strip() for step in steps)
-        budget = f"a budget of ${self.budget_needed:,.2f}"
+        if self.budget_needed:
+            wants.append(f"a budget of ${self.budget_needed:,.2f}")
+            steps.insert(0, f"infer-cli extend {name} --budget {self.budget_needed:.2f} {place}")
+        takes = " and ".join(wants) + (f": {' && '.join(steps)}" if name else ".")
         if not self.hosts_needed:
-            short = f" To finish at all, it needs {budget}: {commands}" if commands else ""
-            return f"More hosts would come too late.{short}"
-        hosts = f"{self.hosts_needed} host{'s' * (self.hosts_needed > 1)}"
-        if not commands:
-            return f"It needs {hosts}, and AWS has not launched them all."
-        return f"It would take {hosts}{f' and {budget}' if self.budget_needed else ''}: {commands}"
+            said += " More hosts would come too late."
+            return f"{said} To finish at all, it needs {takes}" if wants else said
+        if not wants:
+            return f"{said} It needs {_count(self.hosts_needed)}, and AWS has not launched them."
+        return f"{said} To be in time, it would take {takes}"
+
+
+def _count(hosts: int) -> str:
+    return "1 host" if hosts == 1 else f"{hosts} hosts"
+
+
+def _moment(at: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(at))
 
 
 def _ready_at(host: HostState) -> float:
@@ -194,7 +212,8 @@ def paced(
         is_steady = now - outlook.changed >= max(_STEADY_SECONDS, 2 * boot)
         # What would end soon anyway is left to do so.
         if is_steady and forecast.finish(size) - now >= max(_STEADY_SECONDS, 2 * boot):
-            size = forecast.fewest(range(sizes.least, size), AMPLE, by - boot) or size
+            fewer = [count for count in range(sizes.least, size) if forecast.affords(count)]
+            size = forecast.fewest(fewer, AMPLE, by - boot) or size
     working = max(min(len(staying), size), 1) if is_stuck else size
     outlook = outlook._replace(
         changed=outlook.changed if size == meter.hosts else now,

@@ -51,8 +51,8 @@ def notification(
 
 def warning(notice: Mapping[str, Any], state: GuardState, name: str, region: str) -> dict[str, Any]:
     """Make the SNS request that says that a job will miss its deadline."""
-    remedy = Outlook.from_stored(state.outlook).remedy(name, f"--region {region}")
-    return _message(notice, state, "late", f"It will miss its deadline. {remedy}", {})
+    reason = Outlook.from_stored(state.outlook).warning(name, f"--region {region}")
+    return _message(notice, state, "late", reason, {})
 
 
 def _message(
@@ -144,7 +144,7 @@ class _Tick:
         s3 = boto3.client("s3")
         with suppress(s3.exceptions.ClientError):
             found = s3.get_object(Bucket=os.environ["BUCKET"], Key=key)
-            return found["Body"].read().decode()
+            return str(found["Body"].read(), errors="replace")
         return ""
 
     def report(self) -> Report | None:

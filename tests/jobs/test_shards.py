@@ -8,14 +8,14 @@ from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.config.values import check_name
 from infer_cli.http.replies import CHAT, Reply
-from infer_cli.jobs import progress, shards, worker
+from infer_cli.jobs import progress, reports, shards, worker
 from infer_cli.jobs.shards import ShardRow, Sizing
 
 ROW = Row(Request(None, CHAT, {}), [], [])
 
 
 def sizes(rows, sizing):
-    return [n for n, _ in shards.cut((ShardRow(n, ROW, None) for n in range(rows)), rows, sizing)]
+    return [s.rows for s in shards.cut((ShardRow(n, ROW, None) for n in range(rows)), rows, sizing)]
 
 
 @pytest.mark.parametrize(("rows", "hosts", "seconds"), [(6000, 8, 30), (20_000, 100, 10)])
@@ -26,6 +26,15 @@ def test_a_shard_is_ten_minutes_and_the_hosts_finish_together(rows, hosts, secon
     for size in cut:
         heapq.heapreplace(ends, ends[0] + size * seconds)
     assert max(ends) - min(ends) <= 2 * 4 * seconds
+
+
+def test_long_rows_make_short_shards_and_count_for_more_of_the_work():
+    long = ROW._replace(request=Request(None, CHAT, {"long": True}))
+    entries = [ShardRow(n, long if n < 100 else ROW, None) for n in range(1100)]
+    sizing = Sizing(10, 1, 2, weigh=lambda request: 6 if request.body else 0.5)
+    loads = [shard.load for shard in shards.cut(entries, 1100, sizing)]
+    assert (loads[0], loads[10]) == ((10, 60), (120, 60))
+    assert reports.work_left(loads, {0}, [(0, 9, 0), (1, 5, 0)]) == (1100 - 90, len(loads) - 1)
 
 
 outcomes = st.none() | st.builds(
@@ -43,7 +52,7 @@ def test_rows_and_outcomes_come_back_as_they_went(pairs, slots):
         ShardRow(n, ROW._replace(cells=[text]), known) for n, (text, known) in enumerate(pairs)
     ]
     cut = shards.cut(entries, sum(not e.outcome for e in entries), Sizing(1000, 2, slots))
-    assert [entry for _, data in cut for entry in shards.entries_in(data)] == entries
+    assert [entry for shard in cut for entry in shards.entries_in(shard.data)] == entries
     known = {entry.number: entry.outcome for entry in entries if entry.outcome}
     assert shards.outcomes_in(shards.pack_outcomes(known)) == known
 

@@ -10,6 +10,7 @@ import math
 import sys
 from collections import Counter, deque
 from dataclasses import dataclass, field
+from itertools import pairwise
 from random import Random
 
 from infer_cli.jobs.shards import Sizing
@@ -112,7 +113,7 @@ class Run:
         )
         sizing, left, self.left = Sizing(job.row_seconds, self.most, job.slots), job.rows, []
         while left:
-            self.left.append(min(sizing.rows(left), left))
+            self.left.append(min(max(sizing.work(left), job.slots), left))
             left -= self.left[-1]
         self.queue, self.lapsing = deque(range(len(self.left))), []
         self.state, self.hosts, self.stop_at, self.silent_until = GuardState(), [], 0, 0
@@ -228,10 +229,10 @@ class Run:
     @property
     def turns(self):
         """How often its size changed direction. Hosts that leave at the end do not count."""
-        steps = [b > a for a, b in zip(self.sizes, self.sizes[1:], strict=False)]
+        steps = [b > a for a, b in pairwise(self.sizes)]
         while steps and not steps[-1]:
             steps.pop()
-        return sum(a != b for a, b in zip(steps, steps[1:], strict=False))
+        return sum(a != b for a, b in pairwise(steps))
 
 
 def figures(seeds, paced=True):

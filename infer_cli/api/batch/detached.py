@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path, PurePath
 
 from infer_cli.api.batch import attached, estimate
+from infer_cli.api.batch.deadline import row_weights
 from infer_cli.api.call import Context
 from infer_cli.api.deploy.account import AccountContext
 from infer_cli.api.deploy.launch import Launcher
@@ -18,13 +19,14 @@ from infer_cli.api.deploy.lookup import Move, Registry
 from infer_cli.api.deploy.resolve import Draft, resolve
 from infer_cli.api.results import BatchEstimate, JobStatus
 from infer_cli.aws.bucket import Bucket
+from infer_cli.batch import tokens
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.storage import is_remote
 from infer_cli.config.settings import BatchSettings
 from infer_cli.deployment.base import LIVE, Deployment
 from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.hashing import fingerprint
-from infer_cli.jobs import transfer
+from infer_cli.jobs import reports, transfer
 from infer_cli.jobs.bundle import bundle
 from infer_cli.jobs.folder import JobFolder, Manifest
 from infer_cli.jobs.progress import Progress, deployment_name, progress
@@ -42,13 +44,22 @@ _WRITABLE = rf"s3://[a-z0-9.-]{{3,63}}/[A-Za-z0-9{_MARKS}]{{1,500}}"
 
 
 class FleetLauncher(Launcher):
-    """Starts a job's fleet, and takes the job's folder along to a fallback region."""
+    """Starts a job's fleet, and takes the job's folder along to a fallback region.
+
+    The job is `due` at that time, or else when the quote's deadline has passed from now.
+    """
 
     def __init__(
-        self, context: Context, account: AccountContext, quote: Quote, folder: JobFolder
+        self,
+        context: Context,
+        account: AccountContext,
+        quote: Quote,
+        folder: JobFolder,
+        due: float | None = None,
     ) -> None:
         super().__init__(context, account, quote.named(deployment_name(folder.name)))
-        self.folder = folder
+        allowed = quote.job and quote.job.deadline_seconds
+        self.folder, self._due = folder, time.time() + allowed if allowed else due
 
     def create(self) -> Deployment:
         place = self.account.registry.account
@@ -59,6 +70,10 @@ class FleetLauncher(Launcher):
         folder.bucket.put(f"{folder.root}worker.zip", bundle(self.quote.options.job_output))
         folder.set_delivery(None)
         folder.set_cancelled(False)
+        if manifest := folder.manifest():
+            candidate, serving = self.quote.candidate, self.quote.plan.serving
+            slots = candidate.rates.at_once if candidate else serving.parallel
+            reports.begin(folder, manifest, self._due, slots)
         return super().create()
 
     @contextlib.contextmanager
@@ -233,7 +248,9 @@ def _upload(work: Batch, folder: JobFolder, quote: Quote) -> bool:
     """Put the job in S3. Return False if another command has just done so."""
     serving, output = quote.plan.serving, work.spec.output
     each = quote.candidate and quote.candidate.rates.request_seconds
-    sizing = Sizing(each.value if each else 1, quote.plan.aws.limits.hosts, serving.parallel)
+    sizing = Sizing(each.value if each else 1, quote.plan.aws.largest.hosts, serving.parallel)
+    if weights := row_weights(work, quote):
+        sizing = sizing._replace(weigh=lambda request: weights.of(tokens.estimate(request)[0]))
     # Resuming must give the same answers, whatever a later release would choose.
     stored = replace(quote.options, engine=serving.engine, quant=serving.quant).stored()
     place = output if output is None or is_remote(output) else str(Path(output).absolute())

@@ -31,6 +31,7 @@ from infer_cli.jobs import transfer
 from infer_cli.jobs.folder import Delivery, JobFolder, Manifest, Receipt
 from infer_cli.jobs.progress import Progress, deployment_name, progress
 from infer_cli.naming import JOBS_PREFIX
+from infer_cli.planning.deadline import with_range
 from infer_cli.planning.quote import Demand, cap_for_rest
 from infer_cli.planning.weights import from_stored
 from infer_cli.reporting import Reporter, dollars, duration, moment, size, suggestion
@@ -110,6 +111,7 @@ def _as_kept(bucket: Bucket, name: str) -> LeftoverResource:
 
 def _waited(folder: JobFolder, manifest: Manifest, found: Progress, reporter: Reporter) -> Progress:
     told: set[str | None] = {None}
+    was_late = False
     with reporter.progress(folder.name) as advance:
         while found.is_live:
             left = f"{duration(found.seconds_left or 0)} left, {dollars(found.usd_so_far)} so far"
@@ -118,6 +120,11 @@ def _waited(folder: JobFolder, manifest: Manifest, found: Progress, reporter: Re
             if found.detail not in told:
                 told.add(found.detail)
                 reporter.note(str(found.detail))
+            if found.warning and not was_late:
+                reporter.note(found.warning)
+            elif was_late and not found.late:
+                reporter.note("It is in time again.")
+            was_late = bool(found.late)
             time.sleep(POLL_SECONDS)
             with contextlib.suppress(Unreachable):
                 found = progress(folder, manifest, time.time())
@@ -218,7 +225,8 @@ def results(context: Context, job: str, settings: ResultsSettings) -> JobOutput:
             failures, found = _collect(context, folder, manifest, work, found, settings.partial)
         rate = found.usd_so_far / max(work.rows - failures["not_run"], 1) * 1000
         cost = {"usd": found.usd_so_far, "usd_per_1000_rows": round(rate, 6)}
-        result = JobOutput({**attached.outcome(work, failures), "state": found.state, **cost})
+        ending = {"state": found.state, "late": found.late}
+        result = JobOutput({**attached.outcome(work, failures), **ending, **cost})
     if found.state == "done":
         with attaching(result):
             try:
@@ -242,7 +250,12 @@ def resume(context: Context, job: str, settings: ResumeSettings) -> JobStatus:
         context, options := replace(submitted, **settings.given([*DEPLOYMENT_NAMES, "notify"]))
     )
     account = AccountContext(context.registry, "full").in_region(folder.bucket.account.region)
-    quote = resolve(context, account, replace(account.look_up(options), **hints), Demand())
+    asked = replace(account.look_up(options), **hints)
+    if found.due_at is None or found.late:
+        asked = replace(asked, host_range=None)
+    elif settings.given(("hosts", "max_hosts")) or not asked.host_range:
+        asked = with_range(replace(asked, hosts=settings.hosts))
+    quote = resolve(context, account, asked, Demand())
     detached.check_model(quote.plan, folder, manifest)
     done, left, spent = found.rows_done, found.rows - found.rows_done, found.usd_so_far
     cap = cap_for_rest(quote.plan, manifest.row_seconds, done, left, spent)
@@ -251,7 +264,7 @@ def resume(context: Context, job: str, settings: ResumeSettings) -> JobStatus:
         usual = quote.capped(submitted.budget)
         quote = usual if refuses_budget(context, settings.budget, usual.cap) else quote
     context.reporter.note(f"{job} has cost {dollars(spent)} so far, and has {left:,} rows left.")
-    (launcher := FleetLauncher(context, account, quote, folder)).restart()
+    (launcher := FleetLauncher(context, account, quote, folder, found.due_at)).restart()
     return job_status(launcher.folder, progress(launcher.folder, manifest, time.time()))
 
 

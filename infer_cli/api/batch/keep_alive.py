@@ -7,6 +7,7 @@ import time
 from contextvars import copy_context
 from typing import Literal, NamedTuple
 
+from infer_cli.api.batch.deadline import DeadlineWatch
 from infer_cli.deployment.base import Deployment
 from infer_cli.errors import InferError, as_flag, flag
 from infer_cli.reporting import Reporter
@@ -26,7 +27,8 @@ class RunLimits(NamedTuple):
     spent_before: float = 0
     """What the deployment had cost when the batch came to it."""
     role: Literal["started", "woke", "borrowed"] = "borrowed"
-    """Only a batch that started its deployment may extend its lifetime."""
+    """Only a batch that started its deployment may extend its lifetime, or have it resized."""
+    deadline: DeadlineWatch | None = None
 
 
 class Cap(NamedTuple):
@@ -85,6 +87,8 @@ class KeepAlive:
         with contextlib.suppress(InferError):  # the next look may fare better
             if meter := self._deployment.hold(ahead, self._reporter):
                 self._cap = first_cap(self._deployment.name, meter, self._run)
+                if self._run.deadline:
+                    self._run.deadline.look(self._deployment, meter, self._run.role == "started")
 
     def _watch(self) -> None:
         while not self._closed.wait(LOOK_EVERY_SECONDS):

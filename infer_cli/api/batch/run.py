@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from infer_cli.api.batch import attached, estimate
+from infer_cli.api.batch.deadline import DeadlineWatch
 from infer_cli.api.batch.endpoint import UrlTarget
 from infer_cli.api.batch.targets import ModelTarget, NamedTarget, Target
 from infer_cli.api.call import Context
@@ -93,8 +94,9 @@ def _on_model(
             return estimate.of_quote(work, resolve(context, account, draft.options, demand))
         work.claim(beside_others=True)
         launcher = Launcher(context, account, resolve(context, account, draft.options, demand))
+        watch = DeadlineWatch(work, launcher.quote, context.reporter) if deadline else None
         target = ModelTarget(
-            launcher, draft, spec.output or str(work.destination.journal), settings
+            launcher, draft, spec.output or str(work.destination.journal), settings, watch
         )
         return attached.run(context, work, target, settings.concurrency)
 
@@ -142,7 +144,8 @@ def check_choices(settings: BatchSettings) -> None:
         )
     deploying = [name for name in DEPLOYMENT_NAMES if name != "model"]
     if settings.detach:
-        refuse(_NOT_DETACHED, flag("detach"))
+        bound = "max_hosts" if settings.deadline else None  # it then limits the deadline's growth
+        refuse((name for name in _NOT_DETACHED if name != bound), flag("detach"))
     if settings.endpoint is not None:
         refuse((*deploying, "keep", "down", "local"), flag("endpoint"))
     elif settings.name and not settings.model:

@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from infer_cli.api.batch.deadline import DeadlineWatch
 from infer_cli.api.batch.keep_alive import RunLimits
 from infer_cli.api.call import Context
 from infer_cli.api.deploy import capabilities, matching
@@ -168,8 +169,14 @@ class ModelTarget(Target):
     """
 
     def __init__(
-        self, launcher: Launcher, draft: Draft, output: str, settings: BatchSettings
+        self,
+        launcher: Launcher,
+        draft: Draft,
+        output: str,
+        settings: BatchSettings,
+        deadline: DeadlineWatch | None = None,
     ) -> None:
+        self.deadline = deadline
         self.launcher, self.context, self.draft = launcher, launcher.context, draft
         self.keep, self.down = settings.keep, settings.down
         self.limits = GivenLimits.of(settings)._replace(budget=launcher.quote.options.budget)
@@ -242,6 +249,12 @@ class ModelTarget(Target):
         return run
 
     def connect(self) -> Connection:
+        if self.deadline:
+            self.deadline.weigh_rows()
+        made = self._connect()
+        return made._replace(run_limits=made.run_limits._replace(deadline=self.deadline))
+
+    def _connect(self) -> Connection:
         reporter = self.context.reporter
         if self.left_over and self.left_over is not self.found:
             self.left_over.down(reporter)

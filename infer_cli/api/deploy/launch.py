@@ -132,7 +132,8 @@ class Launcher:
         self.quote = self.quote._replace(plan=(plan := account.preflight.confirmed(plan)))
         context.reporter.note(details := quote_text(self.quote))
         cap = self.quote.cap or plan.aws.limits.budget
-        context.consent.to_spend(Question("Start it?", details, plan.usd_per_hour, cap))
+        hourly = plan.aws.largest.usd_per_hour
+        context.consent.to_spend(Question("Start it?", details, hourly, cap))
 
     def _check_saved_chats(self, name: str) -> None:
         """Say that chats saved under this name are restored. Ask first if they are another's."""

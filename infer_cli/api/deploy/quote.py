@@ -66,7 +66,7 @@ def cap_text(cap: float | None, keeps: bool = False) -> str:
 
 
 def _lifetime_text(hosting: Hosting, for_batch: bool) -> str:
-    lifetime, price = hosting.limits.lifetime, hosting.limits.usd_per_hour
+    lifetime, price = hosting.limits.lifetime, hosting.largest.usd_per_hour
     if lifetime is None:
         return "none"
     if for_batch and hosting.lifetime_renews:
@@ -118,6 +118,9 @@ def _hosting_rows(hosting: Hosting, for_batch: bool) -> Iterator[tuple[str, str]
     yield "Host", f"{_hosts_text(hosting)} in {hosting.region}, {hosting.disk.size_gib} GiB of disk"
     yield "Admits", ", ".join(hosting.allow) or _admitted_text(hosting)
     yield "Price", f"{hourly} an hour, from {hosting.price_basis}"
+    if (most := hosting.largest).hosts > limits.hosts:
+        grown = f"up to {most.hosts} hosts, at most ${most.usd_per_hour:,.2f} an hour"
+        yield "Deadline", f"if they prove slower than estimated, {grown}"
     yield "Lifetime", _lifetime_text(hosting, for_batch)
     yield "When idle", idle_text(limits.idle, hosting.pauses_when_idle)
     if limits.budget is None:

@@ -188,6 +188,12 @@ class Journal(Spool):
         grouped = self._one("SELECT EXISTS (SELECT 1 FROM schedule WHERE leader != number)")
         return self._groups(), bool(grouped)
 
+    def tokens_as_sent(self, retry_failed: bool) -> Iterator[int]:
+        """Yield the estimated tokens of each unfinished row, in the order of sending."""
+        self._schedule(_UNFINISHED, retry_failed)
+        query = "SELECT tokens FROM schedule CROSS JOIN rows USING (number) ORDER BY turn"
+        return (tokens for (tokens,) in self._db.execute(query))
+
     def has_answer(self) -> bool:
         query = f"SELECT EXISTS (SELECT 1 FROM {_JOINED} WHERE status = 200)"
         return bool(self._one(query, {"model": self.model}))

@@ -183,7 +183,8 @@ class Call:
         if self.name.startswith("Describe"):
             return self.on()
         groups, asked = self.scaling.groups, self.request
-        name = asked.get("AutoScalingGroupName") or self.scaling.holding(asked["InstanceId"])
+        name = asked.get("AutoScalingGroupName") or asked.get("Tags.member.1.ResourceId")
+        name = name or self.scaling.holding(asked["InstanceId"])
         needs = self.on(name and self.arn(f"autoScalingGroup:id:autoScalingGroupName/{name}"))
         if self.name == "CreateAutoScalingGroup":
             needs += self._launching(*_values(asked, r".*\.LaunchTemplateId"))

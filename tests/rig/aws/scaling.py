@@ -110,6 +110,7 @@ class AutoScaling:
         launch = functools.partial(self._launch, name)
         group = self.groups[name] = Group(launch, lambda host: self.ec2.terminate_instances([host]))
         group.created, group.kinds, group.policy = datetime.now(UTC), [], None
+        group.tags = {}
         group.is_fleet = "CapacityRebalance" in form
         self.UpdateAutoScalingGroup(form)
 
@@ -127,6 +128,12 @@ class AutoScaling:
         group.percent = int(form.get(f"{shares}OnDemandPercentageAboveBaseCapacity", group.percent))
         if "CapacityRebalance" in form:
             group.rebalances_capacity = form["CapacityRebalance"] == "true"
+
+    def CreateOrUpdateTags(self, form):
+        tag = {key.removeprefix("Tags.member.1."): value for key, value in form.items()}
+        if tag["ResourceType"] != "auto-scaling-group" or len(tag["Value"]) > 256:
+            raise Refusal("ValidationError", "The tag is not valid")
+        self._find({"AutoScalingGroupName": tag["ResourceId"]}).tags[tag["Key"]] = tag["Value"]
 
     def DeleteAutoScalingGroup(self, form):
         group = self._find(form)
@@ -149,6 +156,7 @@ class AutoScaling:
             "CreatedTime": group.created,
             "Instances": [{"InstanceId": host} for host in group.hosts],
             "MixedInstancesPolicy": {"InstancesDistribution": shares} if group.kinds else None,
+            "Tags": [{"Key": key, "Value": value} for key, value in group.tags.items()],
             "SuspendedProcesses": [{"ProcessName": process} for process in group.suspended],
         }
 
