@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from infer_cli.batch.protocol import payload
-from infer_cli.batch.protocol.request import Request, meta_of
+from infer_cli.batch.protocol.request import Request, meta_of, texts_in
 from infer_cli.http.replies import CHAT, EMBEDDINGS
 
 BYTES_A_TOKEN = 4
@@ -16,13 +16,15 @@ TOKENS_AN_IMAGE = 1000  # in a ready-made request, whose images are not opened
 
 class Workload(NamedTuple):
     rows: int
-    """Those still to be sent."""
+    """The rows still to be sent."""
     input_tokens: int
-    """Their mean."""
+    """The mean for those rows."""
     output_tokens: int | None
     """The mean of the trial's replies, reasoning included."""
     trial_rows: int
     longest_input_tokens: int
+    shared_tokens: int = 0
+    """The mean of those at a prompt's start that an earlier prompt had too."""
 
 
 class Sample(NamedTuple):
@@ -49,17 +51,31 @@ def count_images(request: Request) -> int:
 def estimate(request: Request) -> tuple[int, int]:
     """Estimate a request's tokens: in all, and in the longest piece that must fit the context."""
     if request.route == CHAT:
-        sizes = [
-            sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
-        ]
-        sizes[0] += _tokens(str(request.body.get("tools", "")) + payload.instruction(request))
+        size = sum(_tokens(m.get("content")) + TOKENS_A_MESSAGE for m in request.body["messages"])
+        size += _tokens(str(request.body.get("tools", "")) + payload.instruction(request))
         pixels = meta_of(request.body).get("pixels", 0)
-        sizes[0] += pixels / PIXELS_A_TOKEN or count_images(request) * TOKENS_AN_IMAGE
-    else:
-        given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
-        several = isinstance(given, list) and not isinstance(given[0], int)
-        sizes = [_tokens(piece) for piece in (given if several else [given])]
+        size += pixels / PIXELS_A_TOKEN or count_images(request) * TOKENS_AN_IMAGE
+        return round(size), round(size)
+    given = request.body["input" if request.route == EMBEDDINGS else "prompt"]
+    sizes = [_tokens(text) for text in texts_in(given)]
     return round(sum(sizes)), round(max(sizes))
+
+
+def opening(request: Request) -> str:
+    """Return a prompt's text in the order in which an engine reads it, up to its first image."""
+    if request.route != CHAT:
+        prompt = request.body.get("prompt")
+        return prompt if isinstance(prompt, str) else ""
+    messages = request.body["messages"]
+    if told := payload.instruction(request):
+        messages = payload.told(messages, told)
+    pieces = [str(request.body.get("tools", ""))]
+    for content in (message.get("content") for message in messages):
+        for part in content if isinstance(content, list) else [{"text": content or ""}]:
+            if not (isinstance(part, dict) and isinstance(part.get("text"), str)):
+                return "".join(pieces)
+            pieces.append(part["text"])
+    return "".join(pieces)
 
 
 class Correction(NamedTuple):
@@ -87,9 +103,12 @@ def correction(samples: Sequence[Sample]) -> Correction:
     return Correction(factor, statistics.fmean(real) - factor * statistics.fmean(guessed))
 
 
-def workload_of(rows: int, mean: float, longest: int, samples: Sequence[Sample]) -> Workload:
+def workload_of(
+    rows: int, mean: float, longest: int, samples: Sequence[Sample], shared: float = 0
+) -> Workload:
     fitted = correction(samples)
     written = round(statistics.fmean(s.written for s in samples)) if samples else None
     if not rows:
         return Workload(0, 0, written, len(samples), 0)
-    return Workload(rows, fitted.of(mean), written, len(samples), fitted.of(longest))
+    read, share = fitted.of(mean), min(shared / max(mean, 1), 1)
+    return Workload(rows, read, written, len(samples), fitted.of(longest), int(read * share))

@@ -1,17 +1,24 @@
 """What commands know of a running model, wherever it runs."""
 
+import hashlib
 import math
+import os
+import re
+import ssl
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Literal, NamedTuple, Protocol
 
+import certifi
+
+from infer_cli import paths
 from infer_cli.config.options import Options
-from infer_cli.deployment.environment import variables
 from infer_cli.engines import ENGINES
-from infer_cli.engines.tuning import SLOTS
+from infer_cli.engines.tuning import SLOTS, Started
 from infer_cli.errors import InferError, flag
 from infer_cli.http.client import Client
 from infer_cli.http.endpoint import Endpoint
@@ -25,6 +32,8 @@ State = Literal[
 LIVE = ("starting", "ready", "unreachable")
 KEPT = (*LIVE, "paused")
 """The states of a deployment that nothing may replace."""
+_BUNDLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -116,6 +125,8 @@ class Deployment(ABC):
     removed = False
     """Whether `down` has succeeded."""
     usd_in_all: float | None = None
+    says_cost = True
+    """Whether `down` says what it cost. A command whose summary gives the cost turns this off."""
     kept: Sequence[LeftoverResource] = ()
     """What `down` has kept on purpose."""
 
@@ -226,3 +237,49 @@ def differences(running: Status, plan: Plan, asked: Options) -> list[str]:
         name for name, mark in plan.fingerprints.items() if running.fingerprints.get(name) != mark
     ]
     return found + [f"it was not started with this {flag(name)}" for name in unlike]
+
+
+class DidNotStart(InferError):
+    """The engine refused the new settings, and runs as it did before."""
+
+
+class Restartable(Protocol):
+    """An engine that can be started again with other settings, wherever it runs."""
+
+    instance_type: str | None
+
+    def endpoint(self) -> Endpoint:
+        """Give the endpoint of the one engine that is restarted."""
+
+    def started(self) -> Started: ...
+
+    def restart(self, words: list[str]) -> Started:
+        """Restart the engine and wait until it answers, or raise `DidNotStart`."""
+
+    def keep(self, started: Started) -> None:
+        """Keep its present settings for later starts."""
+
+
+def _bundle(certificate: str) -> Path:
+    """Write a bundle of the certificates that this shell trusts already, and one more.
+
+    The file stays after `down`: a shell that still names it would otherwise trust nothing.
+    """
+    sources = [certifi.where(), ssl.get_default_verify_paths().cafile, *map(os.getenv, _BUNDLES)]
+    texts = [Path(s).read_text("latin-1") for s in sources if s and Path(s).is_file()]
+    text = "\n".join(sorted(set(_CERTIFICATE.findall("\n".join([*texts, certificate]))))) + "\n"
+    path = paths.home() / "trust" / f"{hashlib.sha256(text.encode()).hexdigest()[:16]}.pem"
+    paths.write_private(path, text)
+    return path
+
+
+def variables(endpoint: Endpoint) -> dict[str, str]:
+    """Give the variables with which other programs reach an endpoint."""
+    found = {
+        "OPENAI_BASE_URL": endpoint.base_url,
+        "OPENAI_API_KEY": endpoint.key,
+        "OPENAI_MODEL": endpoint.model or "",
+    }
+    if endpoint.certificate:
+        found |= dict.fromkeys(_BUNDLES, str(_bundle(endpoint.certificate)))
+    return found

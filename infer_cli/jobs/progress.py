@@ -14,11 +14,12 @@ from infer_cli.reporting import moment
 from infer_cli.runtime.deadline import Outlook
 
 RECENT_SECONDS = 1800
+State = Literal["starting", "running", "done", "stopped", "cancelled"]
 
 
 class Progress(NamedTuple):
     name: str
-    state: Literal["starting", "running", "done", "stopped", "cancelled"]
+    state: State
     model: str
     rows: int
     rows_done: int
@@ -103,7 +104,7 @@ def progress(folder: JobFolder, manifest: Manifest, now: float) -> Progress:
     sizes, parts, done, spend = manifest.sizes, folder.saved(), folder.done(), folder.spend()
     finished, detail = rows_done(sizes, done, parts), status.detail if status else None
     hosts = sum(host.stage == "ready" for host in status.hosts) if status else 0
-    state: Literal["starting", "running", "done", "stopped", "cancelled"]
+    state: State
     left = None
     answered = len(done) == len(sizes)
     delivery = folder.delivery() if answered and manifest.delivers else None

@@ -15,8 +15,8 @@ from infer_cli.runtime.observed import (
     HostState,
     Observation,
 )
+from infer_cli.runtime.power import Schedule
 from infer_cli.runtime.purchasing import Purchase, has_drained, purchase, resized, scaled
-from infer_cli.runtime.schedule import Schedule
 
 FAILED_BOOT_LIMIT = 3
 EMPTIED = "its last host has left"

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import sqlite3
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -18,7 +19,7 @@ from infer_cli import paths
 from infer_cli.batch.journal import database
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol.request import Row
-from infer_cli.batch.protocol.schema import Shape
+from infer_cli.batch.protocol.schema import Shape, leaves
 from infer_cli.batch.scope import address_of
 from infer_cli.batch.storage import (
     Permissions,
@@ -32,7 +33,6 @@ from infer_cli.batch.storage import (
     sweep,
 )
 from infer_cli.batch.writers.base import Sink
-from infer_cli.batch.writers.merging import looks_like_an_output
 from infer_cli.batch.writers.registry import FORMATS
 from infer_cli.errors import BadInput, InferError
 from infer_cli.reporting import Reporter
@@ -45,11 +45,11 @@ class Held(NamedTuple):
     """What is at the output now, or in one of its partitions."""
 
     mark: str
-    """It identifies the content."""
+    """A hash of the content."""
     files: dict[str, str]
     """Each one's address in the order of its rows, with its version if it is in S3."""
     is_known: bool = True
-    """If not, it has an output's columns, but was edited or has lost its journal."""
+    """Whether the journal wrote it. If not, it was edited or has lost its journal."""
 
 
 def not_ours(name: str) -> BadInput:
@@ -65,6 +65,25 @@ def is_same_file(output: Path, source: str) -> bool:
         return os.path.samestat(output.stat(), given)
     except (OSError, ValueError):
         return False
+
+
+def _looks_like_an_output(path: Path, suffix: str, fields: Mapping[str, Shape]) -> bool:
+    """Say whether a file has our answer's columns, or the schema's `fields`, and then `error`.
+
+    Each has a number if its name was taken, and the user may have added columns after them.
+    """
+    answers = [["embedding"], ["custom_id", "response"]]
+    if suffix != ".jsonl":
+        flat = [".".join(steps) for steps, _ in leaves(fields)]
+        answers = [["embedding"], ["answer"], ["label", "confidence"], list(fields), flat]
+    endings = (
+        "".join(rf"\n{re.escape(name)}(_\d+)?" for name in [*names, "error"]) + "\n"
+        for names in filter(None, answers)
+    )
+    with suppress(Exception):  # it may be any file, and each library has errors of its own
+        header = "\n".join(["", *FORMATS[suffix].names(path), ""])
+        return any(re.search(ending, header) for ending in endings)
+    return False
 
 
 def _open_privately(journal: Journal, path: Path, reporter: Reporter) -> None:
@@ -117,7 +136,8 @@ class NoOutput:
                 for other in busy:
                     journal.borrow(other)
                 return
-            journal.let_go()
+            with suppress(sqlite3.OperationalError):  # the failed claim may have left it attached
+                journal.detach()
             busy.append(self.journal)
             self._turn = f"-{turn}"
 
@@ -126,12 +146,12 @@ class Output(ABC):
     name: str
     journal: Path
     permissions = Permissions()
-    """The input's. They stay private where the input is not a file on this machine."""
+    """The input's permissions. They are private if the input is not a file on this machine."""
     is_folder = False
     vouched: Collection[str] = ()
     """The marks of what a job may replace, although this machine did not write it."""
     fields: Mapping[str, Shape] = {}
-    """The schema's, by which an edited output is known."""
+    """The schema's fields, by which an edited output is known."""
     _drafts_in: Path
 
     @property
@@ -270,7 +290,7 @@ class FileOutput(Output):
                 "Close it wherever it is open, and check its rights.",
             ) from None
         is_known = journal.wrote(mark)
-        if not (is_known or looks_like_an_output(self._path, self.suffix, self.fields)):
+        if not (is_known or _looks_like_an_output(self._path, self.suffix, self.fields)):
             raise not_ours(self.name)
         return {"": Held(mark, {str(self._path): ""}, is_known)}
 
