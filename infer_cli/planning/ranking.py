@@ -19,6 +19,7 @@ from infer_cli.planning.plan import Plan
 from infer_cli.planning.speed import Setup
 from infer_cli.planning.weights import Choice, PlanInput, answers_id, bits_of, choose
 from infer_cli.reporting import duration
+from infer_cli.runtime.observed import MOST_HOSTS
 
 JobFor = Callable[[str], WorkloadEstimate | None]
 """The job that is left for the weights with this id: a journal may hold some of their answers."""
@@ -182,8 +183,8 @@ def _option(
         if forecast is None:
             late = f"It takes about {duration(round(ready.value, -1))} to be ready"
             raise Refused(choice.quant, "deadline", f"{late}, and would miss the deadline.")
-        if job.deadline_seconds and forecast.hosts > fleet.MOST_HOSTS:
-            many = f"It needs {forecast.hosts:,} hosts, and a fleet may have {fleet.MOST_HOSTS}."
+        if job.deadline_seconds and forecast.hosts > MOST_HOSTS:
+            many = f"It needs {forecast.hosts:,} hosts, and a fleet may have {MOST_HOSTS}."
             raise Refused(choice.quant, "deadline", many)
     return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast, region)
 
