@@ -64,6 +64,11 @@ def attached(result: BatchResult) -> str:
             f"Cost: about {dollars(result.usd or 0)} at {dollars(result.usd_per_hour)} an hour"
             f"{boot}. That is {dollars(result.usd_per_1000_rows or 0)} per 1,000 rows."
         )
+    if result.usd_total is not None and result.sent:
+        each = dollars(result.usd_per_1000_rows or 0)
+        lines.append(f"Cost: {dollars(result.usd or 0)} on Bedrock. That is {each} per 1,000 rows.")
+        if result.usd_total != result.usd:
+            lines.append(f"With earlier runs, these rows have cost {dollars(result.usd_total)}.")
     if result.duplicates:
         lines.append(f"{result.duplicates:,} repeated an earlier row, and share its answer.")
     if result.reused:
@@ -76,11 +81,11 @@ def attached(result: BatchResult) -> str:
 
 
 def collected(result: JobOutput) -> str:
-    rate = dollars(result.usd_per_1000_rows or 0)
+    each = dollars(result.usd_per_1000_rows or 0)
     lines = [
         _answered(result),
         *_quality(result),
-        f"Cost: about {dollars(result.usd or 0)}. That is {rate} per 1,000 rows.",
+        f"Cost: about {dollars(result.usd or 0)}. That is {each} per 1,000 rows.",
     ]
     return "\n".join([*lines, f"{_causes(result)}."] if result.failed else lines)
 
