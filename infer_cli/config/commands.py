@@ -51,7 +51,9 @@ SKIP_CHECK = Option(
     repeats=True,
     choices=CHECKS,
 )
-_DEADLINE = Option("deadline", "The time allowed for the job. Hosts are added to meet it.", "8h")
+_DEADLINE = Option(
+    "deadline", "The time allowed for the job. Hosts are added or dropped to meet it.", "8h"
+)
 _OUTPUT = Option(
     "output",
     "The .csv, .xlsx, .jsonl or .parquet file to write, or FOLDER/ for Parquet. It may be in S3.",

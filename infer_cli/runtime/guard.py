@@ -220,8 +220,8 @@ class _Tick:
                 self.schedule_stop(decision.state.stop_scheduled)
             state = state._replace(stop_scheduled=decision.state.stop_scheduled)
         # More hosts spend the budget sooner, so a deadline adds none until the stop has moved.
-        is_unsafe = self.config.sizes and state.stop_scheduled > decision.state.stop_scheduled
-        if not (is_unsafe and decision.size.desired > self.group["DesiredCapacity"]):
+        grows = self.config.sizes and decision.size.desired > self.group["DesiredCapacity"] > 0
+        if not (grows and state.stop_scheduled != decision.state.stop_scheduled):
             with self.going_on():
                 self.resize(decision)
                 state = state._replace(filled=decision.state.filled)

@@ -11,6 +11,7 @@ from infer_cli.api.batch import deadline, keep_alive
 from infer_cli.aws.connect.endpoints import EndpointResolver
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.runtime.observed import REPORT_TAG, Report
+from tests.rig.deadlines import predict
 from tests.rig.deployments import ids, serve
 from tests.rig.jobs import read, write
 from tests.rig.llm import stream
@@ -18,16 +19,22 @@ from tests.rig.serving import until
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("hub")]
 TEXTS = [f"row {n}" for n in range(600)]
-MODEL = ("--model", "r1-distill-8b", "--host", "graviton", "--parallel", 4)
+MODEL = ("--model", "r1-distill-8b", "--instance-type", "c8g.4xlarge", "--parallel", 4)
 BATCH = ("batch", "in.csv", "-o", "out.csv", "--prompt", "{{ text }}", *MODEL, "--deadline", "1h")
 
 
+@pytest.fixture(autouse=True)
+def _one_host_seems_enough(monkeypatch):
+    predict(monkeypatch, row_seconds=3.5)
+
+
 class Stalled:
-    """Holds every row after the 60th, and lets ten minutes pass: a third of the estimated speed."""
+    """Answers only as many rows as the test lets it, and sets the batch's clock."""
 
     def __init__(self, llm, monkeypatch):
         write(TEXTS)
-        self.llm, self.ahead, self.looks, self.free = llm, 0, 0, threading.Event()
+        self.ahead, self.looks, self.answered = 0, 0, []
+        self.turns = threading.Semaphore(0)
         endpoint, llm.reply = Endpoint(f"{llm.url}/v1", "key", "m"), self._reply
         monkeypatch.setattr(EndpointResolver, "_direct", lambda *_: [endpoint])
         monkeypatch.setattr(keep_alive, "LOOK_EVERY_SECONDS", 0.2)
@@ -38,13 +45,17 @@ class Stalled:
         return time.time() + self.ahead
 
     def _reply(self, request, prompt):
-        if int(prompt.split()[1]) >= 60:
-            self.free.wait(120)
+        self.turns.acquire(timeout=40)
         stream(request, prompt)
+        self.answered.append(prompt)
 
-    def let_pass(self, seconds):
-        """Return once the batch has looked at its deadline after that time."""
-        until(lambda: len(self.llm.bodies) > 60, 120)
+    def let_pass(self, seconds, rows):
+        """Return once the batch has looked at its deadline after that time and those rows."""
+        until(lambda: self.looks > 1, 40)
+        total = len(self.answered) + rows
+        for _ in range(rows):
+            self.turns.release()
+        until(lambda: len(self.answered) == total)
         self.ahead, looks = self.ahead + seconds, self.looks
         until(lambda: self.looks >= looks + 2)
 
@@ -59,14 +70,14 @@ def test_its_guard_adds_hosts_and_its_cost_counts_them(cli, cloud, llm, monkeypa
 
     def meanwhile():
         try:
-            serve(cloud, until(cloud.running, 120))
+            serve(cloud, until(cloud.running, 40))
             for seconds in (0, 600):
-                rows.let_pass(seconds)
+                rows.let_pass(seconds, seconds // 10)
                 cloud.tick(time.time() + rows.ahead)
-            rows.let_pass(200)
+            rows.let_pass(200, 0)
             return len(ids(cloud)), report(cloud)
         finally:
-            rows.free.set()
+            rows.turns.release(len(TEXTS))
 
     with ThreadPoolExecutor() as pool:
         seen = pool.submit(meanwhile)
@@ -89,10 +100,10 @@ def test_a_borrowed_fleet_keeps_its_size_and_the_batch_says_that_it_is_late(
     def meanwhile():
         try:
             for seconds in (0, 600, 130):
-                rows.let_pass(seconds)
+                rows.let_pass(seconds, seconds // 10)
             cloud.tick(time.time() + rows.ahead)
         finally:
-            rows.free.set()
+            rows.turns.release(len(TEXTS))
 
     with ThreadPoolExecutor() as pool:
         seen = pool.submit(meanwhile)

@@ -13,6 +13,7 @@ import pytest
 from infer_cli.aws.account import Account
 from infer_cli.aws.bucket import Bucket
 from infer_cli.jobs.folder import JobFolder
+from tests.rig.deadlines import predict
 from tests.rig.deployments import expire, ids, mark
 from tests.rig.jobs import SUBMIT, Topic, read, write
 from tests.rig.serving import until
@@ -20,6 +21,11 @@ from tests.rig.serving import until
 pytestmark = pytest.mark.slow
 TEXTS = [f"row {n}" for n in range(600)]
 JOB = (*SUBMIT, "--job-name", "j", "-o", "out.csv", "--parallel", 4, "--max-tokens", 150)
+
+
+@pytest.fixture(autouse=True)
+def _one_host_seems_enough(monkeypatch):
+    predict(monkeypatch, row_seconds=3.5)
 
 
 class Slow:

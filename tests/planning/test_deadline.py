@@ -11,6 +11,12 @@ from infer_cli.model_files.lookup import look_up
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.quote import Demand, make_quote
 from infer_cli.planning.recommend import Chooser
+from tests.rig.deadlines import predict
+
+
+@pytest.fixture(autouse=True)
+def _steady_speed(monkeypatch):
+    predict(monkeypatch, row_seconds=3.5)
 
 
 class Quotas:

@@ -14,6 +14,7 @@ from itertools import pairwise
 from random import Random
 
 from infer_cli.jobs.shards import Sizing
+from infer_cli.planning import figures as planned
 from infer_cli.planning.deadline import most_hosts
 from infer_cli.planning.figures import WorkloadEstimate, estimate, forecast
 from infer_cli.planning.quote import MARGIN
@@ -34,6 +35,14 @@ START, STEP, USD_A_SECOND, BOOT_TIMEOUT = 10_000, 20, 0.001, 2400
 STACK_SECONDS, NOTICE_SECONDS, LEASE_SECONDS, SHUTDOWN_SECONDS = 60, 120, 120, 20
 
 
+def predict(monkeypatch, row_seconds):
+    """Have the planner expect this speed of any host, so that a refit changes no test."""
+    rates, each = planned.rates, estimate(row_seconds, 2)
+    monkeypatch.setattr(
+        planned, "rates", lambda *given: rates(*given)._replace(request_seconds=each)
+    )
+
+
 class Job:
     """What the planner predicts, and what is true."""
 
@@ -45,15 +54,15 @@ class Job:
         self.row_seconds = random.uniform(5, 90) / self.slots
         hosts = math.exp(random.uniform(math.log(0.4), math.log(16)))
         self.rows = math.ceil(hosts * (self.allowed - self.boot) / self.row_seconds / 1.25)
-        planned = forecast(
+        quoted = forecast(
             WorkloadEstimate(self.rows, 1, 1, self.allowed),
             *(estimate(self.row_seconds, 2), estimate(self.boot, 2), USD_A_SECOND * 3600, 1),
         )
-        self.first = planned.hosts
+        self.first = quoted.hosts
         self.quota = random.choice([math.inf, math.inf, math.ceil(self.first * 1.5)])
-        self.cap = MARGIN * planned.usd.value + self.first * BOOT_TIMEOUT * USD_A_SECOND
+        self.cap = MARGIN * quoted.usd.value + self.first * BOOT_TIMEOUT * USD_A_SECOND
         if random.random() < 0.4:  # the user's own budget
-            self.cap = planned.usd.value * random.uniform(1, 2.5)
+            self.cap = quoted.usd.value * random.uniform(1, 2.5)
         self.speed = 2 ** random.uniform(-1, 1) / self.row_seconds
         self.true_boot = self.boot * random.uniform(0.7, 1.5)
         self.losses_an_hour = random.choice([0, 0.05, 0.2, 0.5])
