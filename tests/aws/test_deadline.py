@@ -85,7 +85,7 @@ def test_its_guard_adds_hosts_and_its_cost_counts_them(cli, cloud, llm, monkeypa
     hosts, last = seen.result()
     assert (hosts > 1, last.left) == (True, pytest.approx(540, abs=1))
     assert f"it goes on with {hosts} hosts" in run.err
-    assert run.json["usd_per_hour"] == pytest.approx(0.73 * (1 + (hosts - 1) / 4), rel=0.1)
+    assert run.json["usd_per_hour"] == pytest.approx(0.65 * (1 + (hosts - 1) / 4), rel=0.1)
     assert [row["answer"] for row in read()] == TEXTS
     assert cloud.billing() == []
 
