@@ -31,9 +31,6 @@ class Ruler(NamedTuple):
     fixed: float
     per_word: float
 
-    def words_for(self, tokens: float) -> int:
-        return max(round((tokens - self.fixed) / self.per_word), FEWEST_WORDS)
-
 
 UNMEASURED = Ruler(16, 1)
 
@@ -53,21 +50,17 @@ def text(words: int, chance: random.Random) -> str:
     return " ".join(chance.choices(WORDS, k=words)) + ASKING
 
 
-def _factors(count: int) -> list[float]:
-    """Return factors that are evenly spread around one, in the same order every time."""
-    factors = [1 + SPREAD * (2 * at + 1 - count) / count for at in range(count)]
-    random.Random(count).shuffle(factors)
-    return factors
-
-
 def requests(
     shape: RequestShape, count: int, measure: Ruler, chance: random.Random, ragged: bool = False
 ) -> list[BenchRequest]:
     """Make requests. `ragged` ones differ in length as real ones do, and so end apart."""
     shared = round(shape.shared_tokens / measure.per_word)
     instruction = "".join(f"{word} " for word in random.Random(shared).choices(WORDS, k=shared))
-    own = max(measure.words_for(shape.input_tokens) - shared, FEWEST_WORDS)
-    factors = _factors(count) if ragged else [1.0] * count
+    words = round((shape.input_tokens - measure.fixed) / measure.per_word)
+    own = max(words - shared, FEWEST_WORDS)
+    # They are evenly spread around one, in the same order every time.
+    factors = [1 + ragged * SPREAD * (2 * at + 1 - count) / count for at in range(count)]
+    random.Random(count).shuffle(factors)
     firsts = chance.sample(WORDS, len(WORDS))
     return [
         BenchRequest(

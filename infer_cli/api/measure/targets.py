@@ -45,11 +45,9 @@ def at_url(url: str, model: str | None, reporter: Reporter) -> BenchTarget:
                 has,
             )
         model = listed[0]
-    named = Endpoint(endpoint.base_url, endpoint.key, model)
     engine, _ = server_at(endpoint)
-    return BenchTarget(
-        BenchSubject(endpoint.address, model, engine.name if engine else None), [named]
-    )
+    served = BenchSubject(endpoint.address, model, engine.name if engine else None)
+    return BenchTarget(served, [Endpoint(endpoint.base_url, endpoint.key, model)])
 
 
 def ready(context: Context, deployment: Deployment) -> tuple[Status, Serving]:
@@ -137,7 +135,8 @@ def shape_from(settings: BenchSettings | TuneSettings) -> RequestShape:
     return RequestShape(read, settings.output_tokens or USUAL_OUTPUT_TOKENS, shared)
 
 
-def check_fits(name: str, tokens: float, context: int | None) -> None:
+def check_fits(name: str, shape: RequestShape, context: int | None, spread: float = 0) -> None:
+    tokens = (shape.input_tokens + shape.output_tokens) * (1 + spread)
     if context and tokens > context:
         raise BadInput(
             f"A request of {tokens:,.0f} tokens does not fit {name}'s context of {context:,}.",
