@@ -142,7 +142,7 @@ class PlanKeywords(AccountKeywords, DeploymentKeywords, total=False):
     regions: str | None
     """Compare these regions."""
     deadline: str | None
-    """The time allowed for the job. Hosts are added to meet it."""
+    """The time allowed for the job. Hosts are added or dropped to meet it."""
     all: bool | None
     """Show every candidate, and every reason for rejecting one."""
     live: bool | None
@@ -219,7 +219,7 @@ class BatchKeywords(AccountKeywords, ConsentKeywords, DeploymentKeywords, total=
     down: bool | None
     """With --name, remove the deployment afterwards."""
     deadline: str | None
-    """The time allowed for the job. Hosts are added to meet it."""
+    """The time allowed for the job. Hosts are added or dropped to meet it."""
     job_name: str | None
     """The detached job's name. A job with that name is started only once."""
     notify: str | None
