@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
+from infer_cli.catalog.bedrock import Offer
 from infer_cli.catalog.prices import snapshot
 from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput, flag
@@ -31,6 +32,8 @@ class Demand(NamedTuple):
     """Whether the hosts must be shown to do that in time, and are added until they can."""
     keeps: bool = False
     """Whether the deployment outlasts the batch, so that the batch's cap must not remove it."""
+    usd_on_bedrock: Callable[[Offer], float | None] = lambda _: None
+    """What the same rows would cost there, where replies differ in length and none is reused."""
 
 
 class Quote(NamedTuple):

@@ -7,6 +7,7 @@ import pytest
 from infer_cli import Session
 from infer_cli.catalog import bedrock
 from infer_cli.catalog.models import models
+from infer_cli.reporting import dollars
 from tests.rig.command import ROOT
 
 PAGE = ROOT / "docs/bedrock.md"
@@ -36,6 +37,22 @@ def test_plan_gives_the_dry_runs_dollars_for_its_counts(model):
         (there,) = Session().plan(**where, **counts).alternatives
         assert (there.usd_total, there.tier) == (dry.usd_total, dry.tier)
         assert dry.usd_total > 0
+
+
+@pytest.mark.parametrize("model", ["gpt-oss-20b", "qwen3-32b"])
+@pytest.mark.parametrize("task", TASKS[:2], ids=["answers", "labels"])
+def test_cheapest_names_the_price_of_the_command_that_it_suggests(model, task):
+    job = {"prompt": "{{ text }}", "model": model, "dry_run": True, **task}
+    usd = Session().batch(ROWS, endpoint="bedrock", **job).usd_total
+    on_hosts = Session().batch(ROWS, cheapest=True, **job)
+    assert on_hosts.alternatives[0].usd_total == usd
+    assert f"Bedrock would cost about {dollars(usd)}," in str(on_hosts)
+
+
+def test_it_is_not_suggested_for_a_batch_that_it_would_refuse():
+    job = {"prompt": "{{ text }}", "model": "qwen3-32b", "reasoning_budget": 50}
+    on_hosts = Session().batch(ROWS, cheapest=True, dry_run=True, **job)
+    assert (on_hosts.alternatives, "Bedrock" in str(on_hosts)) == ([], False)
 
 
 def cells(planned):

@@ -162,6 +162,19 @@ def quote_of(work: Batch, offer: Offer) -> BedrockQuote:
     """Check the batch, and price the rows that are left. That calls nothing."""
     check(work, offer)
     work.check_repeats(offer.answers_id)
+    return _priced(work, offer)
+
+
+def usd_there(work: Batch, offer: Offer) -> float | None:
+    """Give what a dry run there would, for a batch on hosts. Return None if it would refuse."""
+    try:
+        check(work, offer)
+    except BadInput:
+        return None
+    return _priced(work, offer).usd
+
+
+def _priced(work: Batch, offer: Offer) -> BedrockQuote:
     spec = work.spec
     counts = estimate.of_rows(work, offer.answers_id, offer.always_reasons or spec.thinking == "on")
     if work.labels and spec.thinking != "on" and counts.output_tokens_basis == "estimated":

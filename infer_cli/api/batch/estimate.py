@@ -14,7 +14,7 @@ from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.fit import DEFAULT_CONTEXT
 from infer_cli.planning.quote import Quote
 from infer_cli.planning.ranking import JobFor
-from infer_cli.planning.recommend import survey
+from infer_cli.planning.recommend import bedrock_offer, survey
 
 # Assumed until a trial has measured them.
 ANSWER_TOKENS, REASONING_TOKENS, LABEL_TOKENS = 150, 600, 6
@@ -91,5 +91,9 @@ def of_quote(work: Batch, quote: Quote) -> BatchEstimate:
         "budget_usd": quote.cap,
         "within_quota": quote.is_allowed if quote.chooser.quotas else None,
     }
+    if quote.demand and (offer := bedrock_offer(options, found.region)) and not offer.closed:
+        usd = quote.demand.usd_on_bedrock(offer)
+        others = [] if usd is None else fields["alternatives"]
+        fields["alternatives"] = [other | {"usd_total": usd} for other in others]
     said = [*remarks(quote), *quota_warning(quote)]
     return BatchEstimate(fields, _survey=found, _quote=quote, _remarks=said)

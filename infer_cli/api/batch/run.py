@@ -1,6 +1,7 @@
 """`batch`: check the options and the input, choose where it runs, and hand it on."""
 
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
 
 from infer_cli.api.batch import attached, bedrock, estimate
@@ -87,6 +88,7 @@ def _on_model(
             estimate.job_of(work, draft, deadline, settings.concurrency),
             sized=bool(deadline or settings.dry_run or settings.detach),
             keeps=settings.keep,
+            usd_on_bedrock=cache(partial(bedrock.usd_there, work)),
         )
         if settings.dry_run or settings.detach:
             capabilities.check_plan(needs := attached.needs_of(work), draft.plan)

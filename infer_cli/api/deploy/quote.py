@@ -225,10 +225,10 @@ def _costs(quote: Quote, mine: Candidate) -> Iterator[str]:
 
 def _usd_on_bedrock(quote: Quote) -> float | None:
     """Price the batch on Bedrock in the same region, if it can be sent there."""
-    offer, job = bedrock_offer(quote.asked, quote.plan.aws.region or ""), quote.job
-    if not (job and offer) or offer.closed:
+    offer = bedrock_offer(quote.asked, quote.plan.aws.region or "")
+    if not (quote.demand and offer) or offer.closed:
         return None
-    return offer.usd(job.requests, job.input_tokens, job.output_tokens)
+    return quote.demand.usd_on_bedrock(offer)
 
 
 def _bedrock_text(usd: float) -> str:
