@@ -37,8 +37,6 @@ class EngineSettings:
 
 
 class TargetHost(NamedTuple):
-    """The host on AWS that an engine is set up for."""
-
     kind: HostKind
     gpus: int
     memory_limit_gib: int | None
@@ -90,8 +88,6 @@ class ThisMachine(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Launch:
-    """How to start an engine on this machine."""
-
     port: int
     command: list[str]
     engine_command: list[str]

@@ -43,11 +43,6 @@ def prompt_cache_mib(weights: Weights) -> int:
     return min(1024, weights.size_bytes // 2**25)
 
 
-def _one_cache(context: int) -> list[str]:
-    """Share one cache. With one for each slot, a step splits wherever their work differs."""
-    return ["--kv-unified", "--kv-unified-per-slot", str(context), "--no-cache-idle-slots"]
-
-
 def _checkpoint_gib(weights: Weights) -> float:
     shape = weights.shape
     return (shape.state_bytes + shape.window * shape.window_keys * 4) / 2**30
@@ -59,12 +54,6 @@ def _lora(weights: Weights, folder: str | None = None) -> list[str]:
     return [
         w for name, path in files for w in ("--lora", f"{folder}/{name}" if folder else str(path))
     ]
-
-
-def _sampling(weights: Weights) -> list[str]:
-    fields = weights.sampling.as_fields() if weights.sampling else {}
-    flags = {"temperature": "--temp", "top_p": "--top-p", "top_k": "--top-k"}
-    return [word for name, value in fields.items() for word in (flags[name], str(value))]
 
 
 def server_command(
@@ -79,6 +68,10 @@ def server_command(
 ) -> list[str]:
     """Make the server's command. Hosts add threads and placement at boot."""
     weights, context, parallel = settings.weights, settings.context, settings.parallel
+    sampling = weights.sampling.as_fields() if weights.sampling else {}
+    # With a cache for each slot, a step splits wherever their work differs.
+    one_cache = ["--kv-unified", "--kv-unified-per-slot", str(context), "--no-cache-idle-slots"]
+    flags = {"temperature": "--temp", "top_p": "--top-p", "top_k": "--top-k"}
     return [
         binary,
         "--model", model_file,
@@ -89,11 +82,11 @@ def server_command(
         # The engine divides its context among the slots.
         "--ctx-size", str(context * parallel),
         "--parallel", str(parallel),
-        *([] if prebuilt else _one_cache(context)),
+        *([] if prebuilt else one_cache),
         "--cache-ram", str(prompt_cache_mib(weights)),
         *(["--ctx-checkpoints", str(_CHECKPOINTS)] if _checkpoint_gib(weights) else []),
         "--reasoning-format", "deepseek",
-        *_sampling(weights),
+        *(word for name, value in sampling.items() for word in (flags[name], str(value))),
         "--repeat-penalty", "1",
         "--timeout", "3600",
         "--metrics",
