@@ -354,6 +354,8 @@ class BatchResult(OutputSummary):
     usd_per_hour: float | None
     usd_total: float | None
     """On Bedrock: `usd`, and what earlier runs paid for these rows."""
+    usd_unconfirmed: float | None
+    """The most that it may bill besides, for replies that were lost or counted no tokens."""
     records: list[Json] | None = None
     """Each input row with its answer, in order. None for a data frame, and from file to file."""
     frame: Any = None

@@ -20,10 +20,11 @@ from infer_cli import extras
 from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table, TableParts
 from infer_cli.batch.journal import database, repeats
+from infer_cli.batch.journal.spool import twin_key
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Result, odd_vectors
-from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
 from infer_cli.batch.readers.image_column import ImageColumn
@@ -106,6 +107,9 @@ class Batch:
         self.rows_in_input, self.has_images = 0, False
         self.is_candidate = False
         """Whether it is one of those that `compare` runs on the same rows."""
+        self._twins: set[bytes] = set()
+        self.duplicates_in_input = 0
+        """For a candidate, the rows of the whole input that would share another's answer."""
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
 
@@ -126,8 +130,15 @@ class Batch:
             else:
                 self.rows_in_input += 1
                 self.journal.ledger.see(self.rows_in_input, problems.file or "", row.cells)
+                if self.is_candidate:
+                    self._count_duplicate(row.request)
                 if self.spec.limit is None or self.rows_in_input <= self.spec.limit:
                     yield place, row
+
+    def _count_duplicate(self, request: Request) -> None:
+        if key := twin_key(with_settings(request, self.spec, None, self.labels)):
+            self.duplicates_in_input += key in self._twins
+            self._twins.add(key)
 
     def read(
         self, source: Source, images: ImageColumn, originals: TableParts, scratch: Path
@@ -383,7 +394,9 @@ def _check_is_no_input(spec: BatchSpec) -> None:
 
 
 @contextmanager
-def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
+def prepared(
+    spec: BatchSpec, reporter: Reporter, store: Store | None = None, is_candidate: bool = False
+) -> Iterator[Batch]:
     """Read and check the input, and yield the batch. `store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
     place = _destination(spec.output, path, store)
@@ -392,6 +405,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = load_labels(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
+        batch.is_candidate = is_candidate
         options = hashed(spec.recipe_options(wanted.document if wanted else None, batch.labels))
         scope = journal.scope = _scope_of(spec, place, store)._replace(options=options)
         with scratch_folder() as scratch:

@@ -106,7 +106,7 @@ class Options:
         "|".join(HOST_KINDS),
         suggestions=HOST_KINDS.keys,
         any_case=True,
-        beats=("instance_type",),
+        beats=("instance_type", "endpoint"),
     )
     instance_type: str | tuple[str, ...] | None = _hosts(
         None,
@@ -114,9 +114,11 @@ class Options:
         "TYPE",
         repeats=True,
         suggestions=instance_types,
-        beats=("host",),
+        beats=("host", "endpoint"),
     )
-    cheapest: bool = _hosts(False, "Use the host and engine that `plan` ranks first.")
+    cheapest: bool = _hosts(
+        False, "Use the host and engine that `plan` ranks first.", beats=("endpoint",)
+    )
     spot: bool = _hosts(False, "Use a Spot host. It is replaced if AWS reclaims it.", compared=True)
     hosts: int | None = _hosts(
         None, "Start a fleet of this many hosts. All but --on-demand are Spot.", "N", kind=int

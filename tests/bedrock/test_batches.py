@@ -142,6 +142,33 @@ def test_throttling_and_a_quotas_cuts_fail_no_row_and_are_paid_for(batch, bedroc
     assert batch("--json").json["usd_total"] == ran.json["usd"]
 
 
+def test_a_row_that_a_quota_always_cuts_is_paid_for_six_times(batch, bedrock):
+    bedrock.fault = {"row 3": "cut"}.get
+    assert batch("--json", code=3).json["failed"] == 1
+    assert len(bedrock.bodies) == 7 + 6
+
+
+def test_replies_that_count_no_tokens_are_not_reported_as_free(batch, bedrock):
+    bedrock.fault = lambda _: "uncounted"
+    found = batch("--json").json
+    assert (found["usd"], found["usd_total"], found["usd_per_1000_rows"]) == (None, None, None)
+    assert found["usd_unconfirmed"] >= bedrock.usd > 0
+
+
+def test_compare_prices_the_whole_file_without_its_duplicates(cli, batch, bedrock):
+    Path("in.csv").write_text("text\n" + "".join(f"{n % 3} {'word ' * 900}\n" for n in range(300)))
+    words = ("--prompt", "{{ text }}", "--temperature", 0, "--yes", "--json", "--sample", 5)
+    found = cli("compare", "in.csv", "--model", "bedrock:gpt-oss-20b", *words).json
+    paid = batch("--temperature", 0, "--json").json["usd"]
+    assert found["candidates"][0]["usd_total"] == pytest.approx(paid, abs=1e-4)
+
+
+def test_a_flag_for_hosts_sets_aside_the_project_files_endpoint(cli):
+    Path("own.toml").write_text('endpoint = "bedrock"\nmodel = "gpt-oss-20b"\n')
+    for flag in (("--host", "gpu"), ("--cheapest",)):
+        assert cli(*JOB, "--config", "own.toml", *flag, "--dry-run", "--json").json["instance_type"]
+
+
 def test_a_reply_that_meets_the_users_limit_fails_and_is_not_sent_again(batch, bedrock):
     bedrock.write = lambda prompt: "long " * 99 if prompt == "row 3" else "short"
     assert batch("--max-tokens", 20, "--json", code=3).json["failures"] == {"cut_short": 1}

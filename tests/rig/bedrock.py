@@ -187,7 +187,9 @@ class Bedrock(Server):
             "model": body["model"],
             "service_tier": tier,
             "choices": [{"index": 0, "message": message, "finish_reason": ending}],
-            "usage": {"prompt_tokens": read, "completion_tokens": written},
+            "usage": {}
+            if fault == "uncounted"
+            else {"prompt_tokens": read, "completion_tokens": written},
         }
 
     def answer(self, request):

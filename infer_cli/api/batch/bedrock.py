@@ -256,4 +256,7 @@ def batch(
         result = attached.run(context, work, target, settings.concurrency)
     spent = target.meter.spent
     result.update(usd=round(spent, 6), usd_total=round(earlier + spent, 6))
+    result["usd_unconfirmed"] = round(target.meter.doubtful, 6)
+    if target.meter.doubtful and not spent:  # unknown is not free
+        result.update(usd=None, usd_total=None, usd_per_1000_rows=None)
     return result

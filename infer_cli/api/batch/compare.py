@@ -229,12 +229,15 @@ class _Comparison:
     def _whole_file(self, model: str, work: Batch) -> WholeFile:
         """Estimate all rows. A sample cannot fill a host, so on AWS the planner gets its tokens."""
         rows, tally = work.rows_in_input, work.tally
+        sent, (read, written) = rows - work.duplicates_in_input, mean_tokens(work)
         if offer := self.offers.get(model):
-            return WholeFile(rows, offer.usd(rows, *mean_tokens(work)), None)
+            return WholeFile(rows, offer.usd(sent, read, written), None)
         if not self.on_aws:
-            hours = tally.seconds / tally.sent * rows / 3600 if tally.sent else None
+            hours = tally.seconds / tally.sent * sent / 3600 if tally.sent else None
             return WholeFile(rows, 0.0 if self.settings.local else None, hours)
-        job = WorkloadEstimate(rows, *mean_tokens(work))
+        unanswered = work.workload("")
+        shared = int(read * unanswered.shared_tokens / max(unanswered.input_tokens, 1))
+        job = WorkloadEstimate(sent, read, written, shared_tokens=shared)
         options = replace(self.drafts[model].options, budget=None)
         host = resolve(self.context, self.account, options, Demand(lambda _: job)).candidate
         whole = host.forecast if host else None
@@ -244,8 +247,8 @@ class _Comparison:
         context, spec = self.context, self.specs[number]
         which = f" with prompt {number + 1}" if self.specs[1:] else ""
         context.reporter.note(f"Trying {model}{which}")
-        with prepared(spec, Reporter(), self.store) as work:
-            work.reporter, work.is_candidate = context.reporter, True
+        with prepared(spec, Reporter(), self.store, is_candidate=True) as work:
+            work.reporter = context.reporter
             # Two comparisons of the same rows would share a deployment's name.
             work.claim(beside_others=self.settings.endpoint is not None)
             attached.run(context, work, target, self.settings.concurrency)

@@ -7,7 +7,7 @@ import time
 from itertools import chain, repeat
 
 from infer_cli.batch.protocol import bedrock, labels
-from infer_cli.batch.protocol.request import Task, labels_of, schema_of
+from infer_cli.batch.protocol.request import Request, Task, labels_of, schema_of
 from infer_cli.batch.send.meter import Meter
 from infer_cli.batch.send.runner import LONGEST_QUEUE_SECONDS, QUEUE_PAUSES, RESUME, Halt
 from infer_cli.batch.send.sender import FIRST, MOST, Sender
@@ -126,6 +126,7 @@ class BedrockSender(Sender):
         assert endpoint.signer
         self._login, self._offer, self._reporter = endpoint.signer, offer, reporter
         self.pace, self._told = Pace(), False
+        self._cut_too_often: dict[int, tuple[Request, Reply]] = {}
         self._doctor = f"infer-cli doctor --endpoint bedrock --model {offer.model}"
 
     def _signed(self, task: Task, body: Json, stream: bool) -> Reply:
@@ -162,6 +163,8 @@ class BedrockSender(Sender):
 
     def send(self, task: Task, again: bool) -> Reply:
         """Make one try. The reply gains `usd`: its price, with that of any that were cut short."""
+        if (last := self._cut_too_often.get(task.number)) and last[0] is task.request:
+            return last[1]  # each further try would be paid for
         offer, began, cuts, usd = self._offer, time.monotonic(), 0, 0.0
         body = bedrock.body_of(task.request, offer)
         for waits, seconds in enumerate(chain(QUEUE_PAUSES, repeat(QUEUE_PAUSES[-1])), 1):
@@ -169,7 +172,9 @@ class BedrockSender(Sender):
             usd += bedrock.usd_of(reply, offer) or 0
             if bedrock.was_cut_by_quota(reply, body, offer):
                 if (cuts := cuts + 1) == MOST_CUTS:
-                    return bedrock.as_cut_by_quota(Reply(200, reply.body | {"usd": usd}))
+                    reply = bedrock.as_cut_by_quota(Reply(200, reply.body | {"usd": usd}))
+                    self._cut_too_often[task.number] = task.request, reply
+                    return reply
             elif reply.status not in THROTTLED:
                 break
             self._wait(reply, seconds, waits, began)
