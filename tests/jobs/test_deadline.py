@@ -39,9 +39,9 @@ class Slow:
         )
         crew.start_engine(seconds=0.2)
 
-    def tick(self, at):
+    def tick(self, at, check=True):
         mark(self.cloud, self.cloud.running(), active=str(int(at) + 60))
-        self.cloud.tick(at)
+        self.cloud.tick(at, check)
         self.now = at
 
     def measured(self, slower_by):
@@ -55,7 +55,7 @@ class Slow:
         report = self.folder.report()
         at = self.now + (first.left - report.left) * report.row_seconds * slower_by
         self.folder.set_report(report._replace(at=round(at)))
-        self.tick(at)
+        return at
 
 
 def test_a_job_that_began_with_one_host_grows_and_is_in_time(cli, cloud, crew):
@@ -63,7 +63,12 @@ def test_a_job_that_began_with_one_host_grows_and_is_in_time(cli, cloud, crew):
     said = cli(*JOB, "--deadline", "1h").err
     assert "Estimated: 1 x" in said
     assert "up to 4 hosts, at most $" in said
-    (slow := Slow(cloud, crew)).measured(slower_by=2)
+    at = (slow := Slow(cloud, crew)).measured(slower_by=2)
+    cloud.stuck = {"autoscaling:PutScheduledUpdateGroupAction"}
+    slow.tick(at, check=False)
+    assert len(ids(cloud)) == 1  # more would pass the cap before the stop that is scheduled
+    cloud.stuck = set()
+    slow.tick(at + 60)
     assert 1 < len(ids(cloud)) <= 4
     (job,) = cli("jobs", "--json").json
     assert (job["late"], job["warning"]) == (False, None)
@@ -85,9 +90,9 @@ def test_a_job_that_cannot_be_in_time_says_so_once_and_what_it_would_take(cli, c
     write(TEXTS)
     topic = Topic(cloud)
     cli(*JOB, "--deadline", "1h", "--hosts", 1, "--notify", topic.arn)
-    (slow := Slow(cloud, crew)).measured(slower_by=2)
-    for _ in range(3):
-        slow.tick(slow.now + 60)
+    at = (slow := Slow(cloud, crew)).measured(slower_by=2)
+    for minute in range(4):
+        slow.tick(at + 60 * minute)
     (job,), (told,) = cli("jobs", "--json").json, topic.told()
     assert (job["late"], len(ids(cloud)), told["status"]) == (True, 1, "late")
     assert job["warning"] in cli("jobs").out
