@@ -19,7 +19,7 @@ rfc3339-validator rfc3986-validator uri-template"""
 _TO_WRITE = {".parquet": ("pyarrow", "numpy"), ".xlsx": ("openpyxl",)}
 # Every other service's description, and our own parts that a worker never loads.
 _NEEDLESS = re.compile(
-    r"boto3/data/|botocore/data/(?!s3/|sqs/)[^/]+/|infer_cli/(cli|stacks|userdata|catalog)/"
+    r"boto3/data/|botocore/data/(?!s3/|sqs/)[^/]+/|infer_cli/(cli|stacks|userdata)/"
     r"|.*(__pycache__|\.so$|examples-1)"
 )
 
