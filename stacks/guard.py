@@ -13,7 +13,7 @@ from aws_cdk import aws_ssm as ssm
 from constructs import Construct
 
 from infer_cli.hashing import fingerprint
-from infer_cli.naming import FORMAT, JOB_DELIVERY, JOBS_PREFIX, AwsNames
+from infer_cli.naming import FORMAT, JOB_DELIVERY, JOB_REPORT, JOBS_PREFIX, AwsNames
 from infer_cli.planning.plan import Plan
 from infer_cli.runtime.observed import FleetConfig, GuardConfig
 from infer_cli.stacks import roles
@@ -69,6 +69,8 @@ def guard_config(plan: Plan, recipe: str) -> GuardConfig:
         name=plan.name,
         schedule=hosting.schedule,
         pauses_when_idle=hosting.pauses_when_idle,
+        sizes=hosting.sizes,
+        report_key=hosting.sizes and hosting.job and f"{JOBS_PREFIX}{hosting.job}/{JOB_REPORT}",
     )
 
 
@@ -139,6 +141,8 @@ class Guard(Construct):
         if spend:
             environment["BUCKET"] = roles.BUCKET
             statements.append(roles.in_bucket("s3:PutObject", f"{spend}*"))
+        if config.report_key:
+            statements.append(roles.in_bucket("s3:GetObject", config.report_key))
         if topic := config.notice.get("topic"):
             for_it = {"StringEquals": {"kms:EncryptionContext:aws:sns:topicArn": topic}}
             statements += [

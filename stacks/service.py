@@ -56,7 +56,7 @@ _LONGEST_WAIT_SECONDS = 43200  # CloudFormation's limit
 _OUTSIDE_RECIPE = (
     *("allow", "limits", "lifetime_renews", "capacity_wait_seconds", "prices", "price_basis"),
     *("fleet", "region", "preset", "zone_ids", "commit"),
-    *("schedule", "pauses_when_idle", "dashboard", "notify"),
+    *("schedule", "pauses_when_idle", "dashboard", "notify", "sizes"),
 )
 """The settings that change without replacing the host, and so are not in the recipe's hash."""
 

@@ -51,6 +51,12 @@ class PlanInput(Options):
     """What a batch's rows need, if most of them are longer than the default context."""
     row_tokens: tuple[int, int] | None = None
     """A batch's usual and longest request with its reply, for which a shared cache is planned."""
+    host_range: tuple[int, int | None] | None = None
+    """If a deadline sizes the fleet: its least hosts, and the most if the user chose that."""
+
+    @property
+    def is_fleet(self) -> bool:
+        return bool(self.host_range) or super().is_fleet
 
     @property
     def quant_asked(self) -> str | None:
@@ -68,6 +74,7 @@ _JOB_DEFAULTS = {
     "job_disk_gib": 0,
     "ttl_is_default": True,
     "row_tokens": None,
+    "host_range": None,
 }
 
 

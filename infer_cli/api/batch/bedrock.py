@@ -73,7 +73,7 @@ def check(work: Batch, offer: Offer) -> None:
     spec, model = work.spec, offer.model
     own = "Leave it out, or run the model on a host of your own."
     effort = "To shorten its reasoning, add " + flag("extra_body", '{"reasoning_effort": "low"}')
-    if work.routes != {CHAT}:
+    if work.routes - {CHAT}:
         asked = "embeddings" if work.embeddings else "plain completions"
         raise BadInput(
             f"{model} answers only chat requests on Bedrock, and these are {asked}.",
@@ -159,6 +159,20 @@ class BedrockQuote(NamedTuple):
 def quote_of(work: Batch, offer: Offer) -> BedrockQuote:
     """Check the batch, and price the rows that are left. That calls nothing."""
     check(work, offer)
+    work.check_repeats(offer.answers_id, (quote := _priced(work, offer)).usd)
+    return quote
+
+
+def usd_there(work: Batch, offer: Offer) -> float | None:
+    """Give what a dry run there would, for a batch on hosts. Return None if it would refuse."""
+    try:
+        check(work, offer)
+    except BadInput:
+        return None
+    return _priced(work, offer).usd
+
+
+def _priced(work: Batch, offer: Offer) -> BedrockQuote:
     spec = work.spec
     counts = estimate.of_rows(work, offer.answers_id, offer.always_reasons or spec.thinking == "on")
     if work.labels and spec.thinking != "on" and counts.output_tokens_basis == "estimated":
@@ -170,9 +184,7 @@ def quote_of(work: Batch, offer: Offer) -> BedrockQuote:
     # The request's own JSON, with its schema, counts as much again as the template.
     read = min(2 * (longest * BYTES_A_TOKEN + protocol.TEMPLATE_TOKENS), offer.context)
     most_each = protocol.usd_at(offer, protocol.STANDARD, read, limit)
-    quote = BedrockQuote(offer, counts, most_each, list(caveats(work, offer)))
-    work.check_repeats(offer.answers_id, quote.usd)
-    return quote
+    return BedrockQuote(offer, counts, most_each, list(caveats(work, offer)))
 
 
 class BedrockTarget(Target):
@@ -247,4 +259,7 @@ def batch(
         result = attached.run(context, work, target, settings.concurrency)
     spent = target.meter.spent
     result.update(usd=round(spent, 6), usd_total=round(earlier + spent, 6))
+    result["usd_unconfirmed"] = round(target.meter.doubtful, 6)
+    if target.meter.doubtful and not spent:  # unknown is not free
+        result.update(usd=None, usd_total=None, usd_per_1000_rows=None)
     return result
