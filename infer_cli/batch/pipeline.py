@@ -21,6 +21,7 @@ from infer_cli.batch import manifest, unchanged
 from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table, TableParts
 from infer_cli.batch.journal import repeats
+from infer_cli.batch.journal.spool import twin_key
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.manifest import Making
 from infer_cli.batch.parts import chunks, workload
@@ -29,7 +30,7 @@ from infer_cli.batch.parts.document import key_of
 from infer_cli.batch.parts.stage import Stage
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Result, odd_vectors
-from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
 from infer_cli.batch.readers.image_column import ImageColumn
@@ -114,6 +115,9 @@ class Batch:
         self.is_candidate = False
         """Whether it is one of those that `compare` runs on the same rows."""
         self.cutter: Cutter | None = None
+        self._twins: set[bytes] = set()
+        self.duplicates_in_input = 0
+        """For a candidate, the rows of the whole input that would share another's answer."""
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
         self.making, self.skipped = Making(), unchanged.Skipped()
@@ -163,8 +167,15 @@ class Batch:
             else:
                 self.rows_in_input += 1
                 self.journal.ledger.see(self.rows_in_input, problems.file or "", row.cells)
+                if self.is_candidate:
+                    self._count_duplicate(row.request)
                 if self.spec.limit is None or self.rows_in_input <= self.spec.limit:
                     yield place, row
+
+    def _count_duplicate(self, request: Request) -> None:
+        if key := twin_key(with_settings(request, self.spec, None, self.labels)):
+            self.duplicates_in_input += key in self._twins
+            self._twins.add(key)
 
     def read(
         self, source: Source, images: ImageColumn, originals: TableParts, scratch: Path
@@ -521,6 +532,7 @@ def prepared(
     reporter: Reporter,
     store: Store | None = None,
     window: Callable[[], Window] = Window,
+    is_candidate: bool = False,
 ) -> Iterator[Batch]:
     """Read and check the input, and yield the batch.
 
@@ -534,6 +546,7 @@ def prepared(
         labels = load_labels(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
         batch.cutter = None if spec.chunk is None else Cutter(spec, window(), reporter)
+        batch.is_candidate = is_candidate
         options = spec.recipe_options(wanted.document if wanted else None, batch.labels)
         batch.making.task = manifest.task_of(options, spec.encoding, hashed(options))
         journal.scope = _scope_of(spec, place, store)._replace(options=hashed(options))

@@ -62,7 +62,7 @@ class Store(Protocol):
 
     def is_running(self, job: Job) -> bool: ...
 
-    def answers_of(self, job: Job) -> Iterator[tuple[str, Request, Reply]]:
+    def answers_of(self, job: Job) -> Iterator[tuple[str, Request | str, Reply]]:
         """Yield the model, request and reply of each answer that a job got and has not written."""
 
 

@@ -18,7 +18,7 @@ class BatchStore(Objects):
     def _folder(self, job: Job) -> JobFolder:
         return JobFolder(Bucket(Account(job.region, self._account.profile)), job.name)
 
-    def answers_of(self, job: Job) -> Iterator[tuple[str, Request, Reply]]:
+    def answers_of(self, job: Job) -> Iterator[tuple[str, Request | str, Reply]]:
         folder = self._folder(job)
         if (manifest := folder.manifest()) and not folder.receipt():
             yield from ((manifest.model_id, *one) for one in transfer.answers(folder, manifest))

@@ -19,6 +19,7 @@ from infer_cli.batch import pipeline
 from infer_cli.batch.arrow.parts import TableParts
 from infer_cli.batch.manifest import Making
 from infer_cli.batch.parts.chunks import Chunking
+from infer_cli.batch.parts.document import count_parts
 from infer_cli.batch.parts.stage import Part, known_parts
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.protocol import schema
@@ -122,7 +123,8 @@ def upload(
 
     if work.cutter and unanswered:  # the sizing is for requests, and a long row has many
         each = work.workload(model_id).rows / unanswered
-        sizing = Sizing(sizing.row_seconds * each, sizing.hosts, math.ceil(sizing.slots / each))
+        slots, seconds = math.ceil(sizing.slots / each), sizing.row_seconds * each
+        sizing = Sizing(seconds, sizing.hosts, slots, lambda row: count_parts(row) / each)
 
     def entries() -> Iterator[ShardRow]:
         for (number, row, outcome), is_duplicate in work.journal.results_as_sent():
@@ -132,16 +134,18 @@ def upload(
             parts = known_parts(Task(number, row.request), work.journal.parts)
             yield ShardRow(number, row, unsent if again else outcome, parts)
 
-    def put(shard: tuple[int, tuple[int, bytes]]) -> int:
-        number, (rows, data) = shard
+    def put(shard: tuple[int, shards.Shard]) -> tuple[int, shards.Load]:
+        number, (rows, data, load) = shard
         folder.bucket.put(folder.key(f"rows/{upload_id}", number), data)
-        return rows
+        return rows, load
 
-    sizes, sent = [], 0
+    sizes, loads, sent = [], [], 0
     with work.reporter.progress("Uploading") as advance:
-        for rows in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
+        for rows, load in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
             sizes.append(rows)
+            loads.append(load)
             advance(sent := sent + rows, work.rows, f"{sent:,} rows in {len(sizes):,} shards")
+    folder.set_loads(upload_id, loads)
     originals = work.layout.originals
     manifest = Manifest(
         upload=upload_id,
@@ -217,9 +221,10 @@ def _shards(
         yield entries, judged, shards.parts_in(shards.known_in(entries) | found)
 
 
-def answers(folder: JobFolder, manifest: Manifest) -> Iterator[tuple[Request, Reply]]:
-    """Yield the good answers that the job's hosts got, with their requests."""
-    for entries, judged, _ in _shards(folder, manifest):
+def answers(folder: JobFolder, manifest: Manifest) -> Iterator[tuple[Request | str, Reply]]:
+    """Yield the good answers that the job's hosts got, with their requests or their parts' keys."""
+    for entries, judged, parts in _shards(folder, manifest):
+        yield from ((key, reply) for _, key, reply in parts)
         asked = {number: row.request for number, row, known, _ in entries if not known}
         for number, (reply, code, _) in judged:
             if number in asked and reply and not code:

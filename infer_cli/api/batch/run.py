@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from infer_cli.api.batch import attached, bedrock, estimate, window
+from infer_cli.api.batch.deadline import DeadlineWatch
 from infer_cli.api.batch.endpoint import UrlTarget
 from infer_cli.api.batch.targets import ModelTarget, NamedTarget
 from infer_cli.api.call import Context
@@ -117,6 +118,7 @@ def _on_model(
             estimate.job_of(work, draft, deadline, settings.concurrency),
             sized=bool(deadline or settings.dry_run or settings.detach),
             keeps=settings.keep,
+            usd_on_bedrock=cache(partial(bedrock.usd_there, work)),
         )
         if settings.dry_run or settings.detach:
             capabilities.check_plan(needs := attached.needs_of(work), draft.plan)
@@ -133,7 +135,8 @@ def _on_model(
         # Runs on different partitions must not take each other's deployment for a left-over.
         place = work.destination
         owner = f"{spec.output}{place.prefix}" if isinstance(place, Output) else place.journal_name
-        target = ModelTarget(launcher, draft, owner, settings)
+        watch = DeadlineWatch(work, launcher.quote, context.reporter) if deadline else None
+        target = ModelTarget(launcher, draft, owner, settings, watch)
         return attached.run(context, work, target, settings.concurrency)
 
 
@@ -186,7 +189,8 @@ def check_choices(settings: BatchSettings, on_bedrock: bool = False) -> None:
         )
     deploying = [name for name in DEPLOYMENT_NAMES if name != "model"]
     if settings.detach:
-        refuse(_NOT_DETACHED, flag("detach"))
+        bound = "max_hosts" if settings.deadline else None  # it then limits the deadline's growth
+        refuse((name for name in _NOT_DETACHED if name != bound), flag("detach"))
     if settings.endpoint is not None:
         if on_bedrock or settings.endpoint == BEDROCK:
             deploying.remove("budget")

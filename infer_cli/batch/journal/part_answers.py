@@ -62,6 +62,12 @@ class PartAnswers:
             for row, key, reply in parts:
                 self._run(add, row, key, json.dumps(reply.body))
 
+    def adopt(self, model: str, key: str, reply: Reply) -> int:
+        """Keep a reply whose row is not known, if it is new. The caller commits."""
+        add = f"INSERT {_FILED.format(body=':body')} WHERE NOT EXISTS (SELECT 1 {_FOUND})"
+        values = {"model": model, "key": bytes.fromhex(key), "body": json.dumps(reply.body)}
+        return self._db.execute(add, values | {"row": 0}).rowcount
+
     def forget(self, keys: Iterable[str]) -> None:
         with self._db:
             for key in keys:
