@@ -1,7 +1,7 @@
 """What the files of Sentence Transformers say about an embedding model."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 POOLING_FILE = "1_Pooling/config.json"
@@ -28,7 +28,9 @@ def _pooling(config: dict[str, Any]) -> str:
     return _POOLINGS.get(chosen[0], chosen[0])
 
 
-def describe(config: dict[str, Any], text_of: Callable[[str], str]) -> Embedder:
+def describe(
+    config: dict[str, Any], text_of: Callable[[str], str], files: Collection[str]
+) -> Embedder:
     """Describe an embedding model, or raise ValueError if the engines would give other vectors."""
 
     def read(name: str) -> Any:
@@ -42,6 +44,8 @@ def describe(config: dict[str, Any], text_of: Callable[[str], str]) -> Embedder:
     # llama.cpp's WordPiece always lowers the case.
     tokenizer = read("tokenizer_config.json")
     uncased = tokenizer.get("do_lower_case") and "Bert" in str(tokenizer.get("tokenizer_class"))
+    unigram = all(name in files for name in ("sentencepiece.bpe.model", "tokenizer.json"))
+    known = uncased if "vocab.txt" in files else unigram
     plain = all(config.get(key, value) == value for key, value in _BERT.items())
     longest = read("sentence_bert_config.json").get("max_seq_length")
-    return Embedder(_pooling(read(POOLING_FILE)), longest, bool(uncased and plain))
+    return Embedder(_pooling(read(POOLING_FILE)), longest, bool(known and plain))

@@ -1,5 +1,6 @@
 """Turn a publisher's safetensors into a GGUF file, without torch."""
 
+import base64
 import json
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from infer_cli.catalog.safetensors import interleave, tensors
 
 FILES = ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json")
 BERT_FILES = ("config.json", "model.safetensors", "vocab.txt")
+UNIGRAM_FILES = ("config.json", "model.safetensors", "tokenizer.json")
 _UNUSED = r"(bert\.)?(pooler\..*|cls\..*|embeddings\.position_ids)"
 _SPECIAL = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 
@@ -88,8 +90,35 @@ def _add_wordpiece(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
     writer.add_mask_token_id(mask)
 
 
+def _add_unigram(writer: gguf.GGUFWriter, folder: Path, size: int) -> None:
+    """Add XLM-RoBERTa's tokenizer, which multilingual models use. llama.cpp calls it t5."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_bytes())
+    model, normalizer = tokenizer["model"], tokenizer["normalizer"] or {}
+    steps = normalizer.get("normalizers", [normalizer])
+    maps = [step["precompiled_charsmap"] for step in steps if step.get("type") == "Precompiled"]
+    if model["type"] != "Unigram" or not maps:
+        raise ValueError("its tokenizer is neither WordPiece nor SentencePiece's Unigram")
+    tokens, scores = map(list, zip(*model["vocab"], strict=True))
+    special = {token["content"] for token in tokenizer["added_tokens"]}
+    kinds = [gguf.TokenType.CONTROL if t in special else gguf.TokenType.NORMAL for t in tokens]
+    kinds[model["unk_id"]], spare = gguf.TokenType.UNKNOWN, range(len(tokens), size)
+    writer.add_tokenizer_model("t5")
+    writer.add_token_list(tokens + [f"[unused-{number}]" for number in spare])
+    writer.add_token_scores(scores + [0.0] * len(spare))
+    writer.add_token_types(kinds + [gguf.TokenType.UNUSED] * len(spare))
+    writer.add_precompiled_charsmap(base64.b64decode(maps[0]))
+    writer.add_add_space_prefix(True)
+    writer.add_remove_extra_whitespaces(True)
+    writer.add_unk_token_id(model["unk_id"])
+    writer.add_pad_token_id(tokens.index("<pad>"))
+    writer.add_bos_token_id(tokens.index("<s>"))
+    writer.add_eos_token_id(tokens.index("</s>"))
+    writer.add_add_bos_token(True)
+    writer.add_add_eos_token(True)
+
+
 def convert_bert(folder: Path, pooling: str, target: Path) -> None:
-    """Convert an uncased BERT embedding model, at 16 bits."""
+    """Convert a BERT embedding model that is uncased or multilingual, at 16 bits."""
     config = json.loads((folder / "config.json").read_bytes())
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.BERT, config["num_hidden_layers"])
     writer = gguf.GGUFWriter(draft := target.with_suffix(".part"), "bert")
@@ -99,7 +128,8 @@ def convert_bert(folder: Path, pooling: str, target: Path) -> None:
     writer.add_causal_attention(False)
     writer.add_pooling_type(gguf.PoolingType[pooling.upper()])
     writer.add_token_type_count(config["type_vocab_size"])
-    _add_wordpiece(writer, folder, config["vocab_size"])
+    add_tokenizer = _add_wordpiece if (folder / "vocab.txt").exists() else _add_unigram
+    add_tokenizer(writer, folder, config["vocab_size"])
     for name, weights in tensors(folder / "model.safetensors", _UNUSED):
         renamed = names.get_name(name.removeprefix("bert."), try_suffixes=(".weight", ".bias"))
         if renamed is None:

@@ -87,9 +87,11 @@ def _from_original(plan: Plan, original: Original, folder: Path, reporter: Repor
     from infer_cli.model_files import convert
 
     pooling = plan.weights.pooling
-    needed = convert.BERT_FILES if pooling else convert.FILES
     token = on_hub.token() if plan.weights.gated else ""
     listed = repos.list_files(plan.hub_url, original.repo, original.revision, token)
+    is_wordpiece = any(file.path == "vocab.txt" for file in listed)
+    of_bert = convert.BERT_FILES if is_wordpiece else convert.UNIGRAM_FILES
+    needed = of_bert if pooling else convert.FILES
     files = [file for file in listed if file.path in needed]
     if lacking := set(needed) - {file.path for file in files}:
         raise StepError(f"{original.repo} lacks {', '.join(sorted(lacking))}")

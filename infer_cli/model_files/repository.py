@@ -207,7 +207,7 @@ def _embedder(
     repository: Repository, shards: list[str], config: Any, quant: str, weights: Weights
 ) -> Found:
     try:
-        about = sentence_transformers.describe(config, partial(_text, repository))
+        about = sentence_transformers.describe(config, partial(_text, repository), repository.files)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         raise BadInput(f"{repository.name} cannot be served: {error}.") from None
     longest = min(about.longest or math.inf, weights.shape.max_context)
@@ -216,7 +216,7 @@ def _embedder(
     found, weights = Found({}, {}), _placed(repository, weights, shards)
     size = weights.size_bytes // (2 if quant == "FP32" else 1)
     small = shards == ["model.safetensors"] and size <= _MOST_CONVERTED_BYTES
-    if about.converts and small and weights.repo and "vocab.txt" in repository.files:
+    if about.converts and small and weights.repo:
         original = Original(weights.repo, weights.revision)
         converted = replace(weights, form="gguf", size_bytes=size, original=original)
         _offer(found, ModelFiles("F16"), converted)
