@@ -22,8 +22,8 @@ FEW = 5
 """The cheap model gives no label of which it has seen fewer examples."""
 MOST_EXAMPLES = 10_000
 _POOL, _FEWEST_A_ROUND, _GROWTH = 20_000, 32, 0.3
-_PATIENCE = 4
-"""Training ends after so many rounds that have not lowered the forecast."""
+_AT_RANDOM, _FEWEST_JUDGED = 50, 300
+_LEANING,_SH,_REC = 0.5,4,0.6
 _NONE = np.zeros(0, np.int64)
 
 
@@ -90,8 +90,8 @@ class Cascade:
     def _labelled(self) -> int:
         return int(self._weights[self._answers >= 0].sum())
 
-    def _train(self, without: Ints = _NONE) -> None:
-        known = np.setdiff1d(np.flatnonzero(self._usable & (self._answers >= 0)), without)
+    def _train(self) -> None:
+        known = np.flatnonzero(self._usable & (self._answers >= 0))
         self._guesser.learn(known, self._answers[known])
 
     def _plan(self, risks: Floats, weights: Ints, scale: float = 1) -> tuple[Forecast, int]:
@@ -114,60 +114,53 @@ class Cascade:
                 likest = np.argsort(-likeness, kind="stable")[:count]
                 yield requests[likest[likeness[likest] > 0]]
 
+    def _next_examples(self, pool: Ints, risks: Floats, size: int) -> Ints:
+        """Take the least sure, some that look like a scarce label, and some from the surer rows."""
+        examples, weights = self._guesser.examples, self._weights[pool]
+        scarce = self._chance.permutation(np.flatnonzero(examples < FEW))[: size // 8]
+        # These show how far the surer scores can be trusted.
+        luck = np.log(risks) * _LEANING + self._chance.gumbel(size=len(pool))
+        some = np.concatenate([pool[np.argsort(luck)[-size // _SH :]], *self._likest(pool, scarce, 2)])
+        unsure = pool[forecast.surest_first(risks, weights)[::-1]]
+        return np.union1d(some, unsure[~np.isin(unsure, some)][: max(size - len(some), 0)])
+
     def _learn(self) -> Risk | None:
         """Train until that no longer pays. Return None if the task was not learnt.
 
         A row that would lie past the cutoff costs nothing to train on, as it is sent anyway. So
-        each round asks about the least sure, for as long as there are such rows.
+        each round asks about the least sure, for as long as there are such rows. Each is guessed
+        before it is trained on, which shows what the scores are worth.
         """
-        guesser, labels, total = self._guesser, len(self._guesser.examples), len(self._open())
+        guesser, total = self._guesser, len(self._open())
         self._train()
-        pool = self._chance.permutation(self._open())
-        if guesser.examples.sum() < (first := first_examples(labels)) and len(pool):
-            self._ask(guesser.varied(pool, first))
-        most_held = int(np.clip(total // 60, 50, 1000))
-        held, unsure, spared = _NONE, _NONE, [0.0]
-        tried: list[tuple[Ints, Ints]] = []
-        while len(pool := self._chance.permutation(self._open())[:_POOL]):
-            is_first = not tried
-            # Random rows are held out of training, to judge the scores of the surer rows.
-            fresh = pool[: min(max(most_held // 4, 50), most_held - len(held))]
-            self._ask(fresh)
-            held, pool = np.r_[held, fresh], pool[len(fresh) :]
-            # So far, the last round's rows too are unseen.
-            judged = np.r_[held, unsure]
-            guesses, scores = guesser.guess(unsure)
-            self._train(without=held)
-            of_held = guesser.guess(held)
-            guesses, scores = np.r_[of_held[0], guesses], np.r_[of_held[1], scores]
-            new = slice(len(held) - len(fresh), None)
-            tried.append((guesses[new], self._answers[judged[new]]))
-            risk = forecast.calibrated(scores, guesses != self._answers[judged])
-            is_learnt = forecast.has_skill(*map(np.concatenate, zip(*tried, strict=True)))
-            if not len(pool):
+        if guesser.examples.sum() < (first := first_examples(len(guesser.examples))):
+            self._ask(guesser.varied(self._chance.permutation(self._open()), first))
+            self._train()
+        chosen = self._chance.permutation(self._open())[:_AT_RANDOM]
+        guesses, scores, answers, rounds = _NONE, np.zeros(0), _NONE, 0
+        while len(chosen):
+            guessed, scored = guesser.guess(chosen)
+            guesses, scores = np.r_[guesses, guessed], np.r_[scores, scored]
+            answers, rounds = np.r_[answers, self._ask(chosen)], rounds + 1
+            self._train()
+            # Older scores are those of a worse classifier.
+            recent = slice(-max(int(len(answers) * _REC), _FEWEST_JUDGED), None)
+            risk = forecast.calibrated(scores[recent], (guesses != answers)[recent])
+            if not len(pool := self._chance.permutation(left := self._open())[:_POOL]):
                 break
-
-            guesses, scores = guesser.guess(pool)
-            risks = np.where(guesser.examples[guesses] < FEW, 1, risk(scores))
-            planned, _ = self._plan(risks, self._weights[pool], len(self._open()) / len(pool))
-            asked = total - len(self._open())
-            spared.append(planned.spared if is_learnt else 0)
-            size = max(int(_GROWTH * asked), _FEWEST_A_ROUND)
-            if is_learnt:
+            guessed, scored = guesser.guess(pool)
+            risks = np.where(guesser.examples[guessed] < FEW, 1, risk(scored))
+            asked = total - len(left)
+            size = max(int(_GROWTH * asked), _AT_RANDOM)
+            if forecast.has_skill(guesses, answers):
+                planned, _ = self._plan(risks, self._weights[pool], len(left) / len(pool))
                 size = min(size, int(planned.unsure / 2))
-                is_flat = max(spared[:-_PATIENCE], default=0) >= max(spared)
-                is_done = size < _FEWEST_A_ROUND or is_flat or not guesser.learns
-                if (is_done and not is_first) or asked >= MOST_EXAMPLES:
-                    self._train()
+                is_done = size < _FEWEST_A_ROUND or (rounds > 3 and not guesser.learns)
+                if (is_done and rounds > 1) or asked >= MOST_EXAMPLES:
                     return risk
             elif asked >= max(1000, 5 * first):
                 break
-            size = max(size, _FEWEST_A_ROUND)
-            order = forecast.surest_first(risks, self._weights[pool])
-            scarce = self._chance.permutation(np.flatnonzero(guesser.examples < FEW))[: size // 4]
-            sought = np.concatenate([_NONE, *self._likest(pool, scarce, 2)])
-            unsure = np.union1d(sought, pool[order[len(sought) - size :]])
-            self._ask(unsure)
+            chosen = self._next_examples(pool, risks, max(size, _FEWEST_A_ROUND))
         return None
 
     def _rescue(self, cheap: Ints, labels: Ints) -> None:

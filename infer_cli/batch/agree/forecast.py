@@ -16,8 +16,11 @@ Risk = Callable[[Floats], Floats]
 """Turns the cheap model's scores into chances that the large model disagrees."""
 FEWEST_CHECKED, MOST_CHECKED = 60, 50_000
 _OUTCOMES = ndtri((np.arange(41) + 0.5) / 41)
-_DOUBT = 0.25
-"""The relative error that is assumed in the count of disagreements."""
+_DOUBT, _CAUTION = 0.25, 1.2
+"""The relative error that is assumed in the count of disagreements, and a factor for that count.
+
+Training ends on a good forecast, so the last one tends to be too good.
+"""
 _CLEAR_SKILL = 4
 """Standard errors above chance. A run tests this several times."""
 
@@ -65,7 +68,7 @@ def best_check(risks: Floats, weights: Ints, budget: int, scale: float = 1) -> F
     """Choose the size of the check. Each request here stands for `scale` of the run's."""
     order = surest_first(risks, weights)
     risks, weights = risks[order], weights[order]
-    rows, wrong = round(weights.sum() * scale), np.cumsum(risks * weights) * scale
+    rows, wrong = round(weights.sum() * scale), np.cumsum(risks * weights) * scale * _CAUTION
     if rows <= FEWEST_CHECKED:
         return Forecast(0, 0, len(order) * scale, 0)
     sizes = np.unique(np.geomspace(FEWEST_CHECKED, min(rows, MOST_CHECKED), 40).astype(np.int64))

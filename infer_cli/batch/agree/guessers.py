@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import softmax
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -21,7 +22,7 @@ FORMAT = 1
 _AT_ONCE, _MOST_CLUSTERED = 4096, 5000
 _STRENGTH = 20
 """scikit-learn's C, for vectors that lie about 1 from their centre."""
-_NEVER = -1e4
+_NEVER, _SUREST = -1e4, 1e-12
 
 
 class Guesser:
@@ -119,12 +120,14 @@ class Classifier(Guesser):
     def guess(self, requests: Ints) -> tuple[Ints, Floats]:
         weights = self.learnt.weights.astype(np.float32)
         bias = np.where(self.examples, weights[:, -1], _NEVER)
-        guesses, scores = [np.zeros(0, np.int64)], [np.zeros(0, np.float32)]
+        has_choice = np.count_nonzero(self.examples) > 1
+        guesses, scores = [np.zeros(0, np.int64)], [np.zeros(0)]
         for page in self._pages(requests):
-            logits = page @ weights[:, :-1].T + bias
-            second, first = np.partition(logits, -2, axis=1)[:, -2:].T
-            guesses.append(logits.argmax(axis=1))
-            scores.append(np.where(second < _NEVER / 2, 0, first - second))
+            chances = softmax((page @ weights[:, :-1].T + bias).astype(float), axis=1)
+            second, first = np.partition(chances, -2, axis=1)[:, -2:].T
+            guesses.append(chances.argmax(axis=1))
+            # With examples of only one label, it knows nothing.
+            scores.append(-np.log(np.maximum(1 - first + second, _SUREST)) * has_choice)
         return np.concatenate(guesses), np.concatenate(scores)
 
     def varied(self, requests: Ints, count: int) -> Ints:
