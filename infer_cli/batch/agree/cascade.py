@@ -14,6 +14,7 @@ from infer_cli.batch.agree import bound, forecast
 from infer_cli.batch.agree.bound import Ints
 from infer_cli.batch.agree.forecast import Floats, Forecast, Risk
 from infer_cli.batch.agree.guessers import Guesser
+from infer_cli.planning.cheap_stage import first_examples
 
 FAILED, UNASKED = -1, -2
 Ask = Callable[[Ints], Ints]
@@ -23,7 +24,8 @@ FEW = 5
 MOST_EXAMPLES = 10_000
 _POOL, _FEWEST_A_ROUND, _GROWTH = 20_000, 32, 0.3
 _AT_RANDOM, _FEWEST_JUDGED = 50, 300
-_LEANING,_SH,_REC = 0.5,4,0.6
+_CAUTION = 1.4
+"""Training ends on a good forecast, so the check is sized for more disagreements than that."""
 _NONE = np.zeros(0, np.int64)
 
 
@@ -47,18 +49,6 @@ class Verdict(NamedTuple):
     """The rows in the sample."""
     compared: tuple[Ints, Ints] = (_NONE, _NONE)
     """The cheap and the large model's labels for the sampled rows above the cutoff."""
-
-
-def first_examples(labels: int) -> int:
-    return min(max(4 * labels, 60), 1000)
-
-
-def is_too_small(requests: int, labels: int, target: float, has_learnt: bool) -> bool:
-    """Say whether the least training and the least check would take half of the requests."""
-    if target >= 1:
-        return True
-    check = max(3 / (1 - target), forecast.FEWEST_CHECKED)
-    return requests < 2 * (check + (_FEWEST_A_ROUND if has_learnt else first_examples(labels)))
 
 
 class Cascade:
@@ -119,8 +109,8 @@ class Cascade:
         examples, weights = self._guesser.examples, self._weights[pool]
         scarce = self._chance.permutation(np.flatnonzero(examples < FEW))[: size // 8]
         # These show how far the surer scores can be trusted.
-        luck = np.log(risks) * _LEANING + self._chance.gumbel(size=len(pool))
-        some = np.concatenate([pool[np.argsort(luck)[-size // _SH :]], *self._likest(pool, scarce, 2)])
+        luck = np.log(risks) / 2 + self._chance.gumbel(size=len(pool))
+        some = np.concatenate([pool[np.argsort(luck)[-size // 4 :]], *self._likest(pool, scarce, 2)])
         unsure = pool[forecast.surest_first(risks, weights)[::-1]]
         return np.union1d(some, unsure[~np.isin(unsure, some)][: max(size - len(some), 0)])
 
@@ -144,7 +134,7 @@ class Cascade:
             answers, rounds = np.r_[answers, self._ask(chosen)], rounds + 1
             self._train()
             # Older scores are those of a worse classifier.
-            recent = slice(-max(int(len(answers) * _REC), _FEWEST_JUDGED), None)
+            recent = slice(-max(len(answers) * 3 // 5, _FEWEST_JUDGED), None)
             risk = forecast.calibrated(scores[recent], (guesses != answers)[recent])
             if not len(pool := self._chance.permutation(left := self._open())[:_POOL]):
                 break
@@ -181,7 +171,7 @@ class Cascade:
         order = is_known[forecast.surest_first(risks[is_known], self._weights[requests[is_known]])]
         requests, guesses, risks = requests[order], guesses[order], risks[order]
         weights, step = self._weights[requests], len(requests) // _POOL + 1
-        planned, first_budget = self._plan(risks[::step], weights[::step], step)
+        planned, first_budget = self._plan(risks[::step] * _CAUTION, weights[::step], step)
         ends = np.cumsum(weights)
         if not 0 < planned.size <= (rows := int(weights.sum())):
             return Verdict()

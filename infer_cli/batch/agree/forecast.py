@@ -6,21 +6,20 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, ndtri
+from scipy.stats import nbinom
 from sklearn.linear_model import LogisticRegression
 
 from infer_cli.batch.agree import bound
 from infer_cli.batch.agree.bound import Ints
+from infer_cli.planning.cheap_stage import FEWEST_CHECKED
 
 Floats = NDArray[np.floating]
 Risk = Callable[[Floats], Floats]
 """Turns the cheap model's scores into chances that the large model disagrees."""
-FEWEST_CHECKED, MOST_CHECKED = 60, 50_000
+MOST_CHECKED = 50_000
 _OUTCOMES = ndtri((np.arange(41) + 0.5) / 41)
-_DOUBT, _CAUTION = 0.25, 1.2
-"""The relative error that is assumed in the count of disagreements, and a factor for that count.
-
-Training ends on a good forecast, so the last one tends to be too good.
-"""
+_DOUBT = 0.25
+"""The relative error that is assumed in the count of disagreements."""
 _CLEAR_SKILL = 4
 """Standard errors above chance. A run tests this several times."""
 
@@ -68,17 +67,19 @@ def best_check(risks: Floats, weights: Ints, budget: int, scale: float = 1) -> F
     """Choose the size of the check. Each request here stands for `scale` of the run's."""
     order = surest_first(risks, weights)
     risks, weights = risks[order], weights[order]
-    rows, wrong = round(weights.sum() * scale), np.cumsum(risks * weights) * scale * _CAUTION
-    if rows <= FEWEST_CHECKED:
-        return Forecast(0, 0, len(order) * scale, 0)
-    sizes = np.unique(np.geomspace(FEWEST_CHECKED, min(rows, MOST_CHECKED), 40).astype(np.int64))
+    rows, wrong = round(weights.sum() * scale), np.cumsum(risks * weights) * scale
     best = Forecast(0, 0, len(order) * scale, 0)
-    for size, k in zip(sizes, bound.tolerated(rows, sizes, budget, bound.FIRST_RISK), strict=True):
+    if rows <= FEWEST_CHECKED:
+        return best
+    sizes = np.geomspace(FEWEST_CHECKED, min(rows - 1, MOST_CHECKED), 30).astype(np.int64)
+    # This is close to `bound.tolerated`, and far quicker.
+    tolerated = nbinom.ppf(bound.FIRST_RISK, budget + 1, 1 - sizes / rows) - 1
+    for size, k in zip(sizes, tolerated, strict=True):
         if k >= 0:
             spread = np.exp(_OUTCOMES * np.sqrt(1 / (k + 1) + _DOUBT**2))
             ends = np.searchsorted(wrong, (k + 2 / 3) * rows / size * spread)
-            unsampled = np.r_[0, np.cumsum((1 - size / rows) ** weights)] * scale
-            if (spared := unsampled[ends].mean()) > best.spared:
-                unsure = (len(order) - np.median(ends)) * scale
+            unsampled = np.cumsum(np.exp(weights * np.log1p(-size / rows))) * scale
+            if (spared := (unsampled[ends - 1] * (ends > 0)).mean()) > best.spared:
+                unsure = (len(order) - ends[len(ends) // 2]) * scale
                 best = Forecast(int(size), spared, unsure, weights[: ends[1]].sum() * scale)
     return best

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from infer_cli.batch.agree import bound, cascade
+from infer_cli.batch.agree import bound
 from infer_cli.batch.agree.bound import Ints
 from infer_cli.batch.agree.cascade import MOST_EXAMPLES, Cascade, Requests, Verdict
 from infer_cli.batch.agree.guessers import Classifier, Guesser, Learnt
@@ -18,6 +18,7 @@ from infer_cli.batch.protocol.request import Request, Task, embedding_request
 from infer_cli.batch.send.runner import Finished
 from infer_cli.hashing import fingerprint
 from infer_cli.http.replies import Json
+from infer_cli.planning.cheap_stage import first_examples, is_too_small
 
 Send = Callable[[list[int]], None]
 """Sends these rows to the large model, and records their results."""
@@ -54,10 +55,10 @@ class Stage:
 
     @property
     def _is_too_small(self) -> bool:
-        has_learnt = (self._known >= 0).sum() >= cascade.first_examples(len(self._labels))
+        has_learnt = (self._known >= 0).sum() >= first_examples(len(self._labels))
         has_learnt = has_learnt or self._work.journal.blob(self._blob)
         requests = int(self._members.is_open.sum())
-        return cascade.is_too_small(requests, len(self._labels), self._target, bool(has_learnt))
+        return is_too_small(requests, len(self._labels), self._target, bool(has_learnt))
 
     @property
     def can_gain(self) -> bool:

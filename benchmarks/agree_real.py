@@ -1,0 +1,77 @@
+"""Compare --agree with a plain run of a real model, SmolLM2 1.7B, on this machine.
+
+    python -m benchmarks.agree_real FOLDER banking77-train.csv [--rows 800]
+
+The rows are BANKING77's on three topics. Both runs' labels are model-labelled, and agreement is
+measured on every row. FOLDER keeps the model, and the result of each run that has finished.
+"""
+
+import argparse
+import csv
+import json
+import random
+import resource
+import subprocess
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+from infer_cli.hub import repos
+from infer_cli.hub.download import download
+from infer_cli.model_files import convert
+from infer_cli.planning.weights import hub_url
+
+REPO, REVISION = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674"
+TOPICS = {"transfer": "transfer", "top_up": "top-up", "exchange": "exchange"}
+
+
+def model_in(folder: Path) -> Path:
+    if not (model := folder / "smollm2-1.7b-Q4_0.gguf").exists():
+        files = [f for f in repos.list_files(hub_url(), REPO, REVISION) if f.path in convert.FILES]
+        download(files, folder / "original", lambda *_: None)
+        convert.convert(folder / "original", "Q4_0", model)
+        (folder / "original/model.safetensors").unlink()
+    return model
+
+
+def read(path: Path) -> list[dict[str, str]]:
+    with path.open(newline="", encoding="utf-8-sig") as file:
+        return list(csv.DictReader(file))
+
+
+def run(folder: Path, name: str, *more: str) -> tuple[Any, list[str]]:
+    if not (kept := folder / f"{name}.json").exists():
+        words = [sys.executable, "-m", "infer_cli.cli", "batch", str(folder / "in.csv"), "--json"]
+        words += ["-o", str(folder / f"{name}.csv"), "--model", str(model_in(folder)), "--local"]
+        words += ["--prompt", "{{ text }}", "--system", "Name the topic of the bank message."]
+        words += ["--labels", ",".join(TOPICS.values()), *more]
+        began, used = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        result = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
+        used = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - used
+        kept.write_text(json.dumps(result | {"wall": time.monotonic() - began, "cpu": used}))
+    return json.loads(kept.read_text()), [row["label"] for row in read(folder / f"{name}.csv")]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--rows", type=int, default=800)
+    parser.add_argument("--agree", default="0.9")
+    given = parser.parse_args()
+    given.folder.mkdir(exist_ok=True)
+    texts = [row["text"] for row in read(given.data) if any(t in row["category"] for t in TOPICS)]
+    with (given.folder / "in.csv").open("w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows(zip(["text", *random.Random(0).sample(texts, given.rows)]))
+    plain, wanted = run(given.folder, "plain")
+    staged, found = run(given.folder, "agree", "--agree", given.agree)
+    same = sum(one == other for one, other in zip(wanted, found, strict=True))
+    print(f"True agreement: {same / given.rows:.1%}, for a target of {given.agree}")
+    print(f"Asked: {staged['agreement']['asked'] / given.rows:.1%} of {given.rows} rows")
+    print(f"Seconds: {staged['wall']:.0f}, against {plain['wall']:.0f} for the plain run")
+    print(f"CPU seconds: {staged['cpu']:.0f}, against {plain['cpu']:.0f}")
+
+
+if __name__ == "__main__":
+    main()
