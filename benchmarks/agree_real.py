@@ -45,7 +45,7 @@ def run(folder: Path, name: str, *more: str) -> tuple[Any, list[str]]:
         words = [sys.executable, "-m", "infer_cli.cli", "batch", str(folder / "in.csv"), "--json"]
         words += ["-o", str(folder / f"{name}.csv"), "--model", str(model_in(folder)), "--local"]
         words += ["--prompt", "{{ text }}", "--system", "Name the topic of the bank message."]
-        words += ["--labels", ",".join(TOPICS.values()), *more]
+        words += ["--labels", ",".join(TOPICS.values()), "--context", "512", *more]
         began, used = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
         result = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
         used = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - used
