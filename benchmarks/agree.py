@@ -42,7 +42,9 @@ def asked_by_bargain(guesses: Ints, scores: Floats, truth: Ints, target: float, 
     proxy, oracle = (kind(verbose=False, max_workers=1) for kind in (bargain.Proxy, bargain.Oracle))
     proxy.proxy_func = lambda at: (guesses[at], scores[at])
     oracle.oracle_func = lambda at, guess: (truth[at] == guess, truth[at])
-    cascade = bargain.BARGAIN_A(proxy, oracle, target, 1 - bound.CONFIDENCE, verbose=False, seed=seed)
+    cascade = bargain.BARGAIN_A(
+        proxy, oracle, target, 1 - bound.CONFIDENCE, verbose=False, seed=seed
+    )
     return int(sum(cascade.process(np.arange(len(truth)), return_oracle_usage=True)[1]))
 
 

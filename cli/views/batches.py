@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from infer_cli.api.results import BatchResult, CompareResult, JobOutput, OutputSummary
+from infer_cli.api.results import Agreement, BatchResult, CompareResult, JobOutput, OutputSummary
 from infer_cli.reporting import dollars, duration, table
 
+_MOST_LABELS = 10
 _SEND_AGAIN = "--retry-failed sends them again."
 _CURES = {
     "unreadable": "Correct the unreadable ones, and run this again.",
@@ -35,7 +36,47 @@ def percent(share: float | None) -> str:
     return f"{share or 0:.1%}"
 
 
+def _by_label(found: Agreement) -> Iterator[str]:
+    """List the labels, or those of many that the cheap stage is likeliest to have lost."""
+    labels = sorted(found.by_label, key=lambda x: (x.agreed - x.compared, x.large + x.cheap))
+    rows = [
+        (f"  {x.label}", f"{x.large:,}", f"{x.cheap:,}", f"{x.agreed:,} of {x.compared:,}")
+        for x in labels[:_MOST_LABELS]
+    ]
+    yield table([("  LABEL", "LARGE", "CHEAP", "FOUND IN CHECK"), *rows])
+    if more := labels[_MOST_LABELS:]:
+        yield f"  The manifest has the other {len(more):,} labels."
+    if lost := [x.label for x in labels if x.compared > 2 * x.agreed + 1]:
+        yield f"Warning: in the check, the cheap stage missed most rows of {', '.join(lost)}."
+    if unused := [x.label for x in labels if not x.large + x.cheap]:
+        yield f"No row got {', '.join(unused[:_MOST_LABELS])}{', …' * bool(unused[_MOST_LABELS:])}."
+
+
+def _agreement(found: Agreement) -> Iterator[str]:
+    if not found.cheap:
+        if found.rows:
+            yield f"All {found.rows:,} rows went to the large model: {found.reason}."
+        return
+    yield (
+        f"The large model was asked about {found.asked:,} of {found.rows:,} rows "
+        f"({percent(found.asked / found.rows)}), and the cheap stage labelled {found.cheap:,}."
+    )
+    if found.unread:
+        yield f"{found.unread:,} were asked because the cheap model could not take them, as too long."
+    yield (
+        f"With {found.confidence:.0%} confidence, at least {found.target * 100:g}% have the large "
+        f"model's label. Of {found.checked:,} checked, {found.compared:,} were sure enough to be "
+        f"cheap, and {found.agreed:,} of those agreed."
+    )
+    yield "Agreement is not accuracy: --truth measures that."
+    if saved := found.usd_saved:
+        yield f"{'Saved' if saved > 0 else 'Lost'}: about {dollars(abs(saved))}, after the cheap stage's cost."
+    yield from _by_label(found)
+
+
 def _quality(result: OutputSummary) -> Iterator[str]:
+    if result.agreement:
+        yield from _agreement(result.agreement)
     if result.scored:
         doubt = f"{percent(result.accuracy_low)} to {percent(result.accuracy_high)}"
         yield f"Accuracy: {percent(result.accuracy)} of {result.scored:,} rows ({doubt})."

@@ -223,8 +223,11 @@ class BatchEstimate(SurveyFields, PlanSummary, Printable):
     within_quota: bool | None
     output_tokens_basis: Basis
     trial_rows: int
+    likely_asked: int | None
     hours: float | None
     usd_total: float | None
+    usd_most: float | None
+    """With --agree, `usd_total` is the likely price, and this is that of asking about all rows."""
     figures: dict[str, Range] | None
     region: str | None
     tier: str | None
@@ -328,7 +331,41 @@ class ScoreFields:
     warning: str | None
 
 
+class LabelAgreement(CommandResult):
+    label: str
+    large: int
+    cheap: int
+    """The rows to which each model gave it."""
+    compared: int
+    agreed: int
+    """Of the compared rows to which the large model gave it, those to which both did."""
+
+
+class Agreement(CommandResult):
+    """The promise of --agree, for the rows that one run has labelled."""
+
+    target: float
+    confidence: float
+    large_model: str
+    cheap_model: str
+    rows: int
+    asked: int
+    """The rows that went to the large model. Their duplicates are not counted."""
+    cheap: int
+    checked: int
+    """The rows in the check's sample."""
+    compared: int
+    agreed: int
+    """Of the sampled rows that were sure enough for a cheap label, those whose label was right."""
+    unread: int
+    reason: str | None
+    """Why no row has a cheap label, if none has."""
+    usd_saved: float | None
+    by_label: list[LabelAgreement]
+
+
 class OutputSummary(ScoreFields, CommandResult):
+    agreement: Agreement | None
     output: str | None
     journal: str
     manifest: str | None
@@ -389,6 +426,8 @@ class JobOutput(OutputSummary):
 class JobStatus(Printable):
     """A job that `cancel` has deleted has only its name and state."""
 
+    agreement: Agreement | None
+    """Given by the command that submits it."""
     name: str
     state: Literal["starting", "running", "done", "stopped", "cancelled", "deleted"]
     model: str

@@ -59,7 +59,7 @@ from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http.client import Lane
 from infer_cli.http.replies import EMBEDDINGS, Json
 from infer_cli.http.transport import NoReply
-from infer_cli.reporting import Reporter
+from infer_cli.reporting import Advance, Reporter
 from infer_cli.runtime.features import features_of
 
 T = TypeVar("T")
@@ -111,6 +111,9 @@ class Batch:
         """Whether it is one of those that `compare` runs on the same rows."""
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
+        self._advance: Advance | None = None
+        if spec.agree is not None:
+            journal.accept_cheap(spec.cheap_name, spec.agree)
         self.making, self.skipped = Making(), unchanged.Skipped()
 
     def leave_out_unchanged(self, inputs: Versions) -> set[str]:
@@ -236,6 +239,8 @@ class Batch:
         self._check_skipped_are_by(model_id)
         with self.peeking(model_id):
             self.update()
+            for notice in repeats.cheap_notices(self.journal):
+                self.reporter.note(notice)
             for notice in (notices := repeats.notices(self.journal, self.is_candidate)):
                 self.reporter.note(notice)
             if notices:
@@ -276,6 +281,15 @@ class Batch:
         first = list(islice(places, 3))
         return len(first) + sum(1 for _ in places), first
 
+    @contextmanager
+    def progress(self) -> Iterator[Advance]:
+        """Show the progress of sending. A stage holds this open, so that its rounds are one."""
+        with ExitStack() as held:
+            if not (advance := self._advance):
+                advance = self._advance = held.enter_context(self.reporter.progress("Batch"))
+                held.callback(setattr, self, "_advance", None)
+            yield advance
+
     def run(
         self,
         sender: Sender,
@@ -284,11 +298,17 @@ class Batch:
         price: Price | None,
         check: Callable[[int], None],
         lanes: Callable[[], Sequence[Lane]] = tuple,
+        only: list[int] | None = None,
     ) -> None:
-        """Send the unfinished rows. `check` gets the count done, every second, and may raise."""
-        tally, total, began, due = self.tally, self._unfinished, time.monotonic(), 0.0
-        tally.price = price
-        groups, grouped = self.journal.unfinished(self.spec.retry_failed)
+        """Send the unfinished rows, or `only` those with these numbers.
+
+        `check` gets the count done, every second, and may raise.
+        """
+        tally, now, due = self.tally, time.monotonic(), 0.0
+        count = self._unfinished if only is None else len(only)
+        total, began = tally.sent + count, tally.began or now
+        tally.price, tally.began = tally.price or price, began
+        groups, grouped = self.journal.unfinished(self.spec.retry_failed, only)
         rows = Lanes(groups, lanes if grouped else tuple)
 
         def shortest_is_refused(code: str) -> bool:
@@ -298,8 +318,8 @@ class Batch:
             return False
 
         # Once any row has an answer, the rest may each have a fault of their own.
-        gate = EarlyStop(0 if self.journal.has_answer() else total, shortest_is_refused)
-        with self.reporter.progress("Batch") as advance:
+        gate = EarlyStop(0 if self.journal.has_answer() else count, shortest_is_refused)
+        with self.progress() as advance:
 
             def keep(finished: Finished) -> None:
                 nonlocal due
@@ -316,6 +336,7 @@ class Batch:
                     check(tally.sent)
 
             Runner(sender, schema.violation, patience, self.reporter).run(rows, concurrency, keep)
+        tally.largest_round = max(tally.largest_round, (count, time.monotonic() - now))
         self._save()
 
     def _save(self, only_if_due: bool = False) -> None:

@@ -19,6 +19,8 @@ from infer_cli.http.replies import CHAT, EMBEDDINGS, Json
 from infer_cli.reporting import Reporter
 
 MOST_LABELS, MOST_CHARACTERS = 1000, 200
+CHEAP_MODEL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+CHEAP_REVISION = "e8f8c211226b894fcb81acc59f3b34ba3efd5f42"
 _NOT_IN_A_LINE = ("Cc", "Cs", "Zl", "Zp")
 
 Labels = Mapping[str, str]
@@ -103,6 +105,12 @@ class BatchSpec(RowOptions):
         return "prompt" if self.embed is None else "embed"
 
     @property
+    def cheap_name(self) -> str:
+        """The cheap model of --agree. The default may also be named without its maker."""
+        is_default = (self.cheap_model or "").lower() in ("", CHEAP_MODEL.split("/")[1].lower())
+        return CHEAP_MODEL if is_default else str(self.cheap_model)
+
+    @property
     def trial(self) -> str:
         """The option that takes only some rows, such as "--limit 5". Journals store this text."""
         given = (name for name in ("limit", "sample") if getattr(self, name))
@@ -116,6 +124,8 @@ class BatchSpec(RowOptions):
             "temperature": greedy if self.temperature is None else self.temperature,
             "schema": wanted,
             "labels": dict(labels) or None,
+            "agree": self.agree,
+            "cheap_model": None if self.agree is None else self.cheap_name,
             "hide_schema": self.hide_schema or None,
             "flatten": self.flatten or None,
             "extra_body": self.extra_fields or None,

@@ -28,6 +28,12 @@ class Tally:
     seconds: float = 0
     price: Price | None = None
     """None for a server that is not ours."""
+    began: float | None = None
+    """When the first row was sent, by the monotonic clock."""
+    largest_round: tuple[int, float] = 0, 0
+    """Its rows and seconds. A stage sends rows in several rounds."""
+    spared: int = 0
+    """The requests that a cheap label has made needless."""
 
     def add(self, finished: Finished) -> None:
         for _, outcome in finished:

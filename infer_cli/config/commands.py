@@ -115,7 +115,7 @@ _BATCH = (
 )
 _NOT_COMPARED = (
     *("output", "keep", "down", "deadline", "dry_run", "detach", "job_name", "name"),
-    *("notify", "embed", "flatten", *SERVICE_OPTIONS),
+    *("notify", "embed", "flatten", "agree", "cheap_model", *SERVICE_OPTIONS),
 )
 _SEVERAL = ("model", "prompt", "prompt_file")
 _COMPARE = (

@@ -187,6 +187,12 @@ class BatchKeywords(AccountKeywords, ConsentKeywords, DeploymentKeywords, total=
     labels: str | Sequence[str] | Mapping[str, str] | os.PathLike[str] | None
     """Classify: each reply is one of these. Give them with commas, or a file with one a line. A
     JSON object gives each a description."""
+    agree: float | None
+    """Let a cheap model label the easy rows. With 95% confidence, this share of the labels are
+    those that --model would give."""
+    cheap_model: str | None
+    """The embedding model or small chat model of --agree, which runs on this machine. Default:
+    paraphrase-multilingual-MiniLM-L12-v2."""
     truth: str | None
     """The column with the right answers, against which accuracy is measured."""
     max_tokens: int | None

@@ -6,6 +6,8 @@ from typing import Any
 
 from infer_cli.config.option import declare, declared_in
 
+_AGREEING = ("agree", "cheap_model")
+
 
 @dataclass(frozen=True, kw_only=True)
 class RowOptions:
@@ -19,7 +21,16 @@ class RowOptions:
         None,
         "Make a vector of this template for each row, such as '{{ text }}'.",
         "TEXT",
-        beats=("prompt", "prompt_file", "system", "system_file", "schema", "labels", "truth"),
+        beats=(
+            "prompt",
+            "prompt_file",
+            "system",
+            "system_file",
+            "schema",
+            "labels",
+            "truth",
+            *_AGREEING,
+        ),
     )
     image: str | None = declare(
         None,
@@ -46,6 +57,20 @@ class RowOptions:
         "A,B|FILE",
         also=(list, tuple, Mapping),
         is_path=True,
+    )
+    agree: float | None = declare(
+        None,
+        "Let a cheap model label the easy rows. With 95% confidence, this share of the labels are "
+        "those that --model would give.",
+        "0.95",
+        kind=float,
+        bounds=(0, 1),
+    )
+    cheap_model: str | None = declare(
+        None,
+        "The embedding model or small chat model of --agree, which runs on this machine. "
+        "Default: paraphrase-multilingual-MiniLM-L12-v2.",
+        "MODEL",
     )
     truth: str | None = declare(
         None, "The column with the right answers, against which accuracy is measured.", "COLUMN"

@@ -58,6 +58,8 @@ class Manifest:
     """The fields of a `Scope`. Version 3 added it, and an earlier job counts as a whole run."""
     place_parts: int = 0
     """The objects that say where each row of the input lies."""
+    agreement: Json | None = None
+    """The promise of --agree. Its cheap labels are in the shards, as outcomes that are known."""
     making_parts: int = 0
     """The objects that say what to put in the output's manifest."""
 
@@ -213,6 +215,12 @@ class JobFolder:
         sizes = self.bucket.sizes(self.root)
         rows = sum(count for folder, count in sizes.items() if folder.startswith("rows/"))
         return Stored(rows, sizes.total())
+
+    def add_spend(self, usd: float) -> None:
+        """Record what the job has cost before it had a fleet, in the guard's form."""
+        if usd:
+            note = json.dumps({"version": 1, "usd": usd, "stopped": None})
+            self.bucket.put(f"{self.root}spend/learning", note.encode())
 
     def spend(self) -> list[Json]:
         """List each fleet's spend, the latest last."""

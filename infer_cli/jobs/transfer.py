@@ -51,6 +51,8 @@ def fingerprint(work: Batch) -> str:
     digest = hashlib.sha256(json.dumps(work.layout.header).encode())
     if work.layout.flatten:
         digest.update(b".")
+    if work.spec.agree is not None:
+        digest.update(json.dumps([work.spec.agree, work.spec.cheap_name]).encode())
     for row in work.journal.rows():
         digest.update(json.dumps(row.stored()).encode())
     return digest.hexdigest()
@@ -151,6 +153,7 @@ def upload(
         delivers=bool(options.get("job_output")),
         scope=work.journal.scope._asdict(),
         place_parts=_upload_places(work, folder, upload_id),
+        agreement=work.making.sections.get("agreement"),
         making_parts=_upload_making(work, folder, upload_id),
     )
     # A write that was retried can be refused for its own sake.
@@ -179,6 +182,10 @@ def collecting(
             flatten=manifest.flatten,
             originals=TableParts(scratch / "originals") if typed else None,
         )
+        if promise := manifest.agreement:
+            work.journal.accept_cheap(promise["cheap_model"], promise["target"])
+            work.layout = work.layout._replace(large_model=promise["large_model"])
+            work.making.sections["agreement"] = promise
         work.confine()
         yield work
 

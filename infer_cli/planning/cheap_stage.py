@@ -1,5 +1,7 @@
 """How much of a batch --agree is likely to send to the large model, before any row is read."""
 
+from typing import NamedTuple
+
 from infer_cli.errors import flag
 from infer_cli.reporting import dollars
 
@@ -27,11 +29,17 @@ def likely_share(requests: int, labels: int, target: float) -> float:
     return min(start / requests + 0.03 / (1 - target) ** 0.6, 1)
 
 
-def likely_text(share: float, likely_usd: float, most_usd: float) -> str:
-    if share == 1:
-        return f"{flag('agree')} is unlikely to spare the large model any of so few rows."
-    return (
-        f"With {flag('agree')}, the large model is likely to get {share:.0%} of the rows, for "
-        f"about {dollars(likely_usd)}. If the task cannot be learnt it gets all, for "
-        f"{dollars(most_usd)}. The cheap model runs on this machine first."
-    )
+class Likely(NamedTuple):
+    share: float
+    usd: float
+    usd_most: float
+    """The estimate if every row goes to the large model."""
+
+    def text(self) -> str:
+        if self.share == 1:
+            return f"With so few rows, {flag('agree')} is likely to ask the large model about all."
+        return (
+            f"With {flag('agree')}: likely {dollars(self.usd)}, for {self.share:.0%} of the rows "
+            f"(assumed). If the task cannot be learnt, {dollars(self.usd_most)} for all.\n"
+            "The cheap model reads them first, on this machine, and nothing bills meanwhile."
+        )

@@ -10,6 +10,7 @@ from infer_cli.catalog.prices import snapshot
 from infer_cli.engines.tuning import SLOTS
 from infer_cli.errors import BadInput, flag
 from infer_cli.planning import planner, ranking
+from infer_cli.planning.cheap_stage import Likely
 from infer_cli.planning.figures import WorkloadEstimate
 from infer_cli.planning.fit import DEFAULT_CONTEXT
 from infer_cli.planning.measured import Measurement, Subject
@@ -32,6 +33,8 @@ class Demand(NamedTuple):
     """Whether the hosts must be shown to do that in time, and are added until they can."""
     keeps: bool = False
     """Whether the deployment outlasts the batch, so that the batch's cap must not remove it."""
+    share_to_ask: Callable[[int], float | None] = lambda _: None
+    """With --agree, the share of so many requests that the deployment is likely to get."""
 
 
 class Quote(NamedTuple):
@@ -56,6 +59,19 @@ class Quote(NamedTuple):
     def is_allowed(self) -> bool:
         """Whether the account's quotas have room for it, as far as they are known."""
         return not self.candidate or self.chooser.allows(self.candidate, self.options)
+
+    @property
+    def likely(self) -> Likely | None:
+        """What a batch with --agree is likely to cost. Every other figure is for all its rows."""
+        host, job = self.candidate, self.job
+        share = self.demand.share_to_ask(job.requests) if self.demand and job else None
+        if share is None or not (host and host.forecast):
+            return None
+        most = host.cost
+        boot = most * min(host.ready_seconds.value / 3600 / host.forecast.hours.value, 1)
+        # A job learns on a host of its own, which boots too.
+        learning = boot / host.hosts if self.options.job_name and share < 1 else 0
+        return Likely(share, boot + learning + (most - boot) * share, most + learning)
 
     def named(self, name: str) -> "Quote":
         return self._replace(plan=replace(self.plan, name=name))

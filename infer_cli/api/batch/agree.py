@@ -3,14 +3,13 @@
 The cheap model has read every row before the large one starts, so nothing bills meanwhile.
 """
 
-
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 
-from infer_cli.api.batch.targets import Connection, ModelTarget, Target
+from infer_cli.api.batch.targets import ModelTarget, Target
 from infer_cli.api.call import Context
 from infer_cli.api.cleanup import always
 from infer_cli.api.deploy.account import AccountContext
@@ -26,11 +25,9 @@ from infer_cli.batch.spec import CHEAP_MODEL, CHEAP_REVISION, BatchSpec
 from infer_cli.config.settings import BatchSettings
 from infer_cli.errors import BadInput, flag
 from infer_cli.http.client import Client
-from infer_cli.http.replies import Json
 from infer_cli.planning.cheap_stage import likely_share
 
 Send = Callable[[list[int] | None], None]
-Sending = Callable[[Connection], AbstractContextManager[Send]]
 
 
 class LocalModel:
@@ -47,7 +44,9 @@ class LocalModel:
             self._draft = Draft.of(plan_input(context, self._account, self._settings))
         except BadInput as error:
             said = f"The cheap model cannot run on this machine. {error.message}"
-            raise BadInput(said, f"{error.fix} {flag('cheap_model')} names another.".strip()) from None
+            raise BadInput(
+                said, f"{error.fix} {flag('cheap_model')} names another.".strip()
+            ) from None
         if embeds := self._draft.plan.weights.embeds:
             self._draft = self._draft.for_embeddings()
         self.embeds, self.model_id = embeds, self._draft.plan.serving.weights_id
@@ -57,12 +56,14 @@ class LocalModel:
     ) -> None:
         """Start the model if there is any task, send them all, and remove it."""
         context, reporter, done = self._context, self._context.reporter, 0
-        launcher = Launcher(context, self._account, resolve(context, self._account, self._draft.options))
+        launcher = Launcher(
+            context, self._account, resolve(context, self._account, self._draft.options)
+        )
         owner = f"{work.spec.output or work.destination.journal}:cheap"
         target = ModelTarget(launcher, self._draft, owner, self._settings)
         with ExitStack() as held:
             held.enter_context(always(target.release, reporter))
-            target.identify(Needs(self.embeds, labelled=not self.embeds))
+            target.identify(Needs(self.embeds, labels=not self.embeds))
             if (first := next(tasks, None)) is None:
                 return
             server = target.connect()
@@ -79,6 +80,28 @@ class LocalModel:
             runner.run(chain([first], tasks), server.concurrency, kept)
 
 
+def check(context: Context, spec: BatchSpec, settings: BatchSettings) -> None:
+    """Refuse what cannot work, before the input is read."""
+    if spec.agree is None:
+        if spec.cheap_model is not None:
+            raise BadInput(f"{flag('cheap_model')} goes with {flag('agree', 0.95)}.")
+    elif spec.labels is None:
+        raise BadInput(
+            f"{flag('agree')} goes with {flag('labels')}.", "Only labels can be checked to agree."
+        )
+    elif spec.cheap_name == settings.model:
+        raise BadInput(f"{flag('cheap_model')} must be another model than {flag('model')}.")
+    elif spec.cheap_name != CHEAP_MODEL:
+        LocalModel(context, spec)
+
+
+def has_work(work: Batch) -> bool:
+    """Say whether a row needs a label. One that repeats a cheap row is not among the unfinished."""
+    from infer_cli.batch.agree.stage import Stage
+
+    return Stage(work).has_work
+
+
 def share_to_ask(work: Batch, requests: int) -> float | None:
     """Estimate the share of the unfinished rows that the large model is sent, with --agree."""
     if (target := work.spec.agree) is None:
@@ -86,11 +109,11 @@ def share_to_ask(work: Batch, requests: int) -> float | None:
     return likely_share(requests, len(work.labels), target)
 
 
-def _usd_saved(work: Batch, spared: int) -> float | None:
+def _usd_saved(work: Batch) -> float | None:
     """Price the spared requests as this run's others, less the hosts' wait for the classifier."""
-    tally, price = work.tally, work.tally.price
+    tally, price, spared = work.tally, work.tally.price, work.tally.spared
     if not spared:
-        return 0.0 if price is None or tally.usd is not None else None
+        return 0.0
     if not (price and tally.sent):
         return None
     if price.metered:
@@ -104,22 +127,26 @@ def _usd_saved(work: Batch, spared: int) -> float | None:
 
 
 def run(
-    context: Context, work: Batch, target: Target, sending: Sending, sees_the_rest: bool = True
-) -> Json:
-    """Label the batch's unfinished rows under a promise, and return the promise's summary."""
+    context: Context,
+    work: Batch,
+    target: Target,
+    sending: AbstractContextManager[Send],
+    sees_the_rest: bool = True,
+) -> None:
+    """Label the unfinished rows under a promise. `sending` is entered only if a row is sent."""
     from infer_cli.batch.agree.stage import CheapModel, Stage  # scikit-learn is slow to load
 
     with closing(Stage(work)) as stage, ExitStack() as held:
 
         @cache
         def connected() -> Send:
-            return held.enter_context(sending(target.connect()))
+            send = held.enter_context(sending)
+            held.enter_context(work.progress())
+            return send
 
         if stage.can_gain:
             cheap = LocalModel(context, work.spec)
             target.approve()
             stage.prepare(CheapModel(cheap.model_id, cheap.embeds, partial(cheap.read, work)))
         summary = stage.run(lambda numbers: connected()(numbers), sees_the_rest)
-    summary["usd_saved"] = _usd_saved(work, summary["spared"])
-    work.making.sections["agreement"] = summary
-    return summary
+    work.making.sections["agreement"] = summary | {"usd_saved": _usd_saved(work)}

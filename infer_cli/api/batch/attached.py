@@ -3,9 +3,12 @@
 import logging
 import sqlite3
 from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from functools import partial
 
+from infer_cli.api.batch import agree
 from infer_cli.api.batch.keep_alive import KeepAlive
 from infer_cli.api.batch.targets import Target, usd_of
 from infer_cli.api.call import Context
@@ -77,13 +80,15 @@ def _cure_for_length(model: str | None, context_tokens: int) -> str:
     return f"{model} takes no more, so shorten them or choose another model."
 
 
-def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: Reporter) -> None:
-    server = target.connect()
+@contextmanager
+def sending(work: Batch, target: Target, concurrency: int | None) -> Iterator[agree.Send]:
+    """Connect, and yield what sends the unfinished rows, or those with the given numbers."""
+    server, reporter = target.connect(), work.reporter
     work.making.model |= target.describe()
     if own := server.sender:
         with closing(own.client):
             terms = server.patience, server.price, lambda _: None
-            work.run(own, lambda: concurrency or own.pace.limit, *terms)
+            yield partial(work.run, own, lambda: concurrency or own.pace.limit, *terms, tuple)
         return
     endpoint, deployment = server.endpoint, server.deployment
     throttle = None if concurrency or server.concurrency else Throttle()
@@ -107,7 +112,7 @@ def _send_rows(work: Batch, target: Target, concurrency: int | None, reporter: R
 
         silence = SILENCE_SECONDS if deployment else USUAL_SECONDS
         sender = Sender(client, silence, throttle, server.label_field)
-        work.run(sender, in_flight, server.patience, server.price, check, lanes)
+        yield partial(work.run, sender, in_flight, server.patience, server.price, check, lanes)
 
 
 def _save_rows_so_far(work: Batch, reporter: Reporter) -> None:
@@ -135,6 +140,7 @@ def outcome(work: Batch, failures: Counter[str]) -> Json:
         "failed": failures.total(),
         "failures": dict(failures.most_common()),
         **work.score.fields(),
+        "agreement": work.making.sections.get("agreement"),
     }
 
 
@@ -143,7 +149,7 @@ def _effort(work: Batch) -> Json:
     unsent = duplicates + work.journal.count_unreadable() + work.skipped.failures[UNREADABLE]
     return {
         **tally.effort(),
-        "reused": work.rows + sum(work.skipped.rows.values()) - tally.sent - unsent,
+        "reused": work.rows + sum(work.skipped.rows.values()) - tally.sent - tally.spared - unsent,
         "duplicates": duplicates,
         "output_tokens_per_second": round(tally.output_tokens_per_second, 1),
         "usd_per_hour": tally.price and tally.price.usd_per_hour,
@@ -158,6 +164,7 @@ def _add_rows(result: BatchResult, work: Batch, model_id: str, context: Context)
 
     def read_again() -> Table:
         with prepared(spec, Reporter(), store_for(context, spec)) as again, again.peeking(model_id):
+            again.layout = again.layout._replace(large_model=layout.large_model)
             return again.table()
 
     if frames.is_frame(spec.input):
@@ -194,12 +201,18 @@ def run(context: Context, work: Batch, target: Target, concurrency: int | None) 
         work.making.model = {"name": served.model, **target.describe()}
         unfinished = work.unfinished_for(served.model_id)
         log.debug("%d of %d rows need an answer from %s.", unfinished, work.rows, served.model_id)
-        if unfinished:
-            if replaced:
+        if agrees := work.spec.agree is not None:
+            work.layout = work.layout._replace(large_model=served.model or "large")
+        if unfinished or agrees:
+            if replaced and unfinished:
                 reporter.note(f"{served.model} answers in place of {', '.join(replaced)}.")
             too_long = warn_of_long_rows(work, served.model, served.context)
             try:
-                _send_rows(work, target, concurrency, reporter)
+                if agrees:
+                    agree.run(context, work, target, sending(work, target, concurrency))
+                else:
+                    with sending(work, target, concurrency) as send:
+                        send(None)
             except BaseException:
                 _save_rows_so_far(work, reporter)
                 raise

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from infer_cli.api.batch import attached, estimate
+from infer_cli.api.batch import agree, attached, estimate
 from infer_cli.api.batch.endpoint import URL_PATIENCE_SECONDS
 from infer_cli.api.batch.targets import Connection, ServedModel, Target
 from infer_cli.api.call import Context
@@ -26,6 +26,7 @@ from infer_cli.config.settings import BatchSettings
 from infer_cli.errors import BadInput, NoAccount, flag
 from infer_cli.http.endpoint import Endpoint
 from infer_cli.http.replies import CHAT
+from infer_cli.planning.cheap_stage import Likely
 from infer_cli.planning.spending import parse_budget
 from infer_cli.reporting import Question, dollars, table
 from infer_cli.runtime.features import LOGIT_BIAS, REASONING_BUDGET, SEVERAL_CHOICES
@@ -105,7 +106,8 @@ def check(work: Batch, offer: Offer) -> None:
 def caveats(work: Batch, offer: Offer) -> Iterator[str]:
     """Say what will differ from a run on the user's own host."""
     if work.labels:
-        yield "`confidence` will be empty, because Bedrock gives no probabilities."
+        rows = "" if work.spec.agree is None else " for this model's rows"
+        yield f"`confidence` will be empty{rows}, because Bedrock gives no probabilities."
     elif work.schema:
         has_form = for_bedrock(work.schema.document) is not None
         enforced = "only the shape of the schema, and no bound, length or pattern"
@@ -190,12 +192,17 @@ class BedrockTarget(Target):
         offer, unknown = self.offer, dict.fromkeys(("quant", "revision"))
         return {**unknown, "weights": offer.id, "engine": "bedrock", "region": offer.region}
 
+    def approve(self) -> None:
+        endpoint_for(self.offer, self.context.registry.profile)
+        if question := self.question:
+            self.context.reporter.note(question.details)
+            self.context.consent.to_spend(question)
+            self.question = None
+
     def connect(self) -> Connection:
+        self.approve()
         context, meter = self.context, self.meter
         endpoint = endpoint_for(self.offer, context.registry.profile)
-        if self.question:
-            context.reporter.note(self.question.details)
-            context.consent.to_spend(self.question)
         return Connection(
             endpoint,
             0,
@@ -232,12 +239,16 @@ def batch(
     with prepared(spec, context.reporter, attached.store_for(context, spec)) as work:
         quote = quote_of(work, offer)
         cap = _cap(context, settings.budget, quote)
-        details = f"{quote.text()}\n{cap_text(cap)}"
+        share = agree.share_to_ask(work, quote.counts.requests)
+        likely = [] if share is None else [Likely(share, quote.usd * share, quote.usd).text()]
+        details = "\n".join([quote.text(), *likely, cap_text(cap)])
         if settings.dry_run:
             with work.peeking(offer.answers_id):
                 attached.warn_of_long_rows(work, offer.model, offer.context)
             about: Json = {"model": offer.model, "region": offer.region, "tier": offer.tier}
             price = {"usd_total": quote.usd, "budget_usd": cap}
+            if share is not None:
+                price |= {"usd_total": quote.usd * share, "usd_most": quote.usd}
             return BatchEstimate(quote.counts | about | price, _on_bedrock=details)
         work.claim(beside_others=True)
         with work.peeking(offer.answers_id):

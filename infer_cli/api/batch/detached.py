@@ -9,15 +9,16 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePath
 
-from infer_cli.api.batch import attached, estimate
-from infer_cli.api.batch.targets import described
-from infer_cli.api.call import Context
+from infer_cli.api.batch import agree, attached, estimate
+from infer_cli.api.batch.targets import ModelTarget, described
+from infer_cli.api.call import Consent, Context
+from infer_cli.api.cleanup import always
 from infer_cli.api.deploy.account import AccountContext
 from infer_cli.api.deploy.launch import Launcher
 from infer_cli.api.deploy.limits import GivenLimits
 from infer_cli.api.deploy.lookup import Move, Registry
 from infer_cli.api.deploy.resolve import Draft, resolve
-from infer_cli.api.results import BatchEstimate, JobStatus
+from infer_cli.api.results import BatchEstimate, JobStatus, Json
 from infer_cli.aws.bucket import Bucket
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.storage import Job, is_remote
@@ -98,7 +99,9 @@ def submit(
         quote = _quote_new(context, account, work, options, demand)
         attached.warn_of_costs(work, quote)
         work.making.model = described(quote.plan.serving, quote.plan)
-        if isinstance(place, S3Output) and not work.unfinished_for(quote.plan.serving.weights_id):
+        if work.spec.agree is not None:
+            work.layout = work.layout._replace(large_model=quote.plan.serving.model)
+        if isinstance(place, S3Output) and not _has_work(work, quote):
             return _finish_here(work, folder, quote)
         if not settings.job_name:
             _note_earlier_jobs(work, folder, options.model)
@@ -106,7 +109,11 @@ def submit(
         with launcher.yielding_to_others():
             launcher.prepare()
             work.making.model = described(quote.plan.serving, launcher.quote.plan)
+            spent = 0.0 if work.spec.agree is None else _learn(launcher, work, settings)
+            if work.tally.sent and work.spec.output and not _has_work(work, quote):
+                return _finish_here(work, folder, quote)
             if submitted := _upload(work, folder, quote):
+                folder.add_spend(spent)
                 launcher.wait(launcher.create(), until_ready=False)
         manifest = launcher.folder.manifest()
     if manifest is None or not (submitted or manifest.fingerprint == transfer.fingerprint(work)):
@@ -139,7 +146,39 @@ def submit(
             context, folder, GivenLimits.of(settings)._replace(budget=quote.options.budget)
         )
         context.reporter.note(f"{name} was submitted before, so nothing more was started.")
-    return job_status(folder, found, job=name, submitted=submitted, manifest=place.manifest)
+    more = {"manifest": place.manifest, "agreement": manifest.agreement}
+    return job_status(folder, found, job=name, submitted=submitted, **more)
+
+
+def _has_work(work: Batch, quote: Quote) -> bool:
+    unfinished = work.unfinished_for(quote.plan.serving.weights_id)
+    return bool(unfinished or (work.spec.agree is not None and agree.has_work(work)))
+
+
+def _learn(fleet: FleetLauncher, work: Batch, settings: BatchSettings) -> float:
+    """Make the promise of --agree with one host, and take what that cost off the fleet's cap.
+
+    Each round depends on the last, so a fleet would mostly wait. It gets the rows that are left.
+    """
+    quote, account, serving = fleet.quote, fleet.account, fleet.quote.plan.serving
+    context = replace(fleet.context, consent=Consent(True, None), budget_only_lowers=False)
+    context = replace(context, registry=replace(account.registry, fallbacks=()))
+    no_job = {"job_name": None, "notify": None, "job_output": None, "job_disk_gib": 0}
+    same = {"engine": serving.engine, "quant": serving.quant, "cheapest": False}
+    one_host = {"hosts": None, "max_hosts": None, "instance_type": quote.plan.instance_type}
+    changes: Json = no_job | same | one_host | {"budget": quote.cap or "none"}
+    draft, job = Draft.of(quote.options, **changes), quote.job
+    demand = Demand(lambda _: job and job._replace(deadline_seconds=None))
+    launcher = Launcher(context, account, resolve(context, account, draft.options, demand))
+    target = ModelTarget(launcher, draft, fleet.folder.root, settings)
+    work.unfinished_for(serving.weights_id)
+    with always(target.release, context.reporter):
+        served = target.identify(attached.needs_of(work))
+        assert served.model_id == serving.weights_id
+        agree.run(context, work, target, attached.sending(work, target, None), sees_the_rest=False)
+    if spent := work.tally.usd or 0:
+        fleet.quote = _less(quote, spent, "The batch", "run this command again.")
+    return spent
 
 
 def _finish_here(work: Batch, folder: JobFolder, quote: Quote) -> JobStatus:
@@ -302,17 +341,21 @@ def check_model(plan: Plan, folder: JobFolder, manifest: Manifest) -> None:
 
 def _within_cap(quote: Quote, folder: JobFolder) -> Quote:
     """Take what a job has spent off its cap, so that submitting it again cannot spend it twice."""
+    spent = sum(fleet["usd"] for fleet in folder.spend())
+    resume = f"infer-cli resume {folder.name} {folder.bucket.account.flags}"
+    return _less(quote, spent, folder.name, resume)
+
+
+def _less(quote: Quote, spent: float, who: str, going_on: str) -> Quote:
     if (cap := quote.cap) is None:
         return quote
-    spent = sum(fleet["usd"] for fleet in folder.spend())
     left = cap - spent * quote.plan.aws.limits.markup
     try:
         return quote.capped(max(math.floor(round(left * 100, 6)) / 100, 0))
     except BadInput:  # it would not last through a boot
         raise InferError(
-            f"{folder.name} has spent ${spent:,.2f} of its cap of ${cap:,.2f}, and is unfinished.",
-            "Its answers are kept. To go on under a new cap: "
-            f"infer-cli resume {folder.name} {folder.bucket.account.flags}",
+            f"{who} has spent ${spent:,.2f} of its cap of ${cap:,.2f}, and is unfinished.",
+            f"Its answers are kept. To go on under a new cap: {going_on}",
         ) from None
 
 

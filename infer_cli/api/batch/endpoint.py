@@ -147,6 +147,9 @@ class UrlTarget(Target):
             with closing(Client(usual)) as client, suppress(NoReply):
                 self.endpoint = usual if client.models().status == 200 else self.endpoint
 
+    def approve(self) -> None:
+        self.connect()
+
     def connect(self) -> Connection:
         return self._connection
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import cache
 
-from infer_cli.api.batch import attached
+from infer_cli.api.batch import agree, attached
 from infer_cli.api.deploy.quote import quota_warning, remarks
 from infer_cli.api.deploy.resolve import Draft
 from infer_cli.api.plan import candidate_fields, survey_fields
@@ -64,7 +64,9 @@ def job_of(work: Batch, draft: Draft, deadline: int | None, concurrency: int | N
 
 def _workload_fields(work: Batch, model_id: str, reasons: bool) -> Json:
     load = work.workload(model_id)
+    share = agree.share_to_ask(work, load.rows)
     return {
+        "likely_asked": None if share is None else round(share * load.rows),
         "rows": work.rows + sum(work.skipped.rows.values()),
         "requests": load.rows,
         "input_tokens": load.input_tokens,
@@ -99,5 +101,7 @@ def of_quote(work: Batch, quote: Quote) -> BatchEstimate:
         "budget_usd": quote.cap,
         "within_quota": quote.is_allowed if quote.chooser.quotas else None,
     }
+    if likely := quote.likely:
+        fields |= {"usd_total": likely.usd, "usd_most": likely.usd_most}
     said = [*remarks(quote), *quota_warning(quote)]
     return BatchEstimate(fields, _survey=found, _quote=quote, _remarks=said)

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from infer_cli.api.batch import attached, bedrock, estimate
+from infer_cli.api.batch import agree, attached, bedrock, estimate
 from infer_cli.api.batch.endpoint import UrlTarget
 from infer_cli.api.batch.targets import ModelTarget, NamedTarget, Target
 from infer_cli.api.call import Context
@@ -50,6 +50,7 @@ def batch(
         there = f"{flag('model', named.removeprefix(PREFIX))} and {flag('endpoint', BEDROCK)}"
         raise BadInput(f"Only `compare` takes {named}.", f"Give {there}.")
     spec = spec_of(rows, settings, context.reporter)
+    agree.check(context, spec, settings)
     # Only a place can be read a second time.
     is_place = isinstance(rows, str) and (
         is_remote(rows) or Path(rows).is_dir() or Path(rows).is_file()
@@ -112,6 +113,7 @@ def _on_model(
             estimate.job_of(work, draft, deadline, settings.concurrency),
             sized=bool(deadline or settings.dry_run or settings.detach),
             keeps=settings.keep,
+            share_to_ask=lambda requests: agree.share_to_ask(work, requests),
         )
         if settings.dry_run or settings.detach:
             capabilities.check_plan(needs := attached.needs_of(work), draft.plan)

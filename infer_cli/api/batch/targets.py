@@ -81,6 +81,9 @@ class Target(ABC):
         """Say what is known of the model and its engine by now, for the manifest."""
         return {}
 
+    def approve(self) -> None:  # noqa: B027 - a running deployment needs no approval
+        """Do the checks and ask the question of `connect` now, ahead of a long wait."""
+
     @abstractmethod
     def connect(self) -> Connection: ...
 
@@ -210,6 +213,7 @@ class ModelTarget(Target):
         self.found: Deployment | None = None
         self.left_over: Deployment | None = None
         self.woken_at: float | None = None
+        self._is_approved = False
         self.seen: Status | None = None
 
     def _find_left_over(self) -> Deployment | None:
@@ -247,6 +251,11 @@ class ModelTarget(Target):
     def describe(self) -> Json:
         plan = self.launcher.quote.plan
         return described((self.seen and self.seen.serving) or plan.serving, plan)
+
+    def approve(self) -> None:
+        if not (self.found or self.left_over or self.draft.options.local):
+            self.launcher.prepare()
+            self._is_approved = True
 
     def _hold_to_limits(self, found: Deployment, seen: Status) -> RunLimits:
         """Apply the given limits: to the batch's own deployment, or to this run on another's."""
@@ -291,7 +300,9 @@ class ModelTarget(Target):
                 return _connect(self.context, self.found, self.seen)._replace(run_limits=run)
         else:
             run = RunLimits(budget=self.launcher.quote.cap if self.keep else None, role="started")
-        started = self.found or self.launcher.start()
+        started = (
+            self.found or (self.launcher.create if self._is_approved else self.launcher.start)()
+        )
         began = time.monotonic()
         started = self.launcher.wait(started)
         # Whatever --allow says, the batch itself must get in.

@@ -258,6 +258,8 @@ def remarks(quote: Quote) -> list[str]:
     if quote.candidate:
         with suppress(BadInput):  # rows that look too long are the batch's to report
             lines += _costs(quote, quote.candidate)
+    if likely := quote.likely:
+        lines.append(likely.text())
     if quote.demand and quote.plan.hosting:
         lines.append(cap_text(quote.cap, quote.demand.keeps))
     return lines

@@ -22,7 +22,7 @@ Ask = Callable[[Ints], Ints]
 FEW = 5
 """The cheap model gives no label of which it has seen fewer examples."""
 MOST_EXAMPLES = 10_000
-_POOL, _FEWEST_A_ROUND, _GROWTH = 20_000, 32, 0.3
+_POOL, _FEWEST_A_ROUND, _GROWTH = 20_000, 32, 0.25
 _AT_RANDOM, _FEWEST_JUDGED = 50, 300
 _CAUTION = 1.4
 """Training ends on a good forecast, so the check is sized for more disagreements than that."""
@@ -109,8 +109,10 @@ class Cascade:
         examples, weights = self._guesser.examples, self._weights[pool]
         scarce = self._chance.permutation(np.flatnonzero(examples < FEW))[: size // 8]
         # These show how far the surer scores can be trusted.
-        luck = np.log(risks) / 2 + self._chance.gumbel(size=len(pool))
-        some = np.concatenate([pool[np.argsort(luck)[-size // 4 :]], *self._likest(pool, scarce, 2)])
+        luck = np.log(risks) + self._chance.gumbel(size=len(pool))
+        some = np.concatenate(
+            [pool[np.argsort(luck)[-size // 6 :]], *self._likest(pool, scarce, 2)]
+        )
         unsure = pool[forecast.surest_first(risks, weights)[::-1]]
         return np.union1d(some, unsure[~np.isin(unsure, some)][: max(size - len(some), 0)])
 
@@ -162,7 +164,8 @@ class Cascade:
                     break
                 start, size = start + size, max(size, start // 4)
 
-    def run(self) -> Verdict:
+    def run(self, spare: Callable[[int], None] = lambda _: None) -> Verdict:
+        """`spare` is told how many requests have passed the check, before the rest are sent."""
         if (risk := self._learn()) is None:
             return Verdict()
         examples, requests = self._guesser.examples, self._open()
@@ -192,6 +195,7 @@ class Cascade:
             if not is_rescued:
                 self._rescue(requests[:passed], _at_risk(examples, *compared))
                 is_rescued = True
+            spare(int((self._answers[requests[:passed]] == UNASKED).sum()))
             if self._sees_the_rest:
                 rest = np.flatnonzero(self._answers == UNASKED)
                 self._ask(np.setdiff1d(rest, requests[:passed]))

@@ -70,10 +70,14 @@ class Stage:
         numbers, request = members.numbers, work.journal.request
         is_read = members.is_open & ~members.must_ask
         if not embeds:
-            yield from (request(int(n)) if x else None for n, x in zip(numbers, is_read, strict=True))
+            yield from (
+                request(int(n)) if x else None for n, x in zip(numbers, is_read, strict=True)
+            )
             return
         is_read[np.flatnonzero(self._known >= 0)[-MOST_EXAMPLES:]] = True
-        sample = [prompt_of(request(int(n))) for n in numbers[:: len(numbers) // _SAMPLED_PROMPTS + 1]]
+        sample = [
+            prompt_of(request(int(n))) for n in numbers[:: len(numbers) // _SAMPLED_PROMPTS + 1]
+        ]
         own = OwnText(work.spec.prompt, work.spec.system, sample)
         for number, is_wanted in zip(numbers, is_read, strict=True):
             text = own(prompt_of(request(int(number)))) if is_wanted else ""
@@ -118,14 +122,18 @@ class Stage:
             send_once(members.numbers[places])
             return promise.answers(members.numbers[places])
 
+        def spare(requests: int) -> None:
+            self._work.tally.spared = requests
+
         promise.open()
         if self._usable[members.is_open].any():
             requests = Requests(members.weights, self._usable, self._known)
             terms = self._target, promise.seed, sees_the_rest
-            verdict = Cascade(requests, self._guesser, ask, *terms).run()
+            verdict = Cascade(requests, self._guesser, ask, *terms).run(spare)
         # Another run may have had one of them answered meanwhile.
         is_kept = np.isin(members.numbers[verdict.cheap], self._unsent)
         verdict = Verdict(*(values[is_kept] for values in verdict[:3]), *verdict[3:])
+        spare(len(verdict.cheap))
         if sees_the_rest:
             send_once(np.setdiff1d(self._unsent, members.numbers[verdict.cheap]))
         promise.close(members, verdict)
@@ -172,10 +180,10 @@ class Stage:
         return {
             "target": self._target,
             "confidence": bound.CONFIDENCE,
+            "large_model": self._work.layout.large_model,
             "cheap_model": self._work.spec.cheap_name,
             "rows": int(weights.sum()),
             "asked": len(asked),
-            "spared": len(verdict.cheap),
             "cheap": sum(counts["cheap"]),
             "checked": verdict.checked,
             "compared": len(compared),

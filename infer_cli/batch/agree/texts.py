@@ -34,7 +34,9 @@ class OwnText:
     """Removes the system message, the template's words, and what else a sample of rows all have."""
 
     def __init__(self, template: str | None, system: str | None, sample: Sequence[str]) -> None:
-        words = (text for _, kind, text in jinja2.Environment().lex(template or "") if kind == "data")
+        words = (
+            text for _, kind, text in jinja2.Environment().lex(template or "") if kind == "data"
+        )
         known = [system or "", *(text.strip() for text in words)]
         self._pieces = [piece for piece in known if len(piece) >= _SHORTEST]
         rest = [_without(prompt, self._pieces) for prompt in dict.fromkeys(sample) if prompt]

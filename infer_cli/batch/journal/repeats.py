@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 from infer_cli.batch.journal.store import Journal, digest_of
 from infer_cli.batch.protocol import payload
+from infer_cli.batch.protocol.cheap import CHEAP
 from infer_cli.batch.protocol.reply import tokens_of
 from infer_cli.batch.protocol.request import Request, meta_of, schema_of, with_meta
 from infer_cli.batch.scope import differences
@@ -30,6 +31,8 @@ _SAME_PLACE = f"""SELECT number FROM {{unfinished}} JOIN seen USING (number)
 # Earlier releases did not record which row an answer was for.
 _UNPLACED = f"""SELECT count(*) FROM ({_ANSWERS})
     WHERE cells IS NULL AND digest NOT IN (SELECT digest FROM rows)"""
+_WERE_CHEAP = f"""SELECT count(*) FROM {{unfinished}}
+    WHERE (digest, occurrence) IN (SELECT digest, occurrence FROM results WHERE code = '{CHEAP}')"""
 _IS_ANSWERED = """SELECT 1 FROM results
     WHERE model = :model AND digest = :digest AND occurrence = :occurrence AND code IS NULL"""
 
@@ -163,6 +166,15 @@ def price(load: Workload, usd: float | None) -> str:
     written = f" and {load.rows * load.output_tokens:,} out" if load.output_tokens else ""
     tokens = f"{load.rows * load.input_tokens:,} tokens in{written}"
     return f"{start}: about {tokens}, at the server's price."
+
+
+def cheap_notices(journal: Journal) -> Iterator[str]:
+    has_any = next(journal.select(f"SELECT 1 FROM results WHERE code = '{CHEAP}'"), None)
+    if has_any and (count := next(journal.select(_WERE_CHEAP))[0]):
+        yield (
+            f"{count:,} rows have only a cheap model's label, and will be labelled again. To keep "
+            f"those labels, give the earlier {flag('agree')} and models."
+        )
 
 
 def notices(journal: Journal, is_candidate: bool) -> list[str]:

@@ -17,8 +17,9 @@ from infer_cli.batch.journal import database
 from infer_cli.batch.journal.ledger import Ledger, name_of
 from infer_cli.batch.journal.segments import Segments
 from infer_cli.batch.journal.spool import MARK_BYTES, REQUEST, Key, Spool, mean_shared_bytes
+from infer_cli.batch.protocol.cheap import CHEAP, cheap_model_of, filed_under
 from infer_cli.batch.protocol.reply import NOT_RUN, UNREADABLE, Outcome, Result, tokens_of
-from infer_cli.batch.protocol.request import Request, Task, failure_of
+from infer_cli.batch.protocol.request import META_FIELD, Request, Task, failure_of
 from infer_cli.batch.scope import Recipe, Scope
 from infer_cli.batch.tokens import BYTES_A_TOKEN, Sample
 from infer_cli.http.replies import Reply
@@ -28,8 +29,13 @@ _PAGE_ROWS, _PAGE_CHARACTERS = 256, 4 << 20
 _MOST_SAMPLES = 10_000
 _JOINED = """rows LEFT JOIN results ON model = :model
     AND results.digest = rows.digest AND results.occurrence = rows.occurrence"""
-_UNFINISHED = """original IS NULL AND NOT unreadable
-    AND (model IS NULL OR :retry AND code IS NOT NULL)"""
+# The table has a row only in a run with --agree. No other run sees a cheap label.
+_AGREEING = "CREATE TEMP TABLE agreeing (prefix_of_id TEXT, target REAL)"
+_CHEAP_LABEL = f"""SELECT it.body FROM agreeing CROSS JOIN results AS it
+    WHERE (it.model, it.digest, it.occurrence) = (prefix_of_id || :model, rows.digest, rows.occurrence)
+        AND it.code = '{CHEAP}' AND json_extract(it.body, '$.{META_FIELD}.agree') >= target"""
+_UNFINISHED = f"""original IS NULL AND NOT unreadable
+    AND (model IS NULL AND NOT EXISTS ({_CHEAP_LABEL}) OR :retry AND code IS NOT NULL)"""
 _TURNS = "CREATE TEMP TABLE schedule (turn INTEGER PRIMARY KEY, number INTEGER, leader INTEGER)"
 # A group is the rows that share a block beyond what all rows share. Its leader is its first row.
 _SCHEDULE = """INSERT INTO schedule SELECT NULL, number, leader FROM (
@@ -65,6 +71,15 @@ class Server(NamedTuple):
     """Whether those are its own, or were found to be another model's."""
 
 
+class Mark(NamedTuple):
+    """What --agree has recorded of a row. See agree/promise.py."""
+
+    number: int
+    code: str
+    body: str
+    reason: str = "0"
+
+
 class Journal(Spool):
     """A run's rows and their answers. It touches no file until it is opened.
 
@@ -76,6 +91,7 @@ class Journal(Spool):
         self.model, self.scope = "", Scope()
         self._path: Path | None = None
         self._db.execute(_TURNS)
+        self._db.execute(_AGREEING)
         self.ledger, self.segments = Ledger(self._db), Segments(self._db)
         self.spare_samples: dict[str, list[Sample]] = {}
         """Each model's counts of tokens in partitions that this run does not load."""
@@ -89,6 +105,12 @@ class Journal(Spool):
         self._db.commit()
         database.attach(self._db, path, reporter, copy_of or path)
         self._path = path
+
+    def accept_cheap(self, cheap_model: str, target: float) -> None:
+        """Let a row have that model's label, if its promise was of at least this target."""
+        with self._db:
+            values = filed_under(cheap_model, ""), target
+            self._db.execute("INSERT INTO agreeing VALUES (?, ?)", values)
 
     def absorb(self, path: Path) -> None:
         database.absorb(self._db, path)
@@ -185,9 +207,15 @@ class Journal(Spool):
                 yield [Task(number, Request(*json.loads(row))) for *_, number, row in group]
             after = page[-1][0]
 
-    def unfinished(self, retry_failed: bool) -> tuple[Iterator[list[Task]], bool]:
-        """Return groups of rows that share a prefix, long ones first, and if any has several."""
-        self._schedule(_UNFINISHED, retry_failed)
+    def unfinished(
+        self, retry_failed: bool, only: list[int] | None = None
+    ) -> tuple[Iterator[list[Task]], bool]:
+        """Return groups of rows that share a prefix, long ones first, and if any has several.
+
+        `only` has the numbers of the rows, if a stage has chosen them.
+        """
+        chosen = f"number IN (SELECT value FROM json_each('{only}'))"
+        self._schedule(_UNFINISHED if only is None else chosen, retry_failed)
         grouped = self._one("SELECT EXISTS (SELECT 1 FROM schedule WHERE leader != number)")
         return self._groups(), bool(grouped)
 
@@ -269,24 +297,38 @@ class Journal(Spool):
         self._db.execute("INSERT OR IGNORE INTO recipes VALUES (?, ?)", (key, text))
         return key
 
+    def _filing(self, outcome: Outcome) -> tuple[str, str | None]:
+        """Return an outcome's model and code. A job's cheap label must not become an answer."""
+        if not outcome.code and (cheap := cheap_model_of(outcome.reply)):
+            return filed_under(cheap, self.model), CHEAP
+        return self.model, outcome.code
+
+    def mark(self, model: str, marks: Iterable[Mark]) -> None:
+        with self._db:
+            recipe = self._recipe_id(self.scope.recipe(self.model))
+            values = ((model, None, m.body, m.code, m.reason, recipe, m.number) for m in marks)
+            self._db.executemany(f"INSERT OR REPLACE {_RECORD}", values)
+
     def record(self, finished: Iterable[tuple[int, Outcome]], replace: bool = True) -> None:
         """Store outcomes. They are on disk when this returns."""
         with self._db:
             recipe = None
-            for number, (reply, code, reason) in finished:
+            for number, outcome in finished:
+                (reply, _, reason), (model, code) = outcome, self._filing(outcome)
                 recipe = recipe or self._recipe_id(self.scope.recipe(self.model))
                 status, body = (reply.status, json.dumps(reply.body)) if reply else (None, None)
                 self._db.execute(
                     f"INSERT OR {'REPLACE' if replace else 'IGNORE'} {_RECORD}",
-                    (self.model, status, body, code, json.dumps(reason), recipe, number),
+                    (model, status, body, code, json.dumps(reason), recipe, number),
                 )
 
     def restore(self, answers: Iterable[tuple[Key, Outcome]]) -> None:
         """Take answers whose rows are not here. A failure replaces nothing."""
         with self._db:
-            for (digest, occurrence), (reply, code, reason) in answers:
+            for (digest, occurrence), outcome in answers:
+                (reply, _, reason), (model, code) = outcome, self._filing(outcome)
                 status, body = (reply.status, json.dumps(reply.body)) if reply else (None, None)
-                key = self.model, bytes.fromhex(digest), occurrence
+                key = model, bytes.fromhex(digest), occurrence
                 self._db.execute(
                     f"INSERT OR {'IGNORE' if code else 'REPLACE'} INTO results "
                     "VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, NULL)",
@@ -305,11 +347,14 @@ class Journal(Spool):
 
     def _results(self, source: str, ordering: str) -> Iterator[tuple[Result, bool]]:
         fields = f"rows.number, original, typed, {REQUEST}, cells_and_numbers, {_OUTCOME}"
+        fields = f"({_CHEAP_LABEL}), {fields}"
         query = f"SELECT {fields} FROM {source} {ordering}"
-        for number, original, typed, *rest in self._db.execute(query, {"model": self.model}):
+        for cheap, number, original, typed, *rest in self._db.execute(query, {"model": self.model}):
             stored, found = self._row(rest[:5], self._values(number, typed)), rest[5:]
             why = failure_of(stored.request.body)
             outcome = Outcome(None, UNREADABLE, why) if why else self._outcome(original, found)
+            if cheap and outcome.code:
+                outcome = Outcome(Reply(200, json.loads(cheap)))
             yield Result(number, stored, outcome), bool(original)
 
     def results(self) -> Iterator[Result]:

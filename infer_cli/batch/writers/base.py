@@ -21,6 +21,8 @@ class OutputLayout(NamedTuple):
     embedded: bool = False
     """Whether it has the column `embedding` instead."""
     flatten: bool = False
+    large_model: str | None = None
+    """With --agree, what the column `answered_by` says of a row that no cheap model labelled."""
     originals: TableParts | None = None
     """The input's columns with their own types, if it was Arrow data."""
 

@@ -6,6 +6,7 @@ from typing import Any
 from infer_cli import extras
 from infer_cli.batch.arrow.parts import unused
 from infer_cli.batch.protocol import schema
+from infer_cli.batch.protocol.cheap import cheap_model_of
 from infer_cli.batch.protocol.reply import Outcome, Result, answer_of, embedding_of
 from infer_cli.batch.protocol.schema import FieldPath, Shape
 from infer_cli.batch.rows import json_values
@@ -18,7 +19,8 @@ _Column = tuple[str, int]
 
 def _answer_columns(layout: OutputLayout) -> dict[FieldPath, Shape]:
     if layout.labelled:
-        return {("label",): "string", ("confidence",): "number"}
+        by: dict[FieldPath, Shape] = {("answered_by",): "string"} if layout.large_model else {}
+        return {("label",): "string", ("confidence",): "number", **by}
     if layout.embedded:
         return {("embedding",): ["float32"]}
     if layout.fields and layout.flatten:
@@ -52,6 +54,12 @@ def _label(outcome: Outcome, answer: str) -> tuple[str | None, float | None]:
     return answer, outcome.reply.body.get("confidence")
 
 
+def answered_by(outcome: Outcome, layout: OutputLayout) -> list[str | None]:
+    """Return the cell that names who answered, if the output has that column."""
+    by = None if outcome.code else cheap_model_of(outcome.reply) or layout.large_model
+    return [by] if layout.large_model else []
+
+
 def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[str]]:
     """Yield each row as text. A number that a workbook can store is a `Cell`."""
     width, fields = len(layout.header), list(_answer_columns(layout) if layout.fields else ())
@@ -63,7 +71,8 @@ def text_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list[
         if layout.labelled:
             label, sure = _label(outcome, answer)
             shown = "" if sure is None else cell(str(sure), sure, (sure, "General"))
-            yield [*cells, label or "", shown, error]
+            by = (name or "" for name in answered_by(outcome, layout))
+            yield [*cells, label or "", shown, *by, error]
         elif fields:
             found = {} if error else json_values.REPLIES.decode(answer)
             values = (schema.value_at(found, path) for path in fields)
@@ -83,7 +92,7 @@ def typed_rows(results: Iterable[Result], layout: OutputLayout) -> Iterator[list
             continue
         answer, error = _answer_and_error(outcome, fields)
         if layout.labelled:
-            values += _label(outcome, answer)
+            values += [*_label(outcome, answer), *answered_by(outcome, layout)]
         elif fields:
             found = {} if error else json_values.to_python(json_values.REPLIES.decode(answer))
             values += (schema.value_at(found, path) for path in fields)

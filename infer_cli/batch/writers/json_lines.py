@@ -15,7 +15,7 @@ from infer_cli.reporting import Reporter
 _IDS = re.compile(rb'\{"id": "batch_req_(\d+)"(, "custom_id": "row-\1")?')
 
 
-def _line(result: Result) -> Json:
+def _line(result: Result, layout: OutputLayout) -> Json:
     """Make a line of Batch output. As at OpenAI, a refusal is a `response` and not an `error`."""
     number, row, outcome = result
     response = error = None
@@ -30,6 +30,7 @@ def _line(result: Result) -> Json:
         "custom_id": row.request.custom_id or f"row-{number}",
         "response": response,
         "error": error,
+        **{"answered_by": name for name in columns.answered_by(outcome, layout)},
     }
 
 
@@ -44,7 +45,7 @@ def _write(path: Path, results: Iterable[Result], layout: OutputLayout, _: Repor
     if layout.embedded:
         lines = map(_with_vector, columns.dicts(results, layout))
     else:
-        lines = map(json.dumps, map(_line, results))
+        lines = map(json.dumps, (_line(result, layout) for result in results))
     with path.open("w", encoding="utf-8", errors="replace", newline="") as stream:
         stream.writelines(f"{line}\n" for line in lines)
 

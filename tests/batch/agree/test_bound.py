@@ -9,13 +9,16 @@ from infer_cli.batch.agree import bound
 
 
 @pytest.mark.parametrize(
-    ("target", "rows", "wrong"), [(0.9, 10, 1), (0.95, 19, 0), (0.95, 20, 1), (1.0, 99, 0), (0, 7, 7)]
+    ("target", "rows", "wrong"),
+    [(0.9, 10, 1), (0.95, 19, 0), (0.95, 20, 1), (1.0, 99, 0), (0, 7, 7)],
 )
 def test_the_budget_is_exact(target, rows, wrong):
     assert bound.allowed(target, rows) == wrong
 
 
-@pytest.mark.parametrize(("rows", "size", "budget"), [(12, 5, 2), (13, 7, 1), (12, 6, 3), (9, 7, 2)])
+@pytest.mark.parametrize(
+    ("rows", "size", "budget"), [(12, 5, 2), (13, 7, 1), (12, 6, 3), (9, 7, 2)]
+)
 @pytest.mark.parametrize("risk", [0.05, 0.2])
 def test_no_file_breaks_the_bound_over_every_possible_sample(rows, size, budget, risk):
     """Only the count of disagreements matters, since a sample is as likely anywhere."""

@@ -25,7 +25,9 @@ def chance():
 def test_the_promise_holds_and_is_not_idle():
     """benchmarks/agree.py runs a thousand of each. 15 of 140 would be 3 standard errors too many."""
     makers = [make for name, make in agree_cases.CASES.items() if name != "learnt"]
-    trials = [run(make(np.random.default_rng([1, n])), 0.95, n) for make in makers for n in range(20)]
+    trials = [
+        run(make(np.random.default_rng([1, n])), 0.95, n) for make in makers for n in range(20)
+    ]
     assert sum(trial.agreement < 0.95 for trial in trials) < 15
     assert np.median([trial.agreement for trial in trials]) < 0.975
     assert all(len(set(trial.asked)) == len(trial.asked) for trial in trials)

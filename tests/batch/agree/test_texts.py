@@ -10,7 +10,10 @@ RULES = "Say which team should take this ticket."
 @pytest.mark.parametrize(
     ("template", "form"),
     [
-        (RULES + " {{ a }} And the reply to it was: {{ b }}", RULES + " {0} And the reply to it was: {1}"),
+        (
+            RULES + " {{ a }} And the reply to it was: {{ b }}",
+            RULES + " {0} And the reply to it was: {1}",
+        ),
         ("{{ rules }} {{ a }} {{ b }}", RULES + " {0} {1}"),
         (None, "{0}\n" + RULES + "\n{1} Answer with one word only."),
     ],
