@@ -11,8 +11,9 @@ _INPUT = click.Argument(["input"], required=False, shell_complete=files)
 
 @command(
     _INPUT,
-    common="""output prompt prompt_file schema labels agree embed max_tokens sample truth retry_failed
-    model local endpoint name cheapest budget deadline dry_run detach yes json region""",
+    common="""output prompt prompt_file schema labels agree embed max_tokens sample truth
+    retry_failed model local endpoint name cheapest budget deadline dry_run detach yes json
+    region""",
 )
 def batch(call: Call, input: str | None) -> None:
     """Run every row of a file through a model. The same command resumes it.

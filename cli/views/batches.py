@@ -62,7 +62,7 @@ def _agreement(found: Agreement) -> Iterator[str]:
         f"({percent(found.asked / found.rows)}), and the cheap stage labelled {found.cheap:,}."
     )
     if found.unread:
-        yield f"{found.unread:,} were asked because the cheap model could not take them, as too long."
+        yield f"{found.unread:,} were asked because they are too long for the cheap model."
     yield (
         f"With {found.confidence:.0%} confidence, at least {found.target * 100:g}% have the large "
         f"model's label. Of {found.checked:,} checked, {found.compared:,} were sure enough to be "
@@ -70,7 +70,8 @@ def _agreement(found: Agreement) -> Iterator[str]:
     )
     yield "Agreement is not accuracy: --truth measures that."
     if saved := found.usd_saved:
-        yield f"{'Saved' if saved > 0 else 'Lost'}: about {dollars(abs(saved))}, after the cheap stage's cost."
+        word = "Saved" if saved > 0 else "Lost"
+        yield f"{word}: about {dollars(abs(saved))}, after the cheap stage's own cost."
     yield from _by_label(found)
 
 

@@ -32,7 +32,7 @@ def allowed(target: float, rows: int) -> int:
 
 
 def tolerated(candidates: int, sizes: Ints, budget: int, risk: float) -> Ints:
-    """Return the greatest k for a sample of each size, or -1 if it is too small to show anything."""
+    """Return the greatest k for a sample of each size, or -1 if it is too small for any."""
     low, high = np.full(len(sizes), -1), sizes.copy()
     is_safe = candidates - sizes <= budget  # even if every other row is wrong
     low[is_safe] = high[is_safe]

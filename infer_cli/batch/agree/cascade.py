@@ -207,7 +207,7 @@ class Cascade:
 
 
 def _at_risk(examples: Ints, guesses: Ints, answers: Ints) -> Ints:
-    """List the labels that the cheap model has hardly seen, or that it mostly missed in the check."""
+    """List the labels that the cheap model has hardly seen, or mostly missed in the check."""
     given = np.bincount(answers[answers >= 0], minlength=len(examples))
     found = np.bincount(answers[answers == guesses], minlength=len(examples))
     return np.flatnonzero((examples < FEW) | (given - found > np.maximum(found, 1)))

@@ -14,8 +14,9 @@ While a promise is open, each mark's reason is its seed, and the body has its co
 """
 
 import json
-import secrets
+
 from collections.abc import Iterator, Mapping
+from secrets import randbits
 from typing import NamedTuple
 
 import numpy as np
@@ -89,7 +90,7 @@ class Promise:
         if self._resumes:
             self.seed, self._codes = int(pending["seed"][0]), np.where(is_pending, code, _NO_MARK)
             return
-        self.seed, self._codes = secrets.randbits(62), np.where(wanting, _OPEN, _NO_MARK)
+        self.seed, self._codes = randbits(62), np.where(wanting, _OPEN, _NO_MARK)
         self._codes[self._has_label & ~has_result & self._with(wanting)] = _AGAIN
         # New rows get a promise of their own, which earlier answers must not make easier to keep.
         if self.is_wanted and (code[wanting] != _NO_MARK).all():

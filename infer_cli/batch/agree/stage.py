@@ -166,6 +166,7 @@ class Stage:
         asked = np.setdiff1d(np.flatnonzero(weights), verdict.cheap)
         answers = self._promise.answers(self._members.numbers[asked])
         guesses, compared = verdict.compared
+        is_unread = self._members.is_open & ~self._members.must_ask & ~self._usable
 
         def by_label(labels: Ints, rows: Ints | None = None) -> list[int]:
             rows = np.ones(len(labels), np.int64) if rows is None else rows
@@ -188,7 +189,7 @@ class Stage:
             "checked": verdict.checked,
             "compared": len(compared),
             "agreed": sum(counts["agreed"]),
-            "unread": int((self._members.is_open & ~self._usable).sum()) if self._readings else 0,
+            "unread": int(is_unread.sum()) if self._readings else 0,
             "reason": None if len(verdict.cheap) else self._why_none(),
             "by_label": [
                 {"label": label, **{name: found[at] for name, found in counts.items()}}

@@ -32,7 +32,8 @@ _JOINED = """rows LEFT JOIN results ON model = :model
 # The table has a row only in a run with --agree. No other run sees a cheap label.
 _AGREEING = "CREATE TEMP TABLE agreeing (prefix_of_id TEXT, target REAL)"
 _CHEAP_LABEL = f"""SELECT it.body FROM agreeing CROSS JOIN results AS it
-    WHERE (it.model, it.digest, it.occurrence) = (prefix_of_id || :model, rows.digest, rows.occurrence)
+    WHERE it.model = prefix_of_id || :model
+        AND it.digest = rows.digest AND it.occurrence = rows.occurrence
         AND it.code = '{CHEAP}' AND json_extract(it.body, '$.{META_FIELD}.agree') >= target"""
 _UNFINISHED = f"""original IS NULL AND NOT unreadable
     AND (model IS NULL AND NOT EXISTS ({_CHEAP_LABEL}) OR :retry AND code IS NOT NULL)"""

@@ -30,7 +30,7 @@ def _line(result: Result, layout: OutputLayout) -> Json:
         "custom_id": row.request.custom_id or f"row-{number}",
         "response": response,
         "error": error,
-        **{"answered_by": name for name in columns.answered_by(outcome, layout)},
+        **dict(zip(["answered_by"], columns.answered_by(outcome, layout), strict=False)),
     }
 
 

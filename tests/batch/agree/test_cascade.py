@@ -8,14 +8,6 @@ from infer_cli.batch.agree.cascade import FAILED
 from infer_cli.batch.agree.guessers import Guesser, Learnt
 
 
-@pytest.fixture(autouse=True)
-def one_thread():
-    from threadpoolctl import threadpool_limits
-
-    with threadpool_limits(1):
-        yield
-
-
 @pytest.fixture
 def chance():
     return np.random.default_rng(0)
@@ -23,7 +15,7 @@ def chance():
 
 @pytest.mark.slow
 def test_the_promise_holds_and_is_not_idle():
-    """benchmarks/agree.py runs a thousand of each. 15 of 140 would be 3 standard errors too many."""
+    """benchmarks/agree.py runs a thousand of each. 15 of 140 is 3 standard errors too many."""
     makers = [make for name, make in agree_cases.CASES.items() if name != "learnt"]
     trials = [
         run(make(np.random.default_rng([1, n])), 0.95, n) for make in makers for n in range(20)
