@@ -21,11 +21,12 @@ from infer_cli.batch import manifest, unchanged
 from infer_cli.batch.arrow import frames
 from infer_cli.batch.arrow.parts import Table, TableParts
 from infer_cli.batch.journal import repeats
+from infer_cli.batch.journal.spool import twin_key
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.manifest import Making
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import Result, odd_vectors
-from infer_cli.batch.protocol.request import Row
+from infer_cli.batch.protocol.request import Request, Row
 from infer_cli.batch.readers.base import ReadContext, Source
 from infer_cli.batch.readers.file_source import FileSource
 from infer_cli.batch.readers.image_column import ImageColumn
@@ -109,6 +110,9 @@ class Batch:
         self.rows_in_input, self.has_images = 0, False
         self.is_candidate = False
         """Whether it is one of those that `compare` runs on the same rows."""
+        self._twins: set[bytes] = set()
+        self.duplicates_in_input = 0
+        """For a candidate, the rows of the whole input that would share another's answer."""
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
         self._advance: Advance | None = None
@@ -142,7 +146,7 @@ class Batch:
 
     def _check_skipped_are_by(self, model_id: str) -> None:
         if self.skipped.models - {model_id}:
-            raise ReadMore
+            raise ReadMore(self.skipped.rows)
 
     def _checked(
         self, intake: Intake, source: Source, problems: Problems
@@ -161,8 +165,15 @@ class Batch:
             else:
                 self.rows_in_input += 1
                 self.journal.ledger.see(self.rows_in_input, problems.file or "", row.cells)
+                if self.is_candidate:
+                    self._count_duplicate(row.request)
                 if self.spec.limit is None or self.rows_in_input <= self.spec.limit:
                     yield place, row
+
+    def _count_duplicate(self, request: Request) -> None:
+        if key := twin_key(with_settings(request, self.spec, None, self.labels)):
+            self.duplicates_in_input += key in self._twins
+            self._twins.add(key)
 
     def read(
         self, source: Source, images: ImageColumn, originals: TableParts, scratch: Path
@@ -393,6 +404,8 @@ class Batch:
         ):
             return
         try:
+            if isinstance(place, S3Output):
+                place.lease.renew()
             written = Update(place, self.journal, self.layout).write(results, self.reporter)
             finish.after_writing(
                 place, self.journal, making, written, failures, self.is_partitioned
@@ -493,12 +506,14 @@ def _read(batch: Batch, store: Store | None, originals: TableParts) -> None:
         batch.making.columns = originals.columns()
     if batch.skipped.rows and isinstance(place, S3Output):
         if batch.rows and not batch.is_partitioned:
-            raise ReadMore
+            raise ReadMore(batch.skipped.rows)
         unchanged.check_columns(place.made, batch.journal.scope, batch.making.columns)
 
 
 @contextmanager
-def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) -> Iterator[Batch]:
+def prepared(
+    spec: BatchSpec, reporter: Reporter, store: Store | None = None, is_candidate: bool = False
+) -> Iterator[Batch]:
     """Read and check the input, and yield the batch. `store` is needed for s3:// addresses."""
     path = spec.input if isinstance(spec.input, str) else None
     place = _destination(spec.output, path, store)
@@ -507,6 +522,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
         wanted = schema.load(spec.schema, reporter) if spec.schema is not None else None
         labels = load_labels(spec.labels, reporter) if spec.labels is not None else None
         batch = Batch(spec, place, journal, reporter, wanted, labels)
+        batch.is_candidate = is_candidate
         options = spec.recipe_options(wanted.document if wanted else None, batch.labels)
         batch.making.task = manifest.task_of(options, spec.encoding, hashed(options))
         journal.scope = _scope_of(spec, place, store)._replace(options=hashed(options))
@@ -516,7 +532,7 @@ def prepared(spec: BatchSpec, reporter: Reporter, store: Store | None = None) ->
             _read(batch, store, TableParts(kept / "originals", notes_columns=True))
         except BadInput as error:
             if batch.skipped.rows:  # the fault may be none in the whole, such as a missing column
-                raise ReadMore from None
+                raise ReadMore(batch.skipped.rows) from None
             if isinstance(error, NoRows) and isinstance(place, Output) and not journal.scope.part:
                 _refuse_to_empty(place, journal.scope)
             raise
@@ -531,6 +547,8 @@ def collecting(
     """Yield an empty batch, for rows that were checked and answered elsewhere."""
     place = _destination(output, os.devnull, store)
     check_room(place.suffix, rows)
+    if isinstance(place, S3Output):
+        place.is_collecting = True
     with _journal_for(place, reporter) as journal:
         spec = BatchSpec(input=os.devnull, output=place.name)
         yield Batch(spec, place, journal, reporter, schema.Schema(wanted) if wanted else None)

@@ -20,11 +20,12 @@ from infer_cli.batch.manifest import Making
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.protocol import schema
 from infer_cli.batch.protocol.reply import DUPLICATE, NOT_RUN, UNREADABLE, Outcome, judge
-from infer_cli.batch.protocol.request import is_one_text, labels_of
+from infer_cli.batch.protocol.request import Request, is_one_text, labels_of
 from infer_cli.batch.scope import Scope
 from infer_cli.batch.storage import Store, is_remote, scratch_folder, sha256_of
 from infer_cli.batch.tally import Tally
 from infer_cli.batch.writers.s3_output import S3Output
+from infer_cli.http.replies import Reply
 from infer_cli.jobs import shards
 from infer_cli.jobs.folder import JobFolder, Manifest, Receipt
 from infer_cli.jobs.shards import Filed, ShardRow, Sizing
@@ -125,16 +126,18 @@ def upload(
             unsent = DUPLICATE if is_duplicate else None
             yield ShardRow(number, row, unsent if again else outcome)
 
-    def put(shard: tuple[int, tuple[int, bytes]]) -> int:
-        number, (rows, data) = shard
+    def put(shard: tuple[int, shards.Shard]) -> tuple[int, shards.Load]:
+        number, (rows, data, load) = shard
         folder.bucket.put(folder.key(f"rows/{upload_id}", number), data)
-        return rows
+        return rows, load
 
-    sizes, sent = [], 0
+    sizes, loads, sent = [], [], 0
     with work.reporter.progress("Uploading") as advance:
-        for rows in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
+        for rows, load in _in_order(put, enumerate(shards.cut(entries(), unanswered, sizing))):
             sizes.append(rows)
+            loads.append(load)
             advance(sent := sent + rows, work.rows, f"{sent:,} rows in {len(sizes):,} shards")
+    folder.set_loads(upload_id, loads)
     originals = work.layout.originals
     manifest = Manifest(
         upload=upload_id,
@@ -209,6 +212,15 @@ def _shards(
                     outcome = judge(outcome.reply, row.request.body, schema.violation)
                 judged.append((number, outcome))
         yield entries, judged
+
+
+def answers(folder: JobFolder, manifest: Manifest) -> Iterator[tuple[Request, Reply]]:
+    """Yield the good answers that the job's hosts got, with their requests."""
+    for entries, judged in _shards(folder, manifest):
+        asked = {number: row.request for number, row, known in entries if not known}
+        for number, (reply, code, _) in judged:
+            if number in asked and reply and not code:
+                yield asked[number], reply
 
 
 def collect(folder: JobFolder, manifest: Manifest, work: Batch, reporter: Reporter) -> None:

@@ -68,6 +68,6 @@ class BagOfWords:
         vector = np.bincount(marks, minlength=61).tolist()
         return Outcome(Reply(200, {"data": [{"embedding": vector}]}))
 
-    def read(self, work, tasks, count, keep):
+    def read(self, owner, tasks, count, keep):
         self.on_read()
         keep([(task.number, self._outcome(task.request.body["input"])) for task in tasks])

@@ -52,14 +52,16 @@ class LocalModel:
         self.embeds, self.model_id = embeds, self._draft.plan.serving.weights_id
 
     def read(
-        self, work: Batch, tasks: Iterator[Task], count: int, keep: Callable[[Finished], None]
+        self, owner: str, tasks: Iterator[Task], count: int, keep: Callable[[Finished], None]
     ) -> None:
-        """Start the model if there is any task, send them all, and remove it."""
+        """Start the model if there is any task, send them all, and remove it.
+
+        Its deployment is named after `owner`, so that a run which was killed finds it again.
+        """
         context, reporter, done = self._context, self._context.reporter, 0
         launcher = Launcher(
             context, self._account, resolve(context, self._account, self._draft.options)
         )
-        owner = f"{work.spec.output or work.destination.journal}:cheap"
         target = ModelTarget(launcher, self._draft, owner, self._settings)
         with ExitStack() as held:
             held.enter_context(always(target.release, reporter))
@@ -134,7 +136,8 @@ def run(
     sees_the_rest: bool = True,
 ) -> None:
     """Label the unfinished rows under a promise. `sending` is entered only if a row is sent."""
-    from infer_cli.batch.agree.stage import CheapModel, Stage  # scikit-learn is slow to load
+    # scikit-learn is slow to load.
+    from infer_cli.batch.agree.stage import CheapModel, Stage, readings_path
 
     with closing(Stage(work)) as stage, ExitStack() as held:
 
@@ -147,6 +150,7 @@ def run(
         if stage.can_gain:
             cheap = LocalModel(context, work.spec)
             target.approve()
-            stage.prepare(CheapModel(cheap.model_id, cheap.embeds, partial(cheap.read, work)))
+            read = partial(cheap.read, str(readings_path(work)))
+            stage.prepare(CheapModel(cheap.model_id, cheap.embeds, read))
         summary = stage.run(lambda numbers: connected()(numbers), sees_the_rest)
     work.making.sections["agreement"] = summary | {"usd_saved": _usd_saved(work)}

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from infer_cli.api.batch import agree, attached, bedrock, estimate
+from infer_cli.api.batch.deadline import DeadlineWatch
 from infer_cli.api.batch.endpoint import UrlTarget
 from infer_cli.api.batch.targets import ModelTarget, NamedTarget, Target
 from infer_cli.api.call import Context
@@ -51,21 +53,21 @@ def batch(
         raise BadInput(f"Only `compare` takes {named}.", f"Give {there}.")
     spec = spec_of(rows, settings, context.reporter)
     agree.check(context, spec, settings)
-    # Only a place can be read a second time.
-    is_place = isinstance(rows, str) and (
-        is_remote(rows) or Path(rows).is_dir() or Path(rows).is_file()
-    )
-    spec = replace(spec, must_read=frozenset() if is_place and rows != "-" else None)
+    must_read = frozenset[str]()
     for _ in range(_MOST_READINGS):
         try:
-            return _batch(context, spec, settings)
+            given = replace(spec, must_read=must_read) if _can_start_over(spec) else spec
+            return _batch(context, given, settings)
         except ReadMore as more:
-            also, so_far = more.partitions, spec.must_read
-            spec = replace(
-                spec,
-                must_read=so_far | {*also} if also is not None and so_far is not None else None,
-            )
+            must_read |= more.partitions
     raise InferError(f"Other batches keep changing {spec.output}.", "Wait for them to end.")
+
+
+def _can_start_over(spec: BatchSpec) -> bool:
+    """Say whether the output is in S3, and the input can be read a second time."""
+    if not (is_remote(spec.output or "") and isinstance(spec.input, str)) or spec.input == "-":
+        return False
+    return is_remote(spec.input) or not Path(spec.input).is_fifo()
 
 
 def _batch(
@@ -114,6 +116,7 @@ def _on_model(
             sized=bool(deadline or settings.dry_run or settings.detach),
             keeps=settings.keep,
             share_to_ask=lambda requests: agree.share_to_ask(work, requests),
+            usd_on_bedrock=cache(partial(bedrock.usd_there, work)),
         )
         if settings.dry_run or settings.detach:
             capabilities.check_plan(needs := attached.needs_of(work), draft.plan)
@@ -130,7 +133,8 @@ def _on_model(
         # Runs on different partitions must not take each other's deployment for a left-over.
         place = work.destination
         owner = f"{spec.output}{place.prefix}" if isinstance(place, Output) else place.journal_name
-        target = ModelTarget(launcher, draft, owner, settings)
+        watch = DeadlineWatch(work, launcher.quote, context.reporter) if deadline else None
+        target = ModelTarget(launcher, draft, owner, settings, watch)
         return attached.run(context, work, target, settings.concurrency)
 
 
@@ -177,7 +181,8 @@ def check_choices(settings: BatchSettings, on_bedrock: bool = False) -> None:
         )
     deploying = [name for name in DEPLOYMENT_NAMES if name != "model"]
     if settings.detach:
-        refuse(_NOT_DETACHED, flag("detach"))
+        bound = "max_hosts" if settings.deadline else None  # it then limits the deadline's growth
+        refuse((name for name in _NOT_DETACHED if name != bound), flag("detach"))
     if settings.endpoint is not None:
         if on_bedrock or settings.endpoint == BEDROCK:
             deploying.remove("budget")

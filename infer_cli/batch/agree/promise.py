@@ -14,7 +14,6 @@ While a promise is open, each mark's reason is its seed, and the body has its co
 """
 
 import json
-
 from collections.abc import Iterator, Mapping
 from secrets import randbits
 from typing import NamedTuple

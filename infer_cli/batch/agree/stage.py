@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from infer_cli import paths
 from infer_cli.batch.agree import bound
 from infer_cli.batch.agree.bound import Ints
 from infer_cli.batch.agree.cascade import MOST_EXAMPLES, Cascade, Requests, Verdict
@@ -16,6 +17,8 @@ from infer_cli.batch.agree.texts import OwnText, prompt_of
 from infer_cli.batch.pipeline import Batch
 from infer_cli.batch.protocol.request import Request, Task, embedding_request
 from infer_cli.batch.send.runner import Finished
+from infer_cli.batch.storage import is_remote
+from infer_cli.batch.writers.destination import Output
 from infer_cli.hashing import fingerprint
 from infer_cli.http.replies import Json
 from infer_cli.planning.cheap_stage import first_examples, is_too_small
@@ -30,6 +33,14 @@ class CheapModel(NamedTuple):
     embeds: bool
     send: Callable[[Iterator[Task], int, Callable[[Finished], None]], None]
     """Takes tasks, how many there may be, and what keeps their outcomes."""
+
+
+def readings_path(work: Batch) -> Path:
+    """Name the file of the cheap model's readings. It is beside a local journal."""
+    if not is_remote(name := (place := work.destination).journal_name):
+        return Path(f"{name}.cheap")
+    (folder := paths.home() / "journals").mkdir(0o700, parents=True, exist_ok=True)
+    return folder / f"{fingerprint([name, isinstance(place, Output) and place.prefix])}.cheap"
 
 
 class Stage:
@@ -88,7 +99,7 @@ class Stage:
     def prepare(self, cheap: CheapModel) -> None:
         """Have the cheap model read the rows."""
         journal, labels, count = self._work.journal, len(self._labels), len(self._usable)
-        path = Path(f"{self._work.destination.journal}.cheap")
+        path = readings_path(self._work)
         readings = self._readings = Readings(path, cheap.model_id, self._labels, count + labels)
         cheap.send(readings.missing(self._requests(cheap.embeds)), count, readings.keep)
         self._usable = readings.usable[:count]

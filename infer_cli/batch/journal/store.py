@@ -220,6 +220,12 @@ class Journal(Spool):
         grouped = self._one("SELECT EXISTS (SELECT 1 FROM schedule WHERE leader != number)")
         return self._groups(), bool(grouped)
 
+    def tokens_as_sent(self, retry_failed: bool) -> Iterator[int]:
+        """Yield the estimated tokens of each unfinished row, in the order of sending."""
+        self._schedule(_UNFINISHED, retry_failed)
+        query = "SELECT tokens FROM schedule CROSS JOIN rows USING (number) ORDER BY turn"
+        return (tokens for (tokens,) in self._db.execute(query))
+
     def has_answer(self) -> bool:
         query = f"SELECT EXISTS (SELECT 1 FROM {_JOINED} WHERE status = 200)"
         return bool(self._one(query, {"model": self.model}))
@@ -335,6 +341,25 @@ class Journal(Spool):
                     "VALUES (?, ?, ?, ?, ?, ?, ?, NULL, NULL, NULL, NULL)",
                     (*key, status, body, code, json.dumps(reason)),
                 )
+
+    def adopt(self, answers: Iterable[tuple[str, Request, Reply]]) -> int:
+        """Give each model's answer to a row with that request that lacks one. Count those taken."""
+        query = f"""INSERT OR REPLACE INTO results
+            SELECT :model, rows.digest, rows.occurrence, 200, :body, NULL, '""', :recipe,
+                seen.file, seen.ordinal, seen.cells
+            FROM {_JOINED} LEFT JOIN seen USING (number)
+            WHERE rows.digest = :digest AND (model IS NULL OR code IS NOT NULL) LIMIT 1"""
+        values = (
+            {
+                "model": model,
+                "digest": digest_of(request),
+                "body": json.dumps(reply.body),
+                "recipe": self._recipe_id(self.scope.recipe(model)),
+            }
+            for model, request, reply in answers
+        )
+        with self._db:
+            return sum(self._db.execute(query, each).rowcount for each in values)
 
     def _outcome(self, original: int | None, found: Sequence[Any]) -> Outcome:
         """Return a row's outcome. A duplicate has its original's, unless it has its own answer."""

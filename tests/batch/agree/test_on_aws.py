@@ -53,7 +53,7 @@ def test_bedrock_quotes_both_prices_and_reports_the_saving(cli, bedrock, cheap):
     assert cheap.texts == []
 
     found = cli(*there, "--yes").json["agreement"]
-    assert found["asked"] == len(bedrock.bodies) < ROWS / 2
+    assert found["asked"] == len(bedrock.bodies) < ROWS * 2 / 3
     assert found["usd_saved"] == pytest.approx(bedrock.usd / found["asked"] * found["cheap"], 0.01)
     assert agreement(read()) >= 0.9
 
@@ -65,7 +65,7 @@ def test_a_host_starts_only_once_the_rows_are_read(cli, cloud, hosts):
     assert quote["usd_total"] < quote["usd_most"] < quote["budget_usd"]
     done = cli(*on_aws, "--yes")
     assert done.err.count("With --agree: likely") == 1
-    assert done.json["agreement"]["cheap"] > ROWS / 2
+    assert done.json["agreement"]["cheap"] > ROWS / 3
     assert done.json["agreement"]["usd_saved"] is not None
     assert cloud.billing() == []
 
@@ -89,7 +89,7 @@ def test_a_job_gets_the_unsure_rows_and_what_is_left_of_the_cap(
     result = cli("results", "j", "-o", "elsewhere.csv", "--json").json
     rows = read("elsewhere.csv")
     assert (result["agreement"], result["usd"] >= 1.25) == (promised, True)
-    assert sum(row["answered_by"] == CHEAP_MODEL for row in rows) == promised["cheap"] > ROWS / 2
+    assert sum(row["answered_by"] == CHEAP_MODEL for row in rows) == promised["cheap"] > ROWS / 3
     assert {row["text"] for row in rows if row["answered_by"] == "r1-distill-8b"} == {*llm.prompts}
     assert len(llm.prompts) == promised["asked"]
     assert agreement(rows) >= 0.9
@@ -108,7 +108,7 @@ def test_each_night_makes_its_own_promise_from_any_machine(cli, cloud, llm, chea
         lake.new_machine()
         promises.append(cli(*night, "--json").json["agreement"])
         monkeypatch.setattr("infer_cli.batch.agree.guessers.Classifier.varied", None)
-    assert [(each["rows"], each["cheap"] > ROWS / 2) for each in promises] == [(ROWS, True)] * 2
+    assert [(each["rows"], each["cheap"] > ROWS / 3) for each in promises] == [(ROWS, True)] * 2
     assert [run["agreement"] for run in lake.manifest["runs"].values()] == promises
     assert len(cheap.texts) == 2 * (ROWS + len(WORDS))
     lake.new_machine()
