@@ -64,7 +64,7 @@ from infer_cli.errors import BadInput, InferError, flag
 from infer_cli.http.client import Lane
 from infer_cli.http.replies import EMBEDDINGS, Json
 from infer_cli.http.transport import NoReply
-from infer_cli.reporting import Reporter
+from infer_cli.reporting import Advance, Reporter
 from infer_cli.runtime.features import features_of
 
 T = TypeVar("T")
@@ -120,6 +120,9 @@ class Batch:
         """For a candidate, the rows of the whole input that would share another's answer."""
         self.truth: Truth | None = None
         self.score, self._unfinished = Score(None), 0
+        self._advance: Advance | None = None
+        if spec.agree is not None:
+            journal.accept_cheap(spec.cheap_name, spec.agree)
         self.making, self.skipped = Making(), unchanged.Skipped()
 
     def leave_out_unchanged(self, inputs: Versions) -> set[str]:
@@ -270,6 +273,8 @@ class Batch:
         self._check_skipped_are_by(model_id)
         with self.peeking(model_id):
             self.update()
+            for notice in repeats.cheap_notices(self.journal):
+                self.reporter.note(notice)
             for notice in (notices := repeats.notices(self.journal, self.is_candidate)):
                 self.reporter.note(notice)
             if notices:
@@ -314,6 +319,15 @@ class Batch:
         first = list(islice(places, 3))
         return len(first) + sum(1 for _ in places), first
 
+    @contextmanager
+    def progress(self) -> Iterator[Advance]:
+        """Show the progress of sending. A stage holds this open, so that its rounds are one."""
+        with ExitStack() as held:
+            if not (advance := self._advance):
+                advance = self._advance = held.enter_context(self.reporter.progress("Batch"))
+                held.callback(setattr, self, "_advance", None)
+            yield advance
+
     def run(
         self,
         sender: Sender,
@@ -322,12 +336,20 @@ class Batch:
         price: Price | None,
         check: Callable[[int], None],
         lanes: Callable[[], Sequence[Lane]] = tuple,
+        only: list[int] | None = None,
     ) -> None:
-        """Send the unfinished rows. `check` gets the count done, every second, and may raise."""
-        tally, total, began, due = self.tally, self._unfinished, time.monotonic(), 0.0
-        tally.price = price
-        requests, unit = (self._requests_left()[0], "requests") if self.cutter else (total, "rows")
-        groups, grouped = self.journal.unfinished(self.spec.retry_failed)
+        """Send the unfinished rows, or `only` those with these numbers.
+
+        `check` gets the count done, every second, and may raise.
+        """
+        tally, now, due = self.tally, time.monotonic(), 0.0
+        count = self._unfinished if only is None else len(only)
+        total, began = tally.rows + count, tally.began or now
+        tally.price, tally.began = tally.price or price, began
+        requests, unit = tally.sent + count, "requests" if self.cutter else "rows"
+        if self.cutter and only is None:
+            requests = self._requests_left()[0]
+        groups, grouped = self.journal.unfinished(self.spec.retry_failed, only)
         rows = Lanes(groups, lanes if grouped else tuple)
 
         stage = Stage(rows, lambda _: self.journal.parts, schema.violation)
@@ -339,8 +361,8 @@ class Batch:
             return False
 
         # Once any row has an answer, the rest may each have a fault of their own.
-        gate = EarlyStop(0 if self.journal.has_answer() else total, shortest_is_refused)
-        with self.reporter.progress("Batch") as advance:
+        gate = EarlyStop(0 if self.journal.has_answer() else count, shortest_is_refused)
+        with self.progress() as advance:
 
             def keep(replies: Finished) -> None:
                 nonlocal due
@@ -362,6 +384,7 @@ class Batch:
             Runner(sender, schema.violation, patience, self.reporter).run(stage, concurrency, keep)
             if stage.has_rows:
                 keep([])
+        tally.largest_round = max(tally.largest_round, (count, time.monotonic() - now))
         self._save()
 
     def _save(self, only_if_due: bool = False) -> None:

@@ -56,6 +56,8 @@ def fingerprint(work: Batch) -> str:
     digest = hashlib.sha256(json.dumps(work.layout.header).encode())
     if work.layout.flatten:
         digest.update(b".")
+    if work.spec.agree is not None:
+        digest.update(json.dumps([work.spec.agree, work.spec.cheap_name]).encode())
     for row in work.journal.rows():
         digest.update(json.dumps(row.stored()).encode())
     return digest.hexdigest()
@@ -166,6 +168,7 @@ def upload(
         place_parts=_upload_places(work, folder, upload_id),
         in_parts=work.layout.in_parts,
         chunks=work.layout.chunks._asdict() if work.layout.chunks else None,
+        agreement=work.making.sections.get("agreement"),
         making_parts=_upload_making(work, folder, upload_id),
     )
     # A write that was retried can be refused for its own sake.
@@ -196,6 +199,10 @@ def collecting(
             chunks=Chunking(**manifest.chunks) if manifest.chunks else None,
             originals=TableParts(scratch / "originals") if typed else None,
         )
+        if promise := manifest.agreement:
+            work.journal.accept_cheap(promise["cheap_model"], promise["target"])
+            work.layout = work.layout._replace(large_model=promise["large_model"])
+            work.making.sections["agreement"] = promise
         work.confine()
         yield work
 

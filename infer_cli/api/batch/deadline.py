@@ -53,7 +53,7 @@ class DeadlineWatch:
         rates = self._quote.candidate and self._quote.candidate.rates
         if not (rates and rates.request_seconds):
             return None
-        sent, done = self._work.tally.rows, self._work_done
+        sent, done = self._work.tally.rows + self._work.tally.spared, self._work_done
         left = (done[-1] - done[min(sent // self._step, len(done) - 1)]) * self._requests_a_row
         pieces = math.ceil((self._rows - sent) * self._requests_a_row / rates.at_once)
         return Report(

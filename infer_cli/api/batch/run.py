@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
-from infer_cli.api.batch import attached, bedrock, estimate, window
+from infer_cli.api.batch import agree, attached, bedrock, estimate, window
 from infer_cli.api.batch.deadline import DeadlineWatch
 from infer_cli.api.batch.endpoint import UrlTarget
 from infer_cli.api.batch.targets import ModelTarget, NamedTarget
@@ -54,6 +54,7 @@ def batch(
         there = f"{flag('model', named.removeprefix(PREFIX))} and {flag('endpoint', BEDROCK)}"
         raise BadInput(f"Only `compare` takes {named}.", f"Give {there}.")
     spec = spec_of(rows, settings, context.reporter)
+    agree.check(context, spec, settings)
     must_read = frozenset[str]()
     for _ in range(_MOST_READINGS):
         try:
@@ -118,6 +119,7 @@ def _on_model(
             estimate.job_of(work, draft, deadline, settings.concurrency),
             sized=bool(deadline or settings.dry_run or settings.detach),
             keeps=settings.keep,
+            share_to_ask=lambda requests: agree.share_to_ask(work, requests),
             usd_on_bedrock=cache(partial(bedrock.usd_there, work)),
         )
         if settings.dry_run or settings.detach:
