@@ -22,6 +22,7 @@ from filelock import FileLock
 
 from benchmarks import graviton_build
 from infer_cli import Options, make_plan
+from infer_cli.batch.spec import CHEAP_MODEL
 from infer_cli.engines import ollama
 from infer_cli.engines.llamacpp import binaries
 from infer_cli.hashing import fingerprint
@@ -113,7 +114,7 @@ def from_the_hub(repo, folder):
     """The maker's own safetensors, with their tokenizer and settings."""
     hub = _REAL_HUB or "https://huggingface.co"
     for file in repos.list_files(hub, repo, repos.resolve(hub, repo, "main")):
-        if file.path.endswith((".json", ".txt", "model.safetensors")):
+        if file.path.endswith((".json", ".txt", ".bpe.model", "model.safetensors")):
             (folder / file.path).parent.mkdir(parents=True, exist_ok=True)
             download([file], (folder / file.path).parent, lambda *_: None)
     return folder
@@ -137,9 +138,13 @@ class Parts:
     def embedder(self):
         return once(CACHE / "embedder", partial(from_the_hub, EMBEDDER))
 
-    def makers_vectors(self, texts):
+    @cached_property
+    def multilingual(self):
+        return once(CACHE / "multilingual", partial(from_the_hub, CHEAP_MODEL))
+
+    def makers_vectors(self, texts, model=None):
         """From Transformers, with the embedder's own tokenizer."""
-        words = [self.vllm / "bin/python3", VLLM_FOLDER / "embed.py", self.embedder]
+        words = [self.vllm / "bin/python3", VLLM_FOLDER / "embed.py", model or self.embedder]
         return json.loads(subprocess.check_output(words, input=json.dumps(texts).encode()))
 
     @cached_property

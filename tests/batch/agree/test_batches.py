@@ -176,3 +176,16 @@ def test_other_formats_and_python_have_the_column(run, llm):
 def test_refusals(batch, llm, words, said):
     assert said in batch.run(*words, code=2).err
     assert llm.prompts == []
+
+
+def test_a_row_in_parts_is_asked_whole_and_counted_once(run, llm):
+    llm.reply = lambda request, prompt: stream(
+        request, "card" if "word word" in prompt else label_of(prompt)
+    )
+    write([*tickets(ROWS), "word " * 600])
+    found = run(0.9, "--chunk", 200, "--json").json
+    *short, long = read()
+    assert (found["requests"], found["reused"]) == (len(llm.bodies), 0)
+    assert found["sent"] == found["agreement"]["asked"] == len(llm.bodies) - int(long["parts"]) + 1
+    assert (long["label"], long["answered_by"] != CHEAP_MODEL) == ("card", True)
+    assert (agreement(short) >= 0.9, {row["parts"] for row in short}) == (True, {"1"})
