@@ -185,7 +185,8 @@ def test_a_row_in_parts_is_asked_whole_and_counted_once(run, llm):
     write([*tickets(ROWS), "word " * 600])
     found = run(0.9, "--chunk", 200, "--json").json
     *short, long = read()
-    assert (found["requests"], found["reused"]) == (len(llm.bodies), 0)
-    assert found["sent"] == found["agreement"]["asked"] == len(llm.bodies) - int(long["parts"]) + 1
+    requests = sum("messages" in body for body in llm.bodies)
+    assert (found["requests"], found["reused"]) == (requests, 0)
+    assert found["sent"] == found["agreement"]["asked"] == requests - int(long["parts"]) + 1
     assert (long["label"], long["answered_by"] != CHEAP_MODEL) == ("card", True)
     assert (agreement(short) >= 0.9, {row["parts"] for row in short}) == (True, {"1"})
