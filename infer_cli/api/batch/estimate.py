@@ -106,6 +106,7 @@ def of_quote(work: Batch, quote: Quote) -> BatchEstimate:
     }
     if likely := quote.likely:
         fields |= {"usd_total": likely.usd, "usd_most": likely.usd_most}
+        fields["figures"]["usd_total"]["low"] *= likely.usd / likely.usd_most
     if quote.demand and (offer := bedrock_offer(options, found.region)) and not offer.closed:
         usd = quote.demand.usd_on_bedrock(offer)
         others = [] if usd is None else fields["alternatives"]

@@ -182,7 +182,7 @@ def test_a_row_in_parts_is_asked_whole_and_counted_once(run, llm):
     llm.reply = lambda request, prompt: stream(
         request, "card" if "word word" in prompt else label_of(prompt)
     )
-    write([*tickets(ROWS), "word " * 600])
+    write([*tickets(ROWS), " ".join(f"word word {n}" for n in range(200))])
     found = run(0.9, "--chunk", 200, "--json").json
     *short, long = read()
     requests = sum("messages" in body for body in llm.bodies)

@@ -31,6 +31,7 @@ def large(llm, cheap):
 @pytest.fixture
 def hosts(cloud, hub, llm, cheap, monkeypatch):
     """Stacks are really made and removed. The stand-in answers for their hosts."""
+    write(tickets(ROWS))
     made = targets.Connection(Endpoint(f"{llm.url}/v1", "", "m"), 4, lambda _: False, Price(0.5, 0))
     monkeypatch.setattr(targets.Launcher, "wait", lambda _, started, **how: started)
     monkeypatch.setattr(targets, "ensure_ingress", lambda *_, **how: None)
