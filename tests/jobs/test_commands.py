@@ -104,7 +104,7 @@ def test_a_job_stopped_by_its_budget_or_cancelled_resumes_on_a_new_fleet(cli, cl
     cli(*SUBMIT, "--job-name", "j", "--budget", 4)
     until(cloud.running)
     for again in ((*SUBMIT, "--job-name", "j"), ("resume", "j")):
-        assert "would let it pass --budget 2" in cli(*again, "--budget", 2, code=2).err
+        assert "looser limits than --budget 2" in cli(*again, "--budget", 2, code=2).err
     cancelled = cli("cancel", "j", "--json")
     assert (cancelled.json["state"], cloud.everything()) == ("cancelled", [])
     assert "infer-cli cancel j --delete" in cancelled.err
