@@ -15,17 +15,18 @@ from infer_cli.batch.media.word_lists import Lists, child, name_of, value_of
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Unreadable
 
 SUFFIXES = (".docx", ".docm", ".dotx", ".doc")
-ZIP, OLE = b"PK\3\4", b"\xd0\xcf\x11\xe0"
+ZIP, OLE, RTF = b"PK\3\4", b"\xd0\xcf\x11\xe0", rb"{\rtf"
 _SECONDS_FOR_A_MEGABYTE = 2  # of XML, on top of those that any file gets
 _UNSEEN = {"del", "moveFrom", "pPr", "rPr", "sdtPr", "sectPr", "instrText", "rt"}
 _MARKS = {"tab": "\t", "ptab": "\t", "br": "\n", "cr": "\n", "noBreakHyphen": "-"}
 _NOTES = {"footnote": "Footnote", "endnote": "Endnote", "comment": "Comment"}
 _NOT_READ = {
     "altChunk": "it holds another document that Word has yet to merge; open it and save it again",
+    "OLEObject": "it embeds another program's file, such as a spreadsheet; save it as PDF",
     "subDoc": "some of its text is in other files; save it as one document",
 }
 _FORMULA = {"num": "({})/", "den": "({})", "sup": "^({})", "sub": "_({})", "rad": "\u221a({})"}
-_TICKS = {"F0FE": "[x]", "F0FD": "[x]", "F0FC": "[x]", "F0A8": "[ ]", "F06F": "[ ]"}
+_SYMBOL_FONTS = ("Symbol", "Webdings", "Wingdings", "Wingdings 2", "Wingdings 3")
 
 
 def is_in(start: bytes) -> bool:
@@ -64,9 +65,27 @@ def _field(data: Any) -> str:
     return "".join(entries[int(value_of(child(choices, "result")) or 0) :][:1])
 
 
+def _symbol(font: str, code: int) -> str:
+    """Give the character that a font of symbols shows, such as µ for an m."""
+    from mammoth.docx.dingbats import dingbats
+
+    if 0xFF < code < 0xE000 or code == ord(" "):
+        return chr(code)
+    if (found := dingbats.get((font, code & 0xFF))) is None:
+        raise Unreadable(f"it has a symbol that only the font {font[:40]} can show")
+    return chr(found)
+
+
+def _sign(formula: Any, name: str, usual: str) -> str:
+    found = child(child(formula, f"{name_of(formula)}Pr"), name)
+    return usual if found is None else value_of(found)
+
+
 class _Reader:
     def __init__(self, main: Any) -> None:
         self._main = self._part = main
+        self._in_code: list[bool] = []
+        """For each field that has begun, whether this is its code, and not yet what it shows."""
         styles, numbering = (
             next(map(_root, _related(main, kind)), None) for kind in ("styles", "numbering")
         )
@@ -91,6 +110,8 @@ class _Reader:
 
     def _run(self, run: Any) -> str:
         if _is_on(properties := child(run, "rPr"), "vanish"):
+            for mark in run.iterfind("{*}fldChar"):  # a field may be hidden only in part
+                self._inline(mark)
             return ""
         text = "".join(map(self._inline, run))
         if text.isdigit() and value_of(child(properties, "vertAlign")) == "superscript":
@@ -101,7 +122,24 @@ class _Reader:
     def _inline(self, element: Any) -> str:
         name = name_of(element)
         if name == "t":
-            return str(element.text or "")
+            text, fonts = (
+                str(element.text or ""),
+                child(child(element.getparent(), "rPr"), "rFonts"),
+            )
+            if (font := value_of(fonts, "ascii")) in _SYMBOL_FONTS:
+                text = "".join(_symbol(font, ord(one)) for one in text)
+            return "" if any(self._in_code) else text
+        if name == "fldChar":
+            kind = value_of(element, "fldCharType")
+            if kind == "begin":
+                self._in_code.append(True)
+            else:
+                self._in_code[-1:] = [False] if kind == "separate" else []
+        if name == "d":
+            inside = _sign(element, "sepChr", "|").join(map(self._inline, element.findall("{*}e")))
+            return _sign(element, "begChr", "(") + inside + _sign(element, "endChr", ")")
+        if name == "nary":
+            return _sign(element, "chr", "\u222b") + "".join(map(self._inline, element))
         if name == "r":
             return self._run(element)
         if name in _UNSEEN or name in _MARKS:
@@ -114,10 +152,8 @@ class _Reader:
             return "".join(f"\n{block}\n" for block in self._blocks(element))
         if name in ("chart", "relIds"):
             return self._figure(element)
-        if name == "OLEObject":
-            return f"[Embedded object: {value_of(element, 'ProgID')}]"
         if name == "sym":
-            return _TICKS.get(value_of(element, "char").upper(), "\ufffd")
+            return _symbol(value_of(element, "font"), int(value_of(element, "char"), 16))
         if name == "textpath":  # WordArt and watermarks
             return value_of(element, "string")
         if name == "ffData":
@@ -128,7 +164,8 @@ class _Reader:
         cells = [""] * int(value_of(child(child(row, "trPr"), "gridBefore")) or 0)
         for cell in _each(row, "tc"):
             if child(properties := child(cell, "tcPr"), "cellDel") is None:
-                cells.append(re.sub(r"\s*\n\s*", " / ", "\n".join(self._blocks(cell))))
+                text = re.sub(r"\s*\n\s*", " / ", "\n".join(self._blocks(cell)))
+                cells.append(text if child(cell, "tbl") is None else text.replace(" | ", "; "))
                 cells += [""] * (int(value_of(child(properties, "gridSpan")) or 1) - 1)
         return " | ".join(cells)
 
@@ -153,8 +190,14 @@ class _Reader:
 
     def _margins(self, body: Any, kind: str) -> list[str]:
         """Give each distinct header or footer that a section uses."""
-        found = []
-        for link in dict.fromkeys(value_of(x, "id") for x in body.iter(f"{{*}}{kind}Reference")):
+        settings = next(map(_root, _related(self._main, "settings")), None)
+        shown = {
+            "first": any(_is_on(section, "titlePg") for section in body.iter("{*}sectPr")),
+            "even": _is_on(settings, "evenAndOddHeaders"),
+        }
+        found, links = [], body.iter(f"{{*}}{kind}Reference")
+        used = (value_of(x, "id") for x in links if shown.get(value_of(x, "type"), True))
+        for link in dict.fromkeys(used):
             self._part = self._main.rels[link].target_part
             found.append("\n".join(self._blocks(_root(self._part))))
         return [text for text in dict.fromkeys(found) if text]
@@ -176,6 +219,8 @@ class _Reader:
             raise Unreadable("the file is not a Word document; save it as .docx")
         if not (blocks := list(self._blocks(body))):
             raise Unreadable("the Word file has no text; save any pictures as PDF, and use --image")
+        if self._in_code:
+            raise Unreadable("the Word file is damaged: a field has no end")
         headers, footers = self._margins(body, "header"), self._margins(body, "footer")
         notes = [text for kind in _NOTES for text in self._note_texts(kind)]
         return "\n\n".join([*headers, *blocks, *notes, *footers])
@@ -200,7 +245,7 @@ def read(data: bytes) -> str:
 
     if data.startswith(OLE) and "EncryptedPackage".encode("utf-16-le") in data:
         raise Unreadable("the Word file is encrypted; save a copy with no password")
-    if data.startswith((OLE, rb"{\rtf")):
+    if data.startswith((OLE, RTF)):
         raise Unreadable("the file is in Word's older .doc format, or RTF; save it as .docx")
     try:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:

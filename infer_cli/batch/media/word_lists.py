@@ -32,7 +32,7 @@ def _by(root: Any, name: str, key: str) -> dict[str, Any]:
     return {} if root is None else {value_of(x, key): x for x in root.iterfind(f"{{*}}{name}")}
 
 
-def _spelt(number: int, form: str) -> str:
+def spelt(number: int, form: str) -> str:
     text = f"{number:02}" if form == "decimalZero" else str(number)
     if form.endswith("Letter") and 0 < number < 1000:
         text = chr(ord("a") + (number - 1) % 26) * ((number + 25) // 26)
@@ -90,11 +90,11 @@ class Lists:
             return "-"
         is_legal = child(levels.get(str(depth)), "isLgl") is not None
 
-        def spelt(found: re.Match[str]) -> str:
+        def shown(found: re.Match[str]) -> str:
             at = int(found[1]) - 1
-            return _spelt(counts.get(at, 1), "" if is_legal else setting(at, "numFmt"))
+            return spelt(counts.get(at, 1), "" if is_legal else setting(at, "numFmt"))
 
-        return re.sub("%([1-9])", spelt, setting(depth, "lvlText"))
+        return re.sub("%([1-9])", shown, setting(depth, "lvlText"))
 
     def lead(self, properties: Any) -> str:
         """Return a heading's # marks and a paragraph's number. Call it once for each, in order."""

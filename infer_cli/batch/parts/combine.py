@@ -9,7 +9,14 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from infer_cli.batch.parts.document import Document, cautious_count
-from infer_cli.batch.parts.evidence import Border, identity, quote
+from infer_cli.batch.parts.evidence import (
+    Border,
+    Bridge,
+    can_be_cut,
+    identity,
+    is_written_in,
+    quote,
+)
 from infer_cli.batch.parts.fields import Field
 from infer_cli.batch.protocol.reply import answer_of
 from infer_cli.batch.protocol.request import Request, labels_of, schema_of
@@ -31,7 +38,7 @@ SETTLE = (
     "place are those answers, in order, with the passages that they came from. Give the answer "
     "that is right for the whole document. A later passage may amend an earlier one."
 )
-_SHORTEST_QUOTE, _AROUND_AN_ANSWER, _MOST_LISTED = 80, 32, 4
+_SHORTEST_QUOTE, _AROUND_AN_ANSWER, _AROUND_A_QUOTE = 80, 32, 10
 
 
 class Unanswered(Exception):
@@ -107,42 +114,77 @@ def _claims(values: Iterable[Any]) -> list[_Claim]:
     return [_Claim(*claim) for claim in found.values()]
 
 
-def _settled(
-    document: Document, claims: list[_Claim], field: Field | None, read: Callable[[Reply], Any]
-) -> Asking[Any]:
-    """Have the model choose among claims, or join them. With no `field`, they are labels."""
-    path = field.path if field else ()
-    name = ".".join(path) or "the answer"
-    about = [*path[-1:], str(field.flat.get("description", "")) if field else ""]
+class _Question(NamedTuple):
+    """What parts disagree on: a field, or with an empty `path` the whole answer."""
 
-    def heading(claim: _Claim) -> str:
-        numbers = [str(part + 1) for part in claim.parts]
-        if numbers[_MOST_LISTED:]:
-            numbers[2:-1] = [f"{len(numbers) - 3} others"]
-        where = f"Part {', '.join(numbers)} of {len(document.spans)}" if numbers else "Other parts"
-        return f"{where} gave {name} as {_json(claim.value)}"
+    path: Sequence[str]
+    description: str
+    is_choice: bool
+    """Whether the answer is one of some given words, which then say nothing of where it is from."""
+    schema: Json | None
+    """Of the reply that settles it. Labels have none."""
+    of_part: Callable[[str], Request]
+    read: Callable[[Reply], Any]
+
+
+def _source(question: _Question, text: str, value: Any, tokens: int) -> Asking[str]:
+    """Narrow a part to the passage that a value comes from, by asking about its halves."""
+    while cautious_count(text) > tokens and len(text) > _SHORTEST_QUOTE:
+        size = len(text) * 3 // 5
+        for half in (text[-size:], text[:size], text[len(text) // 5 :][:size]):
+            (reply,) = yield [question.of_part(half)]
+            if identity(question.read(reply)) == identity(value):
+                text = half
+                break
+        else:
+            break
+    return text
+
+
+def _settled(document: Document, claims: list[_Claim], question: _Question) -> Asking[Any]:
+    """Have the model choose among claims, or join them."""
+    name, about = ".".join(question.path) or "the answer", [*question.path[-1:]]
+    about.append(question.description)
+
+    def sources(claim: _Claim) -> list[int]:
+        # A value's last passage counts too: it may restore what another one amended.
+        return list(dict.fromkeys([*claim.parts[:1], *claim.parts[-1:]]))
+
+    def heading(claim: _Claim, part: int) -> str:
+        where = f"Part {part + 1} of {len(document.spans)}" if claim.parts else "Other parts"
+        also = f", as did {len(claim.parts) - 1} more" if claim.parts[1:] else ""
+        return f"{where} gave {name} as {_json(claim.value)}{also}"
 
     def size(claim: _Claim) -> int:
-        return cautious_count(heading(claim))
+        return (cautious_count(heading(claim, 0)) + _AROUND_A_QUOTE) * (len(sources(claim)) or 1)
+
+    def room_for_each(group: list[_Claim]) -> int:
+        spare = document.room - sum(size(claim) + _AROUND_AN_ANSWER for claim in group)
+        return max(spare // max(sum(len(sources(claim)) for claim in group), 1), 0)
 
     def ask(group: list[_Claim]) -> Request:
-        # A value's last passage counts too: it may restore what another one amended.
-        sources = [dict.fromkeys([*claim.parts[:1], *claim.parts[-1:]]) for claim in group]
-        spare = document.room - sum(size(claim) + _AROUND_AN_ANSWER for claim in group)
-        each, shown = max(spare // max(sum(map(len, sources)), 1), 0), []
-        for claim, parts in zip(group, sources, strict=True):
-            quotes = (quote(document.part(part), claim.value, about, each) for part in parts)
-            shown.append("\n".join([heading(claim), *(f"Passage: {q}" for q in quotes if q)]))
-        return document.request("\n\n".join(shown), SETTLE, field.alone() if field else None)
+        each, shown = room_for_each(group), []
+        given = ((part, claim) for claim in group for part in sources(claim) or [-1])
+        for part, claim in sorted(given, key=lambda pair: pair[0]):
+            words = quote(passages[part], claim.value, about, each) if claim.parts else ""
+            shown.append(heading(claim, part) + (words and f"\nPassage: {words}"))
+        return document.request("\n\n".join(shown), SETTLE, question.schema)
 
     def winner(group: list[_Claim], reply: Reply) -> _Claim:
-        value = read(reply)
+        value = question.read(reply)
         same = (claim for claim in group if identity(claim.value) == identity(value))
         return next(same, _Claim(value, ()))
 
     def with_quotes(claim: _Claim) -> int:
-        return size(claim) + _SHORTEST_QUOTE * min(len(claim.parts), 2)
+        return size(claim) + _SHORTEST_QUOTE * len(sources(claim))
 
+    passages, tokens = {}, max(room_for_each(claims), _SHORTEST_QUOTE)
+    for claim in claims if claims[1:] else ():
+        for part in sources(claim):
+            passages[part] = text = document.part(part)
+            is_found = not question.is_choice and is_written_in(text, claim.value)
+            if not (is_found or isinstance(claim.value, list)):
+                passages[part] = yield from _source(question, text, claim.value, tokens)
     return (yield from _reduced(claims, with_quotes, document.room, ask, winner)).value
 
 
@@ -155,7 +197,8 @@ def _label(document: Document, given: Iterable[Reply]) -> Asking[tuple[str, floa
         sure[:] = [reply.body.get("confidence")]
         return answer_of(reply)
 
-    label = yield from _settled(document, _claims(label for label, _ in said), None, read)
+    question = _Question((), "", True, None, lambda text: document.request(text, PART), read)
+    label = yield from _settled(document, _claims(label for label, _ in said), question)
     return label, None if None in sure else min(filter(None, sure), default=0.0)
 
 
@@ -172,14 +215,33 @@ class _Extraction:
         overlap = document.text[document.spans[after][0] : document.spans[after - 1][1]]
         return Border(document.part(after - 1), overlap, document.part(after))
 
+    def _mend_borders(self, field: Field, lists: list[list[Any]]) -> Asking[None]:
+        """Read across each border that may have cut an item short."""
+        bridges = {
+            n: Bridge(self._border(n), lists[n - 1][-1:])
+            for n in range(1, len(lists))
+            if any(map(can_be_cut, [*lists[n - 1][-1:], *lists[n][:1]]))
+        }
+        replies = (yield [self.request(one.text) for one in bridges.values()]) if bridges else ()
+        for (n, bridge), reply in zip(bridges.items(), replies, strict=True):
+            if not bridge.mend(lists[n - 1], _as_list(_at(_parsed(reply), field.path)), lists[n]):
+                name = ".".join(field.path) or "the answer"
+                raise Unanswered(f"an item of {name} is too long for its parts; give --chunk more")
+
     def _without_repeats(self, field: Field, lists: list[list[Any]]) -> Asking[list[Any]]:
         """Join the parts' lists. Where the text leaves a doubt, the overlap is sent by itself."""
         borders = {n: self._border(n) for n in range(1, len(lists)) if lists[n - 1] and lists[n]}
+        is_choice = "enum" in field.item.flat  # its words say nothing of where it is from
         repeats, doubts = dict[int, Counter[str]](), dict[int, Counter[str]]()
         for n, border in borders.items():
             items = {identity(item): item for item in lists[n]}
             shared = Counter(map(identity, lists[n - 1])) & Counter(map(identity, lists[n]))
-            counts = {key: border.repeats(items[key], most) for key, most in shared.items()}
+            counts = {
+                key: None
+                if is_choice and border.overlap.strip()
+                else border.repeats(items[key], most)
+                for key, most in shared.items()
+            }
             repeats[n] = Counter({key: count or 0 for key, count in counts.items()})
             if unsure := {key: shared[key] for key, count in counts.items() if count is None}:
                 doubts[n] = Counter(unsure)
@@ -190,22 +252,27 @@ class _Extraction:
                 repeats[n] += doubted & Counter(map(identity, _as_list(seen)))
         joined = []
         for n, own in enumerate(lists):
-            for at, item in enumerate(own):
-                is_first, is_last = n in borders and at == 0, n + 1 in borders and not own[at + 1 :]
+            for item in own:
                 if n in repeats and repeats[n][key := identity(item)] > 0:
                     repeats[n][key] -= 1
-                elif not (
-                    (is_first and borders[n].is_fragment(item, 1, lists[n - 1]))
-                    or (is_last and borders[n + 1].is_fragment(item, 0, lists[n + 1]))
-                ):
+                else:
                     joined.append(item)
         return joined
 
-    def _settle(self, field: Field, claims: list[_Claim]) -> Asking[Any]:
-        return _settled(self._document, claims, field, lambda got: _at(_parsed(got), field.path))
+    def _settle(self, field: Field, claims: list[_Claim], only: Sequence[str] = ()) -> Asking[Any]:
+        """Settle a field. Of an object, settle `only` these of its fields, which may be absent."""
+
+        def read(reply: Reply) -> Any:
+            found = _at(_parsed(reply), field.path)
+            return _some_of(found, only) if only else found
+
+        about, schema = str(field.flat.get("description", "")), field.alone(is_loose=bool(only))
+        question = _Question(field.path, about, "enum" in field.flat, schema, self.request, read)
+        return _settled(self._document, claims, question)
 
     def _list(self, field: Field, values: list[Any]) -> Asking[Any]:
-        lists = list(map(_as_list, values))
+        lists = [[*_as_list(value)] for value in values]
+        yield from self._mend_borders(field, lists)
         if field.flat.get("uniqueItems"):
             joined = list({identity(item): item for own in lists for item in own}.values())
         else:
@@ -231,9 +298,17 @@ class _Extraction:
 
     def _object(self, field: Field, values: list[Any]) -> Asking[Json]:
         given = [name for value in values if isinstance(value, dict) for name in value]
-        found = {}
-        for name in dict.fromkeys([*field.names, *given]):
+        names, found, together = dict.fromkeys([*field.names, *given]), {}, None
+        plain = [name for name in field.names if field.inner(name).kind == "value"]
+        records = [_some_of(value, plain) for value in values]
+        differing = (_claims(one and one.get(name) for one in records)[1:] for name in plain)
+        # If parts name two contacts, the phone of one must not go with the name of the other.
+        if field.path and plain[1:] and any(differing):
+            together = (yield from self._settle(field, _claims(records), plain)) or {}
+        for name in names:
             inner, own = field.inner(name), [_at(value, [name]) for value in values]
+            if together is not None and name in plain:
+                own = [together.get(name)]
             if any(map(_has_content, own)):
                 found[name] = yield from self._joined(inner, own)
             elif "" in own and name in field.required:
@@ -258,6 +333,10 @@ class _Extraction:
 
 def _as_list(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [] if value is None else [value]
+
+
+def _some_of(value: Any, names: Sequence[str]) -> Json | None:
+    return {name: found for name in names if _has_content(found := _at(value, [name]))} or None
 
 
 def _has_content(value: Any) -> bool:

@@ -110,6 +110,11 @@ class Field(NamedTuple):
         given = self.flat.get("properties", {}).get(name, self.flat.get("additionalProperties", {}))
         return Field(self.root, given, (*self.path, name), *_flat(given, self.root))
 
+    @property
+    def item(self) -> "Field":
+        given = self.flat.get("items", {})
+        return Field(self.root, given, self.path, *_flat(given, self.root))
+
     def _loose(self, above: Sequence[Any] = ()) -> Any:
         kept = {name: self.flat[name] for name in _WORDS if name in self.flat}
         if self.kind == "list":
@@ -138,9 +143,9 @@ class Field(NamedTuple):
         is_plain = self.kind == "value" and not self.flat.keys() & {"anyOf", "oneOf", "properties"}
         return self._complete(self._or_null(()) if is_plain else self._loose())
 
-    def alone(self) -> Json:
+    def alone(self, is_loose: bool = False) -> Json:
         """Return the schema of an answer that has only this field."""
-        schema = self.given
+        schema = self._loose() if is_loose else self.given
         for name in reversed(self.path):
             schema = {"type": "object", "properties": {name: schema}, "required": [name]}
         return self._complete(schema)

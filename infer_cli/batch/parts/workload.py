@@ -17,8 +17,13 @@ def _more_requests(task: Task) -> int:
     if task.request.route == EMBEDDINGS:
         return 0
     schema = None if labels_of(task.request.body) else schema_of(task.request.body)
-    half_the_fields = len((schema or {}).get("properties", ())) // 2
-    return max(half_the_fields, 1) + count_parts(task.request) // _PARTS_FOR_ONE_MORE
+    half_the_fields, parts = (
+        len((schema or {}).get("properties", ())) // 2,
+        count_parts(task.request),
+    )
+    # Half of a list's borders are read again, and a label's evidence is looked for.
+    again = parts // 2 if "'array'" in repr(schema) else 4 * bool(labels_of(task.request.body))
+    return max(half_the_fields, 1) + parts // _PARTS_FOR_ONE_MORE + again
 
 
 def _sizes(journal: Journal, retry_failed: bool) -> Iterator[int]:

@@ -192,6 +192,8 @@ def _by_content(file: InputFile, wanted: Collection[str]) -> str:
         return (*kind.row_suffixes, *kind.media_suffixes, *kind.document_suffixes)[0]
     if re.search(r"[\0-\x08]", preview(start)) or kind is UNSUPPORTED:
         return _BINARY
+    if file.suffix in (".mht", ".mhtml", ".rtf"):  # text, but not as a person reads it
+        return _BINARY
     is_part, is_bare = _PART.search(last), re.fullmatch(r"[^a-z]*|\.(dat|data|out)", file.suffix)
     if kind.requests and (is_part or is_bare or "json" in last):
         return ".jsonl"
@@ -232,6 +234,13 @@ def _data_files(folder: str, kinds: dict[str, str], context: ReadContext) -> lis
 
 def _documents(folder: str, kinds: dict[str, str], context: ReadContext) -> list[InputFile]:
     """Make each file a row. One that the prompt cannot use is a failed row."""
+    # A browser saves a page's scripts, styles and pictures in a folder beside it.
+    beside = {found[1] + "_files" for name in kinds if (found := re.match(r"(.*)\.html?$", name))}
+    kinds = {
+        name: kind
+        for name, kind in kinds.items()
+        if name.rpartition("/")[0] not in beside or kind in (".html", ".htm", ".pdf", ".docx")
+    }
     about = {name for name, kind in kinds.items() if _ABOUT.search(name) and kind not in _MEDIA}
     rest = {kinds[name] for name in kinds.keys() - about}
     if rest <= {_BINARY} and (rest or not about):

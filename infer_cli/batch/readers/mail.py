@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from itertools import chain, pairwise
 
 from infer_cli.batch.media import pdf, pictures, word
+from infer_cli.batch.readers import web_page
 from infer_cli.batch.readers.base import Evidence, InputFormat, ReadContext
 from infer_cli.batch.readers.document import IMAGE_SIGNATURES, IMAGE_SUFFIXES
 from infer_cli.batch.readers.input_file import InputFile, suffix_of
@@ -16,7 +17,6 @@ from infer_cli.batch.readers.message import (
     Mail,
     content_of,
     decoded,
-    html_text,
 )
 from infer_cli.batch.readers.text import preview
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Picture, Record, Unreadable
@@ -130,15 +130,18 @@ def _read_attachment(
         elif not _is_logo(found, data, mail, context):
             raise Unreadable("the file is an image; --image attachments shows it to a vision model")
         return "", []
-    if suffix in word.SUFFIXES or "wordprocessingml" in subtype or word.is_in(data[:4096]):
+    is_word = suffix in word.SUFFIXES or "wordprocessingml" in subtype
+    if is_word or word.is_in(data[:4096]) or data.startswith(word.RTF):
         return context.worker.run(word.read, data), []
-    is_html = subtype == "html" or suffix in (".html", ".htm")
+    is_html = subtype == "html" or suffix in web_page.SUFFIXES
     is_text = is_html or kind == "text" or suffix in _TEXT_SUFFIXES or subtype in _TEXT_TYPES
     if is_text and not data.startswith(_ARCHIVES):
         if not context.names(ATTACHMENT_TEXT):
             return "", []
-        text = decoded(data, found.part.get_content_charset())
-        return html_text(text).text if is_html else text.strip(), []
+        charset = found.part.get_content_charset()
+        if is_html:
+            return context.worker.run(web_page.read, data, charset), []
+        return decoded(data, charset).strip(), []
     raise Unreadable("the file is of a kind that is not read; only PDFs, Word, text and images are")
 
 

@@ -9,17 +9,11 @@ from email.headerregistry import HeaderRegistry
 from email.message import Message
 from functools import lru_cache
 from typing import Any, NamedTuple
-from urllib.parse import unquote
 
+from infer_cli.batch.media.markup import html_text
 from infer_cli.batch.readers.text import encoding_of
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Missing, Unreadable
 
-# Mail goes on after these, as when a list adds its footer, and the parser would stop there.
-_ENDS = re.compile(r"</(body|html)\s*>", re.I)
-_UNSEEN = "//title | //template | //xml | //*[@hidden]"
-# inscriptis would run the words of these together.
-_BLOCKS = "section center dl dt dd hr details summary form fieldset legend textarea option button"
-_WIDEST_SPAN = 50
 _HEADERS = {"subject": "Subject", "sender": "From", "to": "To", "date": "Date"}
 COLUMNS = (*_HEADERS, "text", "attachments")
 MAX_MESSAGE_BYTES, MAX_HEADER_CHARACTERS = 64 << 20, 100_000
@@ -72,83 +66,6 @@ def _header(name: str, value: str) -> Any:
 
 
 _POLICY = email.policy.default.clone(header_factory=_header)
-
-
-class Html(NamedTuple):
-    text: str
-    images: dict[str, int | None]
-    """The Content-ID of each image that it shows, with the width that it gives the image."""
-
-
-def _span(cell: Any, name: str) -> int:
-    given = re.fullmatch(r"\s*([1-9][0-9]{0,3})\s*", cell.get(name, ""))
-    return min(int(given[1]), _WIDEST_SPAN) if given else 1
-
-
-def _fill_spans(table: Any) -> None:
-    """Put an empty cell wherever another reaches, so that later ones stay under their headings."""
-    taken: dict[int, int] = {}  # for each column, the first row in which it is free
-    for number, row in enumerate(table.xpath("tr | thead/tr | tbody/tr | tfoot/tr")):
-        column = 0
-        for cell in row.xpath("td | th"):
-            while column < _WIDEST_SPAN and taken.get(column, 0) > number:
-                cell.addprevious(row.makeelement("td"))
-                column += 1
-            reach = range(column, column + _span(cell, "colspan"))
-            taken |= dict.fromkeys(reach, number + _span(cell, "rowspan"))
-            column += 1
-
-
-def _spell_out(tree: Any) -> None:
-    """Put in the text what inscriptis does not draw, where that would change the meaning."""
-    for table in tree.xpath("//table[.//@colspan or .//@rowspan]"):
-        _fill_spans(table)
-    for raised in tree.xpath("//sup[not(*)]"):
-        if (raised.text or "").isdigit():
-            raised.text = f"^{raised.text}"
-    for struck in tree.xpath("//s | //del | //strike | //*[contains(@style, 'line-through')]"):
-        if struck.text_content().strip() and not struck.xpath(".//td"):
-            struck.text = f"[Struck out: {struck.text or ''}"
-            struck.append(end := struck.makeelement("span"))
-            end.text = "]"
-    for item in tree.xpath("//ol[@start]/li[1][not(@value)]"):
-        item.set("value", item.getparent().get("start")[:9])
-    for option in tree.xpath("//select[.//option[@selected]]//option[not(@selected)]"):
-        option.drop_tree()
-    for field in tree.xpath("//input"):
-        if (kind := field.get("type", "").lower()) in ("checkbox", "radio"):
-            field.text = "[ ] " if field.get("checked") is None else "[x] "
-        elif kind not in ("hidden", "password"):
-            field.text = f" {field.get('value', '')} "
-
-
-def html_text(html: str) -> Html:
-    import lxml.html
-    from inscriptis.css_profiles import CSS_PROFILES
-    from inscriptis.html_engine import Inscriptis
-    from inscriptis.model.config import ParserConfig
-
-    parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
-    tree = lxml.html.document_fromstring(f"<html>{_ENDS.sub('', html)}".encode(), parser)
-    if stopped := parser.error_log.filter_from_fatals():
-        raise Unreadable(f"its HTML cannot be read to the end: {stopped[0].message.strip()}")
-    for element in tree.xpath(_UNSEEN):
-        if element is not tree:
-            element.drop_tree()
-    _spell_out(tree)
-    images = {}
-    for image in tree.xpath("//img[starts-with(@src, 'cid:')]"):
-        width = re.fullmatch(r"([0-9]{1,5})(px)?", image.get("width", ""))
-        images[unquote(image.get("src")[4:])] = int(width[1]) if width else None
-    css = CSS_PROFILES["strict"]
-    try:
-        config = ParserConfig(css=css | dict.fromkeys(_BLOCKS.split(), css["div"]))
-        text = Inscriptis(tree, config).get_text()
-    except RecursionError:
-        raise Unreadable("its HTML is nested too deep") from None
-    lines = "\n".join(line.rstrip() for line in text.split("\n"))
-    lines = re.sub(" {80,}", " " * 80, lines)  # a table that sets paragraphs side by side
-    return Html(re.sub(r"\n{3,}", "\n\n", lines).strip("\n"), images)
 
 
 def _has(part: Message, defect: type[errors.MessageDefect]) -> bool:

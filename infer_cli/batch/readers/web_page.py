@@ -5,7 +5,8 @@ import html
 import re
 
 from infer_cli.batch.media import process
-from infer_cli.batch.readers.message import decoded, html_text
+from infer_cli.batch.media.markup import html_text
+from infer_cli.batch.readers.message import decoded
 from infer_cli.batch.rows.record import MAX_ROW_CHARACTERS, Unreadable
 
 SUFFIXES = (".html", ".htm", ".xhtml")
@@ -28,7 +29,8 @@ def _label(data: bytes) -> str | None:
 def read(data: bytes, encoding: str | None) -> str:
     process.allow(_SECONDS_FOR_A_MEGABYTE * min(len(data) >> 20, 100))
     source = _CLOSED_AT_ONCE.sub("", decoded(data, encoding or _label(data)))
-    if not (text := html_text(source).text).strip():
+    text = html_text(source).text
+    if not text.strip() and re.search("(?i)<(script|i?frame|embed|object)", source):
         raise Unreadable("the page has no text of its own; scripts and frames are not loaded")
     if len(text) > MAX_ROW_CHARACTERS:
         raise Unreadable(f"its text is over the limit of {MAX_ROW_CHARACTERS:,} characters")

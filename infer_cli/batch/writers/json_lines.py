@@ -46,7 +46,7 @@ def _write(path: Path, results: Iterable[Result], layout: OutputLayout, _: Repor
     if layout.embedded:
         lines = map(_with_vector, columns.dicts(results, layout))
     elif layout.in_parts:
-        lines = (json.dumps(_line(r) | {"parts": columns.parts_of(r.row)}) for r in results)
+        lines = (json.dumps(_line(r, layout) | {"parts": columns.parts_of(r.row)}) for r in results)
     else:
         lines = map(json.dumps, (_line(result, layout) for result in results))
     with path.open("w", encoding="utf-8", errors="replace", newline="") as stream:

@@ -5,6 +5,7 @@ import io
 import re
 from pathlib import Path
 
+import docx
 import mammoth
 import pytest
 from hypothesis import given, settings
@@ -84,6 +85,38 @@ def test_a_contract_as_word_shows_it_with_its_changes_accepted():
     ]
 
 
+def in_font(font, text):
+    return f'<w:r><w:rPr><w:rFonts w:ascii="{font}"/></w:rPr><w:t>{text}</w:t></w:r>'
+
+
+def complex_field(code, shown):
+    mark = '<w:r><w:fldChar w:fldCharType="{}"/></w:r>'.format
+    return f"{mark('begin')}{code}{mark('separate')}{run(shown)}{mark('end')}"
+
+
+@pytest.mark.parametrize(
+    ("body", "text"),
+    [
+        (paragraph("5 ", in_font("Symbol", "m"), "g"), "5 \u03bcg"),
+        (paragraph('<w:r><w:sym w:font="Wingdings 2" w:char="F052"/></w:r>'), "\u2611"),
+        (paragraph("2", "<m:d><m:e><m:r><m:t>3+4</m:t></m:r></m:e></m:d>"), "2(3+4)"),
+        (paragraph("Dear ", complex_field(complex_field("", "F"), "Ms")), "Dear Ms"),
+        (table(["a", table(["1", "2"]), "c"]), "a | 1; 2 | c"),
+    ],
+)
+def test_it_reads_what_word_shows(body, text):
+    assert word.read(word_file(body)) == text
+
+
+@pytest.mark.parametrize(("is_on", "text"), [(True, "First\n\nBody"), (False, "Body")])
+def test_a_header_that_is_switched_off_is_not_read(is_on, text):
+    (made := docx.Document()).add_paragraph("Body")
+    made.sections[0].first_page_header.paragraphs[0].text = "First"
+    made.sections[0].different_first_page_header_footer = is_on
+    made.save(saved := io.BytesIO())
+    assert word.read(saved.getvalue()) == text
+
+
 def test_clauses_have_their_numbers():
     forms = [("upperRoman", "%1."), ("decimal", "%1.%2"), ("lowerLetter", "(%3)")]
     levels = "".join(
@@ -109,6 +142,8 @@ def test_clauses_have_their_numbers():
     [
         (paragraph("a") + "<w:altChunk/>", "another document"),
         (paragraph("a", NOTE.format(5)), "footnote is missing"),
+        (paragraph("a", "<w:r><w:object><v:OLEObject/></w:object></w:r>"), "embeds another"),
+        (paragraph('<w:r><w:sym w:font="Odd" w:char="F041"/></w:r>'), "only the font Odd"),
         (paragraph(), "has no text"),
     ],
 )

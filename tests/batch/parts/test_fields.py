@@ -1,6 +1,8 @@
 """Schemas of other shapes, with the parts' replies given by hand."""
 
 import json
+import random
+import re
 from decimal import Decimal
 
 import jsonschema
@@ -8,10 +10,12 @@ import pytest
 from pydantic import BaseModel, Field
 
 from infer_cli.batch.parts import combine
-from infer_cli.batch.parts.document import Document, marked
+from infer_cli.batch.parts.document import Document, cautious_count, marked, prompt_of
+from infer_cli.batch.parts.split import split
 from infer_cli.batch.protocol.request import Request, schema_of
 from infer_cli.http.replies import CHAT
 from tests.rig.batches import reply
+from tests.rig.reader import paragraphs
 
 
 def joined(schema, *rounds, text="One. Two. Three.", spans=((0, 10), (5, 16))):
@@ -90,6 +94,86 @@ def test_the_overlap_is_asked_about_an_item_that_the_model_reworded(in_overlap, 
     assert joined({"type": "array"}, [[2], [2]], [in_overlap]) == whole
 
 
-def test_an_item_that_a_border_cut_short_gives_way_to_the_whole_one():
-    cut, whole = {"name": "Two", "next": None}, {"name": "Two", "next": "Three"}
-    assert joined({"type": "array"}, [[cut], [whole]]) == [whole]
+def by_rule(schema, text, rule, size=300):
+    """Answer each request with `rule`. Return the answer, and the text of the last request."""
+    asked = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
+    body = {"messages": [{"role": "user", "content": text}], "response_format": asked}
+    spans = split(text, size, cautious_count)
+    asking = combine.answer(Document(marked(Request(None, CHAT, body), ["", ""], spans, size * 2)))
+    requests = next(asking)
+    while True:
+        texts = [prompt_of(request) for request in requests]
+        assert max(map(cautious_count, texts)) <= (size * 2 if "Passage" in texts[0] else size)
+        try:
+            requests = asking.send([reply(json.dumps(rule(one))) for one in texts])
+        except StopIteration as ended:
+            return json.loads(ended.value["choices"][0]["message"]["content"]), texts[-1]
+
+
+def orders_in(text):
+    found = re.findall(r"Order (\w+):((?:\s+- item .*)*)", text)
+    return [{"order": name, "items": re.findall(r"item (\w+)", rest)} for name, rest in found]
+
+
+def orders(lines, gap="\n"):
+    return gap.join(
+        line
+        for n, count in enumerate(lines)
+        for line in (f"Order A{n}:", *(f"- item p{n}x{k}, a steel bracket" for k in range(count)))
+    )
+
+
+@pytest.mark.parametrize("gap", ["\n", "\n\n"])
+@pytest.mark.parametrize("seed", range(8))
+def test_an_item_that_a_border_cuts_is_read_whole(gap, seed):
+    text = orders(random.Random(seed).choices(range(1, 9), k=40), gap)
+    assert by_rule({"type": "array"}, text, orders_in, 400)[0] == orders_in(text)
+
+
+def test_an_item_that_is_longer_than_a_part_fails_its_row():
+    with pytest.raises(combine.Unanswered, match="too long for its parts"):
+        by_rule({"type": "array"}, orders([2, 60, 2]), orders_in)
+
+
+def with_facts(facts, seed=0):
+    found = paragraphs(random.Random(seed), 60)
+    return "\n\n".join(f"{words} {facts.get(n, '')}" for n, words in enumerate(found))
+
+
+def last(pattern, text):
+    return (re.findall(pattern, text) or [None])[-1]
+
+
+def test_passages_are_shown_in_the_documents_order():
+    text = with_facts({2: "Rent is 100.", 30: "Rent is 200.", 55: "Rent is 100."})
+    assert by_rule({"type": "string"}, text, lambda one: last(r"Rent is (\d+)", one))[0] == "100"
+
+
+@pytest.mark.parametrize("at", range(20, 30))
+def test_the_passage_of_a_reworded_value_is_found(at):
+    days = {"Christmas": "12-25", "Easter": "03-28", "Whitsun": "05-16"}
+    text = with_facts(
+        {n: f"It ends at {day}." for n, day in zip((2, at, at + 30), days, strict=True)}
+    )
+    found, shown = by_rule({"type": "string"}, text, lambda x: days.get(last("|".join(days), x)))
+    assert (found, re.findall("|".join(days), shown)) == ("05-16", [*days])
+
+
+def test_a_record_is_not_made_of_two_others():
+    def rule(text):
+        name, phone = last(r"Contact: (\w+)(?:, phone (\d+))?", text) or ("", "")
+        return {"contact": {"name": name or None, "phone": phone or None}}
+
+    fields = {"name": {"type": "string"}, "phone": {"type": ["string", "null"]}}
+    schema = {"properties": {"contact": {"properties": fields, "required": [*fields]}}}
+    text = with_facts({2: "Contact: Ann, phone 111.", 50: "Ann has left. Contact: Bob."})
+    assert by_rule(schema, text, rule)[0] == {"contact": {"name": "Bob", "phone": None}}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_choice_is_not_counted_by_its_own_word(seed):
+    """The filler often has the word "bridge"."""
+    places = random.Random(seed).sample(range(60), 25)
+    text = with_facts(dict.fromkeys(places, "The parcel is late."), seed)
+    schema = {"type": "array", "items": {"enum": ["bridge", "other"]}}
+    assert by_rule(schema, text, lambda x: ["bridge"] * x.count("parcel"))[0] == ["bridge"] * 25

@@ -14,8 +14,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from infer_cli.batch.media.markup import html_text
 from infer_cli.batch.protocol.request import failure_of
-from infer_cli.batch.readers.message import COLUMNS, Mail, content_of, html_text
+from infer_cli.batch.readers.message import COLUMNS, Mail, content_of
 from infer_cli.batch.rows.record import Unreadable
 from tests.rig.batches import prompts_of, rows_of
 from tests.rig.parts import need_programs

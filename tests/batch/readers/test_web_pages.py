@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from infer_cli.batch.readers import web_page
 from tests.rig.batches import failures_of, prompts_of
+from tests.rig.samples.inputs import message
 from tests.rig.serving import Server
 
 TAGS = [
@@ -65,6 +66,43 @@ def test_it_has_the_words_that_another_reader_finds(body):
 )
 def test_encodings_xhtml_and_titles(data, text):
     assert web_page.read(data, None).strip() == text
+
+
+@pytest.mark.parametrize(
+    ("page", "words"),
+    [
+        ("<math><mfrac><mn>1</mn><mn>2</mn></mfrac></math> dose", "(1)/(2) dose"),
+        ("<math><msup><mn>10</mn><mn>3</mn></msup><annotation>10^3</annotation></math>", "10^(3)"),
+        ("<svg><text>120</text><text>45</text></svg>", "120 45"),
+        ('<b style="display:table-cell">12</b><b style="display:table-cell">34</b>', "12 34"),
+        ('<p style="display: flex"><b>12</b><b>34</b>', "12 34"),
+        ("<ol type=a><li>Pay<li value=4>Go</ol>", "a. Pay d. Go"),
+        ("<ol reversed><li>x<li>y</ol>", "2. x 1. y"),
+        ('a<iframe srcdoc="<p>b</p>"></iframe>', "a b"),
+        ('<x-a><template shadowrootmode="open">a</template></x-a><template>b</template>', "a"),
+        ('<p hidden="until-found">a<p hidden role=tabpanel>b<p hidden>c', "a b"),
+    ],
+)
+def test_numbers_keep_their_meaning_and_folded_text_is_read(page, words):
+    assert " ".join(web_page.read(page.encode(), None).split()) == words
+
+
+def test_an_attached_page_is_read_as_a_saved_one():
+    def mail_with(page):
+        (mail := message("See this.")).add_attachment(page, "text", "html", filename="a.html")
+        Path("in.eml").write_bytes(bytes(mail))
+        return "in.eml", "Read {{ text }} {{ attachment_text }}"
+
+    assert "5 €" in prompts_of(*mail_with('<meta charset="iso-8859-15">5 €'.encode("l9")))[0]
+    assert "scripts and frames" in failures_of(*mail_with(b"<script>write(5)</script>"))[0]
+    assert prompts_of(*mail_with(b"<html><body></body></html>"))[0].strip() == "Read See this."
+
+
+def test_what_a_browser_saves_beside_a_page_is_no_row():
+    Path("in/a_files").mkdir(parents=True)
+    for name, text in {"a.html": "Hi", "a_files/b.js": "var b;", "a_files/c.html": "Frame"}.items():
+        Path("in", name).write_text(text)
+    assert prompts_of("in") == ["Hi", "Frame"]
 
 
 def test_a_page_is_a_row_and_nothing_is_fetched():
