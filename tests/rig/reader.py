@@ -64,6 +64,8 @@ def extracted(schema, text, name=""):
     if "properties" in schema:
         return {key: extracted(inner, text, key) for key, inner in schema["properties"].items()}
     if schema.get("type") == "array":
+        given = re.findall(rf"gave {name} as (\[.*?\])", text)
+        found = [value for some in given for value in json.loads(some)] or found
         return [value.lower() for value in found][: schema.get("maxItems")]
     if schema.get("type") == "boolean":
         return True if found else False if "No part" in text else None

@@ -8,15 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from infer_cli.batch.parts.borders import Border, Bridge, can_be_cut
 from infer_cli.batch.parts.document import Document, cautious_count
-from infer_cli.batch.parts.evidence import (
-    Border,
-    Bridge,
-    can_be_cut,
-    identity,
-    is_written_in,
-    quote,
-)
+from infer_cli.batch.parts.evidence import identity, is_written_in, quote
 from infer_cli.batch.parts.fields import Field
 from infer_cli.batch.protocol.reply import answer_of
 from infer_cli.batch.protocol.request import Request, labels_of, schema_of
@@ -218,7 +212,7 @@ class _Extraction:
     def _mend_borders(self, field: Field, lists: list[list[Any]]) -> Asking[None]:
         """Read across each border that may have cut an item short."""
         bridges = {
-            n: Bridge(self._border(n), lists[n - 1][-1:])
+            n: Bridge(self._border(n), lists[n - 1][-1:], self._document.size, not lists[n + 1 :])
             for n in range(1, len(lists))
             if any(map(can_be_cut, [*lists[n - 1][-1:], *lists[n][:1]]))
         }
@@ -231,17 +225,12 @@ class _Extraction:
     def _without_repeats(self, field: Field, lists: list[list[Any]]) -> Asking[list[Any]]:
         """Join the parts' lists. Where the text leaves a doubt, the overlap is sent by itself."""
         borders = {n: self._border(n) for n in range(1, len(lists)) if lists[n - 1] and lists[n]}
-        is_choice = "enum" in field.item.flat  # its words say nothing of where it is from
+        is_choice = "enum" in field.item.flat
         repeats, doubts = dict[int, Counter[str]](), dict[int, Counter[str]]()
         for n, border in borders.items():
             items = {identity(item): item for item in lists[n]}
             shared = Counter(map(identity, lists[n - 1])) & Counter(map(identity, lists[n]))
-            counts = {
-                key: None
-                if is_choice and border.overlap.strip()
-                else border.repeats(items[key], most)
-                for key, most in shared.items()
-            }
+            counts = {key: border.repeats(items[key], n, is_choice) for key, n in shared.items()}
             repeats[n] = Counter({key: count or 0 for key, count in counts.items()})
             if unsure := {key: shared[key] for key, count in counts.items() if count is None}:
                 doubts[n] = Counter(unsure)

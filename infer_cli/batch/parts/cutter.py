@@ -158,7 +158,9 @@ class Cutter:
                 spans = split(text, part, self._count)
                 self.longest, self.parts = self.context or 0, self.parts + len(spans) - 1
                 self._split.update(sorted(printed.lengths, key=printed.lengths.__getitem__)[-1:])
-                return (marked(request, around, spans, combined) if spans[1:] else request), text
+                return (
+                    marked(request, around, spans, part, combined) if spans[1:] else request
+                ), text
         if not self._embeds and self._count(prompt) < (self.context or 0):
             self.longest = self.context or 0
             return request, ""  # it may still leave its reply enough

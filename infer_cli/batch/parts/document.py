@@ -37,12 +37,14 @@ def prompt_of(request: Request) -> str:
     return str(body["input"] if request.route == EMBEDDINGS else body["messages"][-1]["content"])
 
 
-def marked(request: Request, around: Sequence[str], spans: Sequence[Span], room: int) -> Request:
+def marked(
+    request: Request, around: Sequence[str], spans: Sequence[Span], size: int, room: int
+) -> Request:
     """Mark a request as split. Its long text lies between each two of `around`.
 
-    `room` is the tokens that may take that text's place when answers are combined.
+    A part has at most `size` tokens, and `room` may take that text's place when answers are combined.
     """
-    how = {"around": [len(words) for words in around], "spans": spans, "room": room}
+    how = {"around": [len(words) for words in around], "spans": spans, "size": size, "room": room}
     return request._replace(body=with_meta(request.body, split=how))
 
 
@@ -54,6 +56,7 @@ class Document:
     def __init__(self, request: Request) -> None:
         how, prompt = split_of(request.body) or {}, prompt_of(request)
         self.spans: list[Span] = [(start, end) for start, end in how["spans"]]
+        self.size: int = how["size"]
         self.room: int = how["room"]
         self.route, length, at = request.route, self.spans[-1][1], 0
         self.text = prompt[how["around"][0] :][:length]

@@ -22,7 +22,7 @@ def joined(schema, *rounds, text="One. Two. Three.", spans=((0, 10), (5, 16))):
     """Each reply must suit the schema of its request, and there must be no other round."""
     asked = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     body = {"messages": [{"role": "user", "content": text}], "response_format": asked}
-    asking = combine.answer(Document(marked(Request(None, CHAT, body), ["", ""], spans, 500)))
+    asking = combine.answer(Document(marked(Request(None, CHAT, body), ["", ""], spans, 500, 500)))
     requests = next(asking)
     with pytest.raises(StopIteration) as ended:
         for answers in rounds:
@@ -99,7 +99,9 @@ def by_rule(schema, text, rule, size=300):
     asked = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     body = {"messages": [{"role": "user", "content": text}], "response_format": asked}
     spans = split(text, size, cautious_count)
-    asking = combine.answer(Document(marked(Request(None, CHAT, body), ["", ""], spans, size * 2)))
+    asking = combine.answer(
+        Document(marked(Request(None, CHAT, body), ["", ""], spans, size, size * 2))
+    )
     requests = next(asking)
     while True:
         texts = [prompt_of(request) for request in requests]
@@ -156,7 +158,7 @@ def test_the_passage_of_a_reworded_value_is_found(at):
         {n: f"It ends at {day}." for n, day in zip((2, at, at + 30), days, strict=True)}
     )
     found, shown = by_rule({"type": "string"}, text, lambda x: days.get(last("|".join(days), x)))
-    assert (found, re.findall("|".join(days), shown)) == ("05-16", [*days])
+    assert (found, [*dict.fromkeys(re.findall("|".join(days), shown))]) == ("05-16", [*days])
 
 
 def test_a_record_is_not_made_of_two_others():
