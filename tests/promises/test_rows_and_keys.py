@@ -161,6 +161,7 @@ def test_rows_are_left_only_in_the_output_and_its_journal_and_both_are_private(s
 @pytest.mark.usefixtures("hub")
 def test_a_detached_job_keeps_rows_private_and_never_sees_the_key(cli, cloud, crew, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    write("in.csv", f"text\n{ROW} 1\n{ROW} 2\n", 0o600)
     write("out.csv", "")
     said = cli(*SUBMIT, "--job-name", "j", "-o", "out.csv", "--debug").err
     assert crew.worker().wait(120) == 0

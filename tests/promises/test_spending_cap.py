@@ -209,7 +209,7 @@ def test_an_attached_batch_stops_at_its_cap_and_the_same_command_goes_on(cli, cl
 @slow
 def test_python_is_asked_for_the_same_cap_and_held_to_it(cloud, hosts):
     asked, rows = [], [{"text": text} for text in TEXTS]
-    job = {"prompt": "{{ text }}", "model": MODEL[1], "concurrency": 1}
+    job = {"prompt": "{{ text }}", "model": MODEL[1], "host": MODEL[3], "concurrency": 1}
     dry = Session().batch(rows, **job, dry_run=True)
     with pytest.raises(NoConsent):
         Session(confirm=asked.append).batch(rows, **job)

@@ -64,7 +64,7 @@ def test_a_failed_boot_is_in_the_report(cloud, hosts, hub, parts):
     hosts.faults["disk_bytes"] = 10 << 20
     assert "stage download" in Running("live-check", "--yes").ends(1).err
     data, results, _ = report()
-    assert (data["ok"], results) == (False, "passed failed not-run not-run passed")
+    assert (data["ok"], results) == (False, "passed failed not-run not-run not-run passed")
     assert any("No space left" in line for line in data["host_log"])
     assert cloud.everything() == []
 
@@ -73,7 +73,7 @@ def test_ctrl_c_tears_down_and_reports(hostless):
     run = Running("live-check", "--yes").says("is launched")
     run.process.send_signal(signal.SIGINT)
     run.ends(130)
-    assert report()[1] == "passed interrupted not-run not-run passed"
+    assert report()[1] == "passed interrupted not-run not-run not-run passed"
     assert hostless.everything() == []
 
 
@@ -85,7 +85,7 @@ def test_nothing_starts_without_consent_or_quota(cli, hostless):
     told = cli("live-check", "--yes", code=1).err
     assert "--desired-value 4" in told
     assert "--instance-type" not in told
-    assert report()[1] == "failed not-run not-run not-run not-run"
+    assert report()[1] == "failed not-run not-run not-run not-run not-run"
     assert hostless.formation.stacks == []
 
 
@@ -105,7 +105,7 @@ def test_a_bug_and_then_ctrl_c_in_the_teardown_still_end_in_one(cli, hostless, m
     monkeypatch.setattr(AwsDeployment, "down", down)
     assert "A fault in infer-cli" in cli("live-check", "--yes", code=1).err
     data, results, _ = report()
-    assert results == "passed failed not-run not-run passed"
+    assert results == "passed failed not-run not-run not-run passed"
     assert "ValueError: account <account>" in data["steps"][1]["error"]
     assert hostless.everything() == []
 
@@ -118,4 +118,4 @@ def test_a_teardown_that_fails_says_what_still_bills(cli, hostless, monkeypatch)
 
     monkeypatch.setattr(AwsDeployment, "wait", wait)
     assert "is still billing" in cli("live-check", "--yes", code=1).err.splitlines()[-1]
-    assert report()[1] == "passed failed not-run not-run failed"
+    assert report()[1] == "passed failed not-run not-run not-run failed"

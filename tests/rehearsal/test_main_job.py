@@ -60,7 +60,7 @@ def test_up_use_reboot_and_down(cli, cloud, hosts, hub):
     engine = host.process_with("--alias")
     assert engine.uids().effective != 0
 
-    refused = infer("up", "--model", "r1-distill-8b", "--yes", code=2)
+    refused = infer("up", "--model", "r1-distill-8b", "--host", "graviton", "--yes", code=2)
     assert (
         f"infer-cli down {NAME} --region us-east-1 && infer-cli up --model r1-distill-8b"
         in refused.err
