@@ -1,6 +1,7 @@
 """Choose the kind of host, the engine and the instance type."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 
 from infer_cli.catalog.hosts import (
     CHIPS,
@@ -33,6 +34,16 @@ def local_engine(options: Options) -> Engine:
     return engine
 
 
+def tuned_engines(tuned: str | None) -> list[str]:
+    """List the engines that know these settings of --tuned, or all if none does."""
+    takers = []
+    for name, engine in ENGINES.items():
+        with suppress(BadInput):
+            if engine.tuning and engine.tuning.parse(tuned):
+                takers.append(name)
+    return takers or list(ENGINES)
+
+
 def _default_host(options: PlanInput, model: Model) -> str:
     """Take the model's own kind of host, unless an option makes sense only on another kind."""
     cpu = "graviton" if model.host == "gpu" else model.host
@@ -44,6 +55,8 @@ def _default_host(options: PlanInput, model: Model) -> str:
         if quant and same_quant(quant, name)
     }
     if options.reserve_cores or options.reserve_memory or options.build:
+        return cpu
+    if not options.engine and tuned_engines(options.tuned) == ["llama.cpp"]:
         return cpu
     if on_gpu == {True}:
         return "gpu"

@@ -1,7 +1,6 @@
 """Every way to serve a model, cheapest first, and why the others cannot."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +13,7 @@ from infer_cli.errors import BadInput, flag
 from infer_cli.planning import checks, figures, fleet, hardware, sizing
 from infer_cli.planning.figures import Figure, Forecast, Rates, WorkloadEstimate
 from infer_cli.planning.fit import Fit, Lengths, Requirements
+from infer_cli.planning.hardware import tuned_engines
 from infer_cli.planning.measured import Measurement
 from infer_cli.planning.plan import Plan
 from infer_cli.planning.speed import Setup
@@ -189,18 +189,6 @@ def _option(
     return Candidate(instance, engine, choice, fit, extras, hourly, rates, ready, forecast, region)
 
 
-def _engines(options: PlanInput) -> list[str]:
-    """List the engines to rank. With --tuned, those that know its settings, or all if none does."""
-    if options.engine:
-        return [options.engine]
-    takers = []
-    for name, engine in ENGINES.items():
-        with suppress(BadInput):
-            if engine.tuning and engine.tuning.parse(options.tuned):
-                takers.append(name)
-    return takers or list(ENGINES)
-
-
 def on_one_type(options: PlanInput) -> PlanInput:
     """Take several instance types as a choice between them, and not as a fleet of them all."""
     return replace(options, instance_type=None) if options.instance_types[1:] else options
@@ -234,7 +222,7 @@ def rank(
     )
     spot = options.spot and len(prices.spot) > len(sold) / 2
     found, rejected, size = [], [], fleet.size(on_one_type(options))
-    for engine in _engines(options):
+    for engine in [options.engine] if options.engine else tuned_engines(options.tuned):
         hosts = [i for i in instances if i.host in ENGINES[engine].presets]
         for instance in instances if options.engine else ():
             if instance not in hosts:
