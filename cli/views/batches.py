@@ -46,27 +46,31 @@ def _by_label(found: Agreement) -> Iterator[str]:
     yield table([("  LABEL", "LARGE", "CHEAP", "FOUND IN CHECK"), *rows])
     if more := labels[_MOST_LABELS:]:
         yield f"  The manifest has the other {len(more):,} labels."
-    if lost := [x.label for x in labels if x.compared > 2 * x.agreed + 1]:
+    if lost := [x.label for x in labels if x.compared > 2 * x.agreed]:
         yield f"Warning: in the check, the cheap stage missed most rows of {', '.join(lost)}."
     if unused := [x.label for x in labels if not x.large + x.cheap]:
         yield f"No row got {', '.join(unused[:_MOST_LABELS])}{', …' * bool(unused[_MOST_LABELS:])}."
 
 
 def _agreement(found: Agreement) -> Iterator[str]:
+    if found.kept:
+        yield f"{found.kept:,} rows keep a cheap label from an earlier run, under its promise."
     if not found.cheap:
         if found.rows:
-            yield f"All {found.rows:,} rows went to the large model: {found.reason}."
+            yield f"All {found.rows:,} rows that needed a label went to the large model: {found.reason}."
         return
     yield (
         f"The large model was asked about {found.asked:,} of {found.rows:,} rows "
         f"({percent(found.asked / found.rows)}), and the cheap stage labelled {found.cheap:,}."
     )
+    if repeats := found.rows - found.asked - found.cheap:
+        yield f"The other {repeats:,} repeat a row that was asked."
     if found.unread:
         yield f"{found.unread:,} were asked because they are too long for the cheap model."
     yield (
-        f"With {found.confidence:.0%} confidence, at least {found.target * 100:g}% have the large "
-        f"model's label. Of {found.checked:,} checked, {found.compared:,} were sure enough to be "
-        f"cheap, and {found.agreed:,} of those agreed."
+        f"With {found.confidence:.0%} confidence, at least {found.target * 100:g}% of those "
+        f"with a label have the large model's. Of {found.checked:,} checked, {found.compared:,} "
+        f"were sure enough to be cheap, and {found.agreed:,} of those agreed."
     )
     yield "Agreement is not accuracy: --truth measures that."
     if saved := found.usd_saved:

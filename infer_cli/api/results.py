@@ -353,8 +353,10 @@ class Agreement(CommandResult):
     cheap_model: str
     rows: int
     asked: int
-    """The rows that went to the large model. Their duplicates are not counted."""
+    """Those that the large model answered, now or earlier. Duplicates are not counted."""
     cheap: int
+    kept: int
+    """Other rows, which keep the cheap label of an earlier promise."""
     checked: int
     """The rows in the check's sample."""
     compared: int

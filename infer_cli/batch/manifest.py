@@ -3,6 +3,7 @@
 format, version
 output, rows, failed   of the whole output
 files                  its files; local ones are named from the manifest's folder
+unfinished             partitions that another run has changed, and has not entered here
 partitions             for each: its files and inputs with their versions, its counts, and its runs
 runs                   for each: the model, the task, our version, the time, tokens and cost
 tasks                  for each: the prompt, the schema or labels, and the sampling
@@ -14,7 +15,7 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
@@ -157,6 +158,7 @@ def updated(
     written: Mapping[str, Json],
     stays: Callable[[str], bool],
     place: tuple[str, str],
+    unfinished: Iterable[str],
 ) -> Json:
     """Enter a run and the partitions that it wrote. `stays` says which others are still there.
 
@@ -164,11 +166,17 @@ def updated(
     """
     before, runs = manifest["partitions"], manifest["runs"] | {making.id: run}
 
+    tasks = manifest["tasks"] | {run["task"]: making.task}
+
+    def asked(made: Json) -> Json:
+        """What decides the large model's answers."""
+        hashes = tasks[made["task"]].get("hashes", {}) | {"agree": None, "cheap_model": None}
+        return {**hashes, "model": made["model"]["id"]}
+
     def contributed(name: str) -> bool:
         """Say whether an earlier run gave answers that this one may have reused."""
         made = runs[name]
-        is_alike = (made["task"], made["model"]["id"]) == (run["task"], run["model"]["id"])
-        return name != making.id and is_alike and made.get("sent") != 0
+        return name != making.id and asked(made) == asked(run) and made.get("sent") != 0
 
     partitions = {name: entry for name, entry in before.items() if stays(name)}
     for name, entry in written.items():
@@ -177,7 +185,6 @@ def updated(
     partitions = dict(sorted(partitions.items()))
     named = {making.id, *(name for entry in partitions.values() for name in entry["runs"])}
     runs = {name: made for name, made in runs.items() if name in named}
-    tasks = manifest["tasks"] | {run["task"]: making.task}
     return {
         "format": _KIND,
         "version": FORMAT,
@@ -185,6 +192,7 @@ def updated(
         "rows": sum(entry["rows"] for entry in partitions.values()),
         "failed": sum(entry["failed"] for entry in partitions.values()),
         "files": [place[1] + name for entry in partitions.values() for name in entry["files"]],
+        "unfinished": sorted(unfinished),
         "partitions": partitions,
         "runs": runs,
         "tasks": {made["task"]: tasks[made["task"]] for made in runs.values()},

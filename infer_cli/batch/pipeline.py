@@ -445,7 +445,8 @@ class Batch:
         try:
             if isinstance(place, S3Output):
                 place.lease.renew()
-            written = Update(place, self.journal, self.layout).write(results, self.reporter)
+            update = Update(place, self.journal, self.layout)
+            written = update.write(results, making.columns, self.reporter)
             finish.after_writing(
                 place, self.journal, making, written, failures, self.is_partitioned
             )

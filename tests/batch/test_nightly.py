@@ -159,6 +159,55 @@ def test_a_table_that_is_suddenly_gone_is_refused(night, lake, llm):
     assert lake.answers() == ["text 2"]
 
 
+def test_a_partition_that_is_mostly_gone_is_refused(night, lake):
+    lake.day(1, "abcde")
+    lake.day(2, "fghijklmnop")
+    night()
+    lake.day(1, "a")
+    assert "has 1 rows" in night("--yes", part="day=1/", code=2).err
+    assert len(lake.answers()) == 16
+
+
+def test_a_partition_is_not_mixed_with_those_of_an_unfinished_run(night, lake):
+    for day in (1, 2, 3):
+        lake.day(day, [f"text {day}"])
+    night()
+    before = lake["out.manifest.json"]
+    night(prompt="new {{ text }}")
+    lake["out.manifest.json"] = before  # as if that run had died just before it wrote this
+    lake.day(4, "d")
+    assert "An unfinished run has written" in night(part="day=4/", code=2).err
+    lake.remove("out.manifest.json")
+    assert "another --prompt" in night(part="day=4/", code=2).err
+    night(part="day=4/", prompt="new {{ text }}")
+    assert lake.manifest["unfinished"] == ["day=1/", "day=2/", "day=3/"]
+    assert night(prompt="new {{ text }}").json["sent"] == 0
+    lake.remove("out/day=3/")
+    lake.day(4, "e")
+    night(part="day=4/", prompt="new {{ text }}")
+    assert lake.manifest["files"] == [f"s3://data/{key}" for key in lake.keys("out/")]
+    assert lake.manifest["unfinished"] == []
+
+
+def test_a_partition_may_not_change_a_columns_type(night, lake):
+    lake.day(1, "a", size=[1])
+    night()
+    lake.day(2, "b", size=[2.5])
+    assert "another type than in s3://data/out/day=1/" in night(part="day=2/", code=1).err
+    assert (lake.answers(), night().json["sent"]) == (["a"], 0)
+    lake.day(3, "c", size=[3.5])
+    night(part="day=3/")
+
+
+def test_a_new_partition_is_not_sent_to_an_unknown_model_at_another_port(night, batch, lake):
+    lake.day(1, "a")
+    night()
+    lake.day(2, "b")
+    with Llm() as other, pytest.raises(InferError, match="nothing shows"):
+        call(other, f"{IN}day=2/")
+    assert other.bodies == []
+
+
 def test_failed_rows_are_counted_every_night_and_sent_again_on_request(night, lake, llm):
     llm.reply = lambda web, text: stream(web, text, "length" if text == "b" else "stop")
     lake.day(1, "ab")

@@ -38,8 +38,8 @@ class LocalModel:
             context, registry=Registry(context.reporter, local_only=True)
         )
         self._account, name = AccountContext(context.registry, "none"), spec.cheap_name
-        revision = CHEAP_REVISION if name == CHEAP_MODEL else None
-        self._settings = BatchSettings(local=True, model=name, revision=revision)
+        pinned = f"{name}@{CHEAP_REVISION}" if name == CHEAP_MODEL else name
+        self._settings = BatchSettings(local=True, model=pinned)
         try:
             self._draft = Draft.of(plan_input(context, self._account, self._settings))
         except BadInput as error:
@@ -137,6 +137,7 @@ def run(
 ) -> None:
     """Label the unfinished rows under a promise. `sending` is entered only if a row is sent."""
     # scikit-learn is slow to load.
+    from infer_cli.batch.agree.readings import delete_readings
     from infer_cli.batch.agree.stage import CheapModel, Stage, readings_path
 
     with closing(Stage(work)) as stage, ExitStack() as held:
@@ -152,5 +153,8 @@ def run(
             target.approve()
             read = partial(cheap.read, str(readings_path(work)))
             stage.prepare(CheapModel(cheap.model_id, cheap.embeds, read))
+        elif (path := readings_path(work)).exists():  # a killed run may have left its engine too
+            LocalModel(context, work.spec).read(str(path), iter(()), 0, lambda _: None)
+            delete_readings(path)
         summary = stage.run(lambda numbers: connected()(numbers), sees_the_rest)
     work.making.sections["agreement"] = summary | {"usd_saved": _usd_saved(work)}

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 from infer_cli.batch.journal.store import Journal, Server
 from infer_cli.batch.protocol.reply import answer_of, embedding_of, tokens_of
 from infer_cli.batch.protocol.request import Task
+from infer_cli.errors import BadInput
 from infer_cli.hashing import fingerprint
 from infer_cli.http.endpoint import is_loopback
 from infer_cli.http.replies import Reply
@@ -129,6 +130,13 @@ def model_id(
                 break
             journal.remember_server(Server(name, address, listing, earlier.model, False))
         elif not any(answered) and is_needed(earlier.model):
-            return earlier.model  # new rows, with nothing to compare
+            # The rows are new, so there is nothing to compare.
+            if listing != listing_of(Reply(200, {}), None):
+                return earlier.model
+            raise BadInput(
+                f"The output's other rows were answered at {earlier.address}, and nothing shows "
+                f"that {address} has the same model.",
+                "Use the earlier address. Or run the whole input once, which checks the model.",
+            )
     journal.remember_server(Server(name, address, listing, own))
     return own

@@ -23,7 +23,7 @@ from numpy.typing import NDArray
 
 from infer_cli.batch.agree.bound import Ints
 from infer_cli.batch.agree.cascade import FAILED, MOST_EXAMPLES, UNASKED, Verdict
-from infer_cli.batch.journal.store import Journal, Mark
+from infer_cli.batch.journal.store import IS_ITS_OWN, Journal, Mark
 from infer_cli.batch.protocol.cheap import CHEAP, cheap_reply, filed_under
 from infer_cli.batch.protocol.reply import answer_of
 from infer_cli.batch.protocol.request import META_FIELD
@@ -35,7 +35,7 @@ _ROWS = f"""SELECT number, coalesce(original, number),
     (SELECT 1 + (code IS NOT NULL) FROM results AS it WHERE model = :model AND {_SAME_ROW}),
     code, json_extract(body, '$.{META_FIELD}.agree'), json_extract(body, '$.marks'),
     CAST(reason AS INTEGER)
-    FROM rows LEFT JOIN results AS it ON model = :cheap AND {_SAME_ROW}
+    FROM rows LEFT JOIN results AS it ON model = :cheap AND {_SAME_ROW} AND {IS_ITS_OWN}
     WHERE NOT unreadable ORDER BY number"""
 _ANSWERS = f"""SELECT wanted.key, body FROM json_each(:numbers) AS wanted
     CROSS JOIN rows ON number = wanted.value
@@ -102,6 +102,12 @@ class Promise:
     def _with(self, chosen: NDArray[np.bool_]) -> NDArray[np.bool_]:
         """Say which rows have the request of a chosen one."""
         return self._count(chosen)[self._first] > 0
+
+    @property
+    def kept(self) -> int:
+        """The rows that keep the cheap label of an earlier promise."""
+        is_answered = self._with(self._rows["result"] != _NO_RESULT)
+        return int((self._has_label & ~is_answered & ~self._with(self._codes != _NO_MARK)).sum())
 
     def members(self) -> Members:
         rows, is_open = self._rows, self._count(self._codes == _OPEN) > 0

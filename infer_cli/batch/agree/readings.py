@@ -25,6 +25,11 @@ CREATE TABLE IF NOT EXISTS readings (key BLOB UNIQUE, numbers BLOB);"""
 _SUREST = 1e-6
 
 
+def delete_readings(path: Path) -> None:
+    for suffix in ("", "-wal", "-shm"):
+        Path(f"{path}{suffix}").unlink(missing_ok=True)
+
+
 class Readings:
     """A reading for each of `count` requests, which are known by their places."""
 
@@ -92,5 +97,4 @@ class Readings:
 
     def delete(self) -> None:
         self.close()
-        for suffix in ("", "-wal", "-shm"):
-            Path(f"{self._path}{suffix}").unlink(missing_ok=True)
+        delete_readings(self._path)

@@ -197,6 +197,7 @@ class Stage:
             "rows": int(weights.sum()),
             "asked": len(asked),
             "cheap": sum(counts["cheap"]),
+            "kept": self._promise.kept,
             "checked": verdict.checked,
             "compared": len(compared),
             "agreed": sum(counts["agreed"]),

@@ -42,7 +42,11 @@ class TableParts:
         """Hash the name and type of each column that was added, in order, for each partition."""
         return {
             folder.decode(): list(
-                dict.fromkeys(fingerprint(str(field)) for schema in schemas for field in schema)
+                dict.fromkeys(
+                    f"{fingerprint(field.name)}:{fingerprint(str(field.type))}"
+                    for schema in schemas
+                    for field in schema
+                )
             )
             for folder, schemas in self._schemas.items()
         }

@@ -224,8 +224,8 @@ class Ledger:
         return name_of((found.fetchone() or [b""])[0])
 
     def count_from_folders(self) -> int:
-        """Count the old rows whose input was a folder."""
-        return self._one("SELECT count(*) FROM old WHERE file != x''")
+        """Count the old rows that came from a folder, and that this run replaces or removes."""
+        return self._one("SELECT count(*) FROM old WHERE file != x'' AND NOT stays")
 
     def count_lines(self, partition: str, mark: str) -> tuple[int, int]:
         """Count a version's rows, and those of them that have no answer."""

@@ -16,10 +16,12 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from infer_cli.batch.journal.claims import Claim, versioned
-from infer_cli.batch.journal.segments import NewerSegment
+from infer_cli.batch.journal.ledger import Provenance
+from infer_cli.batch.journal.segments import NewerSegment, makings_in
 from infer_cli.batch.journal.store import Journal, Server
 from infer_cli.batch.storage import Store, change
 from infer_cli.batch.tokens import Sample
@@ -93,6 +95,15 @@ class RemoteJournal:
             # A run that holds no claim only estimates, while another may be tidying up.
             if self.claim.is_held or self._store.look(url):
                 raise
+
+    def makings(self, partition: str) -> dict[str, Provenance]:
+        """Say how each version of another run's partition was made, by its mark."""
+        found = {}
+        for name, version in self.listing(partition).get(partition, {}).items():
+            # That run may be tidying up. Damage is for the next run of the partition to report.
+            with suppress(InferError, OSError, EOFError, zlib.error, sqlite3.DatabaseError):
+                found |= makings_in(self._copy(self._address(partition, name), version))
+        return found
 
     def load(self, journal: Journal, listed: Listing) -> None:
         """Fill an open journal with these partitions."""

@@ -4,12 +4,13 @@ A segment is a small SQLite file. A journal tells equal requests apart by their 
 run. A segment has their order in its own partition, `nth`, so it suits a run of any partitions.
 """
 
+import json
 import sqlite3
 from collections.abc import Collection
 from contextlib import closing
 from pathlib import Path
 
-from infer_cli.batch.journal.ledger import name_of, stored_name
+from infer_cli.batch.journal.ledger import Provenance, name_of, stored_name
 from infer_cli.batch.scope import Scope, partition_of
 
 FORMAT = 1
@@ -86,6 +87,12 @@ _REFILE = """UPDATE results SET (file, ordinal, cells) = (
 
 class NewerSegment(Exception):
     """A later release wrote it."""
+
+
+def makings_in(path: Path) -> dict[str, Provenance]:
+    with closing(sqlite3.connect(path)) as segment:
+        found = segment.execute("SELECT * FROM outputs WHERE making IS NOT NULL")
+        return {mark: Provenance(*json.loads(making)) for mark, making in found}
 
 
 class Segments:

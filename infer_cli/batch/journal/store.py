@@ -34,9 +34,12 @@ _JOINED = """rows LEFT JOIN results ON model = :model
     AND results.digest = rows.digest AND results.occurrence = rows.occurrence"""
 # The table has a row only in a run with --agree. No other run sees a cheap label.
 _AGREEING = "CREATE TEMP TABLE agreeing (prefix_of_id TEXT, target REAL)"
+IS_ITS_OWN = """(it.cells IS NULL
+    OR (it.file, it.cells) = (SELECT file, cells FROM seen WHERE seen.number = rows.number))"""
+"""A promise is about certain rows, so another row with the same request has no part in it."""
 _CHEAP_LABEL = f"""SELECT it.body FROM agreeing CROSS JOIN results AS it
     WHERE it.model = prefix_of_id || :model
-        AND it.digest = rows.digest AND it.occurrence = rows.occurrence
+        AND it.digest = rows.digest AND it.occurrence = rows.occurrence AND {IS_ITS_OWN}
         AND it.code = '{CHEAP}' AND json_extract(it.body, '$.{META_FIELD}.agree') >= target"""
 _UNFINISHED = f"""original IS NULL AND NOT unreadable
     AND (model IS NULL AND NOT EXISTS ({_CHEAP_LABEL}) OR :retry AND code IS NOT NULL)"""

@@ -42,7 +42,7 @@ def marked(
 ) -> Request:
     """Mark a request as split. Its long text lies between each two of `around`.
 
-    A part has at most `size` tokens, and `room` may take that text's place when answers are combined.
+    A part has at most `size` tokens. `room` is the same for the answers that are combined.
     """
     how = {"around": [len(words) for words in around], "spans": spans, "size": size, "room": room}
     return request._replace(body=with_meta(request.body, split=how))

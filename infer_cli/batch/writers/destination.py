@@ -21,7 +21,7 @@ from infer_cli.batch.journal import database
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.protocol.request import Row
 from infer_cli.batch.protocol.schema import Shape, leaves
-from infer_cli.batch.scope import address_of
+from infer_cli.batch.scope import Recipe, address_of
 from infer_cli.batch.storage import (
     Permissions,
     is_remote,
@@ -223,6 +223,14 @@ class Output(ABC):
     def others(self) -> Json:
         """Return the manifest of the partitions that are outside `prefix`."""
         return manifest.parsed(None, self.manifest)
+
+    def unlisted(self, made: Json) -> dict[str, bool]:
+        """Find partitions outside `prefix` that differ from a manifest, and if each has files."""
+        return {}
+
+    def unlisted_recipes(self, made: Json) -> list[Recipe]:
+        """Say how those were made, as when another run stopped before it wrote the manifest."""
+        return []
 
     def versions(self, files: dict[str, dict[str, str]]) -> dict[str, dict[str, str]]:
         """Return the versions of these files, which were just written and come with their marks."""

@@ -64,13 +64,15 @@ def after_writing(
     def edit(made: Json) -> Json:
         # A partition whose files have no rows has no output, and is entered so as not to be read.
         names = written.files.keys() | (() if scope.trial else inputs.keys() - written.untouched)
+        unlisted = place.unlisted(made)
         return manifest.updated(
             made,
             making,
             manifest.run_of(making, scope, journal.model),
             {name: entry(name, made["partitions"].get(name, {})) for name in names},
-            lambda name: name in written.untouched or not place.is_own(name),
+            lambda name: unlisted.get(name, name in written.untouched or not place.is_own(name)),
             (place.name, place.files_in),
+            filter(unlisted.get, unlisted),
         )
 
     place.change_manifest(edit)

@@ -19,7 +19,7 @@ from infer_cli.batch.journal import database
 from infer_cli.batch.journal.remote import Listing, RemoteJournal
 from infer_cli.batch.journal.store import Journal
 from infer_cli.batch.manifest import Making
-from infer_cli.batch.scope import Scope, partition_of
+from infer_cli.batch.scope import Recipe, Scope, partition_of
 from infer_cli.batch.storage import Job, Store, change, scratch_folder
 from infer_cli.batch.unchanged import ReadMore, Versions
 from infer_cli.batch.writers.destination import ANOTHER, Held, Output
@@ -114,6 +114,22 @@ class S3Output(Output):
         made = self.read_manifest() if self.prefix else self.made
         outside = {p: one for p, one in made["partitions"].items() if not p.startswith(self.prefix)}
         return made | {"partitions": outside}
+
+    def unlisted(self, made: Json) -> dict[str, bool]:
+        if not self.prefix:
+            return {}
+        found, listed = self._objects(""), {p: e["files"] for p, e in made["partitions"].items()}
+        outside = (p for p in found.keys() | listed.keys() if not p.startswith(self.prefix))
+        return {p: p in found for p in outside if found.get(p, {}) != listed.get(p, {})}
+
+    def unlisted_recipes(self, made: Json) -> list[Recipe]:
+        recipes = []
+        for partition in (p for p, has_files in self.unlisted(made).items() if has_files):
+            names = self._objects(partition).get(partition, ())
+            found = filter(None, (self._store.look(self.files_in + name) for name in names))
+            makings = self._remote.makings(partition)
+            recipes += [makings[mark].recipe for _, mark in found if mark in makings]
+        return recipes
 
     def _objects(self, prefix: str) -> dict[str, Versions]:
         """List its files under a prefix, by partition, each named from `files_in`."""

@@ -4,7 +4,7 @@ A whole run mirrors its input. A narrower one leaves the other rows where they a
 have the same prompt and model as they had.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from itertools import compress
@@ -48,7 +48,7 @@ def mostly_gone(place: Output, now: int, before: int) -> BadInput:
     beside = f"{place.name}, {place.journal_name} and {place.manifest}"
     way = f"delete those rows' partitions from {place.name}, or all of it, and run this again"
     return BadInput(
-        f"The input has {now:,} rows, and {place.name} has {before:,}. A whole run would erase "
+        f"The input has {now:,} rows, and {place.name} has {before:,}. This run would erase "
         "the others and their answers, so it is refused.",
         "Check the input's address, and that its writing has finished. If the rows are to go, "
         + (f"{way}. No answered row is sent again." if now else f"delete {beside}."),
@@ -185,7 +185,7 @@ class Update:
 
     def _check_not_mostly_gone(self) -> None:
         scope = self._scope
-        if scope.root and not (scope.part or scope.trial):
+        if scope.root and scope.part[-1:] in "/" and not scope.trial:
             skipped = sum(scope.skipped.values())
             now = skipped + sum(read for read, _ in self._counts.values())
             if (held := self._ledger.count_from_folders()) and 2 * now < skipped + held:
@@ -197,6 +197,13 @@ class Update:
         staying = sum(self._staying.values()) + sum(one["rows"] for one in outside.values())
         others = f"{name} holds {staying:,} rows that this run does not cover"
         recipes = [made.recipe for made in filter(None, map(self._made.get, self._staying))]
+        for recipe in self._place.unlisted_recipes(self._others):
+            if changed := differences(recipe, self._recipe):
+                raise BadInput(
+                    f"An unfinished run has written other partitions of {name}, with another "
+                    f"{changed}.",
+                    "One output never mixes the two. Run the whole input to replace them all.",
+                )
         for recipe in [*recipes, *(manifest.recipe_of(self._others, p) for p in outside)]:
             if changed := differences(recipe, self._recipe):
                 raise BadInput(
@@ -257,7 +264,27 @@ class Update:
                 path.unlink()
             merged.replace(self._place.first_file(draft, partition))
 
-    def write(self, results: Iterable[Result], reporter: Reporter) -> Written:
+    def _check_types(self, schemas: set[str | None], columns: Mapping[str, list[str]]) -> None:
+        """Refuse to give a column another type than other partitions have. Readers misread that."""
+        if not (self._scope.part and columns):
+            return
+        ours = dict(column.split(":") for own in columns.values() for column in own)
+        for partition, entry in self._place.read_manifest()["partitions"].items():
+            theirs = (column.split(":") for column in entry["columns"] or ())
+            is_apart = (
+                entry["files"] and partition not in columns and entry["schema"] not in schemas
+            )
+            if is_apart and any(ours.get(name, kind) != kind for name, kind in theirs):
+                raise LeftAlone(
+                    f"A column has another type than in {self._place.name}{partition}, so the "
+                    "output was not changed.",
+                    "Run the whole input, which gives it one type and sends no answered row again.",
+                )
+
+    def write(
+        self, results: Iterable[Result], columns: Mapping[str, list[str]], reporter: Reporter
+    ) -> Written:
+        """`columns` are those of each partition that was read, as the manifest has them."""
         place, ledger, answered = self._place, self._ledger, bytearray()
         stopped, failure = False, None
 
@@ -297,6 +324,7 @@ class Update:
             drafted = place.partitions_in(draft)
             marks = {p: place.mark_of(files) for p, files in drafted.items()}
             schemas = {p: place.schema_of(files[0]) for p, files in drafted.items()}
+            self._check_types(set(schemas.values()), columns)
             for partition, mark in marks.items():
                 if partition in self._counts or partition in self._staying:
                     ledger.record(partition, mark, self._provenance())

@@ -190,3 +190,32 @@ def test_a_row_in_parts_is_asked_whole_and_counted_once(run, llm):
     assert found["sent"] == found["agreement"]["asked"] == requests - int(long["parts"]) + 1
     assert (long["label"], long["answered_by"] != CHEAP_MODEL) == ("card", True)
     assert (agreement(short) >= 0.9, {row["parts"] for row in short}) == (True, {"1"})
+
+
+def test_a_new_partition_takes_no_cheap_label_from_an_equal_row(run):
+    for day in (1, 2):
+        Path(f"in/day={day}").mkdir(parents=True)
+    write(tickets(ROWS), "in/day=1/a.csv")
+    run(source="in/day=1/")
+    write(repeated := sorted(by(CHEAP_MODEL))[:50], "in/day=2/a.csv")
+    assert run(0.9, "--json", source="in/day=2/").json["sent"] == 50
+    assert [row["label"] for row in read()[ROWS:]] == list(map(label_of, repeated))
+
+
+def test_the_manifest_keeps_the_promise_for_as_long_as_its_labels(run):
+    made = run(0.9, "--json").json["agreement"]
+    assert f"{made['cheap']} rows keep a cheap label" in (said := run(0.8)).out + said.err
+    runs = json.loads(Path("out.csv.manifest.json").read_text())["runs"].values()
+    assert [(x["agreement"]["cheap"], x["agreement"]["kept"]) for x in runs] == [
+        (made["cheap"], 0),
+        (0, made["cheap"]),
+    ]
+
+
+def test_what_a_killed_run_left_is_removed_although_no_row_needs_it(run, cheap):
+    run(None)
+    (left := Path("out.csv.journal.cheap")).touch()
+    released = []
+    cheap.on_read = lambda: released.append(True)
+    run()
+    assert (released, left.exists()) == ([True], False)

@@ -38,7 +38,7 @@ def test_the_default_gives_its_makers_vectors_and_learns_a_task(batch, parts, en
         assert agreement(rows := read()) >= 0.85
         assert (rows[-1]["text"], rows[-1]["answered_by"]) == (long, found["large_model"])
 
-        how = {"model": CHEAP_MODEL, "revision": CHEAP_REVISION, "local": True}
+        how = {"model": f"{CHEAP_MODEL}@{CHEAP_REVISION}", "local": True}
         done = Session().batch([{"text": text} for text in TEXTS], embed="{{ text }}", **how)
     ours = np.array([row["embedding"] for row in done.records])
     assert (ours * parts.makers_vectors(TEXTS, parts.multilingual)).sum(axis=1).min() > 0.999

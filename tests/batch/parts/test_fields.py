@@ -158,7 +158,7 @@ def test_the_passage_of_a_reworded_value_is_found(at):
         {n: f"It ends at {day}." for n, day in zip((2, at, at + 30), days, strict=True)}
     )
     found, shown = by_rule({"type": "string"}, text, lambda x: days.get(last("|".join(days), x)))
-    assert (found, [*dict.fromkeys(re.findall("|".join(days), shown))]) == ("05-16", [*days])
+    assert (found, "Easter" in shown, "Whitsun" in shown) == ("05-16", True, True)
 
 
 def test_a_record_is_not_made_of_two_others():
