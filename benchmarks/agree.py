@@ -1,7 +1,7 @@
 """Measure --agree: the share of rows that it asks about, and how often it breaks its promise.
 
-    python -m benchmarks.agree shares FOLDER banking77-train.csv banking77-test.csv
-    python -m benchmarks.agree promise
+    python benchmarks/agree.py shares FOLDER banking77-train.csv banking77-test.csv
+    python benchmarks/agree.py promise
 
 `shares` takes CSV files with the columns text and category, whose labels stand in for the large
 model. FOLDER keeps their vectors. With BARGAIN installed from PyPI, it is given the same scores.
@@ -15,10 +15,10 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
+import agree_cases
 import numpy as np
 from scipy.stats import binomtest
 
-from benchmarks import agree_cases
 from infer_cli import Session
 from infer_cli.batch.agree import bound
 from infer_cli.batch.agree.bound import Ints

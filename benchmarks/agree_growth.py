@@ -1,6 +1,6 @@
 """Run `batch --agree` on a made-up file, and on one ten times as long. Linux only.
 
-    python -m benchmarks.agree_growth [ROWS]
+    python benchmarks/agree_growth.py [ROWS]
 
 The whole batch is real, from the CSV to the output. The large model is an instant server, and the
 cheap model's engine is replaced by a function that makes vectors of 384 numbers.
@@ -22,8 +22,8 @@ from threading import Thread
 from unittest.mock import patch
 
 import numpy as np
+from targets import Target, verdict
 
-from benchmarks.targets import Target, verdict
 from infer_cli import Session
 from infer_cli.batch.protocol.reply import Outcome
 from infer_cli.batch.protocol.request import Task

@@ -1,6 +1,6 @@
 """Compare --agree with a plain run of a real model, SmolLM2 1.7B, on this machine.
 
-    python -m benchmarks.agree_real FOLDER banking77-train.csv [--rows 800]
+    python benchmarks/agree_real.py FOLDER banking77-train.csv [--rows 800]
 
 The rows are BANKING77's on three topics. Both runs' labels are model-labelled, and agreement is
 measured on every row. FOLDER keeps the model, and the result of each run that has finished.

@@ -57,7 +57,7 @@ def _agreement(found: Agreement) -> Iterator[str]:
         yield f"{found.kept:,} rows keep a cheap label from an earlier run, under its promise."
     if not found.cheap:
         if found.rows:
-            yield f"All {found.rows:,} rows that needed a label went to the large model: {found.reason}."
+            yield f"All {found.rows:,} rows went to the large model: {found.reason}."
         return
     yield (
         f"The large model was asked about {found.asked:,} of {found.rows:,} rows "

@@ -9,6 +9,7 @@ from infer_cli.aws.bucket import LOST_RACE
 from infer_cli.errors import BadInput, InferError
 
 PART_BYTES = 8 << 20
+_PROBE = "_infer-cli-check"
 _HASH = "infer-cli-sha256"
 
 
@@ -99,7 +100,7 @@ class Objects:
     def check_writable(self, url: str) -> None:
         """Check the right to write by beginning an upload, which makes no object."""
         try:
-            self._abandon(self._begin(url))
+            self._abandon(self._begin(url + _PROBE * url.endswith("/")))
         except AwsError as error:
             raise BadInput(
                 f"{url} cannot be written. {error.message}",
@@ -109,7 +110,7 @@ class Objects:
     def check_deletable(self, folder: str) -> None:
         """Check the right to delete, on an object that is never there."""
         try:
-            self.delete(f"{folder}_infer-cli-check")
+            self.delete(folder + _PROBE)
         except AwsError as error:
             raise BadInput(
                 f"Nothing can be deleted from {folder}. {error.message}",

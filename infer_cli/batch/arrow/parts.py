@@ -40,14 +40,12 @@ class TableParts:
 
     def columns(self) -> dict[str, list[str]]:
         """Hash the name and type of each column that was added, in order, for each partition."""
+
+        def hashed(field: Any) -> str:
+            return f"{fingerprint(field.name)}:{fingerprint(str(field.type))}"
+
         return {
-            folder.decode(): list(
-                dict.fromkeys(
-                    f"{fingerprint(field.name)}:{fingerprint(str(field.type))}"
-                    for schema in schemas
-                    for field in schema
-                )
-            )
+            folder.decode(): list(dict.fromkeys(hashed(x) for schema in schemas for x in schema))
             for folder, schemas in self._schemas.items()
         }
 

@@ -271,9 +271,7 @@ class Update:
         ours = dict(column.split(":") for own in columns.values() for column in own)
         for partition, entry in self._place.read_manifest()["partitions"].items():
             theirs = (column.split(":") for column in entry["columns"] or ())
-            is_apart = (
-                entry["files"] and partition not in columns and entry["schema"] not in schemas
-            )
+            is_apart = partition not in columns and entry["schema"] not in {*schemas, None}
             if is_apart and any(ours.get(name, kind) != kind for name, kind in theirs):
                 raise LeftAlone(
                     f"A column has another type than in {self._place.name}{partition}, so the "

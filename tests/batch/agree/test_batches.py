@@ -58,7 +58,7 @@ def test_each_row_says_who_answered_it_and_a_rerun_asks_nothing(run, llm, cheap)
 
 def test_a_higher_target_or_none_keeps_only_the_large_models_answers(run, llm):
     said = run(0.85).out
-    assert "at least 85% have the large model's label" in said
+    assert "at least 85% of those with a label have the large model's" in said
     assert "Agreement is not accuracy" in said
     first = by("m")
     higher = run(0.95, "--json")
