@@ -49,11 +49,11 @@ def asked_by_bargain(guesses: Ints, scores: Floats, truth: Ints, target: float, 
 
 
 def shares(folder: Path, files: list[Path], model: str, seeds: int) -> bool:
-    rows = []
+    rows: list[dict[str, str]] = []
     for path in files:
         with path.open(newline="", encoding="utf-8-sig") as file:
             rows += csv.DictReader(file)
-    labels, truth = np.unique([row["category"] for row in rows], return_inverse=True)
+    labels, truth = np.unique(np.array([row["category"] for row in rows]), return_inverse=True)
     kept, holds = folder / model.replace("/", "-"), True
     vectors = vectors_of([row["text"] for row in rows], model, Path(f"{kept}.npy"))
     names = vectors_of([n.replace("_", " ") for n in labels], model, Path(f"{kept}-labels.npy"))

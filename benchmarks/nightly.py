@@ -54,7 +54,7 @@ def serve(pipe: Connection, rows: int) -> None:
     import boto3
     import pyarrow as pa
     import pyarrow.parquet as pq
-    from moto.server import DomainDispatcherApplication, create_backend_app
+    from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
     from werkzeug.serving import make_server
 
     moto, traffic = DomainDispatcherApplication(create_backend_app), Counter[str]()

@@ -14,12 +14,13 @@ import math
 from collections.abc import Iterator
 from fractions import Fraction
 from itertools import count
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import hypergeom
 
-Ints = NDArray[np.int64]
+Ints: TypeAlias = NDArray[np.int64]
 CONFIDENCE = 0.95
 FIRST_RISK = 0.048
 """The first look's share of the 5%. All later looks together have the rest."""

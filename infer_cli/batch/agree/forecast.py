@@ -1,7 +1,7 @@
 """Guess what a check would cost and gain. A bad guess costs rows, and cannot break the promise."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from infer_cli.batch.agree import bound
 from infer_cli.batch.agree.bound import Ints
 from infer_cli.planning.cheap_stage import FEWEST_CHECKED
 
-Floats = NDArray[np.floating]
+Floats: TypeAlias = NDArray[np.floating]
 Risk = Callable[[Floats], Floats]
 """Turns the cheap model's scores into chances that the large model disagrees."""
 MOST_CHECKED = 50_000
@@ -43,7 +43,7 @@ def has_skill(guesses: Ints, answers: Ints) -> bool:
     kinds = max(guesses.max(), answers.max()) + 1
     one, other = (np.bincount(labels, minlength=kinds) / rows for labels in (guesses, answers))
     chance = one @ other
-    variance = max(chance + chance**2 - (one * other) @ (one + other), 0) / rows
+    variance = max(float(chance + chance**2 - (one * other) @ (one + other)), 0) / rows
     return bool((guesses == answers).mean() - chance > _CLEAR_SKILL * np.sqrt(variance) + 1e-9)
 
 

@@ -49,7 +49,7 @@ class Guesser:
     def likeness(self, requests: Ints, examples: Mapping[int, Ints]) -> Floats:
         """Say how much each request looks like each of these labels and its examples."""
         guesses, scores = self.guess(requests)
-        return (guesses == np.array([*examples])[:, None]) * (1 + scores)
+        return np.where(guesses == np.array([*examples])[:, None], 1 + scores, 0)
 
 
 class Learnt(NamedTuple):
@@ -66,8 +66,8 @@ class Learnt(NamedTuple):
         return Learnt(share * self.weights + (1 - share) * other.weights, both)
 
     def stored(self) -> bytes:
-        arrays = {"weights": self.weights.astype(np.float16), "examples": self.examples}
-        np.savez_compressed(held := io.BytesIO(), version=FORMAT, allow_pickle=False, **arrays)
+        held, weights = io.BytesIO(), self.weights.astype(np.float16)
+        np.savez_compressed(held, version=FORMAT, weights=weights, examples=self.examples)
         return held.getvalue()
 
     @classmethod
@@ -135,7 +135,8 @@ class Classifier(Guesser):
         vectors = self._vectors(requests := requests[:_MOST_CLUSTERED])
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
             clusters = KMeans(min(count, len(requests)), max_iter=10, random_state=0)
-            return requests[np.unique(clusters.fit_transform(vectors).argmin(axis=0))]
+            typical: Ints = np.unique(clusters.fit_transform(vectors).argmin(axis=0))
+        return requests[typical]
 
     def likeness(self, requests: Ints, examples: Mapping[int, Ints]) -> Floats:
         known = (np.concatenate([self._names[[n]], *self._pages(examples[n])]) for n in examples)

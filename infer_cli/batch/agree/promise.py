@@ -116,7 +116,8 @@ class Promise:
         is_member = weights > 0
         is_member[answered[-MOST_EXAMPLES:]] = True
         must_ask = self._count(self._codes == _AGAIN) > 0
-        return Members(*(x[is_member] for x in (rows["number"], weights, is_open, must_ask)))
+        at = np.flatnonzero(is_member)
+        return Members(rows["number"][at], weights[at], is_open[at], must_ask[at])
 
     def unsent(self, retry_failed: bool) -> Ints:
         """List the first rows of the requests that have no result and no cheap label to keep."""

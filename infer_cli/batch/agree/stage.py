@@ -143,7 +143,11 @@ class Stage:
             verdict = Cascade(requests, self._guesser, ask, *terms).run(spare)
         # Another run may have had one of them answered meanwhile.
         is_kept = np.isin(members.numbers[verdict.cheap], self._unsent)
-        verdict = Verdict(*(values[is_kept] for values in verdict[:3]), *verdict[3:])
+        verdict = verdict._replace(
+            cheap=verdict.cheap[is_kept],
+            labels=verdict.labels[is_kept],
+            confidences=verdict.confidences[is_kept],
+        )
         spare(len(verdict.cheap))
         if sees_the_rest:
             send_once(np.setdiff1d(self._unsent, members.numbers[verdict.cheap]))

@@ -98,7 +98,7 @@ class RemoteJournal:
 
     def makings(self, partition: str) -> dict[str, Provenance]:
         """Say how each version of another run's partition was made, by its mark."""
-        found = {}
+        found: dict[str, Provenance] = {}
         for name, version in self.listing(partition).get(partition, {}).items():
             # That run may be tidying up. Damage is for the next run of the partition to report.
             with suppress(InferError, OSError, EOFError, zlib.error, sqlite3.DatabaseError):
