@@ -56,7 +56,7 @@ def _default_host(options: PlanInput, model: Model) -> str:
     }
     if options.reserve_cores or options.reserve_memory or options.build:
         return cpu
-    if not options.engine and tuned_engines(options.tuned) == ["llama.cpp"]:
+    if not options.engine and engines_on("gpu").keys().isdisjoint(tuned_engines(options.tuned)):
         return cpu
     if on_gpu == {True}:
         return "gpu"
