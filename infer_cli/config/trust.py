@@ -17,15 +17,15 @@ from infer_cli.config.values import parse_lifetime
 
 # A key that is in none of these tables needs consent, so a new option is safe until it is listed.
 ORDINARY = frozenset(
-    """all_regions build cache_weights capacity_wait cheapest concurrency context create dashboard
-    deadline debug detach dry_run embed encoding engine fallback_region flatten follow goal
-    hide_schema host hosts image input_tokens instance instance_type job_name json kms_key limit
-    lines live local lora max_hosts max_tokens message model name no_fallback no_wait on_demand
-    on_demand_percent output_tokens parallel partial permissions_boundary policy port private
-    profile prompt quant reasoning_budget region regions requests reserve_cores reserve_memory
-    retry_failed revision sample shared_tokens sheet shell spot subnet_id suite system tag
-    temperature thinking time_limit truth tuned tunnel usd_per_hour vision vpc_id wait webui
-    webui_port weights""".split()  # noqa: SIM905
+    """agree all_regions build cache_weights capacity_wait cheap_model cheapest chunk concurrency
+    context create dashboard deadline debug detach dry_run embed encoding engine fallback_region
+    flatten follow goal hide_schema host hosts image input_tokens instance instance_type job_name
+    json kms_key limit lines live local lora max_hosts max_tokens message model name no_fallback
+    no_wait on_demand on_demand_percent output_tokens parallel partial permissions_boundary policy
+    port private profile prompt quant reasoning_budget region regions requests reserve_cores
+    reserve_memory retry_failed revision sample shared_tokens sheet shell spot subnet_id suite
+    system tag temperature thinking time_limit truth tuned tunnel usd_per_hour vision vpc_id wait
+    webui webui_port weights""".split()  # noqa: SIM905
 )
 RISKS = {
     "endpoint": "sends your rows and OPENAI_API_KEY to that server",

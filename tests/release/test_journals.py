@@ -103,6 +103,9 @@ def test_a_stopped_batch_sends_only_the_rest(engine, resume, release, name, case
     assert sent == rest
     if name == "labels":  # the stand-in cannot give a true confidence, so the new row has none
         expected = expected.removesuffix("0.852,\r\n") + ",\r\n"
+    if name == "openai-every-option":  # the error of its row that is too long now names a flag
+        hint = " (--chunk sends a long text in parts of a size that you choose)"
+        expected = expected.removesuffix("\r\n") + hint + "\r\n"
     assert answered(name, case["output"]) == expected
     assert set_aside() == []
 

@@ -251,7 +251,7 @@ def read(data: bytes) -> str:
         with zipfile.ZipFile(io.BytesIO(data)) as archive:
             size = sum(one.file_size for one in archive.infolist() if one.filename.endswith(".xml"))
     except zipfile.BadZipFile:
-        raise Unreadable("the Word file is damaged or cut short, or is none") from None
+        raise Unreadable("the file is damaged or cut short, or is not a Word file") from None
     process.allow(_SECONDS_FOR_A_MEGABYTE * min(size >> 20, 200))
     if not (found := _related(OpcPackage.open(io.BytesIO(data)), "officeDocument")):
         raise Unreadable("the file is not a Word document; save it as .docx")

@@ -174,8 +174,8 @@ def test_attached_pdfs_are_read_and_a_portfolio_needs_all_of_its_files():
 def test_unread_writing_is_missing_unless_it_is_shown(name, why):
     data = (CASES / f"{name}.pdf").read_bytes()
     assert why in pdf.read(data, "none").missing
-    _, shown, missing = pdf.read(data, "scans")
-    assert (len(shown), missing) == (1, None)
+    shown = pdf.read(data, "scans")
+    assert (len(shown.pictures), shown.missing) == (1, None)
 
 
 def test_a_file_that_is_cut_short_is_not_read_in_part():

@@ -121,7 +121,7 @@ def test_a_run_says_what_is_too_long_what_was_replaced_and_what_it_cost(cli, llm
 def test_boot_is_part_of_the_cost_of_a_host_that_the_batch_started(llm, monkeypatch):
     class Starter:
         context = Context(None, Reporter(), Consent(True, None))
-        quote = SimpleNamespace(options=Options())
+        quote = SimpleNamespace(options=Options(), candidate=None)
 
         def wait(self, deployment):
             return deployment

@@ -146,10 +146,10 @@ def test_long_rows_that_all_fail_do_not_stop_the_short_ones(batch, llm):
 
 
 def test_an_error_with_status_200_is_that_error(batch, llm):
-    llm.reply = lambda web, text: web.send(200, {"error": {"message": "Too long", "code": 400}})
+    llm.reply = lambda web, text: web.send(200, {"error": {"message": "No such", "code": 400}})
     batch.write("a")
     batch.run(code=3)
-    assert batch.column("error") == ["http_400: HTTP 400: Too long"]
+    assert batch.column("error") == ["http_400: HTTP 400: No such"]
 
 
 @pytest.mark.parametrize(

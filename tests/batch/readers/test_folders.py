@@ -66,7 +66,7 @@ def test_every_document_has_a_row(run, batch):
     texts = {"README.md": b"a", "_index.md": b"b", "memo": b"c", "part-1.xml": b"<d/>"}
     run(texts | {"x.docx": DOCX, "y.png": PNG}, code=3)
     assert batch.column("answer") == ["a", "b", "c", "<d/>", "", ""]
-    assert "cannot be read" in batch.column("error")[4]
+    assert "not a Word file" in batch.column("error")[4]
     assert "--image file" in batch.column("error")[5]
 
 

@@ -105,6 +105,7 @@ def test_odd_names_touch_no_other_file(batch):
         "in.csv",
         "file:q?.csv",
         "file:q?.csv.journal",
+        "file:q?.csv.manifest.json",
     }
 
 
