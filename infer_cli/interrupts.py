@@ -4,6 +4,8 @@ Python raises KeyboardInterrupt wherever the main thread happens to be. A finali
 a callback from C turns it into another error, and a lock or a pipe can be left unusable. So while
 a call of ours runs, the signal is recorded, raised once the main thread is in a safe place, and
 raised again if it gets lost. A second Ctrl-C is raised at once, wherever that is.
+
+Code that catches KeyboardInterrupt and goes on must call `handled`.
 """
 
 import _thread

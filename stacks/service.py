@@ -483,6 +483,7 @@ class ModelService(Construct):
         if self.plan.aws.fleet and self.plan.aws.fleet.least_hosts:
             monitoring.scaling_policy(self, self.plan, self._group)
         # Unlike a creation policy, a wait condition shows why a boot failed in `cdk deploy`.
+        # It cannot be updated, so its id holds a hash of the host's settings.
         ready = cdk.CfnWaitCondition(
             self,
             f"Ready{self._recipe}",

@@ -32,7 +32,7 @@ from infer_cli.hashing import fingerprint
 from infer_cli.reporting import Reporter, size
 from infer_cli.runtime.features import IGNORED_BY_OLLAMA
 
-VERSION = "0.24.0"
+VERSION = "0.24.0"  # conda-forge's, so that hosts run the version that the tests do
 IMAGE = f"ollama/ollama:{VERSION}"
 PORT = 11434
 

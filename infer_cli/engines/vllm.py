@@ -129,6 +129,8 @@ class Vllm(Engine):
     default_parallel, most_parallel = 256, 8192
     pools_cache = embeds = True
     gives_every_confidence = True
+    # vLLM chooses its own grammar engine for these. Only xgrammar takes gpt-oss and forced tool
+    # calls, and only guidance takes some schemas.
     label_field = "structured_outputs"
     tuning = VllmTuning()
     reserved = (

@@ -1,4 +1,7 @@
-"""Arrange a page's characters as lines of text, with columns where they lie on the page."""
+"""Arrange a page's characters as lines of text, with columns where they lie on the page.
+
+Poppler and MuPDF would do this for us, but their licences do not suit Apache-2.0.
+"""
 
 import heapq
 import math
