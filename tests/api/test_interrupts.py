@@ -221,7 +221,8 @@ def test_200_interrupted_batches_can_each_be_resumed(interrupter, llm, cli):
             cli(*words(turn))
             rows = list(csv.DictReader(Path(f"out{turn}.csv").read_text().splitlines()))
             assert [row["answer"] for row in rows] == [f"row {n}" for n in range(8)]
-    assert {path.suffix for path in Path().glob("*out*")} == {".csv", ".journal"}
+    left = {path.name.partition(".")[2] for path in Path().glob("*out*")}
+    assert left == {"csv", "csv.journal", "csv.manifest.json"}
 
 
 @pytest.mark.slow

@@ -83,4 +83,4 @@ class Lake:
 def touched(calls, prefix):
     """The objects under a prefix that were read or written, apart from the checks of rights."""
     keys = (key for action, key in calls if action in ("GetObject", "PutObject"))
-    return sorted({key for key in keys if key.startswith(prefix) and not key.endswith("/")})
+    return sorted({k for k in keys if k.startswith(prefix) and not k.endswith("/_infer-cli-check")})

@@ -16,6 +16,7 @@ from tests.rig.agree import LABELS, WORDS, agreement, label_of, read, tickets, w
 from tests.rig.jobs import SUBMIT
 from tests.rig.lake import IN, OUT, Lake
 from tests.rig.llm import stream
+from tests.rig.serving import until
 
 ROWS = 800
 AGREE = (*LABELS, "--agree", 0.9)
@@ -80,7 +81,8 @@ def test_a_job_gets_the_unsure_rows_and_what_is_left_of_the_cap(
     write([*tickets(ROWS), *long, *tickets(50)])
     job = (*SUBMIT, *AGREE, "-o", "out.csv", "--job-name", "j", "--budget", 9, "--json")
     promised, learnt = cli(*job).json["agreement"], len(llm.prompts)
-    assert cli("status", "--json").json["budget_usd"] == pytest.approx(7.75, abs=0.1)
+    cap = until(lambda: cli("status", "--json").json["budget_usd"])  # the stack is being made
+    assert cap == pytest.approx(7.75, abs=0.1)
     assert not cli(*job).json["submitted"]
     assert "with other rows" in cli(*job, "--agree", 0.95, code=2).err
     assert len(llm.prompts) == learnt <= promised["asked"] - len(long)

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shlex
 from contextlib import closing
 from pathlib import Path
 
@@ -89,12 +90,13 @@ def test_the_manuals_search_index_finds_a_planted_passage(cli, embedder_hub, cap
     page = (ROOT / "docs/long-documents.md").read_text()
     command = re.search(r"infer-cli (batch manuals/ .*?)\n```", page, re.S)[1]
     found = paragraphs(random.Random(0), 30)
-    found[17] = "To descale the kettle, fill it with vinegar and boil it twice."
+    found[17] = (
+        "To descale the kettle, fill it with vinegar and boil it twice. Pour that away, and "
+        "rinse the inside well. Wipe the outside with a damp cloth, and never use a scourer."
+    )
     Path("manuals").mkdir()
     Path("manuals/a.txt").write_text("\n\n".join(found))
     Path("manuals/b.html").write_text("<p>Charge the drill for two hours.")
-    import shlex
-
     cli(*shlex.split(command.replace("\\\n", "")))
     exec(re.search(r"```python\n(import lancedb.*?)```", page, re.S)[1], {})
     assert "descale the kettle" in capsys.readouterr().out
