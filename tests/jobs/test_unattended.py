@@ -87,7 +87,9 @@ def test_the_output_is_written_once_although_its_writers_are_killed(cli, cloud, 
     (told,) = topic.told()
     assert (told["status"], told["output"], told["failed"]) == ("done", job[-1], 1)
     cli("results", "j", code=3)
-    assert versions(s3) == ["out.parquet", "out.parquet.manifest.json"]
+    assert versions(s3).count("out.parquet") == 1
+    made = json.load(s3.get_object(Bucket="data", Key="out.parquet.manifest.json")["Body"])
+    assert [run["sent"] for run in made["runs"].values()] == [2]
 
 
 def test_the_next_job_replaces_a_folder_and_nobody_elses_object(cli, cloud, crew, s3):

@@ -145,6 +145,7 @@ def test_the_other_examples_for_this_machine_share_one_engine(fast, engines, cli
     up, chat, down = session.splitlines()
     others = [words for page in ROOT.glob("docs/*.md") if page != TUTORIAL for words in ours(page)]
     batches = [words for words in others if words[0] == "batch" and "--local" in words]
+    batches = [words for words in batches if "--embed" not in words]  # those need another model
     assert batches
 
     run(up)

@@ -305,7 +305,11 @@ class Cloud(Server):
     def fire(self, aws, at, check=True, prefix="infer-cli-"):
         """Run the rules' functions, from their own code."""
         for rule in aws.events.list_rules(NamePrefix=prefix)["Rules"]:
-            for target in aws.events.list_targets_by_rule(Rule=rule["Name"])["Targets"]:
+            try:
+                targets = aws.events.list_targets_by_rule(Rule=rule["Name"])["Targets"]
+            except aws.events.exceptions.ResourceNotFoundException:
+                continue  # its stack is being deleted
+            for target in targets:
                 function = self.functions[target["Arn"]]
                 event = {"time": f"{datetime.fromtimestamp(at, UTC):%Y-%m-%dT%H:%M:%SZ}"}
                 environment = {
