@@ -108,7 +108,7 @@ def search(session: Session) -> list[Target]:
         "semantic-text-splitter": other.chunks,
     }
     hits, sizes, resent = ({name: list[int]() for name in splitters} for _ in range(3))
-    for seed in range(6):
+    for seed in range(30):
         found = filler(chance := random.Random(seed), 30_000)
         for passage, at in zip(
             PASSAGES, chance.sample(range(len(found)), len(PASSAGES)), strict=True
