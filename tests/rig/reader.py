@@ -76,6 +76,7 @@ class Reader(Server):
     def __init__(self, window=1024):
         self.window, self.tells, self.bodies = window, True, []
         self.refuses = lambda text: False
+        self.rewrites = lambda answer, text: answer
         super().__init__()
 
     @property
@@ -109,7 +110,7 @@ class Reader(Server):
         if "grammar" in body:
             return stream(request, "urgent" if "<fire>" in text else "calm")
         if schema := body.get("response_format", {}).get("json_schema", {}).get("schema"):
-            answer = extracted(schema, text)
+            answer = self.rewrites(extracted(schema, text), text)
             jsonschema.Draft202012Validator.check_schema(schema)
             return stream(request, json.dumps(answer))
         return stream(request, " ".join(["Facts:", *re.findall(r"<\w+>\s*=[^;]*;", text)]))

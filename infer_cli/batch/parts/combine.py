@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from infer_cli.batch.parts import inventions
 from infer_cli.batch.parts.borders import Border, Bridge, can_be_cut
 from infer_cli.batch.parts.document import Document, cautious_count
 from infer_cli.batch.parts.evidence import identity, is_written_in, quote
@@ -316,8 +317,17 @@ class _Extraction:
         claims = _claims(value if _has_content(value) else None for value in values)
         return (yield from self._settle(field, claims) if claims else self._absent(field))
 
+    def _without_inventions(self, values: list[Any]) -> Asking[list[Any]]:
+        whole, texts = self._whole, list(map(self._document.part, range(len(values))))
+        if not (paths := inventions.doubted(whole, values, texts)):
+            return values
+        (reply,) = yield [self.request(inventions.BLANK_PART)]
+        paths &= inventions.made_up(whole, _parsed(reply))
+        return [inventions.without(paths, whole, *pair) for pair in zip(values, texts, strict=True)]
+
     def answer(self, replies: Iterable[Reply]) -> Asking[str]:
-        return _json((yield from self._joined(self._whole, list(map(_parsed, replies)))))
+        values = yield from self._without_inventions(list(map(_parsed, replies)))
+        return _json((yield from self._joined(self._whole, values)))
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -9,6 +9,7 @@ import pytest
 
 from infer_cli import Session
 from infer_cli.batch.parts.combine import COMBINE, SETTLE
+from infer_cli.batch.parts.inventions import BLANK_PART
 from tests.rig.reader import count, paragraphs
 
 AUTO = ("--chunk", "auto", "--json")
@@ -97,6 +98,40 @@ def test_a_required_field_that_no_part_has_is_never_made_up(batch):
     assert batch.rows()[1][1:4] == ["", "[]", "false"]
     batch.run("--schema", schema(buyer=TEXT), *AUTO, code=3, output="other.csv")
     assert "no part of the document has buyer" in Path("other.csv").read_text()
+
+
+def test_what_a_model_makes_up_for_the_other_parts_does_not_win(batch, reader):
+    def fills_every_field(answer, text):
+        made_up = {"buyer": f"John Doe{len(text) % 3}", "price": 12345, "item": ["widget"]}
+        return {name: value or made_up[name] for name, value in answer.items()}
+
+    reader.rewrites = fills_every_field
+    batch.write(document({20: "<buyer>=Ana;", 50: "<price>=7; <item>=bolt;"}, length=90))
+    wanted = schema(buyer=TEXT, price=INTEGER, item={"type": "array", "items": TEXT})
+    batch.run("--schema", wanted, *AUTO)
+    assert batch.rows()[1][1:4] == ["Ana", "7", '["bolt"]']
+    assert not any(SETTLE in body["messages"][0]["content"] for body in reader.bodies)
+
+
+@pytest.mark.parametrize(
+    "blank",
+    [
+        {"law": None, "currency": None},
+        {"law": "N/A", "currency": "Not stated"},
+        {"law": "England", "currency": None},
+    ],
+)
+def test_a_value_in_other_words_counts_if_the_model_can_say_null(batch, reader, blank):
+    def names_the_country(answer, text):
+        if text == BLANK_PART:
+            return blank
+        return answer | ({"law": "Germany"} if answer["law"] == "Berlin" else {})
+
+    reader.rewrites = names_the_country
+    batch.write(document({5: "<law>=France; <currency>=EUR;", 80: "<law>=Berlin;"}, length=90))
+    batch.run("--schema", schema(law=TEXT, currency=TEXT), *AUTO)
+    assert batch.rows()[1][1:3] == ["Germany", "EUR"]
+    assert reader.texts.count(BLANK_PART) == 1
 
 
 def test_the_joined_answer_is_checked_against_the_whole_schema(batch):
