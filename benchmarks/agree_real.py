@@ -1,6 +1,6 @@
 """Compare --agree with a plain run of a real model, SmolLM2 1.7B, on this machine.
 
-    python benchmarks/agree_real.py FOLDER banking77-train.csv [--rows 800]
+    python benchmarks/agree_real.py FOLDER banking77-train.csv [--rows 1200]
 
 The rows are BANKING77's on three topics. Both runs' labels are model-labelled, and agreement is
 measured on every row. FOLDER keeps the model, and the result of each run that has finished.
@@ -10,7 +10,6 @@ import argparse
 import csv
 import json
 import random
-import resource
 import subprocess
 import sys
 import time
@@ -24,6 +23,13 @@ from infer_cli.planning.weights import hub_url
 
 REPO, REVISION = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674"
 TOPICS = {"transfer": "transfer", "top_up": "top-up", "exchange": "exchange"}
+# Without examples, this model gives nearly every row the first label.
+SYSTEM = """Name the topic of a bank customer's message. For example:
+"What rate do I get for euros?" is exchange.
+"My top up did not work." is top-up.
+"The payment to my sister has not arrived." is transfer.
+"Can I swap one currency for another?" is exchange.
+"How do I add money with a card?" is top-up."""
 
 
 def model_in(folder: Path) -> Path:
@@ -44,12 +50,11 @@ def run(folder: Path, name: str, *more: str) -> tuple[Any, list[str]]:
     if not (kept := folder / f"{name}.json").exists():
         words = [sys.executable, "-m", "infer_cli.cli", "batch", str(folder / "in.csv"), "--json"]
         words += ["-o", str(folder / f"{name}.csv"), "--model", str(model_in(folder)), "--local"]
-        words += ["--prompt", "{{ text }}", "--system", "Name the topic of the bank message."]
+        words += ["--prompt", "Message: {{ text }}\nTopic?", "--system", SYSTEM]
         words += ["--labels", ",".join(TOPICS.values()), "--context", "512", *more]
-        began, used = time.monotonic(), resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime
+        began = time.monotonic()
         result = json.loads(subprocess.run(words, stdout=subprocess.PIPE, check=True).stdout)
-        used = resource.getrusage(resource.RUSAGE_CHILDREN).ru_utime - used
-        kept.write_text(json.dumps(result | {"wall": time.monotonic() - began, "cpu": used}))
+        kept.write_text(json.dumps(result | {"wall": time.monotonic() - began}))
     return json.loads(kept.read_text()), [row["label"] for row in read(folder / f"{name}.csv")]
 
 
@@ -57,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--rows", type=int, default=800)
+    parser.add_argument("--rows", type=int, default=1200)
     parser.add_argument("--agree", default="0.9")
     given = parser.parse_args()
     given.folder.mkdir(exist_ok=True)
@@ -70,7 +75,6 @@ def main() -> None:
     print(f"True agreement: {same / given.rows:.1%}, for a target of {given.agree}")
     print(f"Asked: {staged['agreement']['asked'] / given.rows:.1%} of {given.rows} rows")
     print(f"Seconds: {staged['wall']:.0f}, against {plain['wall']:.0f} for the plain run")
-    print(f"CPU seconds: {staged['cpu']:.0f}, against {plain['cpu']:.0f}")
 
 
 if __name__ == "__main__":
