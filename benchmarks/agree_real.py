@@ -23,7 +23,6 @@ from infer_cli.planning.weights import hub_url
 
 REPO, REVISION = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "31b70e2e869a7173562077fd711b654946d38674"
 TOPICS = {"transfer": "transfer", "top_up": "top-up", "exchange": "exchange"}
-# Without examples, this model gives nearly every row the first label.
 SYSTEM = """Name the topic of a bank customer's message. For example:
 "What rate do I get for euros?" is exchange.
 "My top up did not work." is top-up.
@@ -33,10 +32,11 @@ SYSTEM = """Name the topic of a bank customer's message. For example:
 
 
 def model_in(folder: Path) -> Path:
-    if not (model := folder / "smollm2-1.7b-Q4_0.gguf").exists():
+    """Convert the model to Q8_0. At Q4_0 it gives nearly every row the same label."""
+    if not (model := folder / "smollm2-1.7b-Q8_0.gguf").exists():
         files = [f for f in repos.list_files(hub_url(), REPO, REVISION) if f.path in convert.FILES]
         download(files, folder / "original", lambda *_: None)
-        convert.convert(folder / "original", "Q4_0", model)
+        convert.convert(folder / "original", "Q8_0", model)
         (folder / "original/model.safetensors").unlink()
     return model
 
