@@ -320,7 +320,8 @@ class Cloud(Server):
                     "AWS_ACCESS_KEY_ID": self.key_for(function["Role"]),
                 }
                 run = lambdas.invoke(function, event, environment)
-                if run.returncode and not aws.events.list_rules(NamePrefix=rule["Name"])["Rules"]:
+                is_denied = run.returncode and "AccessDenied" in run.stderr
+                if is_denied and not aws.events.list_rules(NamePrefix=rule["Name"])["Rules"]:
                     continue  # its stack was deleted while it ran, and its rights with it
                 assert not (check and run.returncode), run.stderr
                 _log(aws, function["LoggingConfig"]["LogGroup"], run.stdout.splitlines())
