@@ -319,10 +319,17 @@ class _Extraction:
 
     def _without_inventions(self, values: list[Any]) -> Asking[list[Any]]:
         whole, texts = self._whole, list(map(self._document.part, range(len(values))))
-        if not (paths := inventions.doubted(whole, values, texts)):
+        supported, doubted = inventions.look_up(whole, values, texts)
+        if not doubted:
             return values
         (reply,) = yield [self.request(inventions.BLANK_PART)]
-        paths &= inventions.made_up(whole, _parsed(reply))
+        made_up = inventions.made_up(whole, _parsed(reply))
+        if unfounded := sorted(path for path, _ in made_up & doubted if path not in supported):
+            name = ".".join(unfounded[0]) or "the answer"
+            raise Unanswered(
+                f"the model made up {name}: it gives the same for a blank part; try a larger model"
+            )
+        paths = supported & {path for path, _ in made_up}
         return [inventions.without(paths, whole, *pair) for pair in zip(values, texts, strict=True)]
 
     def answer(self, replies: Iterable[Reply]) -> Asking[str]:

@@ -3,16 +3,19 @@
 A small model answers "John Doe" where it should give null, and many such parts outvote the one that
 has the name. A value that is not in its part may also be right, as a translation is. So it is set
 aside only if a rival value is in the text, and the model fills that field even for a blank part.
+With no such rival, the very value that the model gives for a blank part fails the row.
 """
 
 import re
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from infer_cli.batch.parts.evidence import places_of, words_of
+from infer_cli.batch.parts.evidence import identity, places_of, words_of
 from infer_cli.batch.parts.fields import Field
 
 Path = tuple[str, ...]
+Claim = tuple[Path, str]
+"""A field, and the identity of a value."""
 BLANK_PART = "* * *"
 _STANDS_FOR_NULL = re.compile(r"(?i)\W*(0|1|n/?a|nil|null|none|unknown|un\w+ed|not? .*|)\W*")
 _NOT_COPIED = {"enum", "const", "format", "pattern"}
@@ -42,23 +45,29 @@ def _is_in(text: str, value: Any) -> bool | None:
     return 2 * found > len(words) if words else None
 
 
-def doubted(field: Field, answers: Sequence[Any], texts: Sequence[str]) -> set[Path]:
-    """Return the fields that have both a value that is in its part and one that is not."""
-    seen = {
-        (path, _is_in(text, value))
-        for answer, text in zip(answers, texts, strict=True)
-        for path, value in _values(field, answer)
-    }
-    return {path for path, is_in in seen if is_in and (path, False) in seen}
+def look_up(
+    field: Field, answers: Sequence[Any], texts: Sequence[str]
+) -> tuple[set[Path], set[Claim]]:
+    """Return the fields that have a value which is in its part, and the values that are not."""
+    supported, doubted = set(), set()
+    for answer, text in zip(answers, texts, strict=True):
+        for path, value in _values(field, answer):
+            if is_in := _is_in(text, value):
+                supported.add(path)
+            elif is_in is False:
+                doubted.add((path, identity(value)))
+    return supported, doubted
 
 
-def made_up(field: Field, blank_answer: Any) -> set[Path]:
-    """Return the fields that the model fills for a blank part. None count if it gave any null."""
+def made_up(field: Field, blank_answer: Any) -> set[Claim]:
+    """Return what the model gave for a blank part. A model that gave any null makes nothing up."""
     given = list(_values(field, blank_answer))
     if any(value is None for _, value in given):
         return set()
     return {
-        path for path, value in given if not all(map(_STANDS_FOR_NULL.fullmatch, words_of(value)))
+        (path, identity(value))
+        for path, value in given
+        if not all(map(_STANDS_FOR_NULL.fullmatch, words_of(value)))
     }
 
 

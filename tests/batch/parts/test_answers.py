@@ -113,6 +113,14 @@ def test_what_a_model_makes_up_for_the_other_parts_does_not_win(batch, reader):
     assert not any(SETTLE in body["messages"][0]["content"] for body in reader.bodies)
 
 
+def test_a_made_up_value_with_no_rival_in_the_text_fails_the_row(batch, reader):
+    reader.rewrites = lambda answer, text: {"buyer": answer["buyer"] or "John Doe"}
+    batch.write(document({}, length=40))
+    batch.run("--schema", schema(buyer=TEXT), *AUTO, code=3)
+    assert batch.column("buyer") == [""]
+    assert "the model made up buyer" in batch.column("error")[0]
+
+
 @pytest.mark.parametrize(
     "blank",
     [

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 
 from infer_cli.batch.parts import combine
 from infer_cli.batch.parts.document import Document, cautious_count, marked, prompt_of
+from infer_cli.batch.parts.inventions import BLANK_PART
 from infer_cli.batch.parts.split import split
 from infer_cli.batch.protocol.request import Request, schema_of
 from infer_cli.http.replies import CHAT
@@ -19,7 +20,10 @@ from tests.rig.reader import paragraphs
 
 
 def joined(schema, *rounds, text="One. Two. Three.", spans=((0, 10), (5, 16))):
-    """Each reply must suit the schema of its request, and there must be no other round."""
+    """Each reply must suit the schema of its request, and there must be no other round.
+
+    A blank part is the exception: this model makes nothing up for it.
+    """
     asked = {"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}}
     body = {"messages": [{"role": "user", "content": text}], "response_format": asked}
     asking = combine.answer(Document(marked(Request(None, CHAT, body), ["", ""], spans, 500, 500)))
@@ -30,6 +34,8 @@ def joined(schema, *rounds, text="One. Two. Three.", spans=((0, 10), (5, 16))):
             for request, one in zip(requests, texts, strict=True):
                 jsonschema.validate(json.loads(one), schema_of(request.body))
             requests = asking.send(map(reply, texts))
+            if list(map(prompt_of, requests)) == [BLANK_PART]:
+                requests = asking.send([reply("null")])
     content = ended.value.value["choices"][0]["message"]["content"]
     jsonschema.validate(json.loads(content), schema)
     return json.loads(content, parse_float=Decimal)
