@@ -30,9 +30,10 @@ _WAKE = signal.Signals["SIGABRT" if sys.platform == "win32" else "SIGURG"]
 _LOOK_SECONDS, _MOST_LOOKS = 0.01, 25
 # Modules and function names. An interrupt waits until these have returned.
 _NEVER_IN = {"awscrt", "jsii._kernel", "importlib", "weakref", "_weakrefset", "__del__"}
+_NEVER_IN |= {"tempfile", "rmtree"}  # nobody would come back for a half-deleted folder
 # These may block for long, so an interrupt waits only for _MOST_LOOKS looks.
-_RATHER_NOT_IN = {"threading", "queue", "concurrent", "logging", "subprocess", "tempfile"}
-_RATHER_NOT_IN |= {"shutil", "__enter__", "__exit__"}
+_RATHER_NOT_IN = {"threading", "queue", "concurrent", "logging", "subprocess", "shutil"}
+_RATHER_NOT_IN |= {"__enter__", "__exit__"}
 
 
 def _frames(frame: FrameType | None) -> Iterator[FrameType]:

@@ -7,7 +7,9 @@ import random
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -16,6 +18,7 @@ import pytest
 
 from infer_cli import InferError, Session, interrupts
 from infer_cli.api.cleanup import STOPPING, always, on_failure
+from infer_cli.batch.storage import scratch_folder
 from infer_cli.reporting import Reporter
 from tests.rig.interrupter import Interrupter
 from tests.rig.samples.models import SMALL
@@ -125,6 +128,22 @@ def test_only_a_second_ctrl_c_skips_the_clean_up(number):
     with pytest.raises(KeyboardInterrupt), interrupts.watched(), always(clean_up, notes):
         press(number)
     assert ("done" in notes.said) == (number != signal.SIGINT)
+
+
+@pytest.mark.parametrize("temporary", [tempfile.TemporaryDirectory, scratch_folder])
+def test_a_first_interrupt_waits_until_a_slow_disk_has_deleted_a_folder(temporary, monkeypatch):
+    unlink = os.unlink
+
+    def slowly(*arguments, **keywords):
+        press(signal.SIGTERM)  # only the first counts
+        time.sleep(0.02)
+        unlink(*arguments, **keywords)
+
+    with pytest.raises(KeyboardInterrupt), interrupts.watched(), temporary() as folder:
+        for number in range(40):
+            Path(folder, str(number)).touch()
+        monkeypatch.setattr(os, "unlink", slowly)
+    assert not Path(folder).exists()
 
 
 def test_a_session_leaves_a_programs_signals_as_they_were(llm):
