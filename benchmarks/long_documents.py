@@ -8,9 +8,11 @@ The texts around them are Python's own help topics. Both run their model on this
 
 import argparse
 import json
+import os
 import random
 import re
 import sys
+import tempfile
 from collections.abc import Callable
 from pydoc_data.topics import topics
 from typing import Any
@@ -194,10 +196,12 @@ def main() -> int:
     parser.add_argument("--model", default="smollm2-360m")
     parser.add_argument("--context", type=int, default=768)
     parser.add_argument("--documents", type=int, default=7)
-    asked, session = parser.parse_args(), Session()
-    if asked.which == "search":
-        return verdict(search(session))
-    return verdict(facts(session, asked.model, asked.context, asked.documents))
+    asked = parser.parse_args()
+    with tempfile.TemporaryDirectory() as home:
+        os.environ["INFER_CLI_HOME"] = home  # the usual one would give an earlier run's answers
+        if asked.which == "search":
+            return verdict(search(Session()))
+        return verdict(facts(Session(), asked.model, asked.context, asked.documents))
 
 
 if __name__ == "__main__":
