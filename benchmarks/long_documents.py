@@ -195,7 +195,7 @@ def main() -> int:
     parser.add_argument("which", choices=("search", "facts"))
     parser.add_argument("--model", default="smollm2-360m")
     parser.add_argument("--context", type=int, default=768)
-    parser.add_argument("--documents", type=int, default=7)
+    parser.add_argument("--documents", type=int, default=14)
     asked = parser.parse_args()
     with tempfile.TemporaryDirectory() as home:
         os.environ["INFER_CLI_HOME"] = home  # the usual one would give an earlier run's answers

@@ -317,24 +317,47 @@ class _Extraction:
         claims = _claims(value if _has_content(value) else None for value in values)
         return (yield from self._settle(field, claims) if claims else self._absent(field))
 
-    def _without_inventions(self, values: list[Any]) -> Asking[list[Any]]:
-        whole, texts = self._whole, list(map(self._document.part, range(len(values))))
-        supported, doubted = inventions.look_up(whole, values, texts)
-        if not doubted:
-            return values
+    def _inventions(self, findings: inventions.Findings) -> Asking[set[inventions.Claim]]:
+        """Return the values that the model made up. There are none if it can give null."""
+        if not findings.doubted:
+            return set()
         (reply,) = yield [self.request(inventions.BLANK_PART)]
-        made_up = inventions.made_up(whole, _parsed(reply))
-        if unfounded := sorted(path for path, _ in made_up & doubted if path not in supported):
-            name = ".".join(unfounded[0]) or "the answer"
-            raise Unanswered(
-                f"the model made up {name}: it gives the same for a blank part; try a larger model"
-            )
-        paths = supported & {path for path, _ in made_up}
-        return [inventions.without(paths, whole, *pair) for pair in zip(values, texts, strict=True)]
+        made_up = inventions.made_up(self._whole, _parsed(reply))
+        filled = {path for path, _ in made_up}
+        _refuse(filled & findings.without_rivals())
+        unsure = [one for one in findings.doubted if one[0] in filled and one not in made_up]
+        asked = [
+            (claim, self.request(text))
+            for claim in unsure
+            for text in findings.beside_rivals(claim, self._document.size)
+        ]
+        replies = (yield [request for _, request in asked]) if asked else ()
+        given_again = {
+            claim
+            for (claim, _), reply in zip(asked, replies, strict=True)
+            if claim in inventions.claims_in(self._whole, _parsed(reply))
+        }
+        return made_up.union(unsure) - given_again
 
     def answer(self, replies: Iterable[Reply]) -> Asking[str]:
-        values = yield from self._without_inventions(list(map(_parsed, replies)))
-        return _json((yield from self._joined(self._whole, values)))
+        whole, values = self._whole, list(map(_parsed, replies))
+        texts = list(map(self._document.part, range(len(values))))
+        findings = inventions.Findings(whole, values, texts)
+        if not (made_up := (yield from self._inventions(findings))):
+            return _json((yield from self._joined(whole, values)))
+        kept = [inventions.without(made_up, whole, *one) for one in zip(values, texts, strict=True)]
+        joined = yield from self._joined(whole, kept)
+        unsupported = set(findings.unsupported(joined, self._document.text))
+        _refuse(unsupported & {path for path, _ in made_up})
+        return _json(joined)
+
+
+def _refuse(paths: set[inventions.Path]) -> None:
+    if paths:
+        raise Unanswered(
+            f"the model may have made up {'.'.join(min(paths)) or 'the answer'}: its value is not "
+            "in the text, and it gives one even for a blank part; try a larger model"
+        )
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -10,6 +10,7 @@ from infer_cli.batch.parts.document import cautious_count
 
 _MOST_TERMS, _MOST_HITS = 24, 20
 _LONGEST_QUOTE = 2000
+_THOUSANDS = re.compile(r"(?<=\d)(?=(?:\d{3}){1,6}(?!\d))")
 
 
 def identity(value: Any) -> str:
@@ -40,7 +41,8 @@ def words_of(value: Any) -> Iterator[str]:
 
 
 def places_of(words: str, text: str) -> list[int]:
-    spaced = r"\s+".join(map(re.escape, words.split()))
+    """Return where words are in a text, whatever its case, spacing and thousands separators."""
+    spaced = r"\s+".join(_THOUSANDS.sub("[,.' ]?", re.escape(word)) for word in words.split())
     return [found.start() for found in re.finditer(rf"(?i)(?<![a-z\d]){spaced}(?![a-z\d])", text)]
 
 
@@ -50,11 +52,10 @@ def quote(text: str, value: Any, about: Sequence[str], tokens: int) -> str:
         return text.strip()
     whole = list(words_of(value))[:_MOST_TERMS]
     single = re.findall(r"[^\W_]{2,}", " ".join([*about, *whole]))[:_MOST_TERMS]
-    plain = re.sub(r"(?<=\d),(?=\d{3})", "", text)  # it moves a place by only a few characters
     hits = sorted(
         (at, term, (4 if term in whole else 1) / len(found))
         for term in dict.fromkeys([*whole, *single])
-        if (found := places_of(term, text) or places_of(term, plain))
+        if (found := places_of(term, text))
         for at in found[:_MOST_HITS]
     )
     width, places = min(_LONGEST_QUOTE, 3 * tokens), [at for at, _, _ in hits]

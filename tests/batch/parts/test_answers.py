@@ -113,12 +113,34 @@ def test_what_a_model_makes_up_for_the_other_parts_does_not_win(batch, reader):
     assert not any(SETTLE in body["messages"][0]["content"] for body in reader.bodies)
 
 
-def test_a_made_up_value_with_no_rival_in_the_text_fails_the_row(batch, reader):
-    reader.rewrites = lambda answer, text: {"buyer": answer["buyer"] or "John Doe"}
+@pytest.mark.parametrize("for_a_blank", ["John Doe", "Jane Roe"])
+def test_a_made_up_value_with_no_rival_in_the_text_fails_the_row(batch, reader, for_a_blank):
+    reader.rewrites = lambda _, text: {"buyer": for_a_blank if text == BLANK_PART else "John Doe"}
     batch.write(document({}, length=40))
     batch.run("--schema", schema(buyer=TEXT), *AUTO, code=3)
     assert batch.column("buyer") == [""]
-    assert "the model made up buyer" in batch.column("error")[0]
+    assert "the model may have made up buyer" in batch.column("error")[0]
+
+
+@pytest.mark.parametrize("kind", [TEXT, {"type": "array", "items": TEXT}])
+def test_a_value_in_other_words_never_loses_in_silence(batch, reader, kind):
+    def rewords_and_makes_up(answer, text):
+        made_up = "England" if kind == TEXT else ["England"]
+        return {"law": json.loads(json.dumps(answer["law"] or made_up).replace("bonn", "Germany"))}
+
+    reader.rewrites = rewords_and_makes_up
+    batch.write(document({5: "<law>=france;", 80: "<law>=bonn;"}, length=90))
+    batch.run("--schema", schema(law=kind), *AUTO, code=3)
+    assert batch.column("law") == [""]
+    assert "the model may have made up law" in batch.column("error")[0]
+
+
+@pytest.mark.parametrize("written", ["1,250,000", "1.250.000", "1 250 000", "1'250'000"])
+def test_a_number_is_in_the_text_whatever_separates_its_thousands(batch, reader, written):
+    reader.rewrites = lambda _, text: {"price": 1250000 if written in text else 12345}
+    batch.write(document({20: f"It costs {written}."}, length=90))
+    batch.run("--schema", schema(price=INTEGER), *AUTO)
+    assert batch.column("price") == ["1250000"]
 
 
 @pytest.mark.parametrize(
