@@ -5,21 +5,21 @@ The same replies always lead to the same requests, so a journal can play a docum
 """
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
-from infer_cli.batch.parts import inventions
 from infer_cli.batch.parts.borders import Border, Bridge, can_be_cut
-from infer_cli.batch.parts.document import Document, cautious_count
-from infer_cli.batch.parts.evidence import identity, is_written_in, quote
+from infer_cli.batch.parts.document import Asking, Document, Unanswered, cautious_count
+from infer_cli.batch.parts.evidence import SHORTEST_QUOTE, identity, is_written_in, narrowed, quote
 from infer_cli.batch.parts.fields import Field
+from infer_cli.batch.parts.inventions import Inventions
 from infer_cli.batch.protocol.reply import answer_of
 from infer_cli.batch.protocol.request import Request, labels_of, schema_of
 from infer_cli.batch.rows import json_values
 from infer_cli.http.replies import EMBEDDINGS, Json, Reply
 
 T = TypeVar("T")
-Asking = Generator[list[Request], Iterable[Reply], T]
 
 PART = "The text is one part of a longer document. Answer from this part alone."
 PART_FIELDS = f"{PART} Give null for a field that is not in this part."
@@ -33,11 +33,7 @@ SETTLE = (
     "place are those answers, in order, with the passages that they came from. Give the answer "
     "that is right for the whole document. A later passage may amend an earlier one."
 )
-_SHORTEST_QUOTE, _AROUND_AN_ANSWER, _AROUND_A_QUOTE = 80, 32, 10
-
-
-class Unanswered(Exception):
-    """The replies make no answer that the schema allows."""
+_AROUND_AN_ANSWER, _AROUND_A_QUOTE = 32, 10
 
 
 class _Claim(NamedTuple):
@@ -122,18 +118,9 @@ class _Question(NamedTuple):
     read: Callable[[Reply], Any]
 
 
-def _source(question: _Question, text: str, value: Any, tokens: int) -> Asking[str]:
-    """Narrow a part to the passage that a value comes from, by asking about its halves."""
-    while cautious_count(text) > tokens and len(text) > _SHORTEST_QUOTE:
-        size = len(text) * 3 // 5
-        for half in (text[-size:], text[:size], text[len(text) // 5 :][:size]):
-            (reply,) = yield [question.of_part(half)]
-            if identity(question.read(reply)) == identity(value):
-                text = half
-                break
-        else:
-            break
-    return text
+def _gives(question: _Question, value: Any, text: str) -> Asking[bool]:
+    (reply,) = yield [question.of_part(text)]
+    return identity(question.read(reply)) == identity(value)
 
 
 def _settled(document: Document, claims: list[_Claim], question: _Question) -> Asking[Any]:
@@ -171,15 +158,17 @@ def _settled(document: Document, claims: list[_Claim], question: _Question) -> A
         return next(same, _Claim(value, ()))
 
     def with_quotes(claim: _Claim) -> int:
-        return size(claim) + _SHORTEST_QUOTE * len(sources(claim))
+        return size(claim) + SHORTEST_QUOTE * len(sources(claim))
 
-    passages, tokens = {}, max(room_for_each(claims), _SHORTEST_QUOTE)
+    passages, tokens = {}, max(room_for_each(claims), SHORTEST_QUOTE)
     for claim in claims if claims[1:] else ():
         for part in sources(claim):
             passages[part] = text = document.part(part)
             is_found = not question.is_choice and is_written_in(text, claim.value)
             if not (is_found or isinstance(claim.value, list)):
-                passages[part] = yield from _source(question, text, claim.value, tokens)
+                passages[part] = yield from narrowed(
+                    text, tokens, partial(_gives, question, claim.value)
+                )
     return (yield from _reduced(claims, with_quotes, document.room, ask, winner)).value
 
 
@@ -317,47 +306,15 @@ class _Extraction:
         claims = _claims(value if _has_content(value) else None for value in values)
         return (yield from self._settle(field, claims) if claims else self._absent(field))
 
-    def _inventions(self, findings: inventions.Findings) -> Asking[set[inventions.Claim]]:
-        """Return the values that the model made up. There are none if it can give null."""
-        if not findings.doubted:
-            return set()
-        (reply,) = yield [self.request(inventions.BLANK_PART)]
-        made_up = inventions.made_up(self._whole, _parsed(reply))
-        filled = {path for path, _ in made_up}
-        _refuse(filled & findings.without_rivals())
-        unsure = [one for one in findings.doubted if one[0] in filled and one not in made_up]
-        asked = [
-            (claim, self.request(text))
-            for claim in unsure
-            for text in findings.beside_rivals(claim, self._document.size)
-        ]
-        replies = (yield [request for _, request in asked]) if asked else ()
-        given_again = {
-            claim
-            for (claim, _), reply in zip(asked, replies, strict=True)
-            if claim in inventions.claims_in(self._whole, _parsed(reply))
-        }
-        return made_up.union(unsure) - given_again
+    def _read(self, texts: Sequence[str]) -> Asking[list[Any]]:
+        return list(map(_parsed, (yield list(map(self.request, texts))))) if texts else []
 
-    def answer(self, replies: Iterable[Reply]) -> Asking[str]:
-        whole, values = self._whole, list(map(_parsed, replies))
-        texts = list(map(self._document.part, range(len(values))))
-        findings = inventions.Findings(whole, values, texts)
-        if not (made_up := (yield from self._inventions(findings))):
-            return _json((yield from self._joined(whole, values)))
-        kept = [inventions.without(made_up, whole, *one) for one in zip(values, texts, strict=True)]
-        joined = yield from self._joined(whole, kept)
-        unsupported = set(findings.unsupported(joined, self._document.text))
-        _refuse(unsupported & {path for path, _ in made_up})
+    def answer(self, texts: Sequence[str]) -> Asking[str]:
+        values = yield from self._read(texts)
+        inventions = Inventions(self._document, self._whole, values, self._read)
+        joined = yield from self._joined(self._whole, (yield from inventions.sifted()))
+        inventions.check(joined)
         return _json(joined)
-
-
-def _refuse(paths: set[inventions.Path]) -> None:
-    if paths:
-        raise Unanswered(
-            f"the model may have made up {'.'.join(min(paths)) or 'the answer'}: its value is not "
-            "in the text, and it gives one even for a blank part; try a larger model"
-        )
 
 
 def _as_list(value: Any) -> list[Any]:
@@ -386,9 +343,7 @@ def answer(document: Document) -> Asking[Json]:
         yield list(map(document.request, texts))
         return {}
     if (schema := schema_of(document.body)) is not None:
-        extraction = _Extraction(document, schema)
-        replies = yield list(map(extraction.request, texts))
-        return _completion((yield from extraction.answer(replies)))
+        return _completion((yield from _Extraction(document, schema).answer(list(texts))))
     replies = yield [document.request(text, PART) for text in texts]
     if not labels_of(document.body):
         return _completion((yield from _free_text(document, replies)))

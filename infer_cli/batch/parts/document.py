@@ -6,12 +6,16 @@ Journals and jobs hold that request, so it is a stored format.
 import hashlib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Generator, Iterable, Sequence
+from typing import TypeVar
 
 from infer_cli.batch.protocol.payload import told
 from infer_cli.batch.protocol.request import META_FIELD, Request, meta_of, split_of, with_meta
-from infer_cli.http.replies import EMBEDDINGS, Json
+from infer_cli.http.replies import EMBEDDINGS, Json, Reply
 
+T = TypeVar("T")
+Asking = Generator[list[Request], Iterable[Reply], T]
+"""It yields a round's requests, and is sent their replies."""
 Span = tuple[int, int]
 ESTIMATE = (
     "a token for every three small letters of a plain English word, and one for each other byte "
@@ -50,6 +54,10 @@ def marked(
 
 def count_parts(request: Request) -> int:
     return len(how["spans"]) if (how := split_of(request.body)) else 1
+
+
+class Unanswered(Exception):
+    """The replies make no answer that the schema allows."""
 
 
 class Document:

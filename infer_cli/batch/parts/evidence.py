@@ -3,13 +3,13 @@
 import json
 import re
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from infer_cli.batch.parts.document import cautious_count
+from infer_cli.batch.parts.document import Asking, cautious_count
 
 _MOST_TERMS, _MOST_HITS = 24, 20
-_LONGEST_QUOTE = 2000
+SHORTEST_QUOTE, _LONGEST_QUOTE = 80, 2000
 _THOUSANDS = re.compile(r"(?<=\d)(?=(?:\d{3}){1,6}(?!\d))")
 
 
@@ -70,6 +70,19 @@ def quote(text: str, value: Any, about: Sequence[str], tokens: int) -> str:
         if cautious_count(found_text := text[start : start + width]) <= tokens:
             return found_text.strip()
         width = width * 4 // 5
+
+
+def narrowed(text: str, tokens: int, gives: Callable[[str], Asking[bool]]) -> Asking[str]:
+    """Narrow a part to the passage that a value comes from, by asking about its halves."""
+    while cautious_count(text) > tokens and len(text) > SHORTEST_QUOTE:
+        size = len(text) * 3 // 5
+        for half in (text[-size:], text[:size], text[len(text) // 5 :][:size]):
+            if (yield from gives(half)):
+                text = half
+                break
+        else:
+            break
+    return text
 
 
 def is_written_in(text: str, value: Any) -> bool:

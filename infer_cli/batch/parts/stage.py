@@ -6,7 +6,7 @@ from itertools import count, groupby
 from typing import NamedTuple, Protocol
 
 from infer_cli.batch.parts import combine
-from infer_cli.batch.parts.document import Document, count_parts, key_of
+from infer_cli.batch.parts.document import Document, Unanswered, count_parts, key_of
 from infer_cli.batch.protocol.reply import Check, Outcome, judge, tokens_of
 from infer_cli.batch.protocol.request import Request, Task, split_of
 from infer_cli.http.replies import Json, Reply
@@ -98,7 +98,7 @@ class Replay:
             self.outcome = self._failure() if self._failures else None
         except StopIteration as ended:
             self.outcome = self._whole(ended.value)
-        except combine.Unanswered as error:
+        except Unanswered as error:
             self.outcome = Outcome(None, "schema", str(error))
 
 

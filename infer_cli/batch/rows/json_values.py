@@ -166,7 +166,7 @@ def to_python(value: object) -> object:
         return _exact(value.written)
     if isinstance(value, Object):
         return {key: to_python(item) for key, item in value.items()}
-    return list(map(to_python, value)) if isinstance(value, Array) else value
+    return list(map(to_python, value)) if isinstance(value, list) else value
 
 
 def is_na(value: object) -> bool:

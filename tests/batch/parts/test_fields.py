@@ -10,7 +10,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from infer_cli.batch.parts import combine
-from infer_cli.batch.parts.document import Document, cautious_count, marked, prompt_of
+from infer_cli.batch.parts.document import Document, Unanswered, cautious_count, marked, prompt_of
 from infer_cli.batch.parts.inventions import BLANK_PART
 from infer_cli.batch.parts.split import split
 from infer_cli.batch.protocol.request import Request, schema_of
@@ -139,7 +139,7 @@ def test_an_item_that_a_border_cuts_is_read_whole(gap, seed):
 
 
 def test_an_item_that_is_longer_than_a_part_fails_its_row():
-    with pytest.raises(combine.Unanswered, match="too long for its parts"):
+    with pytest.raises(Unanswered, match="too long for its parts"):
         by_rule({"type": "array"}, orders([2, 60, 2]), orders_in)
 
 
@@ -185,3 +185,66 @@ def test_a_choice_is_not_counted_by_its_own_word(seed):
     text = with_facts(dict.fromkeys(places, "The parcel is late."), seed)
     schema = {"type": "array", "items": {"enum": ["bridge", "other"]}}
     assert by_rule(schema, text, lambda x: ["bridge"] * x.count("parcel"))[0] == ["bridge"] * 25
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "filler"),
+    [
+        ({"type": "boolean"}, True, False),
+        ({"type": "number"}, 500, 0),
+        ({"enum": ["GBP", "USD"]}, "GBP", "USD"),
+        ({"type": "string", "format": "date"}, "2022-06-01", "2023-01-01"),
+    ],
+)
+@pytest.mark.parametrize("is_amended", [False, True])
+def test_an_amendment_counts_though_other_parts_give_its_value(kind, first, filler, is_amended):
+    def rule(text):
+        return {"term": first if last("Agreed|Revoked", text) == "Agreed" else filler}
+
+    text = with_facts({5: "Agreed, at 500.", **({30: "Revoked."} if is_amended else {})})
+    found, _ = by_rule({"properties": {"term": kind}}, text, rule, 600)
+    assert found == {"term": filler if is_amended else first}
+
+
+def risks_in(text):
+    return [{"Burglary": "theft", "Arson": "fire"}[w] for w in re.findall("Burglary|Arson", text)]
+
+
+@pytest.mark.parametrize("facts", [{20: "Burglary."}, {20: "Burglary.", 40: "Arson."}])
+def test_a_list_keeps_the_models_filler_only_where_the_text_has_it(facts):
+    schema, text = {"type": "array", "items": {"enum": ["fire", "theft"]}}, with_facts(facts)
+    assert by_rule(schema, text, lambda x: risks_in(x) or ["fire"], 600)[0] == risks_in(text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "habit", "wanted"),
+    [
+        ({"type": "boolean"}, True, False, False),
+        ({"type": "array"}, ["Agreed"], ["Jo"], ["Agreed"]),
+    ],
+)
+def test_a_habit_is_found_though_a_blank_part_gets_null(kind, given, habit, wanted):
+    def rule(text):
+        found = given if last("Agreed|Revoked", text) == "Agreed" else habit
+        return {"term": None if text == BLANK_PART else found}
+
+    text = with_facts({5: "Agreed.", **({} if wanted else {30: "Revoked."})})
+    assert by_rule({"properties": {"term": kind}}, text, rule, 600)[0] == {"term": wanted}
+
+
+def test_a_number_in_a_whole_list_is_one_item_however_it_is_written():
+    assert joined({"type": "array", "uniqueItems": True}, ["[2]", "[2.0]"]) == [2]
+
+
+def test_a_list_of_fillers_alone_fails_its_row():
+    schema = {"type": "array", "items": {"enum": ["fire", "theft"]}}
+    with pytest.raises(Unanswered, match="may have made up the answer"):
+        by_rule(schema, with_facts({}), lambda _: ["fire"], 600)
+
+
+@pytest.mark.parametrize("filler", ["N/A", "", {"name": "", "signed": False}])
+@pytest.mark.parametrize("facts", [{}, {20: "Anna."}])
+def test_an_item_that_stands_for_none_is_not_listed(filler, facts):
+    text = with_facts(facts)
+    found, _ = by_rule({"type": "array"}, text, lambda x: re.findall("Anna", x) or [filler], 600)
+    assert found == re.findall("Anna", text)
