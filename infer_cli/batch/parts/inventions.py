@@ -131,10 +131,14 @@ class Inventions:
 
         A dispute is settled from each value's first and last part, so a real one among them hides.
         """
-        unfilled = {c: parts for c, parts in self._doubted.items() if c.path not in self._filled}
+        unsifted = {
+            claim: parts
+            for claim, parts in self._doubted.items()
+            if claim.path not in self._filled or (claim.is_item and claim in fillers)
+        }
         found: dict[_Claim, list[int]] = {}
-        for claim, parts in sorted((self._chosen | unfilled).items(), key=lambda one: -len(one[1])):
-            if claim.is_item and claim.is_choice:
+        for claim, parts in sorted((self._chosen | unsifted).items(), key=lambda one: -len(one[1])):
+            if claim.is_item and (claim.is_choice or claim in fillers):
                 is_habit = claim in fillers
             else:
                 is_first = claim.is_item or claim.path not in {one.path for one in found}
@@ -154,7 +158,7 @@ class Inventions:
         return part, quote(text, self._values[claim], claim.path[-1:], tokens)
 
     def _sift_doubted(self, fillers: Collection[_Claim]) -> Asking[None]:
-        """Set aside the fillers, and each other doubted value that vanishes beside its rivals."""
+        """Set aside the fillers of single values, and what else vanishes beside its rivals."""
         asked: list[tuple[_Claim, str]] = []
         for claim, parts in self._doubted.items():
             if claim.path not in self._filled:
@@ -178,6 +182,9 @@ class Inventions:
             # It may come back in yet other words.
             if again.path == claim.path and again not in fillers and _is_in(text, value) is False
         }
+        # To reread every part for a single value's filler too would triple the requests, and a
+        # small model then gives it again so often that most rows fail.
+        stayed |= {claim for claim in fillers if claim.is_item}
         for claim, parts in self._doubted.items():
             if claim.path in self._filled and claim not in stayed:
                 self._drop(claim, parts)

@@ -236,6 +236,16 @@ def test_a_number_in_a_whole_list_is_one_item_however_it_is_written():
     assert joined({"type": "array", "uniqueItems": True}, ["[2]", "[2.0]"]) == [2]
 
 
+def test_a_reworded_item_that_is_also_the_filler_is_not_dropped_in_silence():
+    def rule(text):
+        found = re.findall("France|USA", text)
+        return [name.replace("USA", "United States") for name in found] or ["United States"]
+
+    assert by_rule({"type": "array"}, with_facts({5: "France."}), rule, 600)[0] == ["France"]
+    with pytest.raises(Unanswered, match="may have made up"):
+        by_rule({"type": "array"}, with_facts({5: "France.", 40: "USA."}), rule, 600)
+
+
 def test_a_list_of_fillers_alone_fails_its_row():
     schema = {"type": "array", "items": {"enum": ["fire", "theft"]}}
     with pytest.raises(Unanswered, match="may have made up the answer"):
