@@ -23,7 +23,7 @@ Passage = tuple[int, str]
 BLANK_PART = "* * *"
 _MOST_RIVALS = 3
 _STANDS_FOR_NULL = re.compile(r"(?i)\W*(0|1|n/?a|nil|null|none|unknown|un\w+ed|not? .*|)\W*")
-_NOTHING = re.compile(r"(?i)n/?a|nil|null|none")
+_NOTHING = re.compile(r"(?i)\s*(n/?a|nil|null|none|)\s*")
 _NOT_COPIED = {"enum", "const", "format", "pattern"}
 
 
@@ -69,6 +69,13 @@ def _is_in(text: str, value: Any) -> bool | None:
 
 def _stands_for_null(value: Any) -> bool:
     return all(map(_STANDS_FOR_NULL.fullmatch, words_of(value)))
+
+
+def _is_empty(item: Any) -> bool:
+    """Say whether an item is "" or "N/A", or an object of such texts, nulls and false."""
+    inner = item.values() if isinstance(item, dict) else [item]
+    given = [one for one in inner if one is not None and one is not False]
+    return bool(given) and all(isinstance(one, str) and _NOTHING.fullmatch(one) for one in given)
 
 
 def _halves_among(passages: Collection[Passage], part: int, text: str) -> list[str]:
@@ -226,8 +233,8 @@ class Inventions:
         for given in (self._doubted, self._chosen):
             for claim in [one for one in given if one.is_item and one.path in paths]:
                 value = self._values[claim]
-                is_nothing = all(map(_NOTHING.fullmatch, words_of(value)))
-                if isinstance(value, str | dict) and (is_nothing or claim in fillers):
+                is_listed = claim.is_choice and any(words_of(value))  # an enum may have "none"
+                if _is_empty(value) and not is_listed:
                     self._drop(claim, given.pop(claim))
 
     def sifted(self) -> Asking[list[Any]]:

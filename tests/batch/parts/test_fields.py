@@ -258,3 +258,19 @@ def test_an_item_that_stands_for_none_is_not_listed(filler, facts):
     text = with_facts(facts)
     found, _ = by_rule({"type": "array"}, text, lambda x: re.findall("Anna", x) or [filler], 600)
     assert found == re.findall("Anna", text)
+
+
+@pytest.mark.parametrize(
+    ("items", "other", "filler"),
+    [
+        ({"enum": ["resolved", "unresolved"]}, "resolved", "unresolved"),
+        ({"enum": ["mild", "none"]}, "mild", "none"),
+        ({"type": "object"}, {"signed": True}, {"signed": False}),
+    ],
+)
+def test_a_real_item_that_looks_like_none_is_kept(items, other, filler):
+    def rule(text):
+        return [{"Yes": other, "Nay": filler}[w] for w in re.findall("Yes|Nay", text)] or [filler]
+
+    text = with_facts({5: "Yes.", 40: "Nay."})
+    assert by_rule({"type": "array", "items": items}, text, rule, 600)[0] == [other, filler]
